@@ -1,0 +1,1 @@
+//! The in-process Linux sandbox runtime.

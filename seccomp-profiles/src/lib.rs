@@ -1,0 +1,1 @@
+//! Seccomp profiles as data, and their compiler.
