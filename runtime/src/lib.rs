@@ -1,1 +1,4 @@
 //! The in-process Linux sandbox runtime.
+
+pub mod cgroup;
+mod sys;

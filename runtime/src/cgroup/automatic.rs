@@ -1,0 +1,133 @@
+//! Finds a place for the standalone sandbox's limits, and clears away what killed launchers left.
+//!
+//! In cgroupfs, a place is taken only if every limit that binds the caller binds it too.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, OFlags};
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::apply::{Demands, can_have_controllers};
+use super::directory::{Directory, pid_namespace, since_epoch};
+use super::error::{Error, Result};
+use super::host::{Host, Membership, Version};
+use super::{Cgroup, file};
+use crate::sys::bpf;
+
+const PREFIX: &str = "orka-run-";
+
+const REMEDY: &str = "this user has no cgroup to put it in. Use a login session with a systemd \
+     user manager on cgroup v2, or a cgroup delegated to this user, or run as root";
+
+pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, demands: &Demands) -> Result<()> {
+    let Some((limit, _)) = demands.restrictions().next() else {
+        return Ok(());
+    };
+    let name = format!("{PREFIX}{}", cgroup.owner.token);
+    let in_cgroupfs: Option<Vec<Directory>> = (host.memberships.iter())
+        .filter(|member| demands.first_in(&member.hierarchy).is_some())
+        .map(|member| {
+            let parent = parent_for(member, host.version, demands)?;
+            let directory = Directory::plan(&member.hierarchy, parent.join(&name)).ok()?;
+            directory.check_reachable(member).ok()?;
+            Some(directory)
+        })
+        .collect();
+    cgroup.directories = in_cgroupfs.ok_or_else(|| Error::unenforceable(limit, REMEDY))?;
+    Ok(())
+}
+
+fn parent_for(member: &Membership, version: Version, demands: &Demands) -> Option<PathBuf> {
+    let own = member.directory().ok()?;
+    // In a cgroup namespace whose hierarchy was not mounted anew, the path means another cgroup.
+    let pid = std::process::id().to_string();
+    let members = file::read(&own.join("cgroup.procs")).ok()?;
+    members.lines().find(|&line| line == pid)?;
+    if version == Version::V1 {
+        return Some(own);
+    }
+    let mount = &member.hierarchy.mount;
+    let has_systemd = file::exists(Path::new("/run/systemd/system"));
+    for candidate in own.ancestors().take_while(|path| path.starts_with(mount)) {
+        if has_systemd && (candidate == mount || is_managed_by_systemd(candidate)) {
+            return None;
+        }
+        let offered = file::read(&candidate.join("cgroup.controllers")).ok()?;
+        if (demands.v2_controllers()).all(|(_, controller)| file::has_word(&offered, controller))
+            && can_have_controllers(candidate).ok()?
+        {
+            return Some(candidate.to_owned());
+        }
+        if has_limits(candidate)? {
+            return None;
+        }
+    }
+    None
+}
+
+/// Whether systemd owns the children of this cgroup, and may take their controllers away.
+fn is_managed_by_systemd(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.ends_with(".slice") || name.starts_with("user@")
+}
+
+/// Whether a process would escape a limit by leaving this v2 cgroup.
+fn has_limits(path: &Path) -> Option<bool> {
+    for entry in std::fs::read_dir(path).ok()? {
+        let entry = entry.ok()?;
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        let is_limit = name.ends_with(".max")
+            || name.ends_with(".high")
+            || matches!(&*name, "cpuset.cpus" | "cpuset.mems");
+        if is_limit && entry.file_type().ok()?.is_file() {
+            let content = file::read(&entry.path()).ok()?;
+            // `cpu.max` is "max PERIOD"; lists by device are "DEVICE max" or "DEVICE KEY=max ...".
+            let is_free = |line: &str| {
+                let mut values = line.split(' ').skip(1).peekable();
+                line.starts_with("max")
+                    || values.peek().is_some() && values.all(|value| value.ends_with("max"))
+            };
+            if !content.lines().all(is_free) {
+                return Some(true);
+            }
+        }
+    }
+    let directory = file::open(path, OFlags::DIRECTORY).ok()?;
+    Some(bpf::device_filters(&directory).is_ok_and(|filters| !filters.is_empty()))
+}
+
+/// Removes the empty automatic cgroups beside `directory` whose launchers are gone.
+pub(super) fn sweep(directory: &Directory) {
+    let Some(Ok(parent)) =
+        (directory.path.parent()).map(|path| file::open(path, OFlags::DIRECTORY))
+    else {
+        return;
+    };
+    for name in file::subdirectories(&parent).unwrap_or_default() {
+        let token = name
+            .to_str()
+            .ok()
+            .and_then(|name| name.strip_prefix(PREFIX));
+        if token.and_then(is_abandoned) == Some(true) {
+            // This fails, as it should, while the cgroup has processes.
+            let _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR);
+        }
+    }
+}
+
+fn is_abandoned(token: &str) -> Option<bool> {
+    // A launcher in another PID namespace cannot be asked, but fills its cgroup long before this.
+    const GRACE: Duration = Duration::from_secs(600);
+    let mut parts = token.splitn(3, '-');
+    let namespace: u64 = parts.next()?.parse().ok()?;
+    let pid = Pid::from_raw(parts.next()?.parse().ok()?)?;
+    let made = Duration::from_nanos(parts.next()?.parse().ok()?);
+    Some(if namespace == pid_namespace() {
+        rustix::process::test_kill_process(pid) == Err(Errno::SRCH)
+    } else {
+        since_epoch().saturating_sub(made) > GRACE
+    })
+}

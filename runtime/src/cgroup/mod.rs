@@ -1,0 +1,158 @@
+//! Control groups: v1, hybrid and v2, through cgroupfs or systemd.
+//!
+//! [`Cgroup::plan`] turns a [`Request`] into a handle and changes nothing. Store the handle, then
+//! call [`Cgroup::create`], and bring the first process in through the [`Entrance`]. The handle
+//! never changes, so it is stored once.
+//!
+//! Invariants:
+//! - A limit that was asked for is enforced, or an error names it.
+//! - [`Cgroup::remove`] is right at any moment after `plan`, also after a crash in `create`.
+//! - It removes no cgroup that this runtime did not make, and kills in none that another
+//!   container has taken over.
+
+mod apply;
+mod automatic;
+mod devices;
+mod directory;
+mod entrance;
+mod error;
+mod file;
+mod host;
+mod limits;
+mod oom;
+mod plan;
+mod settings;
+pub mod stats;
+mod tasks;
+mod view;
+
+use std::path::Path;
+
+use rustix::process::{Pid, Uid};
+use serde::{Deserialize, Serialize};
+
+use directory::{Directory, Owner};
+pub use entrance::Entrance;
+pub use error::{Error, Result};
+pub use host::Version;
+pub use limits::{
+    BlockIo, Cpu, DeviceKind, DeviceRule, DeviceWeight, Limits, Memory, Network, Rdma, Throttle,
+};
+pub use oom::OomWatch;
+pub use plan::{Placement, Request, Session};
+pub use stats::Stats;
+pub use view::{View, ViewEntry};
+
+/// One container's cgroup, in every hierarchy. Plain data: dropping it removes nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cgroup {
+    version: Version,
+    owner: Owner,
+    directories: Vec<Directory>,
+}
+
+impl Cgroup {
+    /// Makes the cgroup that was planned from `request` and applies the limits. For a systemd
+    /// scope, [`Entrance::place`] does both. After a failure, call [`remove`](Self::remove).
+    pub fn create(&self, request: &Request) -> Result<Entrance> {
+        let demands = self.demands(&request.limits)?;
+        for directory in &self.directories {
+            directory.make(&self.owner, false)?;
+            if request.placement == Placement::Automatic {
+                automatic::sweep(directory);
+            } else if self.version == Version::V2 {
+                apply::provide_all(directory, &directory.hierarchy.mount)?;
+            }
+        }
+        self.apply(&demands)?;
+        self.entrance()
+    }
+
+    /// Kills what is left in the cgroup, waits for it to exit, and removes the cgroup with its
+    /// sub-cgroups. What is already gone is no error.
+    pub fn remove(&self) -> Result<()> {
+        let mut left: Vec<&Directory> = (self.directories.iter())
+            .filter(|directory| directory.belongs_to(&self.owner))
+            .collect();
+        // The hierarchies that `kill` works through go last.
+        left.sort_by_key(|one| !(one.hierarchy.is_v2() || one.hierarchy.has("freezer")));
+        file::wait_until(|| {
+            while let Some(directory) = left.last() {
+                if !directory.try_remove()? {
+                    return self.kill().map(|()| false);
+                }
+                left.pop();
+            }
+            Ok(true)
+        })?;
+        if let Some(directory) = left.last() {
+            let remedy = "its processes were killed but have not exited yet: try again";
+            return Err(Error::refused("remove the cgroup", remedy).at(&directory.path));
+        }
+        self.directories.iter().for_each(Directory::remove_parents);
+        Ok(())
+    }
+
+    /// Whether the container has no cgroup of its own and stays in the caller's.
+    pub fn is_empty(&self) -> bool {
+        self.directories.is_empty()
+    }
+
+    /// The cgroup's directory in each hierarchy.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.directories.iter().map(|one| one.path.as_path())
+    }
+
+    /// The entrance to the cgroup that `pid` is in now, for `exec`: a container's init may have
+    /// moved to a sub-cgroup. It never leads outside this cgroup.
+    pub fn entrance_beside(&self, pid: Pid) -> Result<Entrance> {
+        let cgroups = host::cgroups_of(Some(pid))?;
+        let mut current = self.clone();
+        for directory in &mut current.directories {
+            let path = (cgroups.iter())
+                .find(|(controllers, _)| *controllers == directory.hierarchy.controllers)
+                .and_then(|(_, cgroup)| directory.hierarchy.locate(cgroup).ok());
+            if let Some(path) = path.filter(|path| path.starts_with(&directory.path)) {
+                directory.path = path;
+            }
+        }
+        current.entrance()
+    }
+
+    /// Lets `owner` manage sub-cgroups but not change the limits, as the OCI specification asks
+    /// for a container with a cgroup namespace and a writable v2 mount. Does nothing on v1.
+    pub fn delegate_to(&self, owner: Uid) -> Result<()> {
+        let (Version::V2, Some(directory)) = (self.version, self.v2()) else {
+            return Ok(());
+        };
+        let names = file::read(Path::new("/sys/kernel/cgroup/delegate"))?;
+        for path in names.lines().chain(["."]).map(|name| directory.file(name)) {
+            match rustix::fs::chown(&path, Some(owner), None) {
+                Ok(()) | Err(rustix::io::Errno::NOENT) => {}
+                Err(errno) => return Err(Error::os("delegate the cgroup", &path, errno)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The directory that holds the files of `controller`.
+    fn directory(&self, controller: &str) -> Option<&Directory> {
+        match self.version {
+            Version::V1 => (self.directories.iter()).find(|one| one.hierarchy.has(controller)),
+            Version::V2 => self.v2(),
+        }
+    }
+
+    /// The v2 directory, which a hybrid machine has too.
+    fn v2(&self) -> Option<&Directory> {
+        self.directories.iter().find(|one| one.hierarchy.is_v2())
+    }
+
+    /// The content of a control file, or nothing if the cgroup lacks it.
+    fn read(&self, name: &str) -> Result<String> {
+        match self.directory(name.split('.').next().unwrap_or_default()) {
+            Some(directory) => file::read_or_empty(&directory.file(name)),
+            None => Ok(String::new()),
+        }
+    }
+}
