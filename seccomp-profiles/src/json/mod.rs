@@ -65,12 +65,15 @@ fn parse(json: &[u8]) -> Result<Document<'_>, Error> {
     if json.len() > MAX_PROFILE_BYTES {
         return Err(Error::ProfileTooLarge);
     }
-    let text = str::from_utf8(json).map_err(|error| Error::Encoding {
-        line: json[..error.valid_up_to()]
-            .split(|&byte| byte == b'\n')
-            .count(),
-    })?;
+    let not_utf8 = |offset: usize| Error::Encoding {
+        line: json[..offset].split(|&byte| byte == b'\n').count(),
+    };
+    let text = str::from_utf8(json).map_err(|error| not_utf8(error.valid_up_to()))?;
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        // UTF-16 without a byte order mark passes for UTF-8 that is full of zeros.
+        if let Some(offset) = text.find('\0') {
+            return not_utf8(offset);
+        }
         let (line, column) = (error.line(), error.column());
         let message = error.to_string();
         let cause = message.trim_end_matches(&format!(" at line {line} column {column}"));
