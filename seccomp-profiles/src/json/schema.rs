@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::words::{AbiName, CapabilityName, Errno, HostArchName, KernelVersion, Text};
@@ -98,7 +98,7 @@ impl<'a> TryFrom<EntryFields<'a>> for Entry<'a> {
                         "the rule that ends here has both `name` and `names`; keep one".into(),
                     );
                 }
-                names.push(name.0);
+                names.push(name.0)?;
                 names
             }
         };
@@ -123,11 +123,20 @@ pub(super) struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    fn push(&mut self, name: Cow<'a, str>) {
+    /// An unknown name may be a newer or foreign call, but only if it is written like one.
+    fn push(&mut self, name: Cow<'a, str>) -> Result<(), String> {
+        let is_name_byte = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
         match Syscall::from_name(&name) {
             Some(call) => self.known.push(call),
-            None => self.unknown.push(name),
+            None if name.bytes().all(is_name_byte) => self.unknown.push(name),
+            None => {
+                return Err(format!(
+                    "{name:?} is not a system call's name; \
+                     give each name its own string, in lower case and without spaces"
+                ));
+            }
         }
+        Ok(())
     }
 }
 
@@ -146,7 +155,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Names<'a> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
         while let Some(Text(name)) = list.next_element()? {
-            self.push(name);
+            self.push(name).map_err(de::Error::custom)?;
         }
         Ok(self)
     }

@@ -36,7 +36,7 @@ pub fn run(program: &Program, arch: Arch, number: u32, arguments: Arguments) -> 
         next += 1;
         steps += 1;
         match instruction.code {
-            0x20 if k % 4 == 0 => {
+            0x20 if k.is_multiple_of(4) => {
                 accumulator = data[k as usize / 4];
                 read_arguments |= k > 4;
             }

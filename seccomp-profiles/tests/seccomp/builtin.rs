@@ -11,7 +11,7 @@ const EPERM: Action = Action::Errno(1);
 const ENOSYS: Action = Action::Errno(38);
 const EAFNOSUPPORT: Action = Action::Errno(97);
 const CLONE_NEWUSER: u64 = 0x1000_0000;
-const MOUNTING: &str = "setns mount umount umount2 pivot_root chroot open_tree open_tree_attr \
+const MOUNTING: &str = "setns mount umount umount2 pivot_root chroot fchroot open_tree open_tree_attr \
     move_mount mount_setattr fsopen fsconfig fsmount fspick";
 
 pub fn trials() -> Vec<Trial> {

@@ -215,6 +215,8 @@ fn errors_give_line_cause_and_remedy() {
             r#""name": "read", "args": [{"index": 0, "value": 1, "op": "EQ"}]"#,
             "expected one of `SCMP_CMP_NE`",
         ),
+        (r#""names": [" ptrace"]"#, "without spaces"),
+        (r#""name": "PTRACE""#, "in lower case"),
         (&too_many, "limit of 32 conditions"),
         (r#""name": "read", // why"#, "plain JSON"),
     ] {
