@@ -1,4 +1,25 @@
 //! The in-process Linux sandbox runtime.
+//!
+//! Describe a [`Sandbox`], make a [`Plan`] of it, [`spawn`](Plan::spawn) that and
+//! [`wait`](Child::wait) for the command.
 
+pub mod advice;
 pub mod cgroup;
-mod sys;
+pub mod devices;
+pub mod failure;
+pub mod host_path;
+mod landlock;
+mod launch;
+mod plan;
+mod rootfs;
+pub mod sandbox;
+pub mod shadow;
+pub mod sys;
+pub mod toolchain;
+pub mod user_file;
+
+pub use crate::landlock::Enforcement;
+pub use failure::{Failure, Printable, Step};
+pub use launch::{Child, NAMESPACE_NAMES, Outcome};
+pub use plan::{DEFAULT_PATH, Kernel, Plan};
+pub use sandbox::Sandbox;

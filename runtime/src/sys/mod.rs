@@ -1,4 +1,28 @@
-//! System calls that no crate wraps safely. The only unsafe code is here.
+//! The system calls that no safe wrapper covers. All of the project's unsafe code is here.
 #![allow(unsafe_code)]
 
-pub mod bpf;
+pub(crate) mod bpf;
+mod descriptors;
+mod kernel;
+mod process;
+mod program;
+mod signals;
+
+pub(crate) use descriptors::{close_all_except, continue_on_input};
+pub use descriptors::{close_inherited, inherited};
+pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
+pub(crate) use process::{ExecArguments, clone, fork, is_single_threaded, vfork};
+pub(crate) use program::wipe_arguments_and_environment;
+pub use program::{Arguments, environment, start_program};
+pub(crate) use signals::{queue_signal, reset_signal, send_signal, wait_for_signal, with_signal};
+
+use rustix::io::{Errno, Result};
+
+/// Turns the C convention of -1 and `errno` into a `Result`.
+fn check<T: Into<i64> + Copy>(returned: T) -> Result<T> {
+    if returned.into() == -1 {
+        Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw()))
+    } else {
+        Ok(returned)
+    }
+}

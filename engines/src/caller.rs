@@ -1,0 +1,119 @@
+//! Who is asking: the user, their directories and their environment.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    pub user: OsString,
+    pub group: OsString,
+    /// Absolute, but it may not exist.
+    pub home: PathBuf,
+    /// The home that /etc/passwd gives.
+    pub account_home: Option<PathBuf>,
+    /// A real path.
+    pub current_directory: PathBuf,
+    /// Borrowed, so that values which are not passed on are never copied.
+    environment: Vec<(&'static OsStr, &'static OsStr)>,
+}
+
+impl Caller {
+    pub fn current() -> Result<Self, Error> {
+        let (uid, gid) = (
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw(),
+        );
+        let mut caller = Self {
+            uid,
+            gid,
+            user: format!("user{uid}").into(),
+            group: OsString::new(),
+            home: PathBuf::new(),
+            account_home: None,
+            current_directory: std::env::current_dir().map_err(Error::CurrentDirectory)?,
+            environment: orka_runtime::sys::environment(),
+        };
+        // The files are read directly: a static program cannot load the C library's name services,
+        // and their users are known here by what the login put in the environment.
+        let account = database_entry("/etc/passwd", uid);
+        let from_login = ["USER", "LOGNAME"]
+            .into_iter()
+            .filter_map(|name| caller.variable(name));
+        let mut names = account
+            .first()
+            .map(OsString::as_os_str)
+            .into_iter()
+            .chain(from_login.filter(|&name| name != "root" || uid == 0));
+        if let Some(name) = names.find(|name| fits_in_database(name)) {
+            caller.user = name.to_owned();
+        }
+        caller.group = database_entry("/etc/group", gid)
+            .into_iter()
+            .next()
+            .unwrap_or_else(|| caller.user.clone());
+        caller.account_home = account
+            .get(5)
+            .map(PathBuf::from)
+            .filter(|home| home.is_absolute());
+        let home = caller
+            .variable("HOME")
+            .map(Path::new)
+            .filter(|home| home.is_absolute())
+            .or(caller.account_home.as_deref());
+        caller.home = home.map_or_else(
+            || Path::new("/home").join(&caller.user),
+            |home| home.components().collect(),
+        );
+        Ok(caller)
+    }
+
+    pub fn variable(&self, name: impl AsRef<OsStr>) -> Option<&'static OsStr> {
+        self.variables()
+            .find(|(other, _)| *other == name.as_ref())
+            .map(|(_, value)| value)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&'static OsStr, &'static OsStr)> {
+        self.environment.iter().copied()
+    }
+
+    pub fn config_home(&self) -> PathBuf {
+        self.base_directory("XDG_CONFIG_HOME", ".config")
+    }
+
+    pub fn cache_home(&self) -> PathBuf {
+        self.base_directory("XDG_CACHE_HOME", ".cache")
+    }
+
+    /// The XDG specification has a relative or empty value ignored.
+    fn base_directory(&self, variable: &str, default: &str) -> PathBuf {
+        let chosen = self
+            .variable(variable)
+            .map(Path::new)
+            .filter(|path| path.is_absolute());
+        chosen.map_or_else(|| self.home.join(default), Path::to_owned)
+    }
+}
+
+/// Whether `text` can be a field of passwd(5) or group(5).
+pub(crate) fn fits_in_database(text: &OsStr) -> bool {
+    !text.is_empty() && !text.as_bytes().iter().any(|byte| b":\n".contains(byte))
+}
+
+/// The fields of the line for `id` in a passwd(5) or group(5) file; none if there is no such line.
+fn database_entry(file: &str, id: u32) -> Vec<OsString> {
+    let (content, id) = (std::fs::read(file).unwrap_or_default(), id.to_string());
+    let mut lines = content
+        .split(|&byte| byte == b'\n')
+        .map(|line| line.split(|&byte| byte == b':'));
+    let line = lines.find(|fields| fields.clone().nth(2) == Some(id.as_bytes()));
+    line.into_iter()
+        .flatten()
+        .map(|field| OsStr::from_bytes(field).to_owned())
+        .collect()
+}

@@ -1,0 +1,34 @@
+//! Why a job cannot be run.
+
+use std::io;
+use std::path::PathBuf;
+
+use orka_runtime::failure::describe;
+use orka_runtime::{Printable, shadow};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find the current directory: {}; change to one that exists", describe(.0))]
+    CurrentDirectory(io::Error),
+    #[error(
+        "cannot mount {}: {}{}",
+        Printable(path),
+        describe(source),
+        share_hint(path)
+    )]
+    Share { path: PathBuf, source: io::Error },
+    #[error("cannot mount on {}: give an absolute path without '..'", Printable(.0))]
+    Destination(PathBuf),
+    #[error("cannot use the seccomp profile {}: {cause}", Printable(path))]
+    Seccomp { path: PathBuf, cause: String },
+    #[error(transparent)]
+    Shadow(#[from] shadow::Error),
+}
+
+fn share_hint(path: &std::path::Path) -> &'static str {
+    if path.as_os_str().as_encoded_bytes().contains(&b':') {
+        "; in PATH:DEST, DEST must start with /"
+    } else {
+        "; name a file or directory that you can reach"
+    }
+}

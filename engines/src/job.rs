@@ -1,0 +1,49 @@
+//! What to run, and what it may reach besides the defaults.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// The program and its arguments; not empty.
+    pub command: Vec<OsString>,
+    /// Of two with the same destination, the later counts.
+    pub shares: Vec<Share>,
+    pub variables: Vec<Variable>,
+    /// Patterns in .gitignore syntax, applied to every share and to the current directory.
+    pub shadows: Vec<String>,
+    pub network: Network,
+    /// Inside the sandbox; relative to the default one.
+    pub workdir: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    /// A built-in profile's name, or a file.
+    pub seccomp_profile: Option<PathBuf>,
+    /// Inherited descriptors to pass on besides 0, 1 and 2.
+    pub descriptors: Vec<RawFd>,
+}
+
+/// A host path that the job sees.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub host: PathBuf,
+    /// An absolute path; the host's own by default.
+    pub dest: Option<PathBuf>,
+    pub writable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub name: OsString,
+    /// `None` passes on the caller's value, if it has one.
+    pub value: Option<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Network {
+    #[default]
+    Host,
+    /// Loopback only.
+    None,
+}

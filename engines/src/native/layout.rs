@@ -1,0 +1,197 @@
+//! Collects what the sandbox shows, in any order, and turns it into ordered operations.
+//!
+//! The user's trees win: a default that lies in one of them is left out, unless a fresh mount of
+//! the kernel's or of temporary space stands between the two, as with `--ro /` and `/tmp`.
+
+use std::path::{Path, PathBuf};
+
+use orka_runtime::host_path::{self, Link, Resolved, below, is_within};
+use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Source};
+use orka_runtime::shadow::Shadows;
+
+use super::shares::Tree;
+
+/// Fresh even when the user mounts `/`.
+const ALWAYS_FRESH: [&str; 4] = ["/proc", "/dev", "/tmp", "/run"];
+
+pub(super) struct Layout<'a> {
+    trees: &'a [Tree],
+    defaults: Vec<Operation>,
+}
+
+impl<'a> Layout<'a> {
+    pub(super) fn new(trees: &'a [Tree]) -> Self {
+        Self {
+            trees,
+            defaults: Vec::with_capacity(64),
+        }
+    }
+
+    /// The user's tree that provides `dest`, if one does.
+    fn tree_at(&self, dest: &Path) -> Option<&Tree> {
+        let is_fresh = || {
+            ALWAYS_FRESH
+                .iter()
+                .any(|fresh| is_within(dest, Path::new(fresh)))
+        };
+        let providers = self.trees.iter().filter(|tree| {
+            is_within(dest, &tree.dest) && (tree.dest.parent().is_some() || !is_fresh())
+        });
+        providers.max_by_key(|tree| tree.dest.as_os_str().len())
+    }
+
+    /// The innermost default that `path` is or lies in.
+    fn default_at(&self, path: &Path) -> Option<&Operation> {
+        let enclosing = self
+            .defaults
+            .iter()
+            .filter(|operation| is_within(path, &operation.dest));
+        enclosing.max_by_key(|operation| operation.dest.as_os_str().len())
+    }
+
+    /// Whether the host's real `path` shows at its own place as part of a default.
+    pub(super) fn mirrors(&self, path: &Path) -> bool {
+        self.tree_at(path).is_none()
+            && self
+                .default_at(path)
+                .is_some_and(|operation| matches!(operation.action, Action::Bind(_)))
+    }
+
+    /// Whether the host's `path` shows at its own place.
+    pub(super) fn shows(&self, path: &Path) -> bool {
+        host_path::resolve(path).is_ok_and(|found| {
+            self.mirrors(&found.real)
+                || self
+                    .tree_at(&found.real)
+                    .is_some_and(|tree| tree.dest == tree.host.real)
+        })
+    }
+
+    /// Returns false if one of the user's trees takes its place.
+    pub(super) fn add(&mut self, dest: impl Into<PathBuf>, action: Action) -> bool {
+        let dest = dest.into();
+        let is_free = self.tree_at(&dest).is_none();
+        if is_free {
+            self.defaults.push(Operation::new(dest, action));
+        }
+        is_free
+    }
+
+    pub(super) fn add_links(&mut self, links: &[Link]) {
+        for link in links {
+            if !self.is_provided(&link.path) {
+                self.add(
+                    &link.path,
+                    Action::Symlink {
+                        target: link.target.clone(),
+                    },
+                );
+            }
+        }
+    }
+
+    /// Whether a default already puts something at `path`.
+    fn is_provided(&self, path: &Path) -> bool {
+        self.default_at(path)
+            .is_some_and(|operation| match operation.action {
+                Action::Scratch { .. } | Action::Directory { .. } => operation.dest == path,
+                _ => true,
+            })
+    }
+
+    /// Shows a host path read-only at its own place, with the links that lead to it.
+    pub(super) fn mirror(&mut self, host: Resolved) {
+        if !self.is_provided(&host.real) {
+            self.add(host.real.clone(), Action::Bind(Bind::of(host.real, false)));
+        }
+        self.add_links(&host.links);
+    }
+
+    /// As [`Layout::mirror`], with no mount for what another of them already shows.
+    pub(super) fn mirror_all(&mut self, mut hosts: Vec<Resolved>) {
+        hosts.sort_by_key(|host| host.real.as_os_str().len());
+        let links: Vec<Link> = hosts
+            .iter_mut()
+            .flat_map(|host| std::mem::take(&mut host.links))
+            .collect();
+        hosts.into_iter().for_each(|host| self.mirror(host));
+        self.add_links(&links);
+    }
+
+    /// Outer mounts first, each bind followed by its shadows.
+    pub(super) fn into_operations(mut self, shadows: &Shadows) -> Vec<Operation> {
+        self.trees
+            .iter()
+            .for_each(|tree| self.add_links(&tree.host.links));
+        let mut entries: Vec<Operation> = self
+            .trees
+            .iter()
+            .map(|tree| self.operation_for(tree))
+            .collect();
+        let root_is_ours = !entries.iter().any(|entry| entry.dest.parent().is_none());
+        // A link of ours that lies in a bind is there already, being a copy of the host's.
+        let is_needed = |default: &&Operation| {
+            !(matches!(default.action, Action::Symlink { .. })
+                && default
+                    .dest
+                    .parent()
+                    .is_some_and(|parent| self.mirrors(parent)))
+        };
+        entries.splice(0..0, self.defaults.iter().filter(is_needed).cloned());
+        entries.sort_by_cached_key(|entry| entry.dest.components().count());
+
+        let mut operations = Vec::with_capacity(entries.len() + 8);
+        for entry in entries {
+            let following = match &entry.action {
+                Action::Bind(
+                    bind @ Bind {
+                        source: Source::Path(host) | Source::Resolved(host),
+                        ..
+                    },
+                ) => shadows.operations(host, &entry.dest, bind.is_writable()),
+                _ => Vec::new(),
+            };
+            operations.push(entry);
+            operations.extend(following);
+        }
+        if root_is_ours {
+            operations.push(Operation::new(
+                "/",
+                Action::Restrict(Attributes::MOUNT_ATTR_RDONLY),
+            ));
+        }
+        operations
+    }
+
+    fn operation_for(&self, tree: &Tree) -> Operation {
+        let dest = self.through_links(&tree.dest);
+        let bind = Bind {
+            source: Source::Resolved(tree.host.real.clone()),
+            ..Bind::of("", tree.writable)
+        };
+        let mut operation = Operation::new(dest, Action::Bind(bind));
+        // A mount point made inside a host directory would stay there afterwards.
+        if operation
+            .dest
+            .parent()
+            .is_some_and(|parent| self.mirrors(parent) || self.tree_at(parent).is_some())
+        {
+            operation.parent_mode = None;
+        }
+        operation
+    }
+
+    /// `dest` with the links that we make, such as `/bin`, followed: shadows follow none.
+    fn through_links(&self, dest: &Path) -> PathBuf {
+        if let Some(Operation {
+            dest: link,
+            action: Action::Symlink { .. },
+            ..
+        }) = self.default_at(dest)
+            && let (Ok(target), Some(rest)) = (host_path::resolve(link), below(dest, link))
+        {
+            return host_path::join(&target.real, rest);
+        }
+        dest.to_owned()
+    }
+}

@@ -1,0 +1,221 @@
+//! The native engine: a job becomes a [`Sandbox`] for the in-process runtime, with every layer on.
+
+mod caches;
+mod environment;
+mod layout;
+mod seccomp;
+mod shares;
+mod system;
+
+use std::path::{Path, PathBuf};
+
+use orka_runtime::host_path::{self, is_within};
+use orka_runtime::sandbox::{
+    Action, Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process,
+    Supervision, Workdir,
+};
+use orka_runtime::shadow::{self, Reason, Shadows};
+use orka_runtime::{Sandbox, toolchain};
+
+use crate::{Caller, Error, Job, Network};
+use layout::Layout;
+use shares::Tree;
+
+#[derive(Debug)]
+pub struct Lowered {
+    pub sandbox: Sandbox,
+    pub shadows: Shadows,
+    /// What the user should hear about, a line each.
+    pub notices: Vec<String>,
+}
+
+/// Whether lowering may create the directories that a run keeps its caches in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    Describe,
+}
+
+pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Lowered, Error> {
+    let mut notices = Vec::new();
+    let trees = shares::resolve(job, caller, &mut notices)?;
+    let seccomp = seccomp::filters(job, &mut notices)?;
+    let config_home = caller.config_home();
+    let mut shadows = find_shadows(job, &trees, &config_home, &mut notices)?;
+
+    let mut layout = Layout::new(&trees);
+    let system = system::add_to(&mut layout, caller);
+    let home = add_home(&mut layout, caller, &system);
+    system::add_accounts(&mut layout, caller, &home);
+
+    let path = environment::search_path(job, caller);
+    let writable: Vec<&Path> = trees
+        .iter()
+        .filter(|tree| tree.writable)
+        .map(|tree| tree.host.real.as_path())
+        .collect();
+    let workdir = workdir(job, caller, &trees, &home);
+    let search = toolchain::Search {
+        path,
+        home: &host_path::resolve(&caller.home)
+            .map_or_else(|_| caller.home.clone(), |home| home.real),
+        workdir: &workdir,
+        system: &system,
+        writable: &writable,
+        config_home: &config_home,
+        rustup_home: caller.variable("RUSTUP_HOME").map(Path::new),
+    };
+    let toolchains = toolchain::find(search, &job.command[0]);
+    layout.add_links(&toolchains.path_links);
+    layout.mirror_all(toolchains.installations);
+    for (dest, content) in toolchains.settings {
+        layout.add(
+            dest,
+            Action::File {
+                mode: 0o644,
+                content: content.into(),
+            },
+        );
+    }
+    // Unless the user has asked for them, with the directory that they are in.
+    for file in toolchains
+        .credentials
+        .into_iter()
+        .filter(|file| layout.mirrors(file))
+    {
+        shadows.hide(file, Reason::Policy("it holds a toolchain's credentials"));
+    }
+
+    let mut variables = toolchains.variables;
+    variables.extend(caches::add_to(&mut layout, caller, purpose));
+    let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
+    let sandbox = Sandbox {
+        namespaces: namespaces(job, caller),
+        filesystem: layout.into_operations(&shadows),
+        process: Process {
+            program: job.command[0].clone(),
+            arguments: job.command.clone(),
+            environment,
+            workdir: Workdir {
+                candidates: vec![workdir],
+                export: true,
+            },
+            descriptors: Descriptors::Only(job.descriptors.clone()),
+            ..Process::default()
+        },
+        credentials: Credentials::powerless(),
+        seccomp,
+        landlock: Landlock {
+            filesystem: true,
+            scopes: true,
+        },
+        supervision: Supervision {
+            init: Some(Init {
+                title: "sandbox-init".into(),
+                job_control: true,
+                timeout: job.timeout,
+                ..Init::default()
+            }),
+            die_with_launcher: true,
+            ..Supervision::default()
+        },
+        ..Sandbox::default()
+    };
+    Ok(Lowered {
+        sandbox,
+        shadows,
+        notices,
+    })
+}
+
+fn namespaces(job: &Job, caller: &Caller) -> Namespaces {
+    let mut create = Kinds::CLONE_NEWUSER
+        | Kinds::CLONE_NEWNS
+        | Kinds::CLONE_NEWPID
+        | Kinds::CLONE_NEWIPC
+        | Kinds::CLONE_NEWUTS
+        | Kinds::CLONE_NEWCGROUP;
+    create.set(Kinds::CLONE_NEWNET, job.network != Network::Host);
+    Namespaces {
+        create,
+        id_maps: IdMaps::Caller {
+            uid: caller.uid,
+            gid: caller.gid,
+        },
+        ..Namespaces::default()
+    }
+}
+
+fn find_shadows(
+    job: &Job,
+    trees: &[Tree],
+    config_home: &Path,
+    notices: &mut Vec<String>,
+) -> Result<Shadows, Error> {
+    let hosts: Vec<&Path> = trees.iter().map(|tree| tree.host.real.as_path()).collect();
+    let global_file = config_home.join("orka/orkashadow");
+    let shadows = Shadows::find(
+        &hosts,
+        shadow::Request {
+            global_file: Some(&global_file),
+            command_line: &job.shadows,
+        },
+    )?;
+    // Nobody asked for these, so they would otherwise be a puzzle.
+    let unasked = shadows
+        .hidden()
+        .filter(|(_, hidden)| matches!(hidden.reason, Reason::Unlistable | Reason::TooDeep));
+    if let [(path, hidden), others @ ..] = unasked.collect::<Vec<_>>().as_slice() {
+        let others = match others.len() {
+            0 => String::new(),
+            count => format!(" (and {count} more; see --dry-run)"),
+        };
+        notices.push(format!(
+            "{} is hidden: {}{others}",
+            orka_runtime::Printable(path),
+            hidden.reason
+        ));
+    }
+    Ok(shadows)
+}
+
+/// Adds the private home, and returns its path.
+fn add_home(layout: &mut Layout, caller: &Caller, system: &[PathBuf]) -> PathBuf {
+    let resolved = host_path::resolve(&caller.home).unwrap_or(host_path::Resolved {
+        real: caller.home.clone(),
+        links: Vec::new(),
+    });
+    // Service accounts have homes such as / and /usr/sbin, which cannot be covered.
+    let is_needed = |path: &Path| {
+        let in_system = system.iter().any(|directory| is_within(path, directory));
+        let is_reserved = ["/etc", "/dev", "/proc"]
+            .iter()
+            .any(|directory| is_within(path, Path::new(directory)));
+        is_reserved
+            || path.parent().is_none()
+            || (in_system && (system::is_program_directory(path) || !path.is_dir()))
+    };
+    if is_needed(&resolved.real) {
+        let home = Path::new("/home").join(&caller.user);
+        layout.add(home.clone(), Action::Scratch { mode: 0o700 });
+        return home;
+    }
+    layout.add_links(&resolved.links);
+    layout.add(resolved.real, Action::Scratch { mode: 0o700 });
+    caller.home.clone()
+}
+
+/// Where the current directory shows in the sandbox; failing that, the home.
+fn workdir(job: &Job, caller: &Caller, trees: &[Tree], home: &Path) -> PathBuf {
+    let views = trees.iter().filter_map(|tree| {
+        let relative = host_path::below(&caller.current_directory, &tree.host.real)?;
+        Some(host_path::join(&tree.dest, relative))
+    });
+    let default = views
+        .min_by_key(|view| *view != caller.current_directory)
+        .unwrap_or_else(|| home.to_owned());
+    job.workdir.as_ref().map_or_else(
+        || default.clone(),
+        |chosen| default.join(chosen).components().collect(),
+    )
+}

@@ -1,0 +1,200 @@
+//! The system's part of the default sandbox: programs, `/etc`, `/proc`, `/dev` and temporary space.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::devices;
+use orka_runtime::host_path::{self, Resolved};
+use orka_runtime::sandbox::{Action, Filesystem};
+
+use super::layout::Layout;
+use crate::Caller;
+use crate::caller::fits_in_database;
+
+const PROGRAM_DIRECTORIES: [&str; 10] = [
+    "/usr",
+    "/opt",
+    "/nix/store",
+    "/gnu/store",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+];
+
+/// What programs need of /etc. None of it holds credentials; a trailing `*` matches a version.
+const SETTINGS: &[(&str, &[&str])] = &[
+    ("alternatives", &[]),
+    ("ld.so.cache", &[]),
+    ("ld-musl-*", &[]),
+    ("localtime", &[]),
+    ("os-release", &[]),
+    // Name resolution.
+    ("resolv.conf", &[]),
+    ("hosts", &[]),
+    ("gai.conf", &[]),
+    ("services", &[]),
+    ("protocols", &[]),
+    // Certificates, without the private keys beside them.
+    (
+        "ssl",
+        &["certs", "cert.pem", "ca-bundle.pem", "openssl.cnf"],
+    ),
+    (
+        "pki",
+        &[
+            "ca-trust",
+            "java",
+            "tls/certs",
+            "tls/cert.pem",
+            "tls/openssl.cnf",
+        ],
+    ),
+    ("ca-certificates", &["extracted"]),
+    ("crypto-policies", &[]),
+    // Files that distributions move out of /usr and link to.
+    ("java", &[]),
+    ("java-*", &[]),
+    ("fonts", &[]),
+];
+
+/// The sandbox has no sockets for the host's other name services.
+const NAME_SERVICES: &[u8] =
+    b"passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
+
+/// Returns the real paths of the program directories.
+pub(super) fn add_to(layout: &mut Layout, caller: &Caller) -> Vec<PathBuf> {
+    for temporary in ["/tmp", "/var/tmp", "/dev/shm"] {
+        layout.add(temporary, Action::Scratch { mode: 0o1777 });
+    }
+    layout.add("/run", Action::Scratch { mode: 0o755 });
+    add_proc(layout, caller);
+    layout.add("/dev", Action::Directory { mode: 0o755 });
+    let streams = [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ];
+    for device in devices::populate(
+        Path::new("/dev"),
+        streams.into_iter().find_map(devices::terminal_of),
+        false,
+    ) {
+        layout.add(device.dest, device.action);
+    }
+
+    let programs: Vec<Resolved> = PROGRAM_DIRECTORIES
+        .iter()
+        .filter_map(|path| host_path::resolve(Path::new(path)).ok())
+        .collect();
+    let directories = programs
+        .iter()
+        .map(|directory| directory.real.clone())
+        .collect();
+    layout.mirror_all(programs);
+    layout.mirror_all(settings());
+    directories
+}
+
+/// Whether covering `path` would take programs or libraries away.
+pub(super) fn is_program_directory(path: &Path) -> bool {
+    let names = [
+        "bin", "sbin", "lib", "lib64", "libexec", "share", "local", "games",
+    ];
+    PROGRAM_DIRECTORIES
+        .iter()
+        .any(|directory| path == Path::new(directory))
+        || names.iter().any(|name| path.ends_with(name))
+}
+
+fn settings() -> Vec<Resolved> {
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir("/etc").into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let is_meant = |pattern: &str| match pattern.strip_suffix('*') {
+            Some(start) => name.as_bytes().starts_with(start.as_bytes()),
+            None => name == pattern,
+        };
+        match SETTINGS.iter().find(|(pattern, _)| is_meant(pattern)) {
+            None => {}
+            Some((_, [])) => found.extend(host_path::resolve(&entry.path())),
+            Some((_, parts)) => found.extend(
+                parts
+                    .iter()
+                    .flat_map(|part| host_path::resolve(&entry.path().join(part))),
+            ),
+        }
+    }
+    found
+}
+
+fn add_proc(layout: &mut Layout, caller: &Caller) {
+    layout.add("/proc", Action::Mount(Filesystem::proc()));
+    // It lists the caller's keys, whatever the namespace.
+    layout.add("/proc/keys", Action::Shadow);
+    if caller.uid != 0 && caller.gid != 0 {
+        return;
+    }
+    // Root owns the kernel's files. With no capability at all it could still set `core_pattern`,
+    // read kernel addresses, or change a file's mode for the whole machine.
+    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        if entry.file_name().as_bytes()[0].is_ascii_digit() {
+            continue;
+        }
+        match entry.metadata() {
+            Ok(metadata) if metadata.is_symlink() => false,
+            Ok(metadata) if metadata.is_file() && metadata.permissions().mode() & 0o004 == 0 => {
+                layout.add(entry.path(), Action::Shadow)
+            }
+            _ => layout.add(entry.path(), Action::Rebind { read_only: true }),
+        };
+    }
+}
+
+/// Accounts for the caller, root and the overflow id alone: the host's others are none of its business.
+pub(super) fn add_accounts(layout: &mut Layout, caller: &Caller, home: &Path) {
+    let home = Some(home.as_os_str())
+        .filter(|home| fits_in_database(home))
+        .unwrap_or(OsStr::new("/"));
+    let ids = format!(":x:{}:{}::", caller.uid, caller.gid);
+    let mut users = [
+        caller.user.as_bytes(),
+        ids.as_bytes(),
+        home.as_bytes(),
+        b":/bin/sh\n",
+    ]
+    .concat();
+    let mut groups = [
+        caller.group.as_bytes(),
+        format!(":x:{}:\n", caller.gid).as_bytes(),
+    ]
+    .concat();
+    for (id, user, group) in [
+        (0, "root:x:0:0::/root:/bin/sh\n", "root:x:0:\n"),
+        (
+            65534,
+            "nobody:x:65534:65534::/nonexistent:/bin/false\n",
+            "nogroup:x:65534:\n",
+        ),
+    ] {
+        users.extend(user.bytes().filter(|_| id != caller.uid));
+        groups.extend(group.bytes().filter(|_| id != caller.gid));
+    }
+    for (path, content) in [
+        ("/etc/passwd", &users[..]),
+        ("/etc/group", &groups),
+        ("/etc/nsswitch.conf", NAME_SERVICES),
+    ] {
+        layout.add(
+            path,
+            Action::File {
+                mode: 0o644,
+                content: content.into(),
+            },
+        );
+    }
+}

@@ -1,0 +1,129 @@
+//! Resolving a host path while keeping the symbolic links met on the way.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::io::Errno;
+
+/// The kernel's own limit on links in one lookup.
+pub(crate) const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// Where the link is; its parents are not links.
+    pub path: PathBuf,
+    pub target: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resolved {
+    /// Absolute, and free of links and `..`.
+    pub real: PathBuf,
+    pub links: Vec<Link>,
+}
+
+/// Resolves the absolute `path`, all of which must exist.
+pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    let mut resolved = Resolved {
+        real: PathBuf::with_capacity(path.as_os_str().len()),
+        links: Vec::new(),
+    };
+    follow(path, &mut resolved)?;
+    Ok(resolved)
+}
+
+fn follow(path: &Path, resolved: &mut Resolved) -> io::Result<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir | Component::Prefix(_) => {}
+            Component::RootDir => resolved.real.push("/"),
+            Component::ParentDir => drop(resolved.real.pop()),
+            Component::Normal(name) => {
+                resolved.real.push(name);
+                let target = match rustix::fs::readlink(&resolved.real, Vec::new()) {
+                    Err(Errno::INVAL) => continue,
+                    other => PathBuf::from(OsStr::from_bytes(other?.as_bytes())),
+                };
+                if resolved.links.len() == MOST_LINKS {
+                    return Err(Errno::LOOP.into());
+                }
+                resolved.links.push(Link {
+                    path: resolved.real.clone(),
+                    target: target.clone(),
+                });
+                resolved.real.pop();
+                follow(&target, resolved)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `path` relative to `directory`, if it is that or lies below it. Both must be in normal form,
+/// which lets this compare bytes: `Path::strip_prefix` parses components, and is ten times slower.
+pub fn below<'a>(path: &'a Path, directory: &Path) -> Option<&'a Path> {
+    let directory = directory.as_os_str().as_bytes();
+    let rest = match path.as_os_str().as_bytes().strip_prefix(directory)? {
+        [b'/', rest @ ..] => rest,
+        rest if rest.is_empty() || directory == b"/" => rest,
+        _ => return None,
+    };
+    Some(Path::new(OsStr::from_bytes(rest)))
+}
+
+/// Whether `path` is `directory` or lies below it. See [`below`].
+pub fn is_within(path: &Path, directory: &Path) -> bool {
+    below(path, directory).is_some()
+}
+
+/// `directory` joined with `relative`, with no trailing slash if that is empty.
+pub fn join(directory: &Path, relative: &Path) -> PathBuf {
+    if relative.as_os_str().is_empty() {
+        directory.to_owned()
+    } else {
+        directory.join(relative)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn agrees_with_realpath_and_lists_each_link() {
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("relative")).unwrap();
+        symlink(root.join("relative/.."), root.join("absolute")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+
+        let resolved = resolve(&root.join("absolute/./b")).unwrap();
+        assert_eq!(
+            resolved.real,
+            root.join("absolute/b").canonicalize().unwrap()
+        );
+        let links: Vec<_> = resolved
+            .links
+            .iter()
+            .map(|link| link.path.clone())
+            .collect();
+        assert_eq!(links, [root.join("absolute"), root.join("relative")]);
+        assert_eq!(
+            resolve(&root.join("loop")).unwrap_err().raw_os_error(),
+            Some(libc::ELOOP)
+        );
+    }
+
+    #[test]
+    fn below_compares_whole_names() {
+        let below = |path, directory| below(Path::new(path), Path::new(directory));
+        assert_eq!(below("/a/b", "/a"), Some(Path::new("b")));
+        assert_eq!(below("/a", "/a"), Some(Path::new("")));
+        assert_eq!(below("/a", "/"), Some(Path::new("a")));
+        assert_eq!(below("/ab", "/a"), None);
+    }
+}

@@ -1,0 +1,142 @@
+//! Messages between the launcher and its child, over a socket that the command never holds.
+
+use std::ffi::OsStr;
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketFlags,
+    SocketType,
+};
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::failure::{During, Failure, Result, Step};
+use crate::sandbox::Pause;
+
+/// Room for a failure that names two of the longest paths.
+const LONGEST_MESSAGE: usize = 64 * 1024;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Report {
+    /// From a process that the launcher did not clone itself; `last` marks the sandbox's own.
+    Born {
+        last: bool,
+    },
+    Paused(Pause),
+    /// The launcher's answer to `Paused`.
+    Resume,
+    Failed(Failure),
+    /// The command was stopped by this signal.
+    Stopped(i32),
+    Continued,
+    TimedOut,
+    /// The command ended with this status, and init stays for the processes that it left.
+    Lingering(u8),
+}
+
+impl Report {
+    /// The failure behind getting `report`, or no more reports, in place of the awaited one.
+    pub(super) fn unexpected(report: Option<Self>) -> Failure {
+        match report {
+            Some(Self::Failed(failure)) => failure,
+            _ => Failure::new(Step::Supervise, "", 0)
+                .explained("the other process ended during set-up"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Channel(OwnedFd);
+
+impl Channel {
+    pub(super) fn pair() -> Result<(Self, Self)> {
+        let pair = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        );
+        pair.map(|(one, other)| (Self(one), Self(other)))
+            .during(Step::Supervise)
+    }
+
+    pub(super) fn send(&self, report: &Report) -> Result<()> {
+        self.send_with(report, SendFlags::empty())
+    }
+
+    /// Drops the report if the other side is gone or far behind.
+    pub(super) fn send_if_room(&self, report: &Report) {
+        let _ = self.send_with(report, SendFlags::DONTWAIT);
+    }
+
+    fn send_with(&self, report: &Report, flags: SendFlags) -> Result<()> {
+        let message = serde_json::to_vec(report)
+            .map_err(|_| Errno::INVAL)
+            .during(Step::Supervise)?;
+        rustix::net::send(&self.0, &message, flags | SendFlags::NOSIGNAL)
+            .map(drop)
+            .during(Step::Supervise)
+    }
+
+    /// Reports `failure` and returns the status to exit with.
+    pub(super) fn fail(&self, mut failure: Failure) -> u8 {
+        // A byte takes up to four characters in the message.
+        for text in [&mut failure.subject, &mut failure.detail] {
+            let bytes = text.as_encoded_bytes();
+            let kept = &bytes[..bytes.len().min(LONGEST_MESSAGE / 10)];
+            *text = OsStr::from_bytes(kept).to_owned();
+        }
+        let _ = self.send(&Report::Failed(failure));
+        125
+    }
+
+    /// The next report, or `None` once the other side has closed.
+    pub(super) fn receive(&self) -> Result<Option<Report>> {
+        Ok(self.receive_with_sender()?.map(|(report, _)| report))
+    }
+
+    /// Also gives the sender's pid as we see it, if the socket passes credentials.
+    pub(super) fn receive_with_sender(&self) -> Result<Option<(Report, Option<Pid>)>> {
+        let peek = || rustix::net::recv(&self.0, &mut [0u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
+        let length = match rustix::io::retry_on_intr(peek) {
+            Ok((_, 0)) | Err(Errno::CONNRESET) => return Ok(None),
+            other => other.during(Step::Supervise)?.1,
+        };
+        let mut message = vec![0; length.min(LONGEST_MESSAGE)];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        rustix::net::recvmsg(
+            &self.0,
+            &mut [IoSliceMut::new(&mut message)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+        .during(Step::Supervise)?;
+        let sender = control.drain().find_map(|item| match item {
+            RecvAncillaryMessage::ScmCredentials(credentials) => Some(credentials.pid),
+            _ => None,
+        });
+        let report = serde_json::from_slice(&message)
+            .map_err(|_| Errno::BADMSG)
+            .during(Step::Supervise)?;
+        Ok(Some((report, sender)))
+    }
+
+    /// Whether [`Channel::receive`] would return at once.
+    pub(super) fn is_ready(&self) -> Result<bool> {
+        let mut polled = [PollFd::new(&self.0, PollFlags::IN)];
+        let ready = rustix::event::poll(&mut polled, Some(&Timespec::default()));
+        Ok(ready.during(Step::Supervise)? > 0)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,65 @@
+//! The one place where a sandboxed process gives up privilege.
+
+use rustix::io::Errno;
+use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
+
+use crate::failure::{During, Result, Step};
+use crate::sandbox::{Capabilities, Credentials};
+
+/// The order matters: the bounding set and the ids can be changed only with capabilities that the
+/// later steps drop.
+pub(super) fn apply(credentials: &Credentials) -> Result<()> {
+    if let Some(keep) = credentials.bounding {
+        cut_bounding_set(keep)?;
+    }
+    if let Some(user) = &credentials.user {
+        let (uid, gid) = (
+            Uid::from_raw_unchecked(user.uid),
+            Gid::from_raw_unchecked(user.gid),
+        );
+        thread::set_keep_capabilities(true).during_on(Step::Credentials, "PR_SET_KEEPCAPS")?;
+        thread::set_thread_res_gid(gid, gid, gid).during_on(Step::Credentials, "setgid")?;
+        thread::set_thread_res_uid(uid, uid, uid).during_on(Step::Credentials, "setuid")?;
+    }
+    if let Some(capabilities) = credentials.capabilities {
+        set_capabilities(capabilities)?;
+    }
+    if credentials.no_new_privs {
+        thread::set_no_new_privs(true).during_on(Step::Credentials, "PR_SET_NO_NEW_PRIVS")?;
+    }
+    Ok(())
+}
+
+fn each_in(mask: u64) -> impl Iterator<Item = CapabilitySet> {
+    (0..u64::BITS)
+        .map(|bit| 1 << bit)
+        .filter(move |bit| mask & bit != 0)
+        .map(CapabilitySet::from_bits_retain)
+}
+
+fn cut_bounding_set(keep: u64) -> Result<()> {
+    for capability in each_in(!keep) {
+        match thread::remove_capability_from_bounding_set(capability) {
+            // Past the last one that this kernel knows, which may be more than any list of ours.
+            Err(Errno::INVAL) if capability.bits() > CapabilitySet::CHECKPOINT_RESTORE.bits() => {
+                break;
+            }
+            other => other.during_on(Step::Credentials, "PR_CAPBSET_DROP")?,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn set_capabilities(capabilities: Capabilities) -> Result<()> {
+    let sets = CapabilitySets {
+        effective: CapabilitySet::from_bits_retain(capabilities.effective),
+        permitted: CapabilitySet::from_bits_retain(capabilities.permitted),
+        inheritable: CapabilitySet::from_bits_retain(capabilities.inheritable),
+    };
+    thread::set_capabilities(None, sets).during_on(Step::Credentials, "capset")?;
+    thread::clear_ambient_capability_set().during_on(Step::Credentials, "PR_CAP_AMBIENT")?;
+    each_in(capabilities.ambient).try_for_each(|capability| {
+        thread::configure_capability_in_ambient_set(capability, true)
+            .during_on(Step::Credentials, "PR_CAP_AMBIENT")
+    })
+}

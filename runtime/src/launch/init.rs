@@ -1,0 +1,267 @@
+//! The sandbox's init: starts the command, reaps orphans, delivers signals, keeps the time.
+//!
+//! It shares the caller's process group, as the command does, so a terminal's Ctrl-C or a
+//! `kill -- -PGID` reaches all three processes. The kernel signals a group's newest members first,
+//! so init has its own copy of such a signal before the launcher can ask it to forward one, and
+//! knows that the command has it too.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, Signal};
+use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+
+use super::channel::Report;
+use super::command::{Command, load_filters};
+use super::procfs::Procfs;
+use super::{Launch, child, credentials, signals};
+use crate::failure::{During, Result, Step};
+use crate::sandbox::{Capabilities, Init};
+use crate::sys;
+
+/// How long init's own copy of a signal answers for the launcher's request to forward it.
+const ECHO_WINDOW: Duration = Duration::from_secs(1);
+
+/// Leaves nothing of the launcher's command line or environment to be read through `/proc`.
+pub(super) fn conceal(init: &Init, procfs: &Procfs) -> Result<()> {
+    let conceal = || {
+        sys::wipe_arguments_and_environment(
+            procfs.read("self/stat", &mut [0; 1024])?,
+            init.title.as_bytes(),
+        )?;
+        rustix::thread::set_name(&CString::new(init.title.as_str()).map_err(|_| Errno::INVAL)?)
+    };
+    conceal().during(Step::Supervise)
+}
+
+/// Returns the command's status.
+pub(super) fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Result<u8> {
+    let dumpable = if init.inspectable {
+        DumpableBehavior::Dumpable
+    } else {
+        DumpableBehavior::NotDumpable
+    };
+    rustix::process::set_dumpable_behavior(dumpable).during(Step::Supervise)?;
+    let locks = init
+        .lock_files
+        .iter()
+        .map(|path| lock(path))
+        .collect::<Result<Vec<_>>>()?;
+
+    let awaited = sys::with_signal(
+        launch.signals.forwarded | Signal::SIGCHLD,
+        signals::request(),
+    );
+    awaited.thread_block().during(Step::Supervise)?;
+    // The command missed these, so the launcher's requests for them must be carried out.
+    while sys::wait_for_signal(&launch.signals.forwarded, Some(Duration::ZERO)).is_ok() {}
+
+    let mut kept: Vec<_> = locks
+        .iter()
+        .map(AsRawFd::as_raw_fd)
+        .chain(init.hold)
+        .collect();
+    kept.push(launch.channel.as_fd().as_raw_fd());
+    let sandbox = &launch.plan.sandbox;
+    let has_powers = sandbox
+        .credentials
+        .capabilities
+        .is_none_or(|held| held.permitted != 0);
+    let command = if init.inspectable && !sandbox.seccomp.is_empty() {
+        start_and_filter_self(launch, command, kept, has_powers)?
+    } else {
+        let command = start(launch, command)?;
+        let_go(kept, has_powers)?;
+        command
+    };
+
+    let deadline = init
+        .timeout
+        .and_then(|timeout| Instant::now().checked_add(timeout));
+    Reaper {
+        launch,
+        init,
+        command,
+        status: None,
+        echoes: Vec::new(),
+    }
+    .supervise(&awaited, deadline)
+}
+
+fn lock(path: &Path) -> Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::empty()).during_on(Step::OpenLockFile, path)?;
+    rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockShared)
+        .during_on(Step::LockFile, path)?;
+    Ok(file)
+}
+
+/// Gives up what init had only in order to pass it to the command.
+fn let_go(kept_descriptors: Vec<i32>, has_powers: bool) -> Result<()> {
+    if has_powers {
+        credentials::set_capabilities(Capabilities::default())?;
+    }
+    sys::close_all_except(kept_descriptors).during(Step::Descriptors)
+}
+
+/// Without a PID namespace, the death of init does not take the command with it.
+fn become_command(
+    launch: &Launch<'_>,
+    command: &mut Command<'_>,
+    last_step: impl FnOnce() -> Result<()>,
+) -> u8 {
+    let failure = child::tie_to_launcher(launch)
+        .err()
+        .unwrap_or_else(|| command.exec(last_step));
+    launch.channel.fail(failure)
+}
+
+fn start(launch: &Launch<'_>, mut command: Command<'_>) -> Result<Pid> {
+    let pid = sys::vfork(&mut || become_command(launch, &mut command, || Ok(())));
+    pid.during(Step::Spawn)
+}
+
+/// Both processes load the filters, side by side, and the command waits until init has: it must
+/// never be able to trace an init that is less confined than itself.
+fn start_and_filter_self(
+    launch: &Launch<'_>,
+    mut command: Command<'_>,
+    mut kept: Vec<i32>,
+    has_powers: bool,
+) -> Result<Pid> {
+    let (filtered, announce) =
+        rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).during(Step::Spawn)?;
+    let mut announce = Some(announce);
+    let (pid, _) = sys::clone(0, || {
+        drop(announce.take());
+        become_command(launch, &mut command, || {
+            match rustix::io::read(&filtered, &mut [0u8; 1]) {
+                Ok(0) => Err(Errno::SRCH).during(Step::Seccomp),
+                other => other.map(drop).during(Step::Seccomp),
+            }
+        })
+    })
+    .during(Step::Spawn)?;
+    drop((command, filtered));
+    let announce = announce.expect("only the command closes it");
+    kept.push(announce.as_raw_fd());
+    let_go(kept, has_powers)?;
+    load_filters(&launch.plan.sandbox)?;
+    rustix::io::write(announce, &[0]).during(Step::Seccomp)?;
+    Ok(pid)
+}
+
+struct Reaper<'a> {
+    launch: &'a Launch<'a>,
+    init: &'a Init,
+    command: Pid,
+    /// The command's, once it has ended.
+    status: Option<u8>,
+    /// Signals that came from outside straight to init, and when.
+    echoes: Vec<(i32, Instant)>,
+}
+
+impl Reaper<'_> {
+    fn supervise(mut self, awaited: &SigSet, deadline: Option<Instant>) -> Result<u8> {
+        loop {
+            let remaining =
+                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if remaining == Some(Duration::ZERO) {
+                self.tell_launcher(&Report::TimedOut);
+                self.signal_command(libc::SIGKILL);
+                return Ok(124);
+            }
+            let finished = match sys::wait_for_signal(awaited, remaining) {
+                Ok(taken) if taken.signal == libc::SIGCHLD => self.reap(WaitOptions::NOHANG)?,
+                Ok(taken) if taken.signal == signals::request() => {
+                    self.forward(taken.value);
+                    None
+                }
+                Ok(taken) => {
+                    self.note_echo(taken.signal, taken.sender);
+                    None
+                }
+                Err(Errno::AGAIN | Errno::INTR) => None,
+                // The command's filter, which an inspectable init shares, refuses the call.
+                Err(_) if deadline.is_none() => self.reap(WaitOptions::empty())?,
+                Err(errno) => return Err(errno).during(Step::Supervise),
+            };
+            if let Some(status) = finished {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// Collects what has ended, and returns the status if init's work is done.
+    fn reap(&mut self, mut options: WaitOptions) -> Result<Option<u8>> {
+        options.set(
+            WaitOptions::UNTRACED | WaitOptions::CONTINUED,
+            self.init.job_control,
+        );
+        let was_running = self.status.is_none();
+        loop {
+            let status = match rustix::process::wait(options) {
+                Ok(Some((pid, status))) if pid == self.command && self.status.is_none() => status,
+                Ok(Some(_)) | Err(Errno::INTR) => continue,
+                Ok(None) => break,
+                Err(Errno::CHILD) if self.status.is_some() => return Ok(self.status),
+                Err(errno) => return Err(errno).during(Step::Supervise),
+            };
+            if let Some(signal) = status.stopping_signal() {
+                self.tell_launcher(&Report::Stopped(signal));
+            } else if status.continued() {
+                self.tell_launcher(&Report::Continued);
+            } else {
+                self.status = Some(signals::shell_status(
+                    status.exit_status(),
+                    status.terminating_signal(),
+                ));
+                if !self.init.linger {
+                    return Ok(self.status);
+                }
+                options.insert(WaitOptions::NOHANG);
+            }
+        }
+        if let Some(status) = self.status.filter(|_| was_running) {
+            self.tell_launcher(&Report::Lingering(status));
+        }
+        Ok(None)
+    }
+
+    /// Never blocks: a stopped launcher must not be able to hold up the timeout.
+    fn tell_launcher(&self, report: &Report) {
+        self.launch.channel.send_if_room(report);
+    }
+
+    fn note_echo(&mut self, signal: i32, sender: i32) {
+        self.echoes.retain(|(_, at)| at.elapsed() < ECHO_WINDOW);
+        let is_pid_one = rustix::process::getpid().is_init();
+        if sender == 0 || !is_pid_one {
+            self.echoes.push((signal, Instant::now()));
+        }
+    }
+
+    fn forward(&mut self, signal: i32) {
+        let echo = self
+            .echoes
+            .iter()
+            .position(|&(seen, at)| seen == signal && at.elapsed() < ECHO_WINDOW);
+        let was_group_wide = echo.map(|index| self.echoes.remove(index)).is_some();
+        // nix, because a group led from outside the namespace has the id 0, which rustix rejects.
+        let group_of = |pid| nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid)));
+        if !(was_group_wide && group_of(self.command.as_raw_pid()) == group_of(0)) {
+            self.signal_command(signal);
+        }
+    }
+
+    fn signal_command(&self, signal: i32) {
+        if let (None, Some(signal)) = (self.status, rustix::process::Signal::from_named_raw(signal))
+        {
+            let _ = rustix::process::kill_process(self.command, signal);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Joining namespaces, and making new ones usable.
+
+use std::os::fd::{AsFd, RawFd};
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::procfs::Procfs;
+use crate::failure::{During, Failure, Result, Step};
+use crate::sandbox::{IdMaps, Kinds, Namespaces, NestedUser, Sandbox};
+use crate::sys;
+
+/// Each kind of namespace, with its name in `/proc/PID/ns`.
+pub const NAMES: [(Kinds, &str); 7] = [
+    (Kinds::CLONE_NEWCGROUP, "cgroup"),
+    (Kinds::CLONE_NEWIPC, "ipc"),
+    (Kinds::CLONE_NEWNS, "mnt"),
+    (Kinds::CLONE_NEWNET, "net"),
+    (Kinds::CLONE_NEWPID, "pid"),
+    (Kinds::CLONE_NEWUSER, "user"),
+    (Kinds::CLONE_NEWUTS, "uts"),
+];
+
+pub(super) fn name(kind: Kinds) -> &'static str {
+    NAMES
+        .iter()
+        .find(|(named, _)| kind.contains(*named))
+        .map_or("", |(_, name)| name)
+}
+
+pub(super) fn join(kind: Kinds, descriptor: RawFd) -> rustix::io::Result<()> {
+    nix::sched::setns(sys::inherited(descriptor)?, kind)
+        .map_err(|errno| Errno::from_raw_os_error(errno as i32))
+}
+
+pub(super) fn configure(sandbox: &Sandbox, caller: (u32, u32), procfs: &Procfs) -> Result<()> {
+    let namespaces = &sandbox.namespaces;
+    if let IdMaps::Caller { uid, gid } = namespaces.id_maps
+        && namespaces.create.contains(Kinds::CLONE_NEWUSER)
+    {
+        map_own_ids(procfs, (uid, gid), caller)?;
+    }
+    if namespaces.create.contains(Kinds::CLONE_NEWNET) {
+        rustix::net::socket_with(
+            AddressFamily::INET,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+        .and_then(|socket| sys::raise_loopback(socket.as_fd()))
+        .during(Step::Loopback)?;
+    }
+    if let Some(hostname) = &sandbox.hostname {
+        nix::unistd::sethostname(hostname).during_on(Step::Hostname, hostname)?;
+    }
+    Ok(())
+}
+
+/// A process may map its own ids with no help from outside, once it has given up setgroups(2).
+fn map_own_ids(procfs: &Procfs, inside: (u32, u32), outside: (u32, u32)) -> Result<()> {
+    procfs
+        .write("self/uid_map", format!("{} {} 1\n", inside.0, outside.0))
+        .during(Step::MapUsers)?;
+    procfs
+        .write("self/setgroups", "deny")
+        .during(Step::MapGroups)?;
+    procfs
+        .write("self/gid_map", format!("{} {} 1\n", inside.1, outside.1))
+        .during(Step::MapGroups)
+}
+
+pub(super) fn nest_user(namespaces: &Namespaces, procfs: &Procfs) -> Result<()> {
+    match namespaces.nested_user {
+        None => {}
+        Some(NestedUser::Join(descriptor)) => {
+            join(Kinds::CLONE_NEWUSER, descriptor).during(Step::NestUser)?;
+        }
+        Some(NestedUser::Create { last }) => {
+            if last {
+                // Room for the one below, from which this limit cannot be raised.
+                let limit = "sys/user/max_user_namespaces";
+                procfs
+                    .write(limit, "1")
+                    .during_on(Step::Write, format!("/proc/{limit}"))?;
+            }
+            let ids = (
+                rustix::process::geteuid().as_raw(),
+                rustix::process::getegid().as_raw(),
+            );
+            nix::sched::unshare(Kinds::CLONE_NEWUSER).during(Step::NestUser)?;
+            map_own_ids(procfs, ids, ids)?;
+        }
+    }
+    if namespaces.require_no_user_namespaces && nix::sched::unshare(Kinds::CLONE_NEWUSER).is_ok() {
+        return Err(Failure::new(Step::ForbidUserNamespaces, "", 0));
+    }
+    Ok(())
+}

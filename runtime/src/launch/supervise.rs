@@ -1,0 +1,187 @@
+//! The launcher's side of a running sandbox: forwarding signals and waiting for the end.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{PidfdFlags, getppid};
+
+use super::channel::Report;
+use super::{Child, signals};
+use crate::failure::{During, Failure, Result, Step};
+use crate::sys;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The command's exit code, or 128 plus the number of the signal that killed it.
+    Exited(u8),
+    TimedOut,
+}
+
+impl Outcome {
+    /// The status for the launcher to exit with.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Exited(status) => status,
+            Self::TimedOut => 124,
+        }
+    }
+}
+
+/// A pidfd of the parent process. A parent-death signal would fire when the thread that started
+/// us ends; it serves only where the parent is outside our PID namespace and has no pid.
+pub(super) fn watch_parent() -> Result<Option<OwnedFd>> {
+    let Some(parent) = getppid() else {
+        let killed =
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        return killed.map(|()| None).during(Step::Supervise);
+    };
+    let pidfd = rustix::process::pidfd_open(parent, PidfdFlags::empty());
+    if getppid() != Some(parent) {
+        return Err(Failure::new(Step::Supervise, "", 0).explained("the parent process has ended"));
+    }
+    pidfd.map(Some).during(Step::Supervise)
+}
+
+/// What the launcher has learnt so far.
+#[derive(Default)]
+struct Progress {
+    channel_closed: bool,
+    failure: Option<Failure>,
+    outcome: Option<Outcome>,
+    /// The signal that the command is stopped by.
+    stopped_by: Option<i32>,
+    asked_to_stop: bool,
+}
+
+impl Child<'_> {
+    /// Forwards signals until the command has ended and, unless init lingers, all else with it.
+    pub fn wait(mut self) -> Result<Outcome> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let incoming =
+            SignalFd::with_flags(&self.signals.forwarded, flags).during(Step::Supervise)?;
+        let mut progress = Progress::default();
+        loop {
+            let [ended, signalled, orphaned, reported] = self.poll(&incoming, &progress)?;
+            if reported {
+                self.read_reports(&mut progress)?;
+            }
+            if ended {
+                self.read_reports(&mut progress)?;
+                let exited = Outcome::Exited(self.reap()?);
+                return progress
+                    .failure
+                    .map_or(Ok(progress.outcome.unwrap_or(exited)), Err);
+            }
+            if let Some(outcome @ Outcome::Exited(_)) = progress.outcome {
+                self.released = true;
+                return Ok(outcome);
+            }
+            if orphaned {
+                return Ok(Outcome::Exited(128 + libc::SIGKILL as u8));
+            }
+            while signalled && let Some(signal) = incoming.read_signal().during(Step::Supervise)? {
+                progress.asked_to_stop |= signals::STOPS
+                    .iter()
+                    .any(|&stop| stop as u32 == signal.ssi_signo);
+                self.forward(&signal);
+            }
+            self.mirror_stop(&mut progress)?;
+        }
+    }
+
+    fn poll(&self, incoming: &SignalFd, progress: &Progress) -> Result<[bool; 4]> {
+        // A source that is not to be watched stands in as the pidfd, which ends the wait anyway.
+        let pidfd = self.pidfd.as_fd();
+        let parent = self.parent.as_ref().map_or(pidfd, AsFd::as_fd);
+        let channel = if progress.channel_closed {
+            pidfd
+        } else {
+            self.channel.as_fd()
+        };
+        let mut sources = [pidfd, incoming.as_fd(), parent, channel]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))
+            .during(Step::Supervise)?;
+        let [ended, signalled, orphaned, reported] =
+            sources.map(|source| !source.revents().is_empty());
+        Ok([
+            ended,
+            signalled,
+            orphaned && self.parent.is_some(),
+            reported,
+        ])
+    }
+
+    fn read_reports(&self, progress: &mut Progress) -> Result<()> {
+        while !progress.channel_closed && self.channel.is_ready()? {
+            match self.channel.receive()? {
+                None => progress.channel_closed = true,
+                Some(Report::Failed(failure)) => drop(progress.failure.get_or_insert(failure)),
+                Some(Report::TimedOut) => progress.outcome = Some(Outcome::TimedOut),
+                Some(Report::Lingering(status)) => progress.outcome = Some(Outcome::Exited(status)),
+                Some(Report::Stopped(signal)) => progress.stopped_by = Some(signal),
+                Some(Report::Continued) => progress.stopped_by = None,
+                other => return Err(Report::unexpected(other)),
+            }
+        }
+        Ok(())
+    }
+
+    fn forward(&self, signal: &siginfo) {
+        let number = signal.ssi_signo as i32;
+        // An error means that the process has ended, which the next poll shows.
+        if self.plan.sandbox.supervision.init.is_some() {
+            // A wake-up by `mirror_stop`'s own arrangement is nobody's wish to continue.
+            if !(number == libc::SIGCONT
+                && signal.ssi_code > 0
+                && signal.ssi_code != libc::SI_KERNEL)
+            {
+                let _ = sys::queue_signal(self.pid, signals::request(), number);
+            }
+        } else if !self.terminal_signalled_command(signal) {
+            let _ = sys::send_signal(self.pidfd.as_fd(), number);
+        }
+    }
+
+    /// A terminal signals its whole foreground group, except that a hang-up goes to the session's
+    /// leader alone.
+    fn terminal_signalled_command(&self, signal: &siginfo) -> bool {
+        use nix::unistd::{Pid, getpgid, getpgrp, getpid, getsid};
+        let for_leader = signal.ssi_signo == libc::SIGHUP as u32 && getsid(None) == Ok(getpid());
+        let from_terminal =
+            signal.ssi_code == libc::SI_KERNEL && signal.ssi_signo != libc::SIGALRM as u32;
+        from_terminal && !for_leader && getpgid(Some(Pid::from_raw(self.pid()))) == Ok(getpgrp())
+    }
+
+    /// Stops the launcher as the command was stopped, if there is anybody to continue it. Any
+    /// news from init wakes it, so a stopped launcher never outlasts its sandbox.
+    fn mirror_stop(&self, progress: &mut Progress) -> Result<()> {
+        let has_terminal = || {
+            rustix::fs::open(c"/dev/tty", OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).is_ok()
+        };
+        let Some(stopped_by) = progress.stopped_by.take() else {
+            return Ok(());
+        };
+        if !std::mem::take(&mut progress.asked_to_stop) && !has_terminal() {
+            return Ok(());
+        }
+        let signal = signals::STOPS
+            .into_iter()
+            .find(|&stop| stop as i32 == stopped_by)
+            .unwrap_or(Signal::SIGTSTP);
+        let stop = SigSet::from(signal);
+        sys::continue_on_input(self.channel.as_fd(), true).during(Step::Supervise)?;
+        // The stop waits behind the mask, where news from now on cancels it.
+        nix::sys::signal::raise(signal).during(Step::Supervise)?;
+        if self.channel.is_ready()? {
+            let _ = sys::wait_for_signal(&stop, Some(std::time::Duration::ZERO));
+        }
+        stop.thread_unblock()
+            .and_then(|()| stop.thread_block())
+            .during(Step::Supervise)?;
+        sys::continue_on_input(self.channel.as_fd(), false).during(Step::Supervise)
+    }
+}

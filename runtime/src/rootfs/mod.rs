@@ -1,0 +1,293 @@
+//! Builds the new root from a sandbox's operations and enters it. Runs in the child.
+
+mod mount;
+mod overlay;
+mod resolve;
+mod stage;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::failure::{During, Failure, Result, Step, os_str};
+use crate::landlock::{Grant, Rules};
+use crate::sandbox::{Action, Attributes, Bind, Operation, Sandbox, Upper};
+use resolve::{Node, Resolver, kind_of};
+use stage::Stage;
+
+const READ_ONLY: Attributes = Attributes::MOUNT_ATTR_RDONLY;
+
+/// Carries out `sandbox.filesystem`, adding the Landlock rules that mirror it.
+pub(crate) fn build_and_enter(sandbox: &Sandbox, rules: &mut Rules) -> Result<()> {
+    let callers_umask = rustix::process::umask(Mode::empty());
+    let stage = Stage::new(sandbox.file_label.as_ref())?;
+    let resolver = Resolver {
+        root: stage.root()?,
+    };
+    let mut builder = Builder {
+        sandbox,
+        stage,
+        resolver,
+        rules,
+    };
+    for (index, operation) in sandbox.filesystem.iter().enumerate() {
+        builder.apply(operation).map_err(|failure| Failure {
+            operation: Some(index),
+            ..failure
+        })?;
+    }
+    let Builder {
+        stage,
+        resolver,
+        rules,
+        ..
+    } = builder;
+    rules.allow(&resolver.root, FileType::Directory, Grant::Read)?;
+    stage.leave_for(&resolver.root)?;
+    rustix::process::umask(callers_umask);
+    Ok(())
+}
+
+struct Builder<'a> {
+    sandbox: &'a Sandbox,
+    stage: Stage,
+    resolver: Resolver,
+    rules: &'a mut Rules,
+}
+
+impl Builder<'_> {
+    fn apply(&mut self, operation: &Operation) -> Result<()> {
+        let dest = operation.dest.as_path();
+        match &operation.action {
+            Action::Bind(bind) => self.bind(bind, operation),
+            Action::Mount(filesystem) => {
+                let target = self.mount_point(operation, FileType::Directory)?;
+                let mount = mount::instantiate(filesystem, self.sandbox.file_label.as_ref(), dest)?;
+                if !filesystem.attributes.contains(READ_ONLY) {
+                    self.rules
+                        .allow(&mount, FileType::Directory, Grant::Write)?;
+                }
+                self.attach(&mount, &target, FileType::Directory, dest)
+            }
+            Action::Overlay(overlay) => {
+                let target = self.mount_point(operation, FileType::Directory)?;
+                overlay::mount(overlay, &mut self.stage, &target, dest)?;
+                self.resolver.root = self.stage.root()?;
+                if matches!(overlay.upper, Upper::ReadOnly) {
+                    return Ok(());
+                }
+                self.rules
+                    .allow(self.existing(dest)?, FileType::Directory, Grant::Write)
+            }
+            Action::Scratch { mode } => {
+                let directory = self
+                    .stage
+                    .new_directory(*mode)
+                    .during_on(Step::Mount, dest)?;
+                self.mount_own(directory, FileType::Directory, false, operation)
+            }
+            Action::BoundFile {
+                mode,
+                content,
+                read_only,
+            } => {
+                let file = self
+                    .stage
+                    .new_file(*mode, content)
+                    .during_on(Step::Write, dest)?;
+                self.mount_own(file, FileType::RegularFile, *read_only, operation)
+            }
+            Action::Directory { mode } => self
+                .resolver
+                .ensure(dest, Node::directory(*mode), operation.parent_mode)
+                .map(drop),
+            Action::File { mode, content } => {
+                self.resolver
+                    .ensure(dest, Node::file(*mode), operation.parent_mode)?;
+                let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOCTTY;
+                let file = self
+                    .resolver
+                    .open(dest, flags)
+                    .during_on(Step::MakeDestination, dest)?;
+                write_all(&file, content).during_on(Step::Write, dest)
+            }
+            Action::Symlink { target } => self.symlink(target, operation),
+            Action::Chmod { mode } => {
+                // fchmod(2) does not take a descriptor that is open only as a path.
+                let file = self.existing(dest)?;
+                rustix::fs::chmod(overlay::name_of(&file), Mode::from_raw_mode(*mode))
+                    .during_on(Step::Chmod, dest)
+            }
+            Action::Restrict(attributes) => {
+                mount::restrict(self.existing(dest)?, *attributes, false)
+                    .during_on(Step::Attributes, dest)
+            }
+            Action::Rebind { read_only } => self.rebind(dest, *read_only),
+            Action::ProtectIfWritable => self.protect_if_writable(dest),
+            Action::Shadow => self.cover(dest, FileType::RegularFile, Stage::empty_file_mount),
+            Action::Replica(entries) => self.cover(dest, FileType::Directory, |stage| {
+                mount::clone_tree(stage.new_replica(entries)?, "")
+            }),
+            Action::Pin(directories) => self.pin(dest, directories),
+        }
+    }
+
+    fn existing(&self, dest: &Path) -> Result<OwnedFd> {
+        self.resolver
+            .open(dest, OFlags::PATH)
+            .during_on(Step::FindDestination, dest)
+    }
+
+    fn mount_point(&self, operation: &Operation, kind: FileType) -> Result<OwnedFd> {
+        let node = if kind == FileType::Directory {
+            Node::directory(0o755)
+        } else {
+            Node::file(0o444)
+        };
+        self.resolver
+            .ensure(&operation.dest, node, operation.parent_mode)
+    }
+
+    fn attach(
+        &mut self,
+        mount: &OwnedFd,
+        target: &OwnedFd,
+        kind: FileType,
+        dest: &Path,
+    ) -> Result<()> {
+        mount::attach(mount, target).during_on(Step::Mount, dest)?;
+        if kind == FileType::Directory {
+            // The target may have been the root, under any name.
+            self.resolver.root = self.stage.root()?;
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, bind: &Bind, operation: &Operation) -> Result<()> {
+        let dest = operation.dest.as_path();
+        let tree = match mount::clone_source(&bind.source) {
+            Err(failure) if bind.optional && failure.errno == libc::ENOENT => return Ok(()),
+            other => other?,
+        };
+        mount::restrict(&tree, bind.attributes, true).during_on(Step::Attributes, dest)?;
+        let kind = kind_of(tree.as_fd()).during_on(Step::Mount, dest)?;
+        if bind.is_writable() {
+            self.rules.allow(&tree, kind, Grant::Write)?;
+        } else if kind == FileType::Socket
+            || !bind.attributes.contains(Attributes::MOUNT_ATTR_NODEV)
+        {
+            self.rules.allow(&tree, kind, Grant::Use)?;
+        }
+        let target = self.mount_point(operation, kind)?;
+        self.attach(&tree, &target, kind, dest)
+    }
+
+    /// Mounts a file or directory of the stage.
+    fn mount_own(
+        &mut self,
+        node: OwnedFd,
+        kind: FileType,
+        read_only: bool,
+        operation: &Operation,
+    ) -> Result<()> {
+        let dest = operation.dest.as_path();
+        let mount = mount::clone_tree(node, "").during_on(Step::Mount, dest)?;
+        if read_only {
+            mount::restrict(&mount, READ_ONLY, false).during_on(Step::Attributes, dest)?;
+        } else {
+            self.rules.allow(&mount, kind, Grant::Write)?;
+        }
+        let target = self.mount_point(operation, kind)?;
+        self.attach(&mount, &target, kind, dest)
+    }
+
+    fn symlink(&self, target: &Path, operation: &Operation) -> Result<()> {
+        let dest = operation.dest.as_path();
+        let (parent, name) = self.resolver.ensure_parent(dest, operation.parent_mode)?;
+        let made = rustix::fs::symlinkat(target, &parent, name).during_on(Step::Symlink, dest);
+        made.or_else(
+            |failure| match rustix::fs::readlinkat(&parent, name, Vec::new()) {
+                Ok(existing) if existing.as_bytes() == target.as_os_str().as_bytes() => Ok(()),
+                Ok(existing) => Err(failure.explained(os_str(&existing))),
+                Err(_) => Err(failure),
+            },
+        )
+    }
+
+    fn rebind(&mut self, dest: &Path, read_only: bool) -> Result<()> {
+        let target = match self.resolver.open(dest, OFlags::PATH | OFlags::NOFOLLOW) {
+            Err(Errno::NOENT) => return Ok(()),
+            other => other.during_on(Step::FindDestination, dest)?,
+        };
+        let tree = mount::clone_tree(&target, "").during_on(Step::Mount, dest)?;
+        if read_only {
+            let inert = Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV;
+            mount::restrict(&tree, READ_ONLY | inert, true).during_on(Step::Attributes, dest)?;
+        }
+        self.attach(&tree, &target, FileType::Directory, dest)
+    }
+
+    fn protect_if_writable(&mut self, dest: &Path) -> Result<()> {
+        let (parent, name) = self.resolver.ensure_parent(dest, None)?;
+        match rustix::fs::accessat(parent, name, Access::WRITE_OK, AtFlags::empty()) {
+            Ok(()) => self.rebind(dest, true),
+            Err(Errno::ACCESS | Errno::NOENT | Errno::ROFS) => Ok(()),
+            Err(errno) => Err(errno).during_on(Step::FindDestination, dest),
+        }
+    }
+
+    fn cover(
+        &mut self,
+        dest: &Path,
+        kind: FileType,
+        make_cover: impl FnOnce(&mut Stage) -> rustix::io::Result<OwnedFd>,
+    ) -> Result<()> {
+        let Some(target) = self.resolver.open_exact(dest)? else {
+            return Ok(());
+        };
+        let cover = make_cover(&mut self.stage).during_on(Step::Mount, dest)?;
+        mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
+        self.attach(&cover, &target, kind, dest)
+    }
+
+    /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
+    /// so each gets a mount in a copy of the tree on the stage, where the command cannot see it.
+    fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
+        let Some(tree) = self.resolver.open_exact(dest)? else {
+            return Ok(());
+        };
+        let mut prepare = || {
+            let copy = Resolver {
+                root: mount::clone_tree(&tree, "")?,
+            };
+            mount::attach(&copy.root, self.stage.new_directory(0o700)?)?;
+            Ok::<_, Errno>((copy, self.stage.new_directory(0o700)?))
+        };
+        let (copy, lid) = prepare().during_on(Step::Mount, dest)?;
+        // The last lid goes on the copy itself, which has no shadows.
+        for directory in directories
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([Path::new("")])
+        {
+            if let Some(target) = copy.open_exact(directory)? {
+                mount::clone_tree(&lid, "")
+                    .and_then(|lid| mount::attach(lid, target))
+                    .map_err(|errno| {
+                        Failure::new(Step::Mount, dest.join(directory), errno.raw_os_error())
+                    })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_all(file: &OwnedFd, mut content: &[u8]) -> rustix::io::Result<()> {
+    while !content.is_empty() {
+        content = &content[rustix::io::write(file, content)?..];
+    }
+    Ok(())
+}

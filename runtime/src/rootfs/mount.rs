@@ -1,0 +1,116 @@
+//! Detached mounts: making them, restricting them and attaching them, all by descriptor.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MoveMountFlags, OpenTreeFlags};
+
+use crate::failure::{During, Failure, Result, Step};
+use crate::sandbox::{Attributes, Filesystem, Source};
+use crate::sys;
+
+/// A copy of the mounts at and below `path`; of `directory` itself if `path` is empty.
+pub(super) fn clone_tree(
+    directory: impl AsFd,
+    path: impl AsRef<Path>,
+) -> rustix::io::Result<OwnedFd> {
+    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE;
+    flags.set(
+        OpenTreeFlags::AT_EMPTY_PATH,
+        directory.as_fd().as_raw_fd() != CWD.as_raw_fd(),
+    );
+    rustix::mount::open_tree(directory, path.as_ref(), flags)
+}
+
+pub(super) fn clone_source(source: &Source) -> Result<OwnedFd> {
+    match source {
+        Source::Path(path) => clone_tree(CWD, path).during_on(Step::FindSource, path),
+        Source::Resolved(path) => {
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+                .and_then(|found| clone_tree(found, ""))
+                .during_on(Step::FindSource, path)
+        }
+        Source::Descriptor(number) => {
+            // The descriptor belongs to the caller's mount namespace, from which nothing can be
+            // cloned. Its path is followed in ours, and must lead to the same file.
+            let link = format!("/proc/self/fd/{number}");
+            let by_path = || {
+                let tree = clone_tree(
+                    CWD,
+                    OsStr::from_bytes(rustix::fs::readlink(&link, Vec::new())?.as_bytes()),
+                )?;
+                let (wanted, found) = (
+                    rustix::fs::fstat(sys::inherited(*number)?)?,
+                    rustix::fs::fstat(&tree)?,
+                );
+                let same = (wanted.st_dev, wanted.st_ino) == (found.st_dev, found.st_ino);
+                if same { Ok(tree) } else { Err(Errno::STALE) }
+            };
+            by_path().during_on(Step::FindSource, &link)
+        }
+    }
+}
+
+pub(super) fn restrict(
+    mount: impl AsFd,
+    attributes: Attributes,
+    recursive: bool,
+) -> rustix::io::Result<()> {
+    let change = libc::mount_attr {
+        attr_set: attributes.bits().into(),
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    sys::mount_setattr(mount.as_fd(), recursive, &change)
+}
+
+pub(super) fn attach(mount: impl AsFd, target: impl AsFd) -> rustix::io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(mount, c"", target, c"", flags)
+}
+
+/// A detached mount of a new filesystem. `label` is the SELinux context that a tmpfs gets.
+pub(super) fn instantiate(
+    filesystem: &Filesystem,
+    label: Option<&OsString>,
+    dest: &Path,
+) -> Result<OwnedFd> {
+    let context = rustix::mount::fsopen(&filesystem.kind, FsOpenFlags::FSOPEN_CLOEXEC)
+        .during_on(Step::Mount, dest)?;
+    let create = || {
+        rustix::mount::fsconfig_set_string(&context, c"source", &filesystem.kind)?;
+        for (key, value) in &filesystem.options {
+            match value {
+                Some(value) => rustix::mount::fsconfig_set_string(&context, key, value)?,
+                None => rustix::mount::fsconfig_set_flag(&context, key)?,
+            }
+        }
+        if let Some(label) = label.filter(|_| filesystem.kind == "tmpfs") {
+            rustix::mount::fsconfig_set_string(&context, c"context", label)?;
+        }
+        rustix::mount::fsconfig_create(&context)?;
+        rustix::mount::fsmount(
+            &context,
+            FsMountFlags::FSMOUNT_CLOEXEC,
+            filesystem.attributes,
+        )
+    };
+    create().map_err(|errno| {
+        Failure::new(Step::Mount, dest, errno.raw_os_error()).explained(kernel_message(&context))
+    })
+}
+
+/// The filesystem's own explanation of an error, which reads "e TEXT".
+fn kernel_message(context: &OwnedFd) -> OsString {
+    let mut buffer = [0; 512];
+    let length = rustix::io::read(context, &mut buffer).unwrap_or(0);
+    OsStr::from_bytes(buffer[..length].get(2..).unwrap_or(&[]).trim_ascii()).to_owned()
+}

@@ -1,0 +1,66 @@
+//! Overlay mounts.
+//!
+//! Layers are named as `/proc/self/fd/N`, so a comma or colon in a path cannot become an option.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::CWD;
+use rustix::mount::MountFlags;
+
+use super::stage::{Stage, open_path};
+use crate::failure::{During, Result, Step};
+use crate::sandbox::{Overlay, Upper};
+
+/// Mounts `overlay` on `target`. This uses mount(2), because before Linux 6.8 fsconfig(2) cannot
+/// take a list of layers longer than 256 bytes.
+pub(super) fn mount(
+    overlay: &Overlay,
+    stage: &mut Stage,
+    target: &OwnedFd,
+    dest: &Path,
+) -> Result<()> {
+    let host = |path: &Path| open_path(CWD, path).during_on(Step::FindSource, path);
+    let mut scratch = |mode| stage.new_directory(mode).during_on(Step::Mount, dest);
+    let upper = match &overlay.upper {
+        Upper::ReadOnly => None,
+        Upper::Discarded { mode } => Some((scratch(*mode)?, scratch(0o755)?)),
+        Upper::Host { writes, work } => Some((host(writes)?, host(work)?)),
+    };
+    let lower = overlay
+        .lower
+        .iter()
+        .map(|path| host(path))
+        .collect::<Result<Vec<_>>>()?;
+
+    let mut options = String::new();
+    if let Some((writes, work)) = &upper {
+        options += &format!("upperdir={},workdir={},", name_of(writes), name_of(work));
+    }
+    let layers: Vec<String> = lower.iter().map(name_of).collect();
+    options += &format!("lowerdir={},userxattr", layers.join(":"));
+
+    let mount = || {
+        // The kernel cuts the options off at one page, which would silently drop layers.
+        if options.len() >= rustix::param::page_size() {
+            return Err(rustix::io::Errno::TOOBIG);
+        }
+        let data =
+            std::ffi::CString::new(options.as_str()).map_err(|_| rustix::io::Errno::INVAL)?;
+        let flags = MountFlags::NOSUID | MountFlags::NODEV;
+        rustix::mount::mount(
+            c"overlay",
+            name_of(target),
+            c"overlay",
+            flags,
+            data.as_c_str(),
+        )
+    };
+    mount()
+        .during_on(Step::Mount, dest)
+        .map_err(|failure| failure.explained(&options))
+}
+
+pub(super) fn name_of(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

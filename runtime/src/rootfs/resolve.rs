@@ -1,0 +1,187 @@
+//! The one resolver for paths in the new root.
+//!
+//! Every lookup is an `openat2` confined to the root, and everything is created relative to a
+//! descriptor that came from one. No symbolic link, whoever planted it, leads to the host.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use crate::failure::{During, Failure, Result, Step};
+use crate::host_path::MOST_LINKS;
+
+/// What to make at a path that does not exist.
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    pub(super) is_directory: bool,
+    pub(super) mode: u32,
+}
+
+impl Node {
+    pub(super) fn directory(mode: u32) -> Self {
+        Self {
+            is_directory: true,
+            mode,
+        }
+    }
+
+    pub(super) fn file(mode: u32) -> Self {
+        Self {
+            is_directory: false,
+            mode,
+        }
+    }
+
+    pub(super) fn create(self, parent: impl AsFd, name: &OsStr) -> rustix::io::Result<()> {
+        let mode = Mode::from_raw_mode(self.mode);
+        if self.is_directory {
+            rustix::fs::mkdirat(parent, name, mode)
+        } else {
+            rustix::fs::mknodat(parent, name, FileType::RegularFile, mode, 0)
+        }
+    }
+}
+
+pub(super) struct Resolver {
+    pub(super) root: OwnedFd,
+}
+
+impl Resolver {
+    pub(super) fn open(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        self.open_with(path, flags, ResolveFlags::NO_MAGICLINKS)
+    }
+
+    /// Opens exactly `path`, which may itself be a link, or nothing if it is not there.
+    pub(super) fn open_exact(&self, path: &Path) -> Result<Option<OwnedFd>> {
+        match self.open_with(
+            path,
+            OFlags::PATH | OFlags::NOFOLLOW,
+            ResolveFlags::NO_SYMLINKS,
+        ) {
+            Err(Errno::NOENT) => Ok(None),
+            other => other.map(Some).during_on(Step::FindDestination, path),
+        }
+    }
+
+    fn open_with(
+        &self,
+        path: &Path,
+        flags: OFlags,
+        links: ResolveFlags,
+    ) -> rustix::io::Result<OwnedFd> {
+        // The kernel gives up on ".." whenever anything on the machine is renamed or mounted.
+        const ATTEMPTS: u32 = 10_000;
+        let path = if path.as_os_str().is_empty() {
+            Path::new("/")
+        } else {
+            path
+        };
+        let (flags, resolve) = (flags | OFlags::CLOEXEC, links | ResolveFlags::IN_ROOT);
+        (0..ATTEMPTS)
+            .map(|_| rustix::fs::openat2(&self.root, path, flags, Mode::empty(), resolve))
+            .find(|result| !matches!(result, Err(Errno::AGAIN)))
+            .unwrap_or(Err(Errno::AGAIN))
+    }
+
+    /// Opens `path`, making it and its parents if `parent_mode` allows, and checks its kind.
+    pub(super) fn ensure(
+        &self,
+        path: &Path,
+        node: Node,
+        parent_mode: Option<u32>,
+    ) -> Result<OwnedFd> {
+        let ensured = self.ensure_following(path, node, parent_mode, MOST_LINKS);
+        ensured.map_err(|failure| Failure {
+            subject: path.into(),
+            ..failure
+        })
+    }
+
+    fn ensure_following(
+        &self,
+        path: &Path,
+        node: Node,
+        parent_mode: Option<u32>,
+        links_left: usize,
+    ) -> Result<OwnedFd> {
+        match self.open(path, OFlags::PATH) {
+            Ok(found) => return of_kind(found, node.is_directory),
+            Err(Errno::NOENT | Errno::NOTDIR) if parent_mode.is_some() => {}
+            Err(errno) => return Err(errno).during(Step::FindDestination),
+        }
+        let (parent, name) = self.ensure_parent_following(path, parent_mode, links_left)?;
+        match node.create(&parent, name) {
+            Ok(()) => {}
+            Err(Errno::EXIST) => {
+                // A dangling link: make what it points at.
+                if let Ok(target) = rustix::fs::readlinkat(&parent, name, Vec::new()) {
+                    let links_left = links_left
+                        .checked_sub(1)
+                        .ok_or(Errno::LOOP)
+                        .during(Step::MakeDestination)?;
+                    let target = path.with_file_name(OsStr::from_bytes(target.as_bytes()));
+                    return self.ensure_following(&target, node, parent_mode, links_left);
+                }
+                return of_kind(
+                    self.open(path, OFlags::PATH)
+                        .during(Step::MakeDestination)?,
+                    node.is_directory,
+                );
+            }
+            Err(errno) => return Err(errno).during(Step::MakeDestination),
+        }
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        rustix::fs::openat(&parent, name, flags, Mode::empty()).during(Step::MakeDestination)
+    }
+
+    /// The directory that `path` is in, made if need be, and the name within it.
+    pub(super) fn ensure_parent<'a>(
+        &self,
+        path: &'a Path,
+        mode: Option<u32>,
+    ) -> Result<(OwnedFd, &'a OsStr)> {
+        let ensured = self.ensure_parent_following(path, mode, MOST_LINKS);
+        ensured.map_err(|failure| Failure {
+            subject: path.into(),
+            ..failure
+        })
+    }
+
+    fn ensure_parent_following<'a>(
+        &self,
+        path: &'a Path,
+        mode: Option<u32>,
+        links_left: usize,
+    ) -> Result<(OwnedFd, &'a OsStr)> {
+        let node = Node::directory(mode.unwrap_or(0));
+        let parent = self.ensure_following(
+            path.parent().unwrap_or(Path::new("/")),
+            node,
+            mode,
+            links_left,
+        );
+        let parent = parent.map_err(|failure| Failure {
+            step: Step::MakeParents,
+            ..failure
+        })?;
+        // "/" and ".." name a directory that exists once its parent does, as "." does.
+        Ok((parent, path.file_name().unwrap_or(OsStr::new("."))))
+    }
+}
+
+pub(super) fn kind_of(file: BorrowedFd<'_>) -> rustix::io::Result<FileType> {
+    rustix::fs::fstat(file).map(|status| FileType::from_raw_mode(status.st_mode))
+}
+
+fn of_kind(found: OwnedFd, want_directory: bool) -> Result<OwnedFd> {
+    let kind = kind_of(found.as_fd()).during(Step::FindDestination)?;
+    match (want_directory, kind == FileType::Directory) {
+        (true, false) => Err(Errno::NOTDIR).during(Step::FindDestination),
+        (false, true) => Err(Errno::ISDIR).during(Step::FindDestination),
+        _ => Ok(found),
+    }
+}

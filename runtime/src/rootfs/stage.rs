@@ -1,0 +1,140 @@
+//! The stage: a tmpfs that holds the host's root, the new root and our own files during set-up.
+//!
+//! It becomes the namespace's root, with the host's tree at `host` and the new one at `root`.
+//! Neither tree is inside the other, so a recursive bind of `/` cannot pick up the new root, and
+//! `..` never crosses between them. At the end the new root moves on top of the stage, whose
+//! other content can then be reached only through the mounts made of it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::mount::{MountPropagationFlags, UnmountFlags};
+use rustix::process::{chroot, fchdir};
+
+use super::mount;
+use super::resolve::Node;
+use crate::failure::{During, Result, Step};
+use crate::sandbox::{Filesystem, ReplicaEntry};
+
+pub(super) struct Stage {
+    directory: OwnedFd,
+    nodes_made: u64,
+    empty_file: Option<OsString>,
+}
+
+impl Stage {
+    /// Sets the stage. Host paths, relative ones too, resolve afterwards as they did before.
+    pub(super) fn new(label: Option<&OsString>) -> Result<Self> {
+        // Mounts that the host makes still arrive; none of ours reaches it.
+        rustix::mount::mount_change(
+            c"/",
+            MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
+        )
+        .during(Step::Propagation)?;
+        let directory = mount::instantiate(&Filesystem::tmpfs(0o755), label, Path::new("/"))?;
+        let set = || {
+            let host = open_path(CWD, "/")?;
+            // A directory that cannot be searched is of no use for relative paths anyway.
+            let workdir = open_path(CWD, ".").ok();
+            for name in ["host", "root"] {
+                Node::directory(0o755).create(&directory, name.as_ref())?;
+            }
+            mount::attach(&directory, &host)?;
+            mount::attach(
+                mount::clone_tree(&directory, "root")?,
+                open_path(&directory, "root")?,
+            )?;
+            fchdir(&directory)?;
+            rustix::process::pivot_root(c".", c"host")?;
+            fchdir(&host)?;
+            chroot(c".")?;
+            workdir.map_or(Ok(()), fchdir)
+        };
+        set().during(Step::PrepareRoot)?;
+        Ok(Self {
+            directory,
+            nodes_made: 0,
+            empty_file: None,
+        })
+    }
+
+    /// The topmost mount of the new root.
+    pub(super) fn root(&self) -> Result<OwnedFd> {
+        open_path(&self.directory, "root").during(Step::PrepareRoot)
+    }
+
+    /// Makes `root` the process's root and drops the host's tree.
+    pub(super) fn leave_for(self, root: impl AsFd) -> Result<()> {
+        let leave = || {
+            fchdir(&self.directory)?;
+            mount::attach(&root, &self.directory)?;
+            rustix::mount::unmount(c"host", UnmountFlags::DETACH)?;
+            fchdir(&root)?;
+            chroot(c".")
+        };
+        leave().during(Step::EnterRoot)
+    }
+
+    /// Makes a new file or directory, and returns its name.
+    fn make(&mut self, node: Node) -> rustix::io::Result<OsString> {
+        self.nodes_made += 1;
+        let name = OsString::from(self.nodes_made.to_string());
+        node.create(&self.directory, &name)?;
+        Ok(name)
+    }
+
+    pub(super) fn new_directory(&mut self, mode: u32) -> rustix::io::Result<OwnedFd> {
+        let name = self.make(Node::directory(mode))?;
+        open_path(&self.directory, name)
+    }
+
+    pub(super) fn new_file(&mut self, mode: u32, content: &[u8]) -> rustix::io::Result<OwnedFd> {
+        let name = self.make(Node::file(mode))?;
+        let file = rustix::fs::openat(
+            &self.directory,
+            name,
+            OFlags::WRONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        super::write_all(&file, content)?;
+        Ok(file)
+    }
+
+    /// A detached mount of the one empty file that all shadows share.
+    pub(super) fn empty_file_mount(&mut self) -> rustix::io::Result<OwnedFd> {
+        let name = match self.empty_file.take() {
+            Some(name) => name,
+            None => self.make(Node::file(0o444))?,
+        };
+        mount::clone_tree(&self.directory, self.empty_file.insert(name))
+    }
+
+    pub(super) fn new_replica(&mut self, entries: &[ReplicaEntry]) -> rustix::io::Result<OwnedFd> {
+        let mut directories = vec![self.new_directory(0o755)?];
+        for entry in entries {
+            directories.truncate(entry.depth + 1);
+            let parent = &directories[directories.len() - 1];
+            if entry.is_directory {
+                Node::directory(0o755).create(parent, &entry.name)?;
+                directories.push(open_path(parent, &entry.name)?);
+            } else {
+                Node::file(0o444).create(parent, &entry.name)?;
+            }
+        }
+        Ok(directories.swap_remove(0))
+    }
+}
+
+pub(super) fn open_path(
+    directory: impl AsFd,
+    path: impl AsRef<OsStr>,
+) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat(
+        directory,
+        path.as_ref(),
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+}

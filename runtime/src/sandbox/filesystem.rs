@@ -1,0 +1,196 @@
+//! The operations that build a sandbox's root.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Per-mount flags: read-only, nosuid, nodev, noexec and the like.
+pub type Attributes = rustix::mount::MountAttrFlags;
+
+#[derive(Clone, Debug)]
+pub struct Operation {
+    /// A path in the new root. Symbolic links in it resolve within that root.
+    pub dest: PathBuf,
+    pub action: Action,
+    /// The mode of missing parents. With `None` a missing mount point is an error, not created.
+    pub parent_mode: Option<u32>,
+}
+
+impl Operation {
+    pub fn new(dest: impl Into<PathBuf>, action: Action) -> Self {
+        Self {
+            dest: dest.into(),
+            action,
+            parent_mode: Some(0o755),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Bind(Bind),
+    Mount(Filesystem),
+    Overlay(Overlay),
+    /// Mounts an empty writable directory in memory, which costs less than a new tmpfs.
+    Scratch {
+        mode: u32,
+    },
+    /// Mounts a file in memory.
+    BoundFile {
+        mode: u32,
+        content: Arc<[u8]>,
+        read_only: bool,
+    },
+    /// Makes a directory, unless there is one.
+    Directory {
+        mode: u32,
+    },
+    /// Writes a file, over any that is there.
+    File {
+        mode: u32,
+        content: Arc<[u8]>,
+    },
+    /// Makes a symbolic link, unless the same one is there.
+    Symlink {
+        target: PathBuf,
+    },
+    Chmod {
+        mode: u32,
+    },
+    /// Adds attributes to the mount at the destination, but not to those below it.
+    Restrict(Attributes),
+    /// Mounts the destination, if it exists, on itself: it can no longer be renamed or removed.
+    Rebind {
+        read_only: bool,
+    },
+    /// [`Action::Rebind`] read-only, but only if the caller could write to the destination.
+    ProtectIfWritable,
+    /// Covers the destination, if it exists, with an empty read-only file. Follows no link.
+    Shadow,
+    /// Covers the directory, if it exists, with a read-only one of empty files. Follows no link.
+    Replica(Vec<ReplicaEntry>),
+    /// Keeps these directories below the destination from being renamed or removed, without a
+    /// mount boundary in the visible tree. Each comes before its parent.
+    Pin(Vec<PathBuf>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Bind {
+    pub source: Source,
+    /// Added to the source's own, on every mount of the tree.
+    pub attributes: Attributes,
+    /// Skip the operation if the source does not exist.
+    pub optional: bool,
+}
+
+impl Bind {
+    /// A host path without set-id programs or devices.
+    pub fn of(source: impl Into<PathBuf>, writable: bool) -> Self {
+        let mut attributes = Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV;
+        attributes.set(Attributes::MOUNT_ATTR_RDONLY, !writable);
+        Self {
+            source: Source::Path(source.into()),
+            attributes,
+            optional: false,
+        }
+    }
+
+    /// A host path whose device nodes work. A read-only mount does not stop writes to a device,
+    /// only changes to its node.
+    pub fn device(source: impl Into<PathBuf>, writable: bool) -> Self {
+        let mut bind = Self::of(source, writable);
+        bind.attributes.remove(Attributes::MOUNT_ATTR_NODEV);
+        bind
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.attributes.contains(Attributes::MOUNT_ATTR_RDONLY)
+    }
+}
+
+/// Something on the host.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Path(PathBuf),
+    /// A path that had no symbolic link in it when it was vetted, and must still have none.
+    Resolved(PathBuf),
+    /// The file or directory that this descriptor is open on.
+    Descriptor(RawFd),
+}
+
+/// A new instance of a filesystem.
+#[derive(Clone, Debug)]
+pub struct Filesystem {
+    pub kind: String,
+    /// Passed to the kernel one by one, so that no value needs quoting.
+    pub options: Vec<(String, Option<OsString>)>,
+    pub attributes: Attributes,
+}
+
+impl Filesystem {
+    pub fn new(kind: &str, attributes: Attributes) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            options: Vec::new(),
+            attributes,
+        }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<OsString>) -> Self {
+        self.options.push((key.to_owned(), Some(value.into())));
+        self
+    }
+
+    pub fn tmpfs(mode: u32) -> Self {
+        Self::new(
+            "tmpfs",
+            Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV,
+        )
+        .with("mode", format!("{mode:o}"))
+    }
+
+    pub fn proc() -> Self {
+        let inert = Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV;
+        Self::new("proc", inert | Attributes::MOUNT_ATTR_NOEXEC)
+    }
+
+    pub fn devpts() -> Self {
+        Self::new(
+            "devpts",
+            Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NOEXEC,
+        )
+        .with("ptmxmode", "0666")
+        .with("mode", "620")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Overlay {
+    /// Host directories, the topmost first.
+    pub lower: Vec<PathBuf>,
+    pub upper: Upper,
+}
+
+/// Where an overlay's writes go.
+#[derive(Clone, Debug)]
+pub enum Upper {
+    ReadOnly,
+    /// To memory, lost when the sandbox ends. The overlay's root gets this mode.
+    Discarded {
+        mode: u32,
+    },
+    Host {
+        writes: PathBuf,
+        work: PathBuf,
+    },
+}
+
+/// One name in an [`Action::Replica`]. A directory comes before what is in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReplicaEntry {
+    /// The number of directories between it and the replica's root.
+    pub depth: usize,
+    pub name: OsString,
+    pub is_directory: bool,
+}

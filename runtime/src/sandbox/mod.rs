@@ -1,0 +1,99 @@
+//! The one description of a sandbox: plain data, whichever interface it came from.
+//!
+//! The default of each field is "change nothing". A descriptor is given by number and must be one
+//! that the program inherited (see [`crate::sys::inherited`]).
+
+mod filesystem;
+mod namespaces;
+mod process;
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use filesystem::{
+    Action, Attributes, Bind, Filesystem, Operation, Overlay, ReplicaEntry, Source, Upper,
+};
+pub use namespaces::{IdMaps, Kinds, Namespaces, NestedUser};
+pub use process::{Capabilities, Credentials, Descriptors, Process, User, Workdir};
+
+#[derive(Clone, Debug, Default)]
+pub struct Sandbox {
+    pub namespaces: Namespaces,
+    pub hostname: Option<OsString>,
+    /// Builds the root, starting from an empty directory, in order.
+    pub filesystem: Vec<Operation>,
+    /// The SELinux context of the temporary filesystems and files that `filesystem` makes.
+    pub file_label: Option<OsString>,
+    pub process: Process,
+    pub credentials: Credentials,
+    /// Loaded in order, last of all.
+    pub seccomp: Vec<Filter>,
+    pub landlock: Landlock,
+    pub supervision: Supervision,
+}
+
+/// A seccomp filter.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub program: orka_seccomp::Program,
+    /// `SECCOMP_FILTER_FLAG_*` bits.
+    pub flags: u32,
+}
+
+impl From<orka_seccomp::Program> for Filter {
+    fn from(program: orka_seccomp::Program) -> Self {
+        Self { program, flags: 0 }
+    }
+}
+
+/// What to ask of Landlock. Each part applies where the kernel has it: see [`crate::Plan::landlock`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Landlock {
+    /// Allow reading beneath the new root, writing beneath its writable mounts, and nothing else.
+    /// This also forbids mounting.
+    pub filesystem: bool,
+    /// Keep signals and abstract socket connections from leaving the sandbox.
+    pub scopes: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Supervision {
+    /// A process of ours that starts the command and reaps orphans.
+    pub init: Option<Init>,
+    /// Kill the sandbox when the thread that launched it ends, however it ends.
+    pub die_with_launcher: bool,
+    /// Stop waiting, and kill the sandbox, when the launcher's parent process ends.
+    pub die_with_parent: bool,
+    /// Where set-up waits for the launcher: see [`crate::Child::reach`].
+    pub pauses: Vec<Pause>,
+    /// Once set up, wait until this descriptor has a byte to read or is at its end.
+    pub gate: Option<RawFd>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Init {
+    /// What `ps` shows for it. Its own arguments and environment are wiped.
+    pub title: String,
+    /// Leave it dumpable, so that its owner can open `/proc/PID/ns/*`. The command can then trace
+    /// it, so it loads the command's seccomp filters too.
+    pub inspectable: bool,
+    /// Stay after the command ends, until the processes that it left have ended too.
+    pub linger: bool,
+    /// Stop the launcher when the command stops, so that a shell sees the job as stopped.
+    pub job_control: bool,
+    /// Kill the sandbox after this long.
+    pub timeout: Option<Duration>,
+    /// Files in the new root on which it holds a read lock.
+    pub lock_files: Vec<PathBuf>,
+    /// A descriptor that it keeps open and the command does not get.
+    pub hold: Option<RawFd>,
+}
+
+/// A point in set-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Pause {
+    /// The namespaces exist, and nothing has been done in them.
+    Cloned,
+}

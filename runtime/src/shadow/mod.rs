@@ -1,0 +1,270 @@
+//! Shadows: finding the host paths that patterns hide, and the mounts that hide them.
+//!
+//! The search yields host paths, not mounts. [`Shadows::operations`] then projects them through
+//! each bind mount, so a secret is covered wherever it shows, whichever tree's pattern named it.
+
+mod aliases;
+mod error;
+mod outline;
+mod pattern;
+mod rules;
+mod search;
+mod sources;
+mod walk;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fmt;
+use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::failure::Printable;
+use crate::host_path::{self, below, join};
+use crate::sandbox::{Action, Operation, ReplicaEntry};
+use aliases::Gatherer;
+use search::Finding;
+use sources::Sources;
+
+pub use error::Error;
+pub use pattern::{Origin, Pattern};
+
+pub const PATTERN_FILE: &str = ".orkashadow";
+
+/// Where patterns come from, besides each tree's own files.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request<'a> {
+    pub global_file: Option<&'a Path>,
+    pub command_line: &'a [String],
+}
+
+#[derive(Clone, Debug)]
+pub struct Hidden {
+    pub cover: Cover,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug)]
+pub enum Cover {
+    File,
+    Directory(Vec<ReplicaEntry>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Reason {
+    Pattern(Arc<Pattern>),
+    /// It is the target of this hidden symbolic link, or a hard link to this hidden file.
+    Alias(PathBuf),
+    Unlistable,
+    TooDeep,
+    /// Not a pattern's doing; completes "it is hidden because ...".
+    Policy(&'static str),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pattern(pattern) => {
+                write!(out, "{} ({})", Printable(&pattern.text), pattern.origin)
+            }
+            Self::Alias(path) => write!(out, "the same content as {}", Printable(path)),
+            Self::Unlistable => out.write_str("it cannot be searched for matches"),
+            Self::TooDeep => out.write_str("it lies too deep to be searched for matches"),
+            Self::Policy(why) => out.write_str(why),
+        }
+    }
+}
+
+/// What the command may not do to a path that it can see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// Change, rename or remove it, or anything in it.
+    ReadOnly,
+    /// Rename or remove this directory.
+    Pinned,
+}
+
+/// Host paths to hide or guard. All are absolute, with no links in their parents.
+#[derive(Clone, Debug, Default)]
+pub struct Shadows {
+    /// None lies inside another.
+    hidden: BTreeMap<PathBuf, Hidden>,
+    guarded: BTreeMap<PathBuf, Guard>,
+}
+
+impl Shadows {
+    /// Searches `trees`, the real paths of the files and directories that the user asked for.
+    pub fn find(trees: &[&Path], request: Request<'_>) -> Result<Self, Error> {
+        let mut sources = Sources::new(request.global_file, request.command_line)?;
+        let mut gatherer = Gatherer::new(trees);
+        for &tree in trees {
+            let is_directory = tree.is_dir();
+            let rules = sources.rules_for(tree, is_directory)?;
+            for finding in search::by_patterns(&rules, tree, is_directory)? {
+                match finding {
+                    Finding::Hide(path, reason) => gatherer.hide(path, reason)?,
+                    Finding::PatternFile(path) => sources.files.push(path),
+                }
+            }
+        }
+        let mut shadows = Self {
+            hidden: gatherer.finish()?,
+            guarded: BTreeMap::new(),
+        };
+        sources.files.sort_unstable();
+        sources.files.dedup();
+        sources
+            .files
+            .iter()
+            .for_each(|file| shadows.make_read_only(file));
+        Ok(shadows)
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = (&Path, &Hidden)> {
+        self.hidden
+            .iter()
+            .map(|(path, hidden)| (path.as_path(), hidden))
+    }
+
+    /// The hidden path that `path` is, or lies in.
+    pub fn covering(&self, path: &Path) -> Option<(&Path, &Hidden)> {
+        let (nearest, hidden) = self
+            .hidden
+            .range::<Path, _>((Bound::Unbounded, Bound::Included(path)))
+            .next_back()?;
+        host_path::is_within(path, nearest).then_some((nearest, hidden))
+    }
+
+    /// Hides the real path `path`; a directory is left with no names in it.
+    pub fn hide(&mut self, path: PathBuf, reason: Reason) {
+        if self.covering(&path).is_none() {
+            self.hidden
+                .retain(|inner, _| !host_path::is_within(inner, &path));
+            let cover = if path.is_dir() {
+                Cover::Directory(Vec::new())
+            } else {
+                Cover::File
+            };
+            self.hidden.insert(path, Hidden { cover, reason });
+        }
+    }
+
+    /// Guards what `path` leads to, and every link on the way.
+    pub fn make_read_only(&mut self, path: &Path) {
+        if let Ok(resolved) = host_path::resolve(path) {
+            let paths = resolved
+                .links
+                .into_iter()
+                .map(|link| link.path)
+                .chain([resolved.real]);
+            self.guarded
+                .extend(paths.map(|path| (path, Guard::ReadOnly)));
+        }
+    }
+
+    /// Keeps the directory at the real path `path` where it is.
+    pub fn pin(&mut self, path: PathBuf) {
+        self.guarded.entry(path).or_insert(Guard::Pinned);
+    }
+
+    /// What must directly follow a bind mount of the real path `host` on `dest`.
+    pub fn operations(&self, host: &Path, dest: &Path, writable: bool) -> Vec<Operation> {
+        if let Some((outer, hidden)) = self.covering(host) {
+            let inner = below(host, outer).unwrap_or(Path::new(""));
+            return vec![Operation::new(dest, cover_of(&hidden.cover, inner, host))];
+        }
+        let mut operations = Vec::new();
+        // Renaming a parent would move a path out of the reach of its pattern, or of its guard.
+        let mut pinned = BTreeSet::<PathBuf>::new();
+        let mut pin = |directory: Option<&Path>| {
+            let directories = directory.into_iter().flat_map(Path::ancestors);
+            directories
+                .take_while(|directory| {
+                    !directory.as_os_str().is_empty() && pinned.insert(directory.into())
+                })
+                .count()
+        };
+        if writable {
+            let is_read_only = |path: &Path| self.guarded.get(path) == Some(&Guard::ReadOnly);
+            if host.ancestors().skip(1).any(is_read_only) {
+                operations.push(Operation::new(dest, Action::Rebind { read_only: true }));
+            }
+            for (relative, guard) in inside(&self.guarded, host) {
+                match guard {
+                    Guard::ReadOnly => {
+                        operations.push(Operation::new(
+                            join(dest, relative),
+                            Action::Rebind { read_only: true },
+                        ));
+                        pin(relative.parent())
+                    }
+                    Guard::Pinned => pin(Some(relative)),
+                };
+            }
+        }
+        for (relative, hidden) in inside(&self.hidden, host) {
+            operations.push(Operation::new(
+                dest.join(relative),
+                cover_of(&hidden.cover, Path::new(""), host),
+            ));
+            if writable {
+                pin(relative.parent());
+            }
+        }
+        if !pinned.is_empty() {
+            // First, while the tree has the fewest mounts to copy.
+            operations.insert(
+                0,
+                Operation::new(dest, Action::Pin(pinned.into_iter().rev().collect())),
+            );
+        }
+        operations
+    }
+}
+
+/// The entries at or below `directory`, relative to it.
+fn inside<'a, T>(
+    paths: &'a BTreeMap<PathBuf, T>,
+    directory: &'a Path,
+) -> impl Iterator<Item = (&'a Path, &'a T)> {
+    let from = paths.range::<Path, _>((Bound::Included(directory), Bound::Unbounded));
+    from.map_while(move |(path, value)| Some((below(path, directory)?, value)))
+}
+
+/// The cover for the part at `inner` of a hidden path, which is the real path `host`.
+fn cover_of(cover: &Cover, inner: &Path, host: &Path) -> Action {
+    let Cover::Directory(entries) = cover else {
+        return Action::Shadow;
+    };
+    if !inner.as_os_str().is_empty() && !host.is_dir() {
+        return Action::Shadow;
+    }
+    let mut entries = entries.as_slice();
+    let mut depth = 0;
+    for name in inner {
+        let start = entries
+            .iter()
+            .position(|entry| entry.depth == depth && entry.name == name)
+            .map_or(entries.len(), |at| at + 1);
+        let length = entries[start..]
+            .iter()
+            .take_while(|entry| entry.depth > depth)
+            .count();
+        entries = &entries[start..start + length];
+        depth += 1;
+    }
+    Action::Replica(
+        entries
+            .iter()
+            .map(|entry| ReplicaEntry {
+                depth: entry.depth - depth,
+                ..entry.clone()
+            })
+            .collect(),
+    )
+}
+
+fn os_name(name: &[u8]) -> &OsStr {
+    OsStr::from_bytes(name)
+}

@@ -1,0 +1,188 @@
+//! The patterns that apply in one tree, and how far each has matched on the way down.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::outline::Part;
+use super::{Error, Pattern};
+use crate::host_path::below;
+
+/// A pattern, and the directory that it is relative to.
+#[derive(Debug)]
+struct Rule {
+    pattern: Arc<Pattern>,
+    base: Arc<Path>,
+}
+
+/// Rules in rising precedence: the last one that matches decides.
+#[derive(Debug, Default)]
+pub(super) struct Rules {
+    rules: Vec<Rule>,
+    /// The floating rules, sorted by [`key`], so that a name meets only those that start or end
+    /// as it does.
+    floating: Vec<(u16, usize)>,
+    /// Which keys occur in `floating`.
+    keys: [u64; 9],
+    /// Whether a floating rule can hide something, so that no directory can be skipped.
+    hides_at_any_depth: bool,
+}
+
+const BY_LAST_BYTE: u16 = 256;
+const BY_NEITHER: u16 = 512;
+
+fn key(part: &Part) -> u16 {
+    match part.ends() {
+        (_, Some(last)) => BY_LAST_BYTE + u16::from(last),
+        (Some(first), None) => first.into(),
+        (None, None) => BY_NEITHER,
+    }
+}
+
+/// For one directory: each anchored rule that can still match below it, with the index of the
+/// part that the next name must fit.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Cursor(Vec<(usize, usize)>);
+
+impl Rules {
+    /// `layers` are in rising precedence.
+    pub(super) fn new(layers: &[(PathBuf, &[Arc<Pattern>])]) -> Self {
+        let mut rules = Vec::new();
+        for (base, patterns) in layers {
+            let base = Arc::<Path>::from(base.as_path());
+            rules.extend(patterns.iter().map(|pattern| Rule {
+                pattern: pattern.clone(),
+                base: base.clone(),
+            }));
+        }
+        // `DIR/*` hides all of DIR unless a later negation picks something out of it.
+        let settled = rules
+            .iter()
+            .rposition(|rule| rule.pattern.is_negation())
+            .map_or(0, |last| last + 1);
+        let whole = rules[settled..].iter().filter_map(|rule| {
+            Some(Rule {
+                pattern: Arc::new(rule.pattern.for_whole_directory()?),
+                base: rule.base.clone(),
+            })
+        });
+        rules.extend(whole.collect::<Vec<_>>());
+
+        let mut indexed = Self::default();
+        for (index, rule) in rules
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| rule.pattern.outline.floating)
+        {
+            let key = key(&rule.pattern.outline.parts[0]);
+            indexed.floating.push((key, index));
+            indexed.keys[usize::from(key / 64)] |= 1 << (key % 64);
+            indexed.hides_at_any_depth |= !rule.pattern.is_negation();
+        }
+        indexed.floating.sort_unstable();
+        Self { rules, ..indexed }
+    }
+
+    /// The topmost directory that a rule is relative to.
+    pub(super) fn outermost_base(&self) -> Option<&Path> {
+        self.rules
+            .iter()
+            .map(|rule| &*rule.base)
+            .min_by_key(|base| base.as_os_str().len())
+    }
+
+    /// Starts the anchored rules that are relative to `directory`.
+    pub(super) fn start_at(&self, directory: &Path, cursor: &mut Cursor) {
+        for (index, rule) in self.rules.iter().enumerate() {
+            if !rule.pattern.outline.floating && *rule.base == *directory {
+                self.arrive(index, 0, cursor);
+            }
+        }
+    }
+
+    fn parts(&self, rule: usize) -> &[Part] {
+        &self.rules[rule].pattern.outline.parts
+    }
+
+    fn arrive(&self, rule: usize, part: usize, cursor: &mut Cursor) {
+        let parts = self.parts(rule);
+        if part < parts.len() {
+            cursor.0.push((rule, part));
+            // `**` may stand for no directory at all.
+            if parts[part] == Part::AnyDepth {
+                self.arrive(rule, part + 1, cursor);
+            }
+        }
+    }
+
+    /// The cursor inside the subdirectory `name`.
+    pub(super) fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+        let mut inside = Cursor::default();
+        for &(rule, part) in &cursor.0 {
+            match &self.parts(rule)[part] {
+                Part::AnyDepth => self.arrive(rule, part, &mut inside),
+                named if named.fits(name) => self.arrive(rule, part + 1, &mut inside),
+                Part::Name(_) => {}
+            }
+        }
+        inside.0.sort_unstable();
+        inside.0.dedup();
+        inside
+    }
+
+    /// Whether anything below the cursor's directory can be hidden.
+    pub(super) fn reaches_below(&self, cursor: &Cursor) -> bool {
+        self.hides_at_any_depth
+            || cursor
+                .0
+                .iter()
+                .any(|&(rule, _)| !self.rules[rule].pattern.is_negation())
+    }
+
+    /// The pattern that hides `name` in `directory`, if one does.
+    pub(super) fn verdict(
+        &self,
+        cursor: &Cursor,
+        directory: &Path,
+        name: &[u8],
+        is_directory: bool,
+    ) -> Result<Option<&Arc<Pattern>>, Error> {
+        let anchored = cursor
+            .0
+            .iter()
+            .filter(|&&(rule, part)| part + 1 == self.parts(rule).len())
+            .map(|&(rule, _)| rule);
+        let keys = [
+            u16::from(name[0]),
+            BY_LAST_BYTE + u16::from(name[name.len() - 1]),
+            BY_NEITHER,
+        ];
+        let floating = keys
+            .into_iter()
+            .filter(|key| self.keys[usize::from(key / 64)] >> (key % 64) & 1 == 1)
+            .flat_map(|key| {
+                let first = self.floating.partition_point(|&(other, _)| other < key);
+                self.floating[first..]
+                    .iter()
+                    .take_while(move |&&(other, _)| other == key)
+                    .map(|&(_, rule)| rule)
+            });
+
+        let mut decisive = None;
+        for index in anchored.chain(floating) {
+            let Rule { pattern, base } = &self.rules[index];
+            let outline = &pattern.outline;
+            let fits = outline.parts.last().is_some_and(|part| part.fits(name));
+            if fits
+                && Some(index) > decisive
+                && (is_directory || !outline.directories_only)
+                && let Some(parent) = below(directory, base)
+                && pattern.matches(&parent.join(super::os_name(name)), is_directory)?
+            {
+                decisive = Some(index);
+            }
+        }
+        Ok(decisive
+            .map(|index| &self.rules[index].pattern)
+            .filter(|pattern| !pattern.is_negation()))
+    }
+}

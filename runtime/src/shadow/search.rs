@@ -1,0 +1,206 @@
+//! One walk of a tree for all of its patterns.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{AtFlags, CWD, FileType};
+use rustix::io::Errno;
+
+use super::rules::{Cursor, Rules};
+use super::walk::{self, Entry};
+use super::{Error, PATTERN_FILE, Reason, os_name};
+use crate::host_path::below;
+
+/// Beyond either of these a path might be too long to mount on, or the walk short of descriptors.
+pub(super) const DEEPEST: usize = 256;
+const LONGEST_PATH: usize = 3000;
+
+/// Something that a walk picked out.
+#[derive(Debug)]
+pub(super) enum Finding {
+    Hide(PathBuf, Reason),
+    PatternFile(PathBuf),
+}
+
+/// Chooses what to hide, and which directories are worth reading.
+pub(super) trait Selector: Sync {
+    /// What it knows about one directory.
+    type Place: Send;
+
+    fn select(
+        &self,
+        place: &Self::Place,
+        directory: &Directory<'_>,
+        entry: &Entry<'_>,
+    ) -> Result<Option<Reason>, Error>;
+
+    /// `None` if nothing in the subdirectory can be selected.
+    fn enter(
+        &self,
+        place: &Self::Place,
+        directory: &Directory<'_>,
+        name: &[u8],
+    ) -> Option<Self::Place>;
+}
+
+pub(super) struct Directory<'a> {
+    pub(super) path: &'a Path,
+    pub(super) handle: &'a OwnedFd,
+}
+
+impl Selector for Rules {
+    type Place = Cursor;
+
+    fn select(
+        &self,
+        cursor: &Cursor,
+        directory: &Directory<'_>,
+        entry: &Entry<'_>,
+    ) -> Result<Option<Reason>, Error> {
+        let name = entry.name.to_bytes();
+        // `secrets/` is meant to hide `secrets -> ../vault` too.
+        let is_directory = match entry.kind {
+            FileType::Symlink if self.verdict(cursor, directory.path, name, true)?.is_some() => {
+                let target = rustix::fs::statat(directory.handle, entry.name, AtFlags::empty());
+                target.is_ok_and(|target| {
+                    FileType::from_raw_mode(target.st_mode) == FileType::Directory
+                })
+            }
+            kind => kind == FileType::Directory,
+        };
+        Ok(self
+            .verdict(cursor, directory.path, name, is_directory)?
+            .cloned()
+            .map(Reason::Pattern))
+    }
+
+    fn enter(&self, cursor: &Cursor, _: &Directory<'_>, name: &[u8]) -> Option<Cursor> {
+        Some(self.descend(cursor, name)).filter(|inside| self.reaches_below(inside))
+    }
+}
+
+/// Applies `rules` to the tree at `root`. They may come from directories above it, and hide it whole.
+pub(super) fn by_patterns(
+    rules: &Rules,
+    root: &Path,
+    is_directory: bool,
+) -> Result<Vec<Finding>, Error> {
+    let Some((base, way_down)) = rules
+        .outermost_base()
+        .and_then(|base| Some((base, below(root, base)?)))
+    else {
+        return Ok(Vec::new());
+    };
+    let (mut directory, mut cursor) = (base.to_owned(), Cursor::default());
+    rules.start_at(&directory, &mut cursor);
+    let mut names = way_down.iter().map(OsStr::as_encoded_bytes).peekable();
+    while let Some(name) = names.next() {
+        if let Some(pattern) = rules.verdict(
+            &cursor,
+            &directory,
+            name,
+            is_directory || names.peek().is_some(),
+        )? {
+            return Ok(vec![Finding::Hide(
+                root.to_owned(),
+                Reason::Pattern(pattern.clone()),
+            )]);
+        }
+        directory.push(os_name(name));
+        cursor = rules.descend(&cursor, name);
+        rules.start_at(&directory, &mut cursor);
+    }
+    if is_directory && rules.reaches_below(&cursor) {
+        search(rules, root, cursor)
+    } else {
+        Ok(Vec::new())
+    }
+}
+
+struct Job<Place> {
+    parent: Option<Arc<OwnedFd>>,
+    path: PathBuf,
+    depth: usize,
+    in_git_directory: bool,
+    place: Place,
+}
+
+pub(super) fn search<S: Selector>(
+    selector: &S,
+    root: &Path,
+    place: S::Place,
+) -> Result<Vec<Finding>, Error> {
+    let first = Job {
+        parent: None,
+        path: root.to_owned(),
+        depth: 0,
+        in_git_directory: false,
+        place,
+    };
+    walk::run(first, |job, jobs, found| visit(selector, job, jobs, found))
+}
+
+fn visit<S: Selector>(
+    selector: &S,
+    job: Job<S::Place>,
+    jobs: &mut Vec<Job<S::Place>>,
+    found: &mut Vec<Finding>,
+) -> Result<(), Error> {
+    if job.depth > DEEPEST || job.path.as_os_str().len() > LONGEST_PATH {
+        found.push(Finding::Hide(job.path, Reason::TooDeep));
+        return Ok(());
+    }
+    let opened = match (&job.parent, job.path.file_name()) {
+        (Some(parent), Some(name)) => walk::open_directory(parent, name),
+        _ => walk::open_directory(CWD, &job.path),
+    };
+    let handle = match opened {
+        Ok(handle) => Arc::new(handle),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if job.parent.is_some() => return Ok(()),
+        // Its owner could make it readable from inside, and find what we could not.
+        Err(Errno::ACCESS) => {
+            found.push(Finding::Hide(job.path, Reason::Unlistable));
+            return Ok(());
+        }
+        Err(errno) => return Err(Error::search(job.path, errno)),
+    };
+    let directory = Directory {
+        path: &job.path,
+        handle: &handle,
+    };
+    let listed = walk::list(&handle, |entry| {
+        let name = entry.name.to_bytes();
+        let path = || job.path.join(os_name(name));
+        if name == PATTERN_FILE.as_bytes() && entry.kind != FileType::Directory {
+            found.push(Finding::PatternFile(path()));
+        } else if let Some(reason) = selector.select(&job.place, &directory, &entry)? {
+            found.push(Finding::Hide(path(), reason));
+        } else if entry.kind == FileType::Directory
+            && !is_not_the_users(&job, name)
+            && let Some(place) = selector.enter(&job.place, &directory, name)
+        {
+            let in_git_directory = job.in_git_directory || name == b".git";
+            jobs.push(Job {
+                parent: Some(handle.clone()),
+                path: path(),
+                depth: job.depth + 1,
+                in_git_directory,
+                place,
+            });
+        }
+        Ok(())
+    });
+    listed.map_err(|errno| Error::search(&job.path, errno))?
+}
+
+/// Directories whose names git or the kernel chooses. A branch called `fix.key` is no secret, and
+/// shadowing it would corrupt the repository.
+fn is_not_the_users<Place>(parent: &Job<Place>, name: &[u8]) -> bool {
+    match name {
+        b"objects" | b"refs" | b"logs" => parent.in_git_directory,
+        b"proc" | b"sys" | b"dev" => parent.path.as_os_str() == "/",
+        _ => false,
+    }
+}

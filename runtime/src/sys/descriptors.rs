@@ -1,0 +1,70 @@
+//! Descriptors known only by number.
+
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::io::{Errno, FdFlags, Result};
+
+use super::check;
+
+/// Borrows a descriptor that this program inherited.
+///
+/// Everything Rust opens is close-on-exec, so a descriptor without that flag has no owner in this
+/// program. Any other number gives `EBADF`: a user cannot name one of ours by accident.
+pub fn inherited(number: RawFd) -> Result<BorrowedFd<'static>> {
+    // SAFETY: F_GETFD reads no memory and is harmless on any number.
+    let flags = check(unsafe { libc::fcntl(number, libc::F_GETFD) })?;
+    if FdFlags::from_bits_retain(flags as u32).contains(FdFlags::CLOEXEC) {
+        return Err(Errno::BADF);
+    }
+    // SAFETY: the descriptor is open and unowned; only the two closing functions below end its
+    // life, and their callers are done with inherited descriptors by then.
+    Ok(unsafe { BorrowedFd::borrow_raw(number) })
+}
+
+/// Closes the inherited descriptors above 2 that are not in `keep`.
+pub fn close_inherited(keep: &[RawFd]) -> Result<()> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    for entry in Dir::new(rustix::fs::open("/proc/self/fd", flags, Mode::empty())?)? {
+        let entry = entry?;
+        let Ok(Ok(number)) = entry.file_name().to_str().map(str::parse::<RawFd>) else {
+            continue;
+        };
+        if number > 2 && !keep.contains(&number) && inherited(number).is_ok() {
+            // SAFETY: `inherited` has just shown that nothing in this program owns it.
+            unsafe { libc::close(number) };
+        }
+    }
+    Ok(())
+}
+
+/// Closes every descriptor above 2 that is not in `keep`.
+///
+/// Only for a cloned child: it never returns to the code that owns the others.
+pub(crate) fn close_all_except(mut keep: Vec<RawFd>) -> Result<()> {
+    keep.sort_unstable();
+    let mut first: u32 = 3;
+    for end in keep.into_iter().map(|kept| kept as u32).chain([u32::MAX]) {
+        if end > first {
+            // SAFETY: takes integers only. The owners of these descriptors live in stack frames
+            // that the child never unwinds, so none is used or closed again.
+            check(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+        }
+        first = first.max(end.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// While `enabled`, has the kernel continue this process when `socket` gets input or hangs up.
+pub(crate) fn continue_on_input(socket: BorrowedFd<'_>, enabled: bool) -> Result<()> {
+    const F_SETSIG: i32 = 10;
+    for (command, value) in [
+        (F_SETSIG, libc::SIGCONT),
+        (libc::F_SETOWN, std::process::id() as i32),
+        (libc::F_SETFL, if enabled { libc::O_ASYNC } else { 0 }),
+    ] {
+        // SAFETY: these three commands take an integer, not a pointer.
+        check(unsafe { libc::fcntl(socket.as_raw_fd(), command, value) })?;
+    }
+    Ok(())
+}

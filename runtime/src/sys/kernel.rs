@@ -1,0 +1,73 @@
+//! Calls that pass the kernel a structure.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use orka_seccomp::Instruction;
+use rustix::io::{Errno, Result};
+
+use super::check;
+
+/// Changes the mount that `mount` is the root of, and with `recursive` those below it.
+pub(crate) fn mount_setattr(
+    mount: BorrowedFd<'_>,
+    recursive: bool,
+    change: &libc::mount_attr,
+) -> Result<()> {
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the path is a C string, and the size passed is that of the structure, which the
+    // kernel only reads.
+    let returned = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            change,
+            size_of_val(change),
+        )
+    };
+    check(returned).map(drop)
+}
+
+/// Installs a filter on this thread. Unlike seccompiler's loader it leaves no_new_privs alone.
+pub(crate) fn load_seccomp(instructions: &[Instruction], flags: u32) -> Result<i64> {
+    let program = libc::sock_fprog {
+        len: instructions.len().try_into().map_err(|_| Errno::INVAL)?,
+        filter: instructions.as_ptr().cast_mut().cast(),
+    };
+    let operation = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: `program` points at `len` instructions in the kernel's layout, which it only reads.
+    check(unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) })
+}
+
+/// The kernel's Landlock ABI version.
+pub(crate) fn landlock_abi() -> Result<u32> {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel requires a null structure and reads no memory.
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            0usize,
+            0usize,
+            ASK_VERSION,
+        )
+    };
+    check(version).map(|version| version as u32)
+}
+
+/// Brings `lo` up, which also gives it its addresses.
+pub(crate) fn raise_loopback(socket: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: `ifreq` is integers and a union of integers and pointers, for which zero is valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
+    let returned = unsafe {
+        libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        )
+    };
+    check(returned).map(drop)
+}

@@ -1,0 +1,114 @@
+//! The clone boundary.
+//!
+//! A child runs ordinary Rust, allocation included. That is sound because [`clone`] and [`vfork`]
+//! are used only where no other thread exists to hold the allocator's lock, and [`fork`] is the C
+//! library's, which takes that lock itself. A child must not touch Rust's own locks (standard
+//! streams, the environment), and never returns into its parent's frames.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::io::{Errno, Result};
+use rustix::process::Pid;
+
+use super::check;
+
+/// Ends this process at once, without the exit handlers that belong to the parent.
+fn exit(status: u8) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status.into()) }
+}
+
+fn run_to_exit(child: impl FnOnce() -> u8) -> ! {
+    exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(u8::MAX))
+}
+
+fn pid_of(returned: i64) -> Result<Pid> {
+    Pid::from_raw(check(returned)? as i32).ok_or(Errno::SRCH)
+}
+
+/// Whether this is the process's only thread. unshare(2) accepts `CLONE_THREAD`, and does
+/// nothing, in exactly that case.
+pub(crate) fn is_single_threaded() -> bool {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD).is_ok()
+}
+
+/// Runs `child` in a copy of this single-threaded process, made with the given clone(2) flags,
+/// and returns its pid and pidfd.
+pub(crate) fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
+    let shared = libc::CLONE_VM | libc::CLONE_FILES;
+    assert_eq!(
+        flags & shared,
+        0,
+        "the child must own its memory and descriptors"
+    );
+    let flags = (flags | libc::CLONE_PIDFD | libc::SIGCHLD) as libc::c_ulong;
+    let mut pidfd: c_int = -1;
+    // SAFETY: with a null stack and no CLONE_VM this returns twice like fork(2), each side with
+    // its own memory. The third argument receives the pidfd on x86_64 and aarch64 alike.
+    let returned = unsafe {
+        libc::syscall(
+            libc::SYS_clone,
+            flags,
+            0usize,
+            &raw mut pidfd,
+            0usize,
+            0usize,
+        )
+    };
+    if returned == 0 {
+        run_to_exit(child);
+    }
+    let pid = pid_of(returned)?;
+    // SAFETY: the call succeeded, so the kernel stored a new descriptor that nobody else owns.
+    Ok((pid, unsafe { OwnedFd::from_raw_fd(pidfd) }))
+}
+
+/// Runs `child` in a single-threaded copy of this process, which may have other threads.
+pub(crate) fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
+    // SAFETY: the C library leaves its allocator usable in the child, which keeps to the rules
+    // at the top of this module.
+    match unsafe { libc::fork() } {
+        0 => run_to_exit(child),
+        returned => pid_of(returned.into()),
+    }
+}
+
+/// Runs `child` in a new process that borrows this single-threaded one's memory, and resumes when
+/// it has called `execve` or returned. No page tables are copied.
+pub(crate) fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
+    const STACK_BYTES: usize = 120 * 1024;
+
+    extern "C" fn enter(child: *mut c_void) -> c_int {
+        // SAFETY: this is the pointer passed below, to a reference in the suspended parent's frame.
+        run_to_exit(unsafe { &mut *child.cast::<&mut dyn FnMut() -> u8>() })
+    }
+
+    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends the only thread while the child uses its memory, so the child
+    // acts as a plain function call would. The stack is aligned, outlives the child's use of it,
+    // and is far larger than the few shallow calls before `execve` need.
+    pid_of(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut child).cast()) }.into())
+}
+
+/// A null-terminated list of C strings, as execve(2) takes them.
+pub(crate) struct ExecArguments<'a>(Vec<*const c_char>, PhantomData<&'a CStr>);
+
+impl<'a> ExecArguments<'a> {
+    pub(crate) fn new(strings: impl Iterator<Item = &'a CStr>) -> Self {
+        let pointers = strings.map(CStr::as_ptr).chain([std::ptr::null()]);
+        Self(pointers.collect(), PhantomData)
+    }
+
+    /// Runs `program` with these arguments; returns only the reason that it could not.
+    pub(crate) fn exec(&self, program: &CStr, environment: &Self) -> Errno {
+        // SAFETY: both lists end in null and hold pointers to strings that they borrow.
+        let returned =
+            unsafe { libc::execve(program.as_ptr(), self.0.as_ptr(), environment.0.as_ptr()) };
+        check(returned).err().unwrap_or(Errno::NOEXEC)
+    }
+}

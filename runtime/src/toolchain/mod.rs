@@ -1,0 +1,121 @@
+//! Finding the installations that a command needs, so that they can be mounted read-only.
+//!
+//! Two things are looked for: the toolchains on `PATH`, and the command's own installation. What a
+//! sandbox can write to steers neither: a link or a `#!` line in a writable tree can lead only to a
+//! compiled program or to a toolchain of a known kind.
+
+mod command;
+mod layouts;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::host_path::{self, Resolved, is_within};
+
+/// The host, as far as the search depends on it. All paths are real.
+#[derive(Clone, Copy, Debug)]
+pub struct Search<'a> {
+    /// The `PATH` that the command will have.
+    pub path: &'a OsStr,
+    pub home: &'a Path,
+    pub workdir: &'a Path,
+    /// Directories that the sandbox shows anyway.
+    pub system: &'a [PathBuf],
+    /// Trees that a sandboxed command can write to.
+    pub writable: &'a [&'a Path],
+    /// The caller's `XDG_CONFIG_HOME`, or its default.
+    pub config_home: &'a Path,
+    /// The caller's `RUSTUP_HOME`.
+    pub rustup_home: Option<&'a Path>,
+}
+
+#[derive(Debug, Default)]
+pub struct Toolchains {
+    /// To be shown, each with the links that lead to it.
+    pub installations: Vec<Resolved>,
+    /// Directories on `PATH` that are reached through links, of which only the links are shown.
+    pub path_links: Vec<host_path::Link>,
+    /// Files that hold credentials, and may lie in what is shown.
+    pub credentials: Vec<PathBuf>,
+    /// Settings files, with only the part that selects versions.
+    pub settings: Vec<(PathBuf, Vec<u8>)>,
+    pub variables: Vec<(&'static str, OsString)>,
+}
+
+struct Finder<'a> {
+    search: Search<'a>,
+    found: Toolchains,
+    /// The real paths of the directories on `PATH` that exist.
+    path: Vec<PathBuf>,
+}
+
+/// What `program`, and the programs that it is likely to call, need besides the system directories.
+pub fn find(search: Search<'_>, program: &OsStr) -> Toolchains {
+    let mut finder = Finder {
+        search,
+        found: Toolchains::default(),
+        path: Vec::new(),
+    };
+    for entry in std::env::split_paths(search.path).filter(|entry| entry.is_absolute()) {
+        if let Ok(directory) = host_path::resolve(&entry)
+            && !finder.passes_writable(&directory)
+        {
+            finder.found.path_links.extend(directory.links);
+            if !finder.path.contains(&directory.real) {
+                finder.path.push(directory.real);
+            }
+        }
+    }
+    for directory in finder.path.clone() {
+        finder.add_toolchain_at(&directory);
+        finder.note_credentials_beside(&directory);
+    }
+    finder.add_rustup_home();
+    finder.add_command(program);
+    finder.found
+}
+
+impl Finder<'_> {
+    fn is_writable(&self, path: &Path) -> bool {
+        self.search
+            .writable
+            .iter()
+            .any(|tree| is_within(path, tree))
+    }
+
+    fn passes_writable(&self, resolved: &Resolved) -> bool {
+        self.is_writable(&resolved.real)
+            || resolved
+                .links
+                .iter()
+                .any(|link| self.is_writable(&link.path))
+    }
+
+    fn is_system(&self, path: &Path) -> bool {
+        self.search
+            .system
+            .iter()
+            .any(|directory| is_within(path, directory))
+            && !is_within(path, self.search.home)
+    }
+
+    /// Whether `directory` holds more of the user's than one installation.
+    fn is_shared(&self, directory: &Path) -> bool {
+        let home = self.search.home;
+        is_within(home, directory)
+            || [".local", ".local/share", ".config"]
+                .iter()
+                .any(|name| directory == home.join(name))
+    }
+
+    /// Shows `path`, if it exists and no sandbox can have redirected it.
+    fn show(&mut self, path: &Path) -> bool {
+        match host_path::resolve(path) {
+            Ok(resolved) if !self.passes_writable(&resolved) && !self.is_shared(&resolved.real) => {
+                self.found.installations.push(resolved);
+                true
+            }
+            _ => false,
+        }
+    }
+}

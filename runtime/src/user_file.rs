@@ -1,0 +1,31 @@
+//! Reading a file that a user, or a sandboxed command, may have put in our way.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+/// The content and metadata of the regular file at `path`, of at most `limit` bytes. A pipe or a
+/// device in its place is an error, and never blocks.
+pub fn read(path: &Path, limit: u64) -> io::Result<(Vec<u8>, Metadata)> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok((read_to_limit(&file, metadata.len(), limit)?, metadata))
+}
+
+/// All of `source`, which is expected to hold about `expected` bytes and may hold `limit`.
+pub fn read_to_limit(source: impl Read, expected: u64, limit: u64) -> io::Result<Vec<u8>> {
+    let mut content = Vec::with_capacity(expected.min(limit) as usize + 1);
+    if expected > limit || source.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {} KiB",
+            limit / 1024
+        )));
+    }
+    Ok(content)
+}

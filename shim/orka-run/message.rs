@@ -1,0 +1,50 @@
+//! How `orka-run` speaks for itself.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use orka_runtime::{Failure, advice};
+
+/// The status for an error of ours, as opposed to the command's.
+pub const OWN_ERROR: u8 = 125;
+
+/// One line on standard error, in one write so that it stays whole among the command's output.
+pub fn say(text: impl Display) {
+    let _ = std::io::stderr().write_all(format!("orka-run: {text}\n").as_bytes());
+}
+
+/// Says `text`, and returns the status to exit with.
+pub fn fail(text: impl Display) -> u8 {
+    say(text);
+    OWN_ERROR
+}
+
+/// `failure` with its remedy, if one is known.
+pub fn with_remedy(failure: &Failure) -> String {
+    advice::remedy(failure).map_or_else(
+        || failure.to_string(),
+        |remedy| format!("{failure}\n  {remedy}"),
+    )
+}
+
+/// Writes to standard output, and returns the status to exit with.
+pub fn print(text: impl AsRef<[u8]>) -> u8 {
+    let mut out = std::io::stdout();
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Ok(()) => 0,
+        Err(error) => fail(format_args!(
+            "cannot write to standard output: {}",
+            orka_runtime::failure::describe(&error)
+        )),
+    }
+}
+
+/// Shows what clap has to say, which may be help, and returns the status to exit with.
+pub fn usage(error: &clap::Error) -> u8 {
+    let text = error.to_string();
+    if error.use_stderr() {
+        fail(text.trim_start_matches("error: ").trim_end())
+    } else {
+        print(text)
+    }
+}

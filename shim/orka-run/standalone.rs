@@ -1,0 +1,247 @@
+//! `orka-run [OPTIONS] -- COMMAND`: the sandbox with safe defaults.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use orka_engines::native::{self, Purpose};
+use orka_engines::{Caller, Job, Network, Share, Variable};
+use orka_runtime::{Failure, Outcome, Plan, Printable, Step};
+
+use crate::{dry_run, message};
+
+const AFTER_HELP: &str = "\
+Exit status: the command's, or 128+N if signal N killed it; 124 after --timeout; 125 for an error
+of orka-run's; 126 if the command cannot be run; 127 if it is not found.
+
+Other commands:
+  orka-run doctor    Check what this machine supports";
+
+/// Run a command in a sandbox that sees the current directory, the system's programs and little else
+#[derive(Debug, Default, Parser)]
+#[command(name = "orka-run", version, override_usage = "orka-run [OPTIONS] -- COMMAND [ARGS...]", after_help = AFTER_HELP)]
+#[command(args_override_self = true)]
+struct Options {
+    /// Show a host path read-only, at DEST or at its own place
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| share(&text, false)))]
+    ro: Vec<Share>,
+    /// Show a host path writable, at DEST or at its own place
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| share(&text, true)))]
+    rw: Vec<Share>,
+    /// Pass on a variable, or set it to VALUE
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Hide the content of matching files (.gitignore syntax)
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    shadow: Vec<String>,
+    /// Which network the command has [default: host]
+    #[arg(long, value_name = "MODE")]
+    net: Option<NetworkMode>,
+    /// Start in this directory of the sandbox
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Kill everything after this long: 90, 1.5, 500ms, 10m, 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// 'default', 'minimal', or a Docker or Podman profile in JSON
+    #[arg(long, value_name = "NAME|FILE")]
+    seccomp_profile: Option<PathBuf>,
+    /// Pass on this open descriptor, besides 0, 1 and 2
+    #[arg(long, value_name = "FD", value_parser = clap::value_parser!(RawFd).range(0..))]
+    keep_fd: Vec<RawFd>,
+    /// Print the mounts, shadowed paths and layers, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run, print JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+    #[arg(value_name = "COMMAND", last = true, required = true, hide = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum NetworkMode {
+    Host,
+    None,
+}
+
+pub fn main(arguments: &[&OsStr]) -> u8 {
+    let options = match parse(arguments) {
+        Ok(options) => options,
+        Err(status) => return status,
+    };
+    let (dry_run, json) = (options.dry_run, options.json);
+    let purpose = if dry_run {
+        Purpose::Describe
+    } else {
+        Purpose::Run
+    };
+    let job = match options.into_job() {
+        Ok(job) => job,
+        Err(error) => return message::fail(error),
+    };
+    let lowered = match Caller::current().and_then(|caller| native::lower(&job, &caller, purpose)) {
+        Ok(lowered) => lowered,
+        Err(error) => return message::fail(error),
+    };
+    lowered.notices.iter().for_each(message::say);
+    let finished = Plan::new(lowered.sandbox).and_then(|plan| {
+        if dry_run {
+            return Ok(message::print(dry_run::describe(
+                &job,
+                &plan,
+                &lowered.shadows,
+                json,
+            )));
+        }
+        let outcome = plan.spawn()?.wait()?;
+        if let (Outcome::TimedOut, Some(timeout)) = (outcome, job.timeout) {
+            message::say(format_args!(
+                "timed out after {}",
+                humantime::format_duration(timeout)
+            ));
+        }
+        Ok(outcome.status())
+    });
+    finished.unwrap_or_else(|failure| report(&failure))
+}
+
+fn report(failure: &Failure) -> u8 {
+    let program = Printable(&failure.subject);
+    match (failure.step, failure.errno) {
+        (Step::Exec, libc::ENOENT | libc::ENOTDIR) => {
+            message::say(format_args!(
+                "{program}: command not found in the sandbox; if it, or its interpreter, lies outside the usual places, add that with --ro"
+            ));
+            127
+        }
+        (Step::Exec, _) => {
+            message::say(failure);
+            126
+        }
+        _ => message::fail(message::with_remedy(failure)),
+    }
+}
+
+/// The options, or the status to exit with.
+fn parse(arguments: &[&OsStr]) -> Result<Options, u8> {
+    // Building the parser takes longer than any other step before the clone.
+    if let [_, separator, command @ ..] = arguments
+        && *separator == "--"
+        && !command.is_empty()
+    {
+        let command = command.iter().map(|&word| word.to_owned()).collect();
+        return Ok(Options {
+            command,
+            ..Options::default()
+        });
+    }
+    let matches = Options::command()
+        .try_get_matches_from(arguments)
+        .map_err(|error| misuse(&error, arguments))?;
+    let mut options =
+        Options::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
+    // One list, in the order given, so that the later of `--ro X --rw X` counts.
+    let positions = ["ro", "rw"]
+        .into_iter()
+        .flat_map(|name| matches.indices_of(name).into_iter().flatten());
+    let mut shares: Vec<_> = positions
+        .zip(options.ro.drain(..).chain(options.rw.drain(..)))
+        .collect();
+    shares.sort_by_key(|(position, _)| *position);
+    options.rw = shares.into_iter().map(|(_, share)| share).collect();
+    Ok(options)
+}
+
+fn misuse(error: &clap::Error, arguments: &[&OsStr]) -> u8 {
+    use clap::error::{ContextKind, ContextValue, ErrorKind};
+    match (error.kind(), error.get(ContextKind::InvalidArg)) {
+        (ErrorKind::UnknownArgument, Some(ContextValue::String(word)))
+            if !word.starts_with('-') =>
+        {
+            message::fail(format_args!(
+                "put -- before the command: orka-run [OPTIONS] -- {} ...",
+                Printable(word)
+            ))
+        }
+        (ErrorKind::MissingRequiredArgument, _)
+            if arguments.last().is_none_or(|last| *last == "--") || arguments.len() == 1 =>
+        {
+            message::fail(
+                "no command given; run orka-run [OPTIONS] -- COMMAND, or see orka-run --help",
+            )
+        }
+        _ => message::usage(error),
+    }
+}
+
+impl Options {
+    fn into_job(self) -> Result<Job, &'static str> {
+        Ok(Job {
+            command: self.command,
+            shares: self.rw,
+            variables: self
+                .env
+                .iter()
+                .map(|text| variable(text))
+                .collect::<Result<_, _>>()?,
+            shadows: self.shadow,
+            network: match self.net {
+                None | Some(NetworkMode::Host) => Network::Host,
+                Some(NetworkMode::None) => Network::None,
+            },
+            workdir: self.workdir,
+            timeout: self.timeout,
+            seccomp_profile: self.seccomp_profile,
+            descriptors: self.keep_fd,
+        })
+    }
+}
+
+/// DEST is absolute, so it starts at the last ":/"; other colons belong to the names.
+fn share(text: &OsStr, writable: bool) -> Result<Share, &'static str> {
+    let bytes = text.as_bytes();
+    let (host, dest) = match bytes.windows(2).rposition(|pair| pair == b":/") {
+        Some(colon) => (&bytes[..colon], Some(&bytes[colon + 1..])),
+        None => (bytes, None),
+    };
+    let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+    if host.is_empty() {
+        return Err("PATH is empty");
+    }
+    Ok(Share {
+        host: path(host),
+        dest: dest.map(path),
+        writable,
+    })
+}
+
+/// Not a clap parser, whose errors would repeat the value.
+fn variable(text: &OsStr) -> Result<Variable, &'static str> {
+    let mut parts = text
+        .as_bytes()
+        .splitn(2, |&byte| byte == b'=')
+        .map(|part| OsStr::from_bytes(part).to_owned());
+    let name = parts
+        .next()
+        .filter(|name| !name.is_empty())
+        .ok_or("--env needs a name: write --env NAME or --env NAME=VALUE")?;
+    Ok(Variable {
+        name,
+        value: parts.next(),
+    })
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed
+        .filter(|duration| !duration.is_zero())
+        .ok_or("give a time above zero, such as 90, 500ms or 1h30m")
+}
