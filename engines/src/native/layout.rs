@@ -27,6 +27,11 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// Whether the root is an empty directory of ours, not one of the user's trees.
+    pub(super) fn root_is_ours(&self) -> bool {
+        self.tree_at(Path::new("/")).is_none()
+    }
+
     /// The user's tree that provides `dest`, if one does.
     fn tree_at(&self, dest: &Path) -> Option<&Tree> {
         let is_fresh = || {
@@ -94,7 +99,7 @@ impl<'a> Layout<'a> {
     fn is_provided(&self, path: &Path) -> bool {
         self.default_at(path)
             .is_some_and(|operation| match operation.action {
-                Action::Scratch { .. } | Action::Directory { .. } => operation.dest == path,
+                Action::Scratch { .. } => operation.dest == path,
                 _ => true,
             })
     }
@@ -128,7 +133,7 @@ impl<'a> Layout<'a> {
             .iter()
             .map(|tree| self.operation_for(tree))
             .collect();
-        let root_is_ours = !entries.iter().any(|entry| entry.dest.parent().is_none());
+
         // A link of ours that lies in a bind is there already, being a copy of the host's.
         let is_needed = |default: &&Operation| {
             !(matches!(default.action, Action::Symlink { .. })
@@ -154,7 +159,7 @@ impl<'a> Layout<'a> {
             operations.push(entry);
             operations.extend(following);
         }
-        if root_is_ours {
+        if self.root_is_ours() {
             operations.push(Operation::new(
                 "/",
                 Action::Restrict(Attributes::MOUNT_ATTR_RDONLY),

@@ -73,7 +73,9 @@ pub(super) fn add_to(layout: &mut Layout, caller: &Caller) -> Vec<PathBuf> {
     }
     layout.add("/run", Action::Scratch { mode: 0o755 });
     add_proc(layout, caller);
-    layout.add("/dev", Action::Directory { mode: 0o755 });
+    if !layout.root_is_ours() {
+        layout.add("/dev", Action::Scratch { mode: 0o755 });
+    }
     let streams = [
         rustix::stdio::stdin(),
         rustix::stdio::stdout(),

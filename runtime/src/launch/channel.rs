@@ -1,7 +1,7 @@
 //! Messages between the launcher and its child, over a socket that the command never holds.
 
 use std::ffi::OsStr;
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketFlags,
-    SocketType,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,8 @@ pub(super) enum Report {
     Paused(Pause),
     /// The launcher's answer to `Paused`.
     Resume,
+    /// Comes with one.
+    Descriptor,
     Failed(Failure),
     /// The command was stopped by this signal.
     Stopped(i32),
@@ -50,6 +52,15 @@ impl Report {
     }
 }
 
+#[derive(Default)]
+pub(super) struct Received {
+    /// `None` once the other side has closed.
+    pub(super) report: Option<Report>,
+    /// As we see it, if the socket passes credentials.
+    pub(super) sender: Option<Pid>,
+    pub(super) descriptor: Option<OwnedFd>,
+}
+
 #[derive(Debug)]
 pub(super) struct Channel(OwnedFd);
 
@@ -66,21 +77,42 @@ impl Channel {
     }
 
     pub(super) fn send(&self, report: &Report) -> Result<()> {
-        self.send_with(report, SendFlags::empty())
+        self.send_with(report, None, SendFlags::empty())
+    }
+
+    pub(super) fn send_descriptor(&self, descriptor: BorrowedFd<'_>) -> Result<()> {
+        self.send_with(&Report::Descriptor, Some(descriptor), SendFlags::empty())
     }
 
     /// Drops the report if the other side is gone or far behind.
     pub(super) fn send_if_room(&self, report: &Report) {
-        let _ = self.send_with(report, SendFlags::DONTWAIT);
+        let _ = self.send_with(report, None, SendFlags::DONTWAIT);
     }
 
-    fn send_with(&self, report: &Report, flags: SendFlags) -> Result<()> {
+    fn send_with(
+        &self,
+        report: &Report,
+        descriptor: Option<BorrowedFd<'_>>,
+        flags: SendFlags,
+    ) -> Result<()> {
         let message = serde_json::to_vec(report)
             .map_err(|_| Errno::INVAL)
             .during(Step::Supervise)?;
-        rustix::net::send(&self.0, &message, flags | SendFlags::NOSIGNAL)
-            .map(drop)
-            .during(Step::Supervise)
+        let flags = flags | SendFlags::NOSIGNAL;
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        }
+        let sent =
+            match rustix::net::sendmsg(&self.0, &[IoSlice::new(&message)], &mut control, flags) {
+                // The command's filter may allow no socket calls, but hardly forbids `write`.
+                Err(Errno::PERM | Errno::NOSYS) if descriptor.is_none() => {
+                    rustix::io::write(&self.0, &message)
+                }
+                other => other,
+            };
+        sent.map(drop).during(Step::Supervise)
     }
 
     /// Reports `failure` and returns the status to exit with.
@@ -97,18 +129,19 @@ impl Channel {
 
     /// The next report, or `None` once the other side has closed.
     pub(super) fn receive(&self) -> Result<Option<Report>> {
-        Ok(self.receive_with_sender()?.map(|(report, _)| report))
+        Ok(self.receive_with_enclosures()?.report)
     }
 
-    /// Also gives the sender's pid as we see it, if the socket passes credentials.
-    pub(super) fn receive_with_sender(&self) -> Result<Option<(Report, Option<Pid>)>> {
+    pub(super) fn receive_with_enclosures(&self) -> Result<Received> {
+        let mut received = Received::default();
         let peek = || rustix::net::recv(&self.0, &mut [0u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
         let length = match rustix::io::retry_on_intr(peek) {
-            Ok((_, 0)) | Err(Errno::CONNRESET) => return Ok(None),
+            Ok((_, 0)) | Err(Errno::CONNRESET) => return Ok(received),
             other => other.during(Step::Supervise)?.1,
         };
         let mut message = vec![0; length.min(LONGEST_MESSAGE)];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
+        let mut space =
+            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1), ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         rustix::net::recvmsg(
             &self.0,
@@ -117,14 +150,23 @@ impl Channel {
             RecvFlags::CMSG_CLOEXEC,
         )
         .during(Step::Supervise)?;
-        let sender = control.drain().find_map(|item| match item {
-            RecvAncillaryMessage::ScmCredentials(credentials) => Some(credentials.pid),
-            _ => None,
-        });
-        let report = serde_json::from_slice(&message)
-            .map_err(|_| Errno::BADMSG)
-            .during(Step::Supervise)?;
-        Ok(Some((report, sender)))
+        for enclosure in control.drain() {
+            match enclosure {
+                RecvAncillaryMessage::ScmCredentials(credentials) => {
+                    received.sender = Some(credentials.pid)
+                }
+                RecvAncillaryMessage::ScmRights(mut descriptors) => {
+                    received.descriptor = descriptors.next()
+                }
+                _ => {}
+            }
+        }
+        received.report = Some(
+            serde_json::from_slice(&message)
+                .map_err(|_| Errno::BADMSG)
+                .during(Step::Supervise)?,
+        );
+        Ok(received)
     }
 
     /// Whether [`Channel::receive`] would return at once.

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use super::channel::Report;
 use super::command::Command;
 use super::procfs::Procfs;
-use super::{Launch, credentials, init, namespaces};
+use super::{Launch, credentials, handles, init, namespaces};
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
 use crate::sandbox::{Descriptors, Pause, Workdir};
@@ -32,6 +32,7 @@ fn set_up_and_run(launch: &Launch<'_>) -> Result<u8> {
     let mut rules = Rules::new(launch.plan.landlock)?;
     rootfs::build_and_enter(sandbox, &mut rules)?;
     namespaces::nest_user(&sandbox.namespaces, &procfs)?;
+    handles::hand_over(launch, &procfs)?;
     if let Some(init) = &sandbox.supervision.init {
         init::conceal(init, &procfs)?;
     }

@@ -12,6 +12,7 @@ mod channel;
 mod child;
 mod command;
 mod credentials;
+mod handles;
 mod init;
 mod namespaces;
 mod procfs;

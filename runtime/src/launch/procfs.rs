@@ -47,6 +47,12 @@ impl Procfs {
         .map(drop)
     }
 
+    /// This process's namespace of the given name.
+    pub(super) fn namespace(&self, name: &str) -> Result<OwnedFd> {
+        let directory = self.open_file("self/ns", OFlags::PATH)?;
+        rustix::fs::openat(directory, name, OFlags::CLOEXEC, Mode::empty())
+    }
+
     /// Reads a file that fits `buffer`.
     pub(super) fn read<'a>(&self, path: &str, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
         let length = rustix::io::read(self.open_file(path, OFlags::RDONLY)?, &mut *buffer)?;

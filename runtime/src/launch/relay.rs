@@ -32,10 +32,13 @@ pub(super) fn spawn(
         .as_ref()
         .expect("only children close the launcher's end");
     let child = loop {
-        match channel.receive_with_sender() {
-            Ok(Some((Report::Born { last: true }, Some(pid)))) => break Ok(pid),
-            Ok(Some((Report::Born { last: false }, Some(pid)))) => relays.push(pid),
-            Ok(other) => break Err(Report::unexpected(other.map(|(report, _)| report))),
+        match channel
+            .receive_with_enclosures()
+            .map(|received| (received.report, received.sender))
+        {
+            Ok((Some(Report::Born { last: true }), Some(pid))) => break Ok(pid),
+            Ok((Some(Report::Born { last: false }), Some(pid))) => relays.push(pid),
+            Ok((other, _)) => break Err(Report::unexpected(other)),
             Err(failure) => break Err(failure),
         }
     };

@@ -8,6 +8,7 @@ mod namespaces;
 mod process;
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -68,6 +69,8 @@ pub struct Supervision {
     pub die_with_parent: bool,
     /// Where set-up waits for the launcher: see [`crate::Child::reach`].
     pub pauses: Vec<Pause>,
+    /// What the launcher wants from inside: see [`crate::Child::handles`].
+    pub handles: Vec<Handle>,
     /// Once set up, wait until this descriptor has a byte to read or is at its end.
     pub gate: Option<RawFd>,
 }
@@ -89,6 +92,15 @@ pub struct Init {
     pub lock_files: Vec<PathBuf>,
     /// A descriptor that it keeps open and the command does not get.
     pub hold: Option<RawFd>,
+}
+
+/// A descriptor that only the sandbox's own set-up can open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handle {
+    /// A TCP socket that listens on this address of the sandbox's network.
+    Listener(SocketAddr),
+    /// One of the sandbox's namespaces.
+    Namespace(Kinds),
 }
 
 /// A point in set-up.

@@ -1,0 +1,16 @@
+//! Whole processes, timed side by side with the real peers. See docs/benchmarks.md.
+
+mod measure;
+mod standalone;
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/support/mod.rs"]
+mod support;
+mod workloads;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    measure::serve_as_memory_gauge();
+    let cases = [standalone::cases()];
+    support::run(&cases.concat(), support::Mode::Benchmark)
+}

@@ -1,0 +1,122 @@
+//! `orka-run -- COMMAND` against bwrap on the same work.
+
+use std::io::Seek;
+use std::os::fd::AsRawFd;
+
+use crate::cases;
+use crate::measure::{Contender, compare};
+use crate::support::needs::{BWRAP, GIT, Need, PODMAN_PROFILE, find_program};
+use crate::support::{Case, Run, World};
+use crate::workloads::{LIBSECCOMP, agent_layout, masks, podman_filter};
+
+pub fn cases() -> Vec<Case> {
+    let start_up = cases![small_project, small_repository.needs(GIT)];
+    let start_up = start_up.into_iter().map(|case| {
+        case.needs(BWRAP)
+            .needs(LIBSECCOMP)
+            .needs(Need::File(PODMAN_PROFILE))
+    });
+    start_up
+        .chain(cases![large_tree])
+        .map(Case::user_only)
+        .collect()
+}
+
+/// 30 files, three patterns, one match.
+fn make_project(world: &World) {
+    for index in 0..28 {
+        world.write(
+            format!(
+                "{}/file{index}.rs",
+                ["src", "src/parser", "tests", "docs"][index % 4]
+            ),
+            "text",
+        );
+    }
+    world.write(".env", "secret");
+    world.write(".orkashadow", ".env\n*.pem\nsecrets/\n");
+}
+
+fn small_project(world: &World) {
+    make_project(world);
+    against_bwrap(world, "`true` in a 30-file project");
+}
+
+fn small_repository(world: &World) {
+    make_project(world);
+    world.host("echo .env >.gitignore && git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm one").ok();
+    against_bwrap(world, "`true` in the same project as a git repository");
+}
+
+fn against_bwrap(world: &World, title: &str) {
+    let filter = podman_filter(world);
+    let rewind = || (&filter).rewind().unwrap();
+    let bwrap = |extra: &[&str]| {
+        let mut command = world.command(find_program("bwrap").unwrap());
+        command
+            .args(agent_layout(world))
+            .args(masks(world, &[".env".to_owned()]))
+            .args(extra);
+        command
+    };
+    let filter_number = filter.as_raw_fd().to_string();
+    let proof =
+        "cat .env; echo $$; grep Seccomp: /proc/self/status; test -e /var/lib || echo confined";
+    assert_eq!(world.sandbox(&[], proof).ok(), "2\nSeccomp:\t2\nconfined");
+    assert_eq!(
+        bwrap(&["--seccomp", &filter_number, "sh", "-c", proof])
+            .run()
+            .ok(),
+        "2\nSeccomp:\t2\nconfined"
+    );
+    assert_eq!(
+        bwrap(&["sh", "-c", proof]).run().ok(),
+        "2\nSeccomp:\t0\nconfined"
+    );
+
+    let contenders = vec![
+        Contender::new("orka-run, all layers", [world.orka_run(&["--", "true"])]),
+        Contender::new(
+            "bwrap with Podman's seccomp profile",
+            [bwrap(&["--seccomp", &filter_number, "true"])],
+        )
+        .preparing(rewind),
+        Contender::new("bwrap with no filter", [bwrap(&["true"])]),
+        Contender::new(
+            "`true` alone",
+            [world.command(find_program("true").unwrap())],
+        ),
+    ];
+    compare(title, contenders);
+}
+
+fn large_tree(world: &World) {
+    for index in 0..100_000 {
+        let directory = index / 10;
+        world.write(
+            format!(
+                "package{}/module{}/file{index}.js",
+                directory / 50,
+                directory % 50
+            ),
+            "",
+        );
+    }
+    world.write("package7/module7/.env", "secret");
+    world.write(".orkashadow", ".env\n*.pem\nsecrets/\n");
+    assert_eq!(world.sandbox(&[], "cat package7/module7/.env").ok(), "");
+    let mut find = world.command(find_program("find").unwrap());
+    assert_eq!(
+        find.args([".", "-name", ".env"]).run().ok(),
+        "./package7/module7/.env"
+    );
+    find.stdout(std::process::Stdio::null());
+    let contenders = vec![
+        Contender::new("orka-run", [world.orka_run(&["--", "true"])]),
+        Contender::new("`find . -name .env`", [find]),
+    ];
+    compare(
+        "`true` among 100,000 files in 10,000 directories",
+        contenders,
+    );
+}

@@ -1,0 +1,9 @@
+//! Black-box tests: the real binaries, on the real kernel, as an unprivileged user and as root.
+
+mod standalone;
+mod support;
+
+fn main() -> std::process::ExitCode {
+    let cases = [standalone::cases()];
+    support::run(&cases.concat(), support::Mode::Test)
+}

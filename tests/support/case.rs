@@ -1,0 +1,53 @@
+//! One test or benchmark, and the conditions that it runs under.
+
+use super::World;
+use super::needs::Need;
+
+#[derive(Clone)]
+pub struct Case {
+    pub name: String,
+    pub function: fn(&World),
+    pub as_user: bool,
+    pub as_root: bool,
+    pub needs: Vec<Need>,
+    pub seconds: u64,
+}
+
+impl Case {
+    pub fn new(module: &str, name: &str, function: fn(&World)) -> Self {
+        let path: Vec<&str> = module.split("::").skip(1).chain([name]).collect();
+        Self {
+            name: path.join("::"),
+            function,
+            as_user: true,
+            as_root: true,
+            needs: Vec::new(),
+            seconds: 120,
+        }
+    }
+
+    pub fn user_only(self) -> Self {
+        Self {
+            as_root: false,
+            ..self
+        }
+    }
+
+    pub fn root_only(self) -> Self {
+        Self {
+            as_user: false,
+            ..self
+        }
+    }
+
+    /// Without it the case is ignored, or in CI fails.
+    pub fn needs(mut self, need: Need) -> Self {
+        self.needs.push(need);
+        self
+    }
+
+    /// How long it may take.
+    pub fn seconds(self, seconds: u64) -> Self {
+        Self { seconds, ..self }
+    }
+}

@@ -1,0 +1,24 @@
+//! What the tests and the benchmarks share.
+
+mod case;
+pub mod needs;
+mod process;
+mod runner;
+mod world;
+
+pub use case::Case;
+pub use process::{Ran, Run, Running, eventually};
+pub use runner::{Mode, run};
+pub use world::World;
+
+/// The cases for these functions of the calling module, each with optional modifiers:
+/// `cases![one, two.needs(BWRAP).root_only()]`.
+#[macro_export]
+macro_rules! cases {
+    ($($function:ident $(.$modifier:ident($($argument:expr),*))*),* $(,)?) => {
+        vec![$(
+            $crate::support::Case::new(module_path!(), stringify!($function), $function)
+                $(.$modifier($($argument),*))*
+        ),*]
+    };
+}

@@ -1,0 +1,157 @@
+//! Running programs and judging what they did.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, PidfdFlags, Signal};
+
+/// A finished program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ran {
+    /// The exit code, or minus the signal that killed it.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Its output, without the last line break, after checking that it succeeded.
+    #[track_caller]
+    pub fn ok(&self) -> String {
+        assert_eq!(self.status, 0, "{self:#?}");
+        self.stdout.trim_end_matches('\n').to_owned()
+    }
+
+    /// Checks the status, and that standard error has each of `words`.
+    #[track_caller]
+    pub fn fails(&self, status: i32, words: &[&str]) {
+        assert_eq!(self.status, status, "{self:#?}");
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in {self:#?}");
+        }
+    }
+}
+
+pub trait Run {
+    fn run(&mut self) -> Ran;
+    /// Starts it with pipes for all three streams.
+    fn start(&mut self) -> Running;
+}
+
+impl Run for Command {
+    #[track_caller]
+    fn run(&mut self) -> Ran {
+        let output = self
+            .output()
+            .unwrap_or_else(|error| panic!("{self:?}: {error}"));
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ran {
+            status: number(output.status),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    fn start(&mut self) -> Running {
+        let mut child = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Running {
+            stdout: BufReader::new(child.stdout.take().unwrap()),
+            child,
+        }
+    }
+}
+
+/// A program to converse with.
+pub struct Running {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Running {
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// Its next line of output.
+    #[track_caller]
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        if self.stdout.read_line(&mut line).unwrap() == 0 {
+            panic!(
+                "its output ended: {}",
+                read_rest(self.child.stderr.as_mut().unwrap())
+            );
+        }
+        line.trim_end_matches('\n').to_owned()
+    }
+
+    pub fn send(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Closes its input, and waits until it and all that share its output have ended.
+    pub fn finish(mut self) -> Ran {
+        drop(self.child.stdin.take());
+        let (stdout, stderr) = (
+            read_rest(&mut self.stdout),
+            read_rest(self.child.stderr.as_mut().unwrap()),
+        );
+        let status = self.child.wait().unwrap();
+        Ran {
+            status: number(status),
+            stdout,
+            stderr,
+        }
+    }
+}
+
+fn number(status: ExitStatus) -> i32 {
+    status
+        .code()
+        .or(status.signal().map(|signal| -signal))
+        .unwrap()
+}
+
+fn read_rest(stream: &mut impl Read) -> String {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// How many times longer than usual things may take; more on an emulated machine.
+pub(super) fn patience() -> u64 {
+    std::env::var("ORKA_TEST_PATIENCE").map_or(1, |factor| factor.parse().unwrap())
+}
+
+/// Waits for `condition`, generously: this is for what must happen, not for how fast.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30 * patience());
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Whether `child` ends within `limit`. It is not reaped.
+pub(super) fn ends_within(child: &Child, limit: Duration) -> bool {
+    let pidfd = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
+    let limit = Timespec::try_from(limit).unwrap();
+    rustix::io::retry_on_intr(|| {
+        rustix::event::poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&limit))
+    })
+    .unwrap()
+        == 1
+}
