@@ -4,7 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use orka_runtime::failure::describe;
-use orka_runtime::{Printable, shadow};
+use orka_runtime::{Failure, Printable, Step, advice, shadow};
+
+use rustix::io::Errno;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -23,6 +25,23 @@ pub enum Error {
     Seccomp { path: PathBuf, cause: String },
     #[error(transparent)]
     Shadow(#[from] shadow::Error),
+    #[error("{}{}", .0, advice::remedy(.0).map(|remedy| format!("\n  {remedy}")).unwrap_or_default())]
+    Launch(#[from] Failure),
+}
+
+impl Error {
+    /// The status to exit with: as a shell's if the command could not be run, otherwise 125.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Launch(failure) if failure.step == Step::Exec => {
+                match Errno::from_raw_os_error(failure.errno) {
+                    Errno::NOENT | Errno::NOTDIR => 127,
+                    _ => 126,
+                }
+            }
+            _ => 125,
+        }
+    }
 }
 
 fn share_hint(path: &std::path::Path) -> &'static str {

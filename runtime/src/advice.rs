@@ -55,6 +55,9 @@ pub fn remedy(failure: &Failure) -> Option<&'static str> {
         (Step::Workdir, libc::ENOENT) => {
             "choose a directory that the sandbox shows, or mount it with --ro or --rw"
         }
+        (Step::Exec, libc::ENOENT) => {
+            "the command was not found in the sandbox; if it or its interpreter lies in an unusual place, add that with --ro"
+        }
         (Step::Landlock, libc::E2BIG) => {
             "Landlock nests at most 16 deep; nest sandboxes less deeply"
         }

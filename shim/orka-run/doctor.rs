@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use clap::Parser;
 use orka_engines::native::{self, Purpose};
 use orka_engines::{Caller, Job, Network};
-use orka_runtime::{Enforcement, Kernel, Outcome, Plan};
+use orka_runtime::{Enforcement, Kernel};
 
 use crate::{dry_run, message};
 
@@ -90,15 +90,14 @@ fn try_sandbox(job: Job) -> Result<Enforcement, String> {
     };
     let mut caller = Caller::current().map_err(|error| error.to_string())?;
     caller.current_directory = "/".into();
-    let lowered = native::lower(&job, &caller, Purpose::Run).map_err(|error| error.to_string())?;
-    let run = |plan: Plan| Ok((plan.spawn()?.wait()?, plan.landlock()));
-    match Plan::new(lowered.sandbox).and_then(run) {
-        Ok((Outcome::Exited(0), landlock)) => Ok(landlock),
-        Ok((outcome, _)) => Err(format!(
-            "`true` exited with status {} in the sandbox",
-            outcome.status()
-        )),
-        Err(failure) => Err(message::with_remedy(&failure)),
+    let session = native::lower(&job, &caller, Purpose::Run).map_err(|error| error.to_string())?;
+    match session
+        .run(|_| ())
+        .map_err(|error| error.to_string())?
+        .status()
+    {
+        0 => Ok(session.plan.landlock()),
+        status => Err(format!("`true` exited with status {status} in the sandbox")),
     }
 }
 

@@ -4,12 +4,14 @@ use std::fmt::Write;
 use std::path::Path;
 
 use orka_engines::Job;
+use orka_engines::native::Session;
 use orka_runtime::sandbox::{Action, Attributes, Bind, Kinds, Operation, Source};
 use orka_runtime::shadow::{Cover, Reason, Shadows};
-use orka_runtime::{Enforcement, NAMESPACE_NAMES, Plan, Printable};
+use orka_runtime::{Enforcement, NAMESPACE_NAMES, Printable};
 use serde_json::{Value, json};
 
-pub fn describe(job: &Job, plan: &Plan, shadows: &Shadows, as_json: bool) -> String {
+pub fn describe(job: &Job, session: &Session, as_json: bool) -> String {
+    let Session { plan, shadows, .. } = session;
     let sandbox = plan.sandbox();
     let namespaces = NAMESPACE_NAMES
         .iter()

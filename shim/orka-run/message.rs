@@ -3,8 +3,6 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use orka_runtime::{Failure, advice};
-
 /// The status for an error of ours, as opposed to the command's.
 pub const OWN_ERROR: u8 = 125;
 
@@ -17,14 +15,6 @@ pub fn say(text: impl Display) {
 pub fn fail(text: impl Display) -> u8 {
     say(text);
     OWN_ERROR
-}
-
-/// `failure` with its remedy, if one is known.
-pub fn with_remedy(failure: &Failure) -> String {
-    advice::remedy(failure).map_or_else(
-        || failure.to_string(),
-        |remedy| format!("{failure}\n  {remedy}"),
-    )
 }
 
 /// Writes to standard output, and returns the status to exit with.

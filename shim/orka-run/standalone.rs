@@ -10,7 +10,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 use orka_engines::native::{self, Purpose};
 use orka_engines::{Caller, Job, Network, Share, Variable};
-use orka_runtime::{Failure, Outcome, Plan, Printable, Step};
+use orka_runtime::{Outcome, Printable};
 
 use crate::{dry_run, message};
 
@@ -84,21 +84,13 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         Ok(job) => job,
         Err(error) => return message::fail(error),
     };
-    let lowered = match Caller::current().and_then(|caller| native::lower(&job, &caller, purpose)) {
-        Ok(lowered) => lowered,
-        Err(error) => return message::fail(error),
-    };
-    lowered.notices.iter().for_each(message::say);
-    let finished = Plan::new(lowered.sandbox).and_then(|plan| {
+    let finished = Caller::current().and_then(|caller| {
+        let session = native::lower(&job, &caller, purpose)?;
+        session.notices.iter().for_each(message::say);
         if dry_run {
-            return Ok(message::print(dry_run::describe(
-                &job,
-                &plan,
-                &lowered.shadows,
-                json,
-            )));
+            return Ok(message::print(dry_run::describe(&job, &session, json)));
         }
-        let outcome = plan.spawn()?.wait()?;
+        let outcome = session.run(|notice| message::say(notice))?;
         if let (Outcome::TimedOut, Some(timeout)) = (outcome, job.timeout) {
             message::say(format_args!(
                 "timed out after {}",
@@ -107,24 +99,10 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         }
         Ok(outcome.status())
     });
-    finished.unwrap_or_else(|failure| report(&failure))
-}
-
-fn report(failure: &Failure) -> u8 {
-    let program = Printable(&failure.subject);
-    match (failure.step, failure.errno) {
-        (Step::Exec, libc::ENOENT | libc::ENOTDIR) => {
-            message::say(format_args!(
-                "{program}: command not found in the sandbox; if it, or its interpreter, lies outside the usual places, add that with --ro"
-            ));
-            127
-        }
-        (Step::Exec, _) => {
-            message::say(failure);
-            126
-        }
-        _ => message::fail(message::with_remedy(failure)),
-    }
+    finished.unwrap_or_else(|error| {
+        message::say(&error);
+        error.status()
+    })
 }
 
 /// The options, or the status to exit with.

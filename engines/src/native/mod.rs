@@ -4,6 +4,7 @@ mod caches;
 mod environment;
 mod layout;
 mod seccomp;
+mod session;
 mod shares;
 mod system;
 
@@ -15,19 +16,13 @@ use orka_runtime::sandbox::{
     Supervision, Workdir,
 };
 use orka_runtime::shadow::{self, Reason, Shadows};
-use orka_runtime::{Sandbox, toolchain};
+use orka_runtime::{Plan, Sandbox, toolchain};
 
 use crate::{Caller, Error, Job, Network};
 use layout::Layout;
 use shares::Tree;
 
-#[derive(Debug)]
-pub struct Lowered {
-    pub sandbox: Sandbox,
-    pub shadows: Shadows,
-    /// What the user should hear about, a line each.
-    pub notices: Vec<String>,
-}
+pub use session::Session;
 
 /// Whether lowering may create the directories that a run keeps its caches in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +31,7 @@ pub enum Purpose {
     Describe,
 }
 
-pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Lowered, Error> {
+pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Error> {
     let mut notices = Vec::new();
     let trees = shares::resolve(job, caller, &mut notices)?;
     let seccomp = seccomp::filters(job, &mut notices)?;
@@ -121,8 +116,8 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Lowered, Er
         },
         ..Sandbox::default()
     };
-    Ok(Lowered {
-        sandbox,
+    Ok(Session {
+        plan: Plan::new(sandbox)?,
         shadows,
         notices,
     })

@@ -20,10 +20,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
 use crate::failure::Printable;
 use crate::host_path::{self, below, join};
 use crate::sandbox::{Action, Operation, ReplicaEntry};
 use aliases::Gatherer;
+use rules::{Course, Rules};
 use search::Finding;
 use sources::Sources;
 
@@ -86,8 +89,11 @@ pub enum Guard {
 }
 
 /// Host paths to hide or guard. All are absolute, with no links in their parents.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Shadows {
+    /// The trees that were searched, and the rules of each.
+    trees: Vec<(PathBuf, Rules)>,
+    repositories: Vec<PathBuf>,
     /// None lies inside another.
     hidden: BTreeMap<PathBuf, Hidden>,
     guarded: BTreeMap<PathBuf, Guard>,
@@ -98,6 +104,7 @@ impl Shadows {
     pub fn find(trees: &[&Path], request: Request<'_>) -> Result<Self, Error> {
         let mut sources = Sources::new(request.global_file, request.command_line)?;
         let mut gatherer = Gatherer::new(trees);
+        let mut shadows = Self::default();
         for &tree in trees {
             let is_directory = tree.is_dir();
             let rules = sources.rules_for(tree, is_directory)?;
@@ -105,13 +112,14 @@ impl Shadows {
                 match finding {
                     Finding::Hide(path, reason) => gatherer.hide(path, reason)?,
                     Finding::PatternFile(path) => sources.files.push(path),
+                    Finding::Repository(path) => shadows.repositories.push(path),
                 }
             }
+            shadows.trees.push((tree.to_owned(), rules));
         }
-        let mut shadows = Self {
-            hidden: gatherer.finish()?,
-            guarded: BTreeMap::new(),
-        };
+        shadows.hidden = gatherer.finish()?;
+        shadows.repositories.sort_unstable();
+        shadows.repositories.dedup();
         sources.files.sort_unstable();
         sources.files.dedup();
         sources
@@ -125,6 +133,53 @@ impl Shadows {
         self.hidden
             .iter()
             .map(|(path, hidden)| (path.as_path(), hidden))
+    }
+
+    /// Each `.git` that the search met. It skips directories in which no pattern can match.
+    pub fn repositories(&self) -> &[PathBuf] {
+        &self.repositories
+    }
+
+    /// For each tree, its patterns with the directories that they are relative to, in rising precedence.
+    pub fn patterns(
+        &self,
+    ) -> impl Iterator<Item = (&Path, impl Iterator<Item = (&Path, &Pattern)>)> {
+        self.trees
+            .iter()
+            .map(|(root, rules)| (root.as_path(), rules.patterns()))
+    }
+
+    /// The pattern that hides the real path `path` or a directory above it, whether or not it exists.
+    pub fn pattern_hiding(
+        &self,
+        path: &Path,
+        is_directory: bool,
+    ) -> Result<Option<&Pattern>, Error> {
+        for (_, rules) in &self.trees {
+            if let Course::Hidden(pattern) = rules.follow(path, is_directory)? {
+                return Ok(Some(pattern));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A hash that changes whenever the answers of [`Shadows::pattern_hiding`] may.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        let mut hash = Sha256::new();
+        for (_, patterns) in self.patterns() {
+            for (base, pattern) in patterns {
+                for part in [
+                    base.as_os_str().as_bytes(),
+                    b"\0",
+                    pattern.text.as_bytes(),
+                    b"\0",
+                ] {
+                    hash.update(part);
+                }
+            }
+            hash.update(b"\n");
+        }
+        hash.finalize().into()
     }
 
     /// The hidden path that `path` is, or lies in.

@@ -18,6 +18,8 @@ struct Rule {
 #[derive(Debug, Default)]
 pub(super) struct Rules {
     rules: Vec<Rule>,
+    /// The directories that rules are relative to, outermost first, each with its anchored rules.
+    bases: Vec<(Arc<Path>, Vec<usize>)>,
     /// The floating rules, sorted by [`key`], so that a name meets only those that start or end
     /// as it does.
     floating: Vec<(u16, usize)>,
@@ -42,6 +44,13 @@ fn key(part: &Part) -> u16 {
 /// part that the next name must fit.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Cursor(Vec<(usize, usize)>);
+
+/// Where the way down to a path ends.
+pub(super) enum Course<'a> {
+    /// The path, or a directory above it, is hidden.
+    Hidden(&'a Arc<Pattern>),
+    Open(Cursor),
+}
 
 impl Rules {
     /// `layers` are in rising precedence.
@@ -79,23 +88,70 @@ impl Rules {
             indexed.hides_at_any_depth |= !rule.pattern.is_negation();
         }
         indexed.floating.sort_unstable();
+        for (index, rule) in rules.iter().enumerate() {
+            if indexed
+                .bases
+                .last()
+                .is_none_or(|(base, _)| !Arc::ptr_eq(base, &rule.base))
+            {
+                indexed.bases.push((rule.base.clone(), Vec::new()));
+            }
+            if let Some((_, anchored)) = indexed
+                .bases
+                .last_mut()
+                .filter(|_| !rule.pattern.outline.floating)
+            {
+                anchored.push(index);
+            }
+        }
+        indexed
+            .bases
+            .sort_by_key(|(base, _)| base.as_os_str().len());
         Self { rules, ..indexed }
     }
 
-    /// The topmost directory that a rule is relative to.
-    pub(super) fn outermost_base(&self) -> Option<&Path> {
-        self.rules
-            .iter()
-            .map(|rule| &*rule.base)
-            .min_by_key(|base| base.as_os_str().len())
+    /// Matches each name on the way down to `path`.
+    pub(super) fn follow(&self, path: &Path, is_directory: bool) -> Result<Course<'_>, Error> {
+        let mut cursor = Cursor::default();
+        let Some((top, way_down)) = self
+            .bases
+            .first()
+            .and_then(|(top, _)| Some((top, below(path, top)?)))
+        else {
+            return Ok(Course::Open(cursor));
+        };
+        let mut directory = top.to_path_buf();
+        self.start_at(&directory, &mut cursor);
+        let mut names = way_down.iter().peekable();
+        while let Some(name) = names.next() {
+            let is_directory = is_directory || names.peek().is_some();
+            if let Some(pattern) =
+                self.verdict(&cursor, &directory, name.as_encoded_bytes(), is_directory)?
+            {
+                return Ok(Course::Hidden(pattern));
+            }
+            directory.push(name);
+            cursor = self.descend(&cursor, name.as_encoded_bytes());
+            self.start_at(&directory, &mut cursor);
+        }
+        Ok(Course::Open(cursor))
+    }
+
+    /// Each pattern with the directory that it is relative to, in rising precedence.
+    pub(super) fn patterns(&self) -> impl Iterator<Item = (&Path, &Pattern)> {
+        self.rules.iter().map(|rule| (&*rule.base, &*rule.pattern))
     }
 
     /// Starts the anchored rules that are relative to `directory`.
-    pub(super) fn start_at(&self, directory: &Path, cursor: &mut Cursor) {
-        for (index, rule) in self.rules.iter().enumerate() {
-            if !rule.pattern.outline.floating && *rule.base == *directory {
-                self.arrive(index, 0, cursor);
-            }
+    fn start_at(&self, directory: &Path, cursor: &mut Cursor) {
+        for (_, anchored) in self
+            .bases
+            .iter()
+            .filter(|(base, _)| base.as_os_str() == directory.as_os_str())
+        {
+            anchored
+                .iter()
+                .for_each(|&rule| self.arrive(rule, 0, cursor));
         }
     }
 

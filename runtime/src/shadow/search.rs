@@ -1,6 +1,5 @@
 //! One walk of a tree for all of its patterns.
 
-use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,10 +7,9 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, CWD, FileType};
 use rustix::io::Errno;
 
-use super::rules::{Cursor, Rules};
+use super::rules::{Course, Cursor, Rules};
 use super::walk::{self, Entry};
 use super::{Error, PATTERN_FILE, Reason, os_name};
-use crate::host_path::below;
 
 /// Beyond either of these a path might be too long to mount on, or the walk short of descriptors.
 pub(super) const DEEPEST: usize = 256;
@@ -22,6 +20,8 @@ const LONGEST_PATH: usize = 3000;
 pub(super) enum Finding {
     Hide(PathBuf, Reason),
     PatternFile(PathBuf),
+    /// An entry named `.git`.
+    Repository(PathBuf),
 }
 
 /// Chooses what to hide, and which directories are worth reading.
@@ -87,35 +87,15 @@ pub(super) fn by_patterns(
     root: &Path,
     is_directory: bool,
 ) -> Result<Vec<Finding>, Error> {
-    let Some((base, way_down)) = rules
-        .outermost_base()
-        .and_then(|base| Some((base, below(root, base)?)))
-    else {
-        return Ok(Vec::new());
-    };
-    let (mut directory, mut cursor) = (base.to_owned(), Cursor::default());
-    rules.start_at(&directory, &mut cursor);
-    let mut names = way_down.iter().map(OsStr::as_encoded_bytes).peekable();
-    while let Some(name) = names.next() {
-        if let Some(pattern) = rules.verdict(
-            &cursor,
-            &directory,
-            name,
-            is_directory || names.peek().is_some(),
-        )? {
-            return Ok(vec![Finding::Hide(
-                root.to_owned(),
-                Reason::Pattern(pattern.clone()),
-            )]);
+    match rules.follow(root, is_directory)? {
+        Course::Hidden(pattern) => Ok(vec![Finding::Hide(
+            root.to_owned(),
+            Reason::Pattern(pattern.clone()),
+        )]),
+        Course::Open(cursor) if is_directory && rules.reaches_below(&cursor) => {
+            search(rules, root, cursor)
         }
-        directory.push(os_name(name));
-        cursor = rules.descend(&cursor, name);
-        rules.start_at(&directory, &mut cursor);
-    }
-    if is_directory && rules.reaches_below(&cursor) {
-        search(rules, root, cursor)
-    } else {
-        Ok(Vec::new())
+        Course::Open(_) => Ok(Vec::new()),
     }
 }
 
@@ -173,6 +153,9 @@ fn visit<S: Selector>(
     let listed = walk::list(&handle, |entry| {
         let name = entry.name.to_bytes();
         let path = || job.path.join(os_name(name));
+        if name == b".git" {
+            found.push(Finding::Repository(path()));
+        }
         if name == PATTERN_FILE.as_bytes() && entry.kind != FileType::Directory {
             found.push(Finding::PatternFile(path()));
         } else if let Some(reason) = selector.select(&job.place, &directory, &entry)? {
