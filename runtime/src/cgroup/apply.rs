@@ -66,7 +66,15 @@ impl Cgroup {
         self.check_memory_usage(limits)?;
         let limits = self.with_current_bandwidth(limits)?;
         let demands = self.demands(&limits)?;
-        self.apply(&demands)
+        self.apply(&demands)?;
+        if let Some(scope) = &self.scope {
+            scope.update(&demands)?;
+            // On v1 systemd has just written its rounded values to the same files.
+            if self.version == Version::V1 {
+                self.apply(&demands)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn demands(&self, limits: &Limits) -> Result<Demands> {

@@ -12,7 +12,9 @@ use rustix::process::Pid;
 use super::apply::{Demands, can_have_controllers};
 use super::directory::{Directory, pid_namespace, since_epoch};
 use super::error::{Error, Result};
-use super::host::{Host, Membership, Version};
+use super::host::{self, Host, Membership, Version};
+use super::plan::Session;
+use super::systemd::{self, Instance, Unit};
 use super::{Cgroup, file};
 use crate::sys::bpf;
 
@@ -22,9 +24,7 @@ const REMEDY: &str = "this user has no cgroup to put it in. Use a login session 
      user manager on cgroup v2, or a cgroup delegated to this user, or run as root";
 
 pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, demands: &Demands) -> Result<()> {
-    let Some((limit, _)) = demands.restrictions().next() else {
-        return Ok(());
-    };
+    let (limit, _) = demands.restrictions().next().unwrap_or_default();
     let name = format!("{PREFIX}{}", cgroup.owner.token);
     let in_cgroupfs: Option<Vec<Directory>> = (host.memberships.iter())
         .filter(|member| demands.first_in(&member.hierarchy).is_some())
@@ -35,23 +35,41 @@ pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, demands: &Demands) -> Resul
             Some(directory)
         })
         .collect();
-    cgroup.directories = in_cgroupfs.ok_or_else(|| Error::unenforceable(limit, REMEDY))?;
-    Ok(())
+    if let Some(directories) = in_cgroupfs {
+        cgroup.directories = directories;
+        return Ok(());
+    }
+    let instance =
+        Instance::find(Session::OfCaller).map_err(|_| Error::unenforceable(limit, REMEDY))?;
+    let unit = Unit {
+        name: format!("{name}.scope"),
+        slice: instance.slice_of_caller(host),
+    };
+    instance
+        .plan(unit, cgroup, host, demands)
+        .map_err(|error| error.remedy(REMEDY))
 }
 
 fn parent_for(member: &Membership, version: Version, demands: &Demands) -> Option<PathBuf> {
     let own = member.directory().ok()?;
     // In a cgroup namespace whose hierarchy was not mounted anew, the path means another cgroup.
-    let pid = std::process::id().to_string();
-    let members = file::read(&own.join("cgroup.procs")).ok()?;
-    members.lines().find(|&line| line == pid)?;
-    if version == Version::V1 {
-        return Some(own);
+    if host::is_in_cgroup_namespace() {
+        let pid = std::process::id().to_string();
+        let members = file::read(&own.join("cgroup.procs")).ok()?;
+        members.lines().find(|&line| line == pid)?;
     }
     let mount = &member.hierarchy.mount;
-    let has_systemd = file::exists(Path::new("/run/systemd/system"));
+    if version == Version::V1 {
+        // On v1, systemd pulls a unit's processes back out of sub-cgroups unless it delegated them.
+        let is_unit = own
+            .extension()
+            .is_some_and(|kind| kind == "scope" || kind == "service");
+        let is_taken = systemd::manages(&own, mount)
+            || is_unit && !host::is_rootless() && systemd::is_running();
+        return (!is_taken).then_some(own);
+    }
     for candidate in own.ancestors().take_while(|path| path.starts_with(mount)) {
-        if has_systemd && (candidate == mount || is_managed_by_systemd(candidate)) {
+        if systemd::manages(candidate, mount) {
             return None;
         }
         let offered = file::read(&candidate.join("cgroup.controllers")).ok()?;
@@ -65,12 +83,6 @@ fn parent_for(member: &Membership, version: Version, demands: &Demands) -> Optio
         }
     }
     None
-}
-
-/// Whether systemd owns the children of this cgroup, and may take their controllers away.
-fn is_managed_by_systemd(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.ends_with(".slice") || name.starts_with("user@")
 }
 
 /// Whether a process would escape a limit by leaving this v2 cgroup.

@@ -117,8 +117,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub fn detect() -> Result<Self> {
-        let version = Version::of_host();
+    pub fn detect(version: Version) -> Result<Self> {
         let memberships = cgroups_of(None)?
             .into_iter()
             .filter_map(|(controllers, cgroup)| {
@@ -167,11 +166,16 @@ pub(super) fn cgroups_of(pid: Option<Pid>) -> Result<Vec<(String, PathBuf)>> {
 
 /// Whether the caller is anyone but root of the initial user namespace.
 pub(super) fn is_rootless() -> bool {
-    // The kernel gives the initial namespaces fixed inode numbers (PROC_USER_INIT_INO).
-    const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
-    !rustix::process::geteuid().is_root()
-        || rustix::fs::stat("/proc/self/ns/user")
-            .is_ok_and(|namespace| namespace.st_ino != INITIAL_USER_NAMESPACE)
+    !rustix::process::geteuid().is_root() || has_left_initial("/proc/self/ns/user", 0xEFFF_FFFD)
+}
+
+pub(super) fn is_in_cgroup_namespace() -> bool {
+    has_left_initial("/proc/self/ns/cgroup", 0xEFFF_FFFB)
+}
+
+/// The kernel gives the initial namespaces fixed inode numbers (`PROC_*_INIT_INO`).
+fn has_left_initial(namespace: &str, initial: u64) -> bool {
+    rustix::fs::stat(namespace).is_ok_and(|status| status.st_ino != initial)
 }
 
 #[cfg(test)]

@@ -23,7 +23,10 @@ mod oom;
 mod plan;
 mod settings;
 pub mod stats;
+mod systemd;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::path::Path;
@@ -49,12 +52,16 @@ pub struct Cgroup {
     version: Version,
     owner: Owner,
     directories: Vec<Directory>,
+    scope: Option<systemd::Scope>,
 }
 
 impl Cgroup {
     /// Makes the cgroup that was planned from `request` and applies the limits. For a systemd
     /// scope, [`Entrance::place`] does both. After a failure, call [`remove`](Self::remove).
     pub fn create(&self, request: &Request) -> Result<Entrance> {
+        if self.scope.is_some() {
+            return Ok(Entrance::through_systemd(self, Some(request.clone())));
+        }
         let demands = self.demands(&request.limits)?;
         for directory in &self.directories {
             directory.make(&self.owner, false)?;
@@ -63,6 +70,13 @@ impl Cgroup {
             } else if self.version == Version::V2 {
                 apply::provide_all(directory, &directory.hierarchy.mount)?;
             }
+        }
+        // A process that entered would stop before it could report anything.
+        if self.is_frozen()? {
+            return Err(Error::refused(
+                "use the cgroup",
+                "it or a parent is frozen: thaw it",
+            ));
         }
         self.apply(&demands)?;
         self.entrance()
@@ -74,6 +88,7 @@ impl Cgroup {
         let mut left: Vec<&Directory> = (self.directories.iter())
             .filter(|directory| directory.belongs_to(&self.owner))
             .collect();
+        let was_there = !left.is_empty();
         // The hierarchies that `kill` works through go last.
         left.sort_by_key(|one| !(one.hierarchy.is_v2() || one.hierarchy.has("freezer")));
         file::wait_until(|| {
@@ -88,6 +103,9 @@ impl Cgroup {
         if let Some(directory) = left.last() {
             let remedy = "its processes were killed but have not exited yet: try again";
             return Err(Error::refused("remove the cgroup", remedy).at(&directory.path));
+        }
+        if let Some(scope) = &self.scope {
+            scope.stop(was_there)?;
         }
         self.directories.iter().for_each(Directory::remove_parents);
         Ok(())

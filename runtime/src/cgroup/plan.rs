@@ -7,6 +7,7 @@ use super::directory::{Directory, Owner};
 use super::error::{Error, Result};
 use super::host::{Host, Membership, Version};
 use super::limits::Limits;
+use super::systemd::{self, Instance, Unit};
 use super::{Cgroup, automatic};
 
 /// A cgroup to be made.
@@ -52,14 +53,20 @@ impl Cgroup {
     /// If no limit is asked for, hierarchies that the caller has no rights to are left out. The
     /// result can then be [empty](Self::is_empty).
     pub fn plan(request: &Request) -> Result<Self> {
-        let host = Host::detect()?;
+        let version = Version::of_host();
         let mut cgroup = Self {
-            version: host.version,
+            version,
             owner: Owner::new(),
             directories: Vec::new(),
+            scope: None,
         };
         let rootless = cgroup.owner.rootless;
-        let demands = Demands::new(&request.limits, host.version, rootless)?;
+        let demands = Demands::new(&request.limits, version, rootless)?;
+        let is_limited = demands.restrictions().next().is_some();
+        if request.placement == Placement::Automatic && !is_limited {
+            return Ok(cgroup);
+        }
+        let host = Host::detect(version)?;
         match &request.placement {
             Placement::Path(path) => {
                 let names = checked_names(path)?;
@@ -72,8 +79,15 @@ impl Cgroup {
                     Ok(directory)
                 })?;
             }
-            Placement::Systemd { .. } => {
-                return Err(Error::refused("use systemd", "use the cgroupfs manager"));
+            Placement::Systemd { path, session, .. } => {
+                let unit = Unit::parse(path)?;
+                let has_properties = !systemd::extra_properties(request)?.is_empty();
+                let needs_scope = !rootless || has_properties || is_limited;
+                match Instance::find(*session) {
+                    Ok(instance) => instance.plan(unit, &mut cgroup, &host, &demands)?,
+                    Err(error) if needs_scope => return Err(error),
+                    Err(_) => {}
+                }
             }
             Placement::Automatic => automatic::plan(&mut cgroup, &host, &demands)?,
         }
@@ -130,6 +144,11 @@ fn base_of(path: &Path, member: &Membership, version: Version) -> Result<PathBuf
     let mut own = member.directory()?;
     if version == Version::V2 && own != member.hierarchy.mount {
         own.pop();
+    }
+    // systemd turns off the controllers that its units do not need, and limits go with them. The
+    // kernel refuses that while a child passes them on, so there has to be one in between.
+    if version == Version::V2 && systemd::manages(&own, &member.hierarchy.mount) {
+        own.push("orka-run");
     }
     Ok(own)
 }

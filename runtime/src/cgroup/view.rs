@@ -30,7 +30,7 @@ pub struct ViewEntry {
 impl Cgroup {
     /// Where the container has no cgroup of its own, it sees the caller's, in which it stays.
     pub fn view(&self) -> Result<View> {
-        let host = Host::detect()?;
+        let host = Host::detect(self.version)?;
         let mut entries = host.memberships.iter().filter_map(|member| {
             let own = (self.directories.iter()).find(|one| one.hierarchy == member.hierarchy);
             let name = match member.hierarchy.controllers.as_str() {

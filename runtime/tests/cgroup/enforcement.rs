@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use orka_runtime::cgroup::{DeviceKind, DeviceRule, Limits, View};
+use orka_runtime::cgroup::{DeviceKind, DeviceRule, Limits, Throttle, View};
 use rustix::process::Signal;
 
 use crate::fixture::*;
@@ -184,4 +184,45 @@ pub fn the_view_shows_the_containers_own_cgroup(driver: Driver) {
     };
     let most = std::fs::read_to_string(directory.join("pids.max")).unwrap();
     assert_eq!(most, "7\n");
+}
+
+pub fn io_throttles_are_set_and_lifted(driver: Driver) {
+    let disks = std::fs::read_dir("/sys/block").unwrap();
+    let read = |disk: &std::fs::DirEntry, name| std::fs::read_to_string(disk.path().join(name));
+    let disk = (disks
+        .flatten()
+        .find(|disk| read(disk, "size").unwrap() != "0\n"))
+    .unwrap();
+    let numbers = read(&disk, "dev").unwrap();
+    let (major, minor) = numbers.trim().split_once(':').unwrap();
+    let mut limits = Limits::default();
+    limits.block_io.read_bps = vec![Throttle {
+        major: major.parse().unwrap(),
+        minor: minor.parse().unwrap(),
+        rate: 1 << 20,
+    }];
+    let (_probe, cgroup) = driver.launch(limits.clone());
+    let throttles = || cgroup.read("blkio.throttle.read_bps_device", "io.max");
+    assert_mentions(throttles(), "1048576");
+    limits.block_io.read_bps[0].rate = 0;
+    cgroup.update(&limits).unwrap();
+    assert_eq!(throttles(), "");
+}
+
+pub fn v2_files_are_written_or_named(driver: Driver) {
+    let unified = |file: &str, value: &str| Limits {
+        unified: [(file.into(), value.into())].into(),
+        ..Limits::default()
+    };
+    let mut limits = unified("memory.high", "32M");
+    limits.hugepages = vec![("2MB".into(), 4 << 20)];
+    (limits.cpu.shares, limits.block_io.weight) = (Some(512), Some(1000));
+    let (_probe, cgroup) = driver.launch(limits);
+    assert_eq!(cgroup.read("", "memory.high"), "33554432");
+    assert_eq!(cgroup.read("", "cpu.weight"), "59");
+    assert_eq!(cgroup.read("", "io.weight"), "default 10000");
+    assert_eq!(cgroup.stats().unwrap().hugetlb["2MB"].limit, 4 << 20);
+    for file in ["memory.nonsense", "nonsense.max"] {
+        assert_mentions(cgroup.update(&unified(file, "1")).unwrap_err(), file);
+    }
 }

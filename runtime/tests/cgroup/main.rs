@@ -5,6 +5,7 @@ mod enforcement;
 mod fixture;
 mod ownership;
 mod probe;
+mod systemd;
 
 use std::path::Path;
 
@@ -17,6 +18,7 @@ enum Needs {
     Nothing,
     /// Devices, cpuset and other users are not for the unprivileged.
     Root,
+    RootOnV2,
 }
 
 const ALL: &[Driver] = &[Cgroupfs, Systemd, Automatic];
@@ -44,6 +46,9 @@ fn main() -> std::process::ExitCode {
         enforcement::freezing_holds_signals_back: OCI, Nothing;
         enforcement::removal_ends_frozen_processes_in_sub_cgroups: OCI, Nothing;
         enforcement::the_view_shows_the_containers_own_cgroup: OCI, Nothing;
+        enforcement::io_throttles_are_set_and_lifted: OCI, Root;
+        enforcement::v2_files_are_written_or_named: OCI, RootOnV2;
+        ownership::a_parent_with_processes_is_not_made_threaded: &[Cgroupfs], RootOnV2;
         ownership::planning_makes_nothing: ALL, Nothing;
         ownership::a_refused_value_is_named_and_leaves_nothing: OCI, Root;
         ownership::another_containers_cgroup_is_left_alone: OCI, Nothing;
@@ -51,10 +56,14 @@ fn main() -> std::process::ExitCode {
         ownership::a_crash_right_after_mkdir_is_cleaned_up: &[Cgroupfs], Root;
         ownership::concurrent_containers_share_a_new_parent: &[Cgroupfs], Root;
         ownership::nesting_deeper_than_a_path_is_removed: OCI, Nothing;
+        ownership::a_frozen_parent_is_refused: &[Cgroupfs], Root;
         ownership::bad_paths_are_refused: &[Cgroupfs], Nothing;
         ownership::lacking_rights_matters_only_with_a_limit: &[Cgroupfs], Root;
         ownership::automatic_stays_under_the_callers_limits: &[Cgroupfs], Root;
         ownership::a_dead_launchers_cgroup_is_swept: &[Cgroupfs], Root;
+        systemd::limits_and_properties_survive_a_reload: &[Systemd], Nothing;
+        systemd::an_unknown_property_is_named: &[Systemd], Nothing;
+        systemd::a_scope_ends_with_its_last_process: &[Systemd], Nothing;
     };
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }
@@ -83,9 +92,12 @@ fn can_run(driver: Driver, needs: Needs) -> bool {
     let has_user_manager = std::env::var_os("XDG_RUNTIME_DIR")
         .is_some_and(|directory| Path::new(&directory).join("systemd/private").exists());
     has_controllers
+        && (needs != Needs::RootOnV2 || fixture::is_v2())
         && match (is_writable.is_ok(), driver) {
             (true, Systemd) => has_systemd,
-            (true, _) => true,
+            // On v1, systemd prunes and empties cgroups that it does not know of.
+            (true, Cgroupfs) => !has_systemd || fixture::is_v2(),
+            (true, Automatic) => true,
             (false, Cgroupfs) => false,
             (false, _) => needs == Needs::Nothing && has_user_manager && fixture::is_v2(),
         }

@@ -1,5 +1,6 @@
 //! What is made, what is removed, and what is left alone.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use orka_runtime::cgroup::{Cgroup, Limits, Placement, Request};
@@ -63,7 +64,7 @@ pub fn only_what_was_made_is_removed(_: Driver) {
     let early = Planned::new(&request);
     early
         .paths()
-        .for_each(|path| std::fs::create_dir(path).unwrap());
+        .for_each(|path| std::fs::create_dir_all(path).unwrap());
     early.remove().unwrap();
     let (mut probe, late) = launch(&request);
     late.remove().unwrap();
@@ -75,8 +76,13 @@ pub fn only_what_was_made_is_removed(_: Driver) {
 
 pub fn a_crash_right_after_mkdir_is_cleaned_up(driver: Driver) {
     let cgroup = Planned::new(&driver.request(pids(5)));
-    let mode = rustix::fs::Mode::from_raw_mode(0o1755);
-    rustix::fs::mkdir(cgroup.paths().next().unwrap(), mode).unwrap();
+
+    let mut builder = std::fs::DirBuilder::new();
+    builder
+        .recursive(true)
+        .mode(0o1755)
+        .create(cgroup.paths().next().unwrap())
+        .unwrap();
     cgroup.remove().unwrap();
     assert!(cgroup.existing().is_empty());
 }
@@ -177,4 +183,29 @@ pub fn a_dead_launchers_cgroup_is_swept(driver: Driver) {
     drop(launcher);
     let _second = Planned::stored(&next.ask("create-automatic"));
     assert!(left.existing().is_empty());
+}
+
+pub fn a_parent_with_processes_is_not_made_threaded(driver: Driver) {
+    let (_probe, parent) = driver.launch(pids(5));
+    let path = parent.paths().next().unwrap();
+    let request = at(
+        Path::new("/")
+            .join(path.strip_prefix("/sys/fs/cgroup").unwrap())
+            .join("child"),
+        pids(5),
+    );
+    let error = Planned::new(&request).create(&request).unwrap_err();
+    assert_mentions(error, "cannot enforce pids.limit");
+    assert_eq!(parent.read("", "cgroup.type"), "domain");
+}
+
+pub fn a_frozen_parent_is_refused(_: Driver) {
+    let name = unique_name();
+    let request = at(&name, Limits::default());
+    let parent = Planned::new(&request);
+    parent.create(&request).unwrap();
+    parent.freeze().unwrap();
+    let request = at(format!("{name}/child"), Limits::default());
+    let error = Planned::new(&request).create(&request).unwrap_err();
+    assert_mentions(error, "frozen");
 }

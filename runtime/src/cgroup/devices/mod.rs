@@ -5,6 +5,8 @@
 //! line with it takes its access away from the exception with exactly the same numbers.
 
 mod program;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
