@@ -108,6 +108,19 @@ pub struct DeviceRule {
     pub access: String,
 }
 
+impl DeviceRule {
+    /// The rule for all access to all devices, which overrides every rule before it.
+    pub fn for_all(allow: bool) -> Self {
+        Self {
+            allow,
+            kind: None,
+            major: None,
+            minor: None,
+            access: "rwm".into(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
     Block,

@@ -102,11 +102,20 @@ pub fn device_rules_refuse_and_are_replaced(driver: Driver) {
     let (mut probe, cgroup) = driver.launch(deny_all());
     assert_eq!(may(&mut probe), [false, false]);
     for (rules, expected) in [
-        (vec![every_device(false), kmsg(true, "rw")], [true, true]),
-        (vec![every_device(false), kmsg(true, "r")], [true, false]),
-        (vec![kmsg(true, "rw"), every_device(false)], [false, false]),
+        (
+            vec![DeviceRule::for_all(false), kmsg(true, "rw")],
+            [true, true],
+        ),
+        (
+            vec![DeviceRule::for_all(false), kmsg(true, "r")],
+            [true, false],
+        ),
+        (
+            vec![kmsg(true, "rw"), DeviceRule::for_all(false)],
+            [false, false],
+        ),
         (vec![kmsg(false, "r")], [false, true]),
-        (vec![every_device(true)], [true, true]),
+        (vec![DeviceRule::for_all(true)], [true, true]),
     ] {
         cgroup.update(&devices(rules.clone())).unwrap();
         assert_eq!(may(&mut probe), expected, "{rules:?}");

@@ -124,16 +124,6 @@ pub fn memory(mebibytes: i64) -> Limits {
     limits
 }
 
-pub fn every_device(allow: bool) -> DeviceRule {
-    DeviceRule {
-        allow,
-        kind: None,
-        major: None,
-        minor: None,
-        access: "rwm".into(),
-    }
-}
-
 pub fn devices(devices: Vec<DeviceRule>) -> Limits {
     Limits {
         devices,
@@ -142,5 +132,5 @@ pub fn devices(devices: Vec<DeviceRule>) -> Limits {
 }
 
 pub fn deny_all() -> Limits {
-    devices(vec![every_device(false)])
+    devices(vec![DeviceRule::for_all(false)])
 }

@@ -57,16 +57,6 @@ fn model(rules: &[DeviceRule], kind: DeviceKind, major: u32, minor: u32, access:
     }
 }
 
-fn every_device(allow: bool) -> DeviceRule {
-    DeviceRule {
-        allow,
-        kind: None,
-        major: None,
-        minor: None,
-        access: "rwm".into(),
-    }
-}
-
 fn rule() -> impl Strategy<Value = DeviceRule> {
     let number = || prop::option::weighted(0.7, 0..2_u32);
     let kind = prop::option::weighted(0.8, prop::sample::select(&KINDS));
@@ -79,7 +69,7 @@ fn rule() -> impl Strategy<Value = DeviceRule> {
             access,
         },
     );
-    prop_oneof![5 => specific, 1 => any::<bool>().prop_map(every_device)]
+    prop_oneof![5 => specific, 1 => any::<bool>().prop_map(DeviceRule::for_all)]
 }
 
 proptest! {
@@ -113,15 +103,15 @@ fn a_denial_that_would_do_nothing_is_refused() {
         kind: Some(DeviceKind::Char),
         major: Some(10),
         minor,
-        ..every_device(allow)
+        ..DeviceRule::for_all(allow)
     };
     let rules = [
-        every_device(false),
+        DeviceRule::for_all(false),
         rule(true, None),
         rule(false, Some(229)),
     ];
     let error = Policy::from_rules(&rules).unwrap_err();
     assert_eq!(error.operation, "enforce devices[2]");
     // Docker's list ends in a denial of what was never allowed.
-    assert!(Policy::from_rules(&[every_device(false), rule(false, Some(229))]).is_ok());
+    assert!(Policy::from_rules(&[DeviceRule::for_all(false), rule(false, Some(229))]).is_ok());
 }
