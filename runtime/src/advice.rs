@@ -71,18 +71,25 @@ fn user_namespace_remedy(step: Step) -> &'static str {
     if setting("kernel/unprivileged_userns_clone") == "0" {
         "unprivileged user namespaces are turned off. Run `sudo sysctl -w kernel.unprivileged_userns_clone=1`, \
          and put that setting in /etc/sysctl.d/ to keep it"
-    } else if is_in_container() {
-        IN_A_CONTAINER
-    } else if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" {
+    } else if is_restricted_by_apparmor(step) {
         "AppArmor restricts user namespaces, as on Ubuntu 23.10 and later. Allow them for this program: \
          `orka-run doctor --apparmor-profile | sudo tee /etc/apparmor.d/orka-run`, \
          then `sudo apparmor_parser -r /etc/apparmor.d/orka-run`"
+    } else if is_in_container() {
+        IN_A_CONTAINER
     } else if step == Step::Clone && status.contains("Seccomp:\t2") {
         "a seccomp filter forbids new namespaces. Run outside the enclosing sandbox or service, \
          or let it make namespaces"
     } else {
         "the kernel or a security module refuses user namespaces here, as it does in a chroot; see the kernel log"
     }
+}
+
+/// In a container the restriction is at fault only once the engine's own profiles are out of the way.
+fn is_restricted_by_apparmor(step: Step) -> bool {
+    let label = std::fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
+    let engine_refused = is_in_container() && (step == Step::Clone || label.contains("(enforce)"));
+    setting("kernel/apparmor_restrict_unprivileged_userns") == "1" && !engine_refused
 }
 
 fn setting(name: &str) -> String {

@@ -4,11 +4,15 @@ mod case;
 pub mod needs;
 mod process;
 mod runner;
+mod sampling;
+mod terminal;
 mod world;
 
 pub use case::Case;
-pub use process::{Ran, Run, Running, eventually};
+pub use process::{FORWARDED, Ran, Run, Running, eventually};
 pub use runner::{Mode, run};
+pub use sampling::for_each_sample;
+pub use terminal::Terminal;
 pub use world::World;
 
 /// The cases for these functions of the calling module, each with optional modifiers:

@@ -8,6 +8,17 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
+/// The signals that a launcher must pass on, with their names in the shell.
+pub const FORWARDED: [(Signal, &str); 7] = [
+    (Signal::TERM, "TERM"),
+    (Signal::INT, "INT"),
+    (Signal::HUP, "HUP"),
+    (Signal::QUIT, "QUIT"),
+    (Signal::USR1, "USR1"),
+    (Signal::USR2, "USR2"),
+    (Signal::WINCH, "WINCH"),
+];
+
 /// A finished program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ran {

@@ -109,7 +109,11 @@ fn install_programs() -> TempDir {
 fn run_case(case: &Case, as_root: bool, programs: &Path, mode: Mode) -> Result<(), Failed> {
     let directory = public_directory("orka-case-");
     let log = tempfile::NamedTempFile::new()?;
-    let mut command = Command::new(programs.join(std::env::current_exe()?.file_name().unwrap()));
+    // A shell that starts us in the background leaves some signals ignored, and those cannot be trapped.
+    let mut command = Command::new("env");
+    command
+        .arg("--default-signal")
+        .arg(programs.join(std::env::current_exe()?.file_name().unwrap()));
     command
         .args([CASE_FLAG, &case.name])
         .arg(directory.path())

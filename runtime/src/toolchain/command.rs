@@ -26,6 +26,14 @@ impl Finder<'_> {
             return;
         };
         let trusted = trusted && !self.passes_writable(&program);
+        // Python finds its environment beside the link that it was started through.
+        let first_link = program.links.iter().find(|link| link.path.parent().is_some_and(|bin| bin.ends_with("bin")));
+        if let Some(prefix) = first_link.and_then(|link| link.path.ancestors().nth(2))
+            && trusted
+            && prefix.join("pyvenv.cfg").exists()
+        {
+            self.add_prefix(prefix);
+        }
         let mut buffer = [0; HEAD_BYTES];
         let head = read_head(&program.real, &mut buffer);
         if !self.is_system(&program.real) && !self.is_writable(&program.real) {
@@ -65,17 +73,6 @@ impl Finder<'_> {
 
     /// Shows the tree that `program` belongs to, and says whether that is of a known kind.
     fn add_installation_of(&mut self, program: &Resolved, trusted: bool) -> bool {
-        // Python finds its environment beside the link that it was started through.
-        for link in &program.links {
-            if let Some(prefix) = link
-                .path
-                .ancestors()
-                .nth(2)
-                .filter(|prefix| trusted && prefix.join("pyvenv.cfg").exists())
-            {
-                self.add_prefix(prefix);
-            }
-        }
         let real = program.real.as_path();
         if let Some(modules) = real
             .ancestors()

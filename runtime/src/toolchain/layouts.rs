@@ -18,7 +18,13 @@ const MARKED_PARTS: [(&str, &[&str]); 4] = [
 ];
 
 /// Where cargo, npm and pip keep tokens, relative to a prefix.
-const CREDENTIALS: [&str; 4] = ["credentials.toml", "credentials", "etc/npmrc", "pip.conf"];
+const CREDENTIALS: [&str; 5] = [
+    "credentials.toml",
+    "credentials",
+    "config.toml",
+    "etc/npmrc",
+    "pip.conf",
+];
 
 fn is_named(path: &Path, names: &[&str]) -> bool {
     path.file_name()
@@ -60,7 +66,21 @@ impl Finder<'_> {
             .installations
             .iter()
             .any(|shown| shown.real == root);
-        if !(is_new && self.show(root) && root.join("installs").is_dir()) {
+        if !(is_new && self.show(root)) {
+            return;
+        }
+        let subdirectories = |path: &Path| {
+            std::fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+        };
+        let tools = subdirectories(&root.join("installs")).chain([root.join("versions")]);
+        for version in tools.flat_map(|tool| subdirectories(&tool)) {
+            self.note_credentials_beside(&version.join("bin"));
+        }
+        if !root.join("installs").is_dir() {
             return;
         }
         self.show(&self.search.home.join(".tool-versions"));

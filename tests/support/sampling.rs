@@ -1,0 +1,14 @@
+//! Seeded random inputs: the same on every run, unless `ORKA_TEST_SEED` says otherwise.
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// Calls `check` on `count` values. A failure is not shrunk, so `check` should print its input.
+pub fn for_each_sample<S: Strategy>(count: usize, strategy: S, mut check: impl FnMut(S::Value)) {
+    let seed = std::env::var("ORKA_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut runner = TestRunner::new(Config {
+        rng_seed: RngSeed::Fixed(seed),
+        ..Config::default()
+    });
+    (0..count).for_each(|_| check(strategy.new_tree(&mut runner).unwrap().current()));
+}
