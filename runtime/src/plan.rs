@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 
 use crate::failure::{During, Failure, Result, Step, os_str};
 use crate::landlock::Enforcement;
-use crate::sandbox::{Action, Descriptors, NestedUser, Sandbox, Source};
+use crate::sandbox::{Action, Content, Descriptors, NestedUser, Sandbox, Source};
 use crate::sys;
 
 /// The oldest kernel with all of the mount API that a launch uses, and still maintained.
@@ -147,6 +147,14 @@ fn used_descriptors(sandbox: &Sandbox) -> Vec<RawFd> {
                 Source::Descriptor(number) => Some(number),
                 _ => None,
             },
+            Action::File {
+                content: Content::Descriptor(number),
+                ..
+            }
+            | Action::BoundFile {
+                content: Content::Descriptor(number),
+                ..
+            } => Some(*number),
             _ => None,
         });
     let mut used: Vec<RawFd> = sources.collect();

@@ -70,12 +70,16 @@ pub(super) fn tie_to_launcher(launch: &Launch<'_>) -> Result<()> {
 /// Closes what neither set-up nor the command needs, and keeps set-up's own from the command.
 fn withhold_descriptors(launch: &Launch<'_>) -> Result<()> {
     let plan = launch.plan;
-    if let Descriptors::Only(extra) = &plan.sandbox.process.descriptors {
-        let ours = [launch.channel.as_fd().as_raw_fd()];
-        sys::close_all_except([extra, &plan.used_descriptors[..], &ours].concat())
-            .during(Step::Descriptors)?;
+    match &plan.sandbox.process.descriptors {
+        Descriptors::Only(extra) => {
+            let ours = [launch.channel.as_fd().as_raw_fd()];
+            sys::close_all_except([extra, &plan.used_descriptors[..], &ours].concat())
+        }
+        Descriptors::AllBut(launchers) => launchers
+            .iter()
+            .try_for_each(|&number| sys::close_span(number as u32, number as u32)),
     }
-    Ok(())
+    .during(Step::Descriptors)
 }
 
 fn pause(launch: &Launch<'_>, at: Pause) -> Result<()> {

@@ -24,7 +24,7 @@ impl<'a> Command<'a> {
         let process = &launch.plan.sandbox.process;
         let extra = match &process.descriptors {
             Descriptors::Only(extra) => extra.as_slice(),
-            Descriptors::Unused => &[],
+            Descriptors::AllBut(_) => &[],
         };
         for &number in [0, 1, 2].iter().chain(extra) {
             rules.allow_reopening(number)?;

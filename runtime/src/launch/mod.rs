@@ -15,6 +15,7 @@ mod credentials;
 mod handles;
 mod init;
 mod namespaces;
+mod pid_one;
 mod procfs;
 mod relay;
 mod signals;

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
-use super::{Child, signals};
+use super::{Child, pid_one, signals};
 use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
@@ -86,6 +86,11 @@ impl Child<'_> {
                 progress.asked_to_stop |= signals::STOPS
                     .iter()
                     .any(|&stop| stop as u32 == signal.ssi_signo);
+                if self.plan.sandbox.supervision.enforce_fatal_signals
+                    && pid_one::shrugs_off(self.pid, signal.ssi_signo)
+                {
+                    return Ok(Outcome::Exited(128 + signal.ssi_signo as u8));
+                }
                 self.forward(&signal);
             }
             self.mirror_stop(&mut progress)?;

@@ -5,6 +5,8 @@ mod overlay;
 mod resolve;
 mod stage;
 
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +16,7 @@ use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step, os_str};
 use crate::landlock::{Grant, Rules};
-use crate::sandbox::{Action, Attributes, Bind, Operation, Sandbox, Upper};
+use crate::sandbox::{Action, Attributes, Bind, Content, Operation, Sandbox, Upper};
 use resolve::{Node, Resolver, kind_of};
 use stage::Stage;
 
@@ -112,7 +114,9 @@ impl Builder<'_> {
                     .resolver
                     .open(dest, flags)
                     .during_on(Step::MakeDestination, dest)?;
-                write_all(&file, content).during_on(Step::Write, dest)
+                write_all(file, content)
+                    .map(drop)
+                    .during_on(Step::Write, dest)
             }
             Action::Symlink { target } => self.symlink(target, operation),
             Action::Chmod { mode } => {
@@ -285,9 +289,16 @@ impl Builder<'_> {
     }
 }
 
-fn write_all(file: &OwnedFd, mut content: &[u8]) -> rustix::io::Result<()> {
-    while !content.is_empty() {
-        content = &content[rustix::io::write(file, content)?..];
+fn write_all(file: OwnedFd, content: &Content) -> std::io::Result<OwnedFd> {
+    let mut file = File::from(file);
+    match content {
+        Content::Bytes(bytes) => file.write_all(bytes)?,
+        Content::Descriptor(number) => {
+            std::io::copy(
+                &mut File::from(crate::sys::inherited(*number)?.try_clone_to_owned()?),
+                &mut file,
+            )?;
+        }
     }
-    Ok(())
+    Ok(file.into())
 }

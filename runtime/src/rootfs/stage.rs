@@ -16,7 +16,7 @@ use rustix::process::{chroot, fchdir};
 use super::mount;
 use super::resolve::Node;
 use crate::failure::{During, Result, Step};
-use crate::sandbox::{Filesystem, ReplicaEntry};
+use crate::sandbox::{Content, Filesystem, ReplicaEntry};
 
 pub(super) struct Stage {
     directory: OwnedFd,
@@ -90,7 +90,7 @@ impl Stage {
         open_path(&self.directory, name)
     }
 
-    pub(super) fn new_file(&mut self, mode: u32, content: &[u8]) -> rustix::io::Result<OwnedFd> {
+    pub(super) fn new_file(&mut self, mode: u32, content: &Content) -> std::io::Result<OwnedFd> {
         let name = self.make(Node::file(mode))?;
         let file = rustix::fs::openat(
             &self.directory,
@@ -98,8 +98,7 @@ impl Stage {
             OFlags::WRONLY | OFlags::CLOEXEC,
             Mode::empty(),
         )?;
-        super::write_all(&file, content)?;
-        Ok(file)
+        super::write_all(file, content)
     }
 
     /// A detached mount of the one empty file that all shadows share.

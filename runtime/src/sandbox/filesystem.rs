@@ -39,7 +39,7 @@ pub enum Action {
     /// Mounts a file in memory.
     BoundFile {
         mode: u32,
-        content: Arc<[u8]>,
+        content: Content,
         read_only: bool,
     },
     /// Makes a directory, unless there is one.
@@ -49,7 +49,7 @@ pub enum Action {
     /// Writes a file, over any that is there.
     File {
         mode: u32,
-        content: Arc<[u8]>,
+        content: Content,
     },
     /// Makes a symbolic link, unless the same one is there.
     Symlink {
@@ -106,6 +106,20 @@ impl Bind {
 
     pub fn is_writable(&self) -> bool {
         !self.attributes.contains(Attributes::MOUNT_ATTR_RDONLY)
+    }
+}
+
+/// What goes into a file.
+#[derive(Clone, Debug)]
+pub enum Content {
+    Bytes(Arc<[u8]>),
+    /// All that can be read from this descriptor.
+    Descriptor(RawFd),
+}
+
+impl<T: Into<Arc<[u8]>>> From<T> for Content {
+    fn from(bytes: T) -> Self {
+        Self::Bytes(bytes.into())
     }
 }
 

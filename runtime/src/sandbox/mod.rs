@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use filesystem::{
-    Action, Attributes, Bind, Filesystem, Operation, Overlay, ReplicaEntry, Source, Upper,
+    Action, Attributes, Bind, Content, Filesystem, Operation, Overlay, ReplicaEntry, Source, Upper,
 };
 pub use namespaces::{IdMaps, Kinds, Namespaces, NestedUser};
 pub use process::{Capabilities, Credentials, Descriptors, Process, User, Workdir};
@@ -67,6 +67,9 @@ pub struct Supervision {
     pub die_with_launcher: bool,
     /// Stop waiting, and kill the sandbox, when the launcher's parent process ends.
     pub die_with_parent: bool,
+    /// PID 1 ignores the signals that it has no handler for. If the command is PID 1, kill it when
+    /// such a signal would have ended any other process.
+    pub enforce_fatal_signals: bool,
     /// Where set-up waits for the launcher: see [`crate::Child::reach`].
     pub pauses: Vec<Pause>,
     /// What the launcher wants from inside: see [`crate::Child::handles`].

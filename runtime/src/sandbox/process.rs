@@ -32,8 +32,8 @@ pub struct Workdir {
 #[derive(Clone, Debug)]
 pub enum Descriptors {
     Only(Vec<RawFd>),
-    /// All but those that the sandbox's description uses.
-    Unused,
+    /// All but these, which are the launcher's, and those that the sandbox's description uses.
+    AllBut(Vec<RawFd>),
 }
 
 impl Default for Descriptors {

@@ -1,6 +1,6 @@
 //! Descriptors known only by number.
 
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::{Errno, FdFlags, Result};
@@ -17,9 +17,16 @@ pub fn inherited(number: RawFd) -> Result<BorrowedFd<'static>> {
     if FdFlags::from_bits_retain(flags as u32).contains(FdFlags::CLOEXEC) {
         return Err(Errno::BADF);
     }
-    // SAFETY: the descriptor is open and unowned; only the two closing functions below end its
+    // SAFETY: the descriptor is open and unowned; only the functions below end its
     // life, and their callers are done with inherited descriptors by then.
     Ok(unsafe { BorrowedFd::borrow_raw(number) })
+}
+
+/// Takes over a descriptor that this program inherited, which it then no longer passes on.
+pub fn take_inherited(number: RawFd) -> Result<OwnedFd> {
+    rustix::io::fcntl_setfd(inherited(number)?, FdFlags::CLOEXEC)?;
+    // SAFETY: `inherited` has shown that it has no owner, and with that flag it cannot get a second.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
 /// Closes the inherited descriptors above 2 that are not in `keep`.
@@ -30,25 +37,27 @@ pub fn close_inherited(keep: &[RawFd]) -> Result<()> {
         let Ok(Ok(number)) = entry.file_name().to_str().map(str::parse::<RawFd>) else {
             continue;
         };
-        if number > 2 && !keep.contains(&number) && inherited(number).is_ok() {
-            // SAFETY: `inherited` has just shown that nothing in this program owns it.
-            unsafe { libc::close(number) };
+        if number > 2 && !keep.contains(&number) {
+            drop(take_inherited(number));
         }
     }
     Ok(())
 }
 
-/// Closes every descriptor above 2 that is not in `keep`.
-///
-/// Only for a cloned child: it never returns to the code that owns the others.
+/// Only for a cloned child: it never returns to the code that owns these descriptors.
+pub(crate) fn close_span(first: u32, last: u32) -> Result<()> {
+    // SAFETY: takes integers only. The owners of these descriptors live in stack frames that the
+    // child never unwinds, so none is used or closed again.
+    check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
+}
+
+/// Closes every descriptor above 2 that is not in `keep`, as [`close_span`] does.
 pub(crate) fn close_all_except(mut keep: Vec<RawFd>) -> Result<()> {
     keep.sort_unstable();
     let mut first: u32 = 3;
     for end in keep.into_iter().map(|kept| kept as u32).chain([u32::MAX]) {
         if end > first {
-            // SAFETY: takes integers only. The owners of these descriptors live in stack frames
-            // that the child never unwinds, so none is used or closed again.
-            check(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+            close_span(first, end - 1)?;
         }
         first = first.max(end.saturating_add(1));
     }

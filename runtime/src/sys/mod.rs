@@ -8,8 +8,8 @@ mod process;
 mod program;
 mod signals;
 
-pub(crate) use descriptors::{close_all_except, continue_on_input};
-pub use descriptors::{close_inherited, inherited};
+pub(crate) use descriptors::{close_all_except, close_span, continue_on_input};
+pub use descriptors::{close_inherited, inherited, take_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
 pub(crate) use process::{ExecArguments, clone, fork, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;

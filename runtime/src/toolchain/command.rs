@@ -27,7 +27,10 @@ impl Finder<'_> {
         };
         let trusted = trusted && !self.passes_writable(&program);
         // Python finds its environment beside the link that it was started through.
-        let first_link = program.links.iter().find(|link| link.path.parent().is_some_and(|bin| bin.ends_with("bin")));
+        let first_link = program
+            .links
+            .iter()
+            .find(|link| link.path.parent().is_some_and(|bin| bin.ends_with("bin")));
         if let Some(prefix) = first_link.and_then(|link| link.path.ancestors().nth(2))
             && trusted
             && prefix.join("pyvenv.cfg").exists()

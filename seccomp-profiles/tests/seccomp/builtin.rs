@@ -191,7 +191,8 @@ fn default_allows_four_socket_families() {
 
 fn minimal_allows_the_rest() {
     let filter = Filter::new("minimal", false);
-    for call in Syscall::all().filter(|call| call.name() != "clone3") {
+    let denied = ["clone3", "add_key", "keyctl", "request_key"];
+    for call in Syscall::all().filter(|call| !denied.contains(&call.name())) {
         filter.expect(call.name(), [1, 1], Action::Allow);
     }
 }
