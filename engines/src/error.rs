@@ -24,6 +24,8 @@ pub enum Error {
     #[error("cannot use the seccomp profile {}: {cause}", Printable(path))]
     Seccomp { path: PathBuf, cause: String },
     #[error(transparent)]
+    Network(#[from] orka_runtime::egress::Error),
+    #[error(transparent)]
     Shadow(#[from] shadow::Error),
     #[error("{}{}", .0, advice::remedy(.0).map(|remedy| format!("\n  {remedy}")).unwrap_or_default())]
     Launch(#[from] Failure),

@@ -40,10 +40,12 @@ pub struct Variable {
     pub value: Option<OsString>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Network {
     #[default]
     Host,
     /// Loopback only.
     None,
+    /// Loopback, and these ways across its edge.
+    Allowed(orka_runtime::egress::Allowed),
 }

@@ -6,6 +6,7 @@
 pub mod advice;
 pub mod cgroup;
 pub mod devices;
+pub mod egress;
 pub mod failure;
 pub mod host_path;
 mod landlock;

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use orka_engines::Job;
 use orka_engines::native::Session;
-use orka_runtime::sandbox::{Action, Attributes, Bind, Kinds, Operation, Source};
+use orka_engines::{Job, Network};
+use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Source};
 use orka_runtime::shadow::{Cover, Reason, Shadows};
 use orka_runtime::{Enforcement, NAMESPACE_NAMES, Printable};
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ pub fn describe(job: &Job, session: &Session, as_json: bool) -> String {
     let namespaces = NAMESPACE_NAMES
         .iter()
         .filter(|(kind, _)| sandbox.namespaces.create.contains(*kind));
+    let (network, allowed) = network(&job.network);
     let description = json!({
         "version": 1,
         "command": sandbox.process.arguments.iter().map(text).collect::<Vec<_>>(),
@@ -25,7 +26,8 @@ pub fn describe(job: &Job, session: &Session, as_json: bool) -> String {
         "shadowed": shadowed(shadows),
         "layers": {
             "namespaces": namespaces.map(|(_, name)| name).collect::<Vec<_>>(),
-            "network": if sandbox.namespaces.create.contains(Kinds::CLONE_NEWNET) { "none" } else { "host" },
+            "network": network,
+            "allowed": allowed,
             "capabilities": [],
             "no_new_privs": sandbox.credentials.no_new_privs,
             "seccomp": text(job.seccomp_profile.as_deref().unwrap_or(Path::new("default"))),
@@ -42,6 +44,18 @@ pub fn describe(job: &Job, session: &Session, as_json: bool) -> String {
 
 fn text(name: impl AsRef<std::ffi::OsStr>) -> String {
     Printable(name).to_string()
+}
+
+fn network(network: &Network) -> (&'static str, Value) {
+    match network {
+        Network::Host => ("host", Value::Null),
+        Network::None => ("none", Value::Null),
+        Network::Allowed(allowed) => {
+            let hosts: Vec<_> = allowed.hosts.iter().map(ToString::to_string).collect();
+            let lists = json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": allowed.published });
+            ("allow-list", lists)
+        }
+    }
 }
 
 fn mounts(operation: &Operation) -> Vec<Value> {
@@ -151,6 +165,15 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
         word(&layers["seccomp"]),
         landlock_in_words(landlock)
     );
+    for (list, title) in [
+        ("hosts", "allowed host"),
+        ("host_ports", "allowed port"),
+        ("published", "published port"),
+    ] {
+        for item in items(&layers["allowed"][list]) {
+            let _ = writeln!(out, "  {title}: {}", item.to_string().trim_matches('"'));
+        }
+    }
     if let Some(seconds) = layers["timeout_seconds"].as_f64() {
         let _ = writeln!(out, "  timeout: {seconds} s");
     }

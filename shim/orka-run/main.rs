@@ -4,6 +4,7 @@
 mod doctor;
 mod dry_run;
 mod message;
+mod network_options;
 mod standalone;
 
 use orka_runtime::sys::Arguments;

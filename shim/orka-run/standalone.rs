@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use orka_engines::native::{self, Purpose};
-use orka_engines::{Caller, Job, Network, Share, Variable};
+use orka_engines::{Caller, Job, Share, Variable};
 use orka_runtime::{Outcome, Printable};
 
+use crate::network_options::NetworkOptions;
 use crate::{dry_run, message};
 
 const AFTER_HELP: &str = "\
@@ -38,9 +39,8 @@ struct Options {
     /// Hide the content of matching files (.gitignore syntax)
     #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
     shadow: Vec<String>,
-    /// Which network the command has [default: host]
-    #[arg(long, value_name = "MODE")]
-    net: Option<NetworkMode>,
+    #[command(flatten)]
+    network: NetworkOptions,
     /// Start in this directory of the sandbox
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
@@ -61,12 +61,6 @@ struct Options {
     json: bool,
     #[arg(value_name = "COMMAND", last = true, required = true, hide = true)]
     command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum NetworkMode {
-    Host,
-    None,
 }
 
 pub fn main(arguments: &[&OsStr]) -> u8 {
@@ -168,10 +162,7 @@ impl Options {
                 .map(|text| variable(text))
                 .collect::<Result<_, _>>()?,
             shadows: self.shadow,
-            network: match self.net {
-                None | Some(NetworkMode::Host) => Network::Host,
-                Some(NetworkMode::None) => Network::None,
-            },
+            network: self.network.into_network()?,
             workdir: self.workdir,
             timeout: self.timeout,
             seccomp_profile: self.seccomp_profile,

@@ -3,6 +3,7 @@
 mod caches;
 mod environment;
 mod layout;
+mod network;
 mod seccomp;
 mod session;
 mod shares;
@@ -84,7 +85,8 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
     let mut variables = toolchains.variables;
     variables.extend(caches::add_to(&mut layout, caller, purpose));
     let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
-    let sandbox = Sandbox {
+    let egress = network::add_to(&mut layout, job, caller)?;
+    let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
         filesystem: layout.into_operations(&shadows),
         process: Process {
@@ -116,8 +118,10 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
         },
         ..Sandbox::default()
     };
+    network::connect(&mut sandbox, job, egress.as_ref());
     Ok(Session {
         plan: Plan::new(sandbox)?,
+        egress,
         shadows,
         notices,
     })

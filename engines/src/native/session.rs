@@ -1,5 +1,6 @@
 //! A lowered job, and running it.
 
+use orka_runtime::egress::Egress;
 use orka_runtime::shadow::Shadows;
 use orka_runtime::{Outcome, Plan};
 
@@ -8,6 +9,7 @@ use crate::Error;
 #[derive(Debug)]
 pub struct Session {
     pub plan: Plan,
+    pub egress: Option<Egress>,
     pub shadows: Shadows,
     /// What the user should hear about before the run, a line each.
     pub notices: Vec<String>,
@@ -16,8 +18,15 @@ pub struct Session {
 impl Session {
     /// Runs the job to its end. `notify` gets what the user should hear about meanwhile.
     pub fn run(&self, notify: fn(&str)) -> Result<Outcome, Error> {
-        let _ = notify;
-        let child = self.plan.spawn()?;
-        Ok(child.wait()?)
+        let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
+        let mut child = self.plan.spawn()?;
+        let mut handles = child.handles()?.into_iter();
+        let egress = ports.map(|ports| ports.start(&mut handles, notify));
+        let egress = egress.transpose()?;
+        let outcome = child.wait()?;
+        if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
+            egress.finish();
+        }
+        Ok(outcome)
     }
 }

@@ -6,6 +6,7 @@ mod descriptors;
 mod kernel;
 mod process;
 mod program;
+mod resolver;
 mod signals;
 
 pub(crate) use descriptors::{close_all_except, close_span, continue_on_input};
@@ -14,6 +15,7 @@ pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopbac
 pub(crate) use process::{ExecArguments, clone, fork, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use program::{Arguments, environment, start_program};
+pub(crate) use resolver::resolve;
 pub(crate) use signals::{queue_signal, reset_signal, send_signal, wait_for_signal, with_signal};
 
 use rustix::io::{Errno, Result};

@@ -1,0 +1,104 @@
+//! Connecting to the first of several addresses that answers.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long an attempt has to itself before the next joins it, as RFC 8305 advises.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// Bounds the descriptors that one connection takes, however many addresses a name has.
+const MOST_AT_ONCE: usize = 4;
+
+pub(super) fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let deadline = Instant::now() + TIMEOUT;
+    let mut waiting = alternate_families(addresses).into_iter();
+    let mut attempts: Vec<OwnedFd> = Vec::new();
+    // A refusal says more than that the other address family is not set up.
+    let mut failure = None;
+    let mut note = |errno| {
+        if failure != Some(Errno::CONNREFUSED) {
+            failure = Some(errno);
+        }
+    };
+    loop {
+        match waiting.next().map(begin) {
+            Some(Ok(attempt)) => {
+                if attempts.len() == MOST_AT_ONCE {
+                    attempts.remove(0);
+                }
+                attempts.push(attempt);
+            }
+            Some(Err(errno)) => {
+                note(errno);
+                continue;
+            }
+            None if attempts.is_empty() => return Err(failure.unwrap_or(Errno::NETUNREACH).into()),
+            None => {}
+        }
+        if Instant::now() > deadline {
+            return Err(Errno::TIMEDOUT.into());
+        }
+        let Some(index) = first_settled(&attempts)? else {
+            continue;
+        };
+        let socket = attempts.remove(index);
+        match rustix::net::sockopt::socket_error(&socket)? {
+            Ok(()) => {
+                let stream = TcpStream::from(socket);
+                return stream.set_nonblocking(false).map(|()| stream);
+            }
+            Err(errno) => note(errno),
+        }
+    }
+}
+
+/// Keeps each family's order, so that a broken one costs a single head start.
+fn alternate_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
+    let mut seen = [0, 0];
+    let ranked = addresses.iter().map(|&address| {
+        let rank = &mut seen[usize::from(address.is_ipv6())];
+        *rank += 1;
+        (*rank, address)
+    });
+    let mut ranked: Vec<(usize, SocketAddr)> = ranked.collect();
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, address)| address).collect()
+}
+
+/// A TCP socket of the family of `address`.
+pub(super) fn socket_for(address: SocketAddr, flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
+    let family = match address {
+        SocketAddr::V4(_) => AddressFamily::INET,
+        SocketAddr::V6(_) => AddressFamily::INET6,
+    };
+    rustix::net::socket_with(
+        family,
+        SocketType::STREAM,
+        flags | SocketFlags::CLOEXEC,
+        None,
+    )
+}
+
+fn begin(address: SocketAddr) -> rustix::io::Result<OwnedFd> {
+    let socket = socket_for(address, SocketFlags::NONBLOCK)?;
+    match rustix::net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+        Err(errno) => Err(errno),
+    }
+}
+
+fn first_settled(attempts: &[OwnedFd]) -> io::Result<Option<usize>> {
+    let writable = |socket| PollFd::new(socket, PollFlags::OUT);
+    let mut polled: Vec<_> = attempts.iter().map(writable).collect();
+    let limit = Timespec::try_from(HEAD_START).ok();
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, limit.as_ref()))?;
+    Ok(polled.iter().position(|one| !one.revents().is_empty()))
+}

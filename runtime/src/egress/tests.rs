@@ -1,0 +1,1 @@
+//! The parsers and the address check, as pure functions.
