@@ -1,5 +1,6 @@
 //! Whole processes, timed side by side with the real peers. See docs/benchmarks.md.
 
+mod bwrap;
 mod measure;
 mod standalone;
 #[allow(dead_code, unused_imports)]
@@ -11,6 +12,6 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     measure::serve_as_memory_gauge();
-    let cases = [standalone::cases()];
+    let cases = [standalone::cases(), bwrap::cases()];
     support::run(&cases.concat(), support::Mode::Benchmark)
 }

@@ -55,7 +55,6 @@ pub const LIBSECCOMP: Need = Need::Condition("python3-seccomp", || {
 });
 
 /// Podman's profile as libseccomp compiles it, which is how bwrap's callers make their filters.
-/// Children inherit the descriptor.
 pub fn podman_filter(world: &World) -> File {
     let compile = include_str!("podman_filter.py");
     world
@@ -63,7 +62,12 @@ pub fn podman_filter(world: &World) -> File {
         .args(["-c", compile, PODMAN_PROFILE, &world.text("~/filter")])
         .run()
         .ok();
-    let filter = File::open(world.path("~/filter")).unwrap();
-    rustix::io::fcntl_setfd(&filter, rustix::io::FdFlags::empty()).unwrap();
-    filter
+    inheritable(world, "~/filter")
+}
+
+/// A file whose descriptor children inherit.
+pub fn inheritable(world: &World, name: &str) -> File {
+    let file = File::open(world.path(name)).unwrap();
+    rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty()).unwrap();
+    file
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::FileType;
 
-use crate::failure::{During, Failure, Result, Step, os_str};
+use crate::failure::{Failure, Result, Step, os_str};
 use crate::landlock::Enforcement;
 use crate::sandbox::{Action, Content, Descriptors, NestedUser, Sandbox, Source};
 use crate::sys;
@@ -115,7 +115,7 @@ pub(crate) fn variable(name: &OsStr, value: &OsStr) -> Result<CString> {
 fn program_paths(sandbox: &Sandbox) -> Result<Vec<CString>> {
     let program = sandbox.process.program.as_bytes();
     if program.is_empty() {
-        return Err(rustix::io::Errno::NOENT).during(Step::Exec);
+        return Ok(Vec::new());
     }
     let path = sandbox
         .process

@@ -1,8 +1,10 @@
 //! `orka-run`: the first argument picks the interface.
 #![no_main]
 
+mod bwrap;
 mod doctor;
 mod dry_run;
+mod interfaces;
 mod message;
 mod network_options;
 mod standalone;
@@ -12,6 +14,14 @@ use orka_runtime::sys::Arguments;
 orka_runtime::entry_point!(run);
 
 fn run(arguments: Arguments) -> u8 {
+    if rustix::process::getuid() != rustix::process::geteuid() {
+        return message::fail(
+            "refusing to run setuid, which it never needs; remove that bit with chmod u-s",
+        );
+    }
+    if interfaces::is_bwrap(&arguments) {
+        return bwrap::main(&arguments);
+    }
     match arguments.get(1).and_then(|first| first.to_str()) {
         Some("doctor") => doctor::main(&arguments[1..]),
         _ => standalone::main(&arguments),

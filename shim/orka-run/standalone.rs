@@ -13,7 +13,7 @@ use orka_engines::{Caller, Job, Share, Variable};
 use orka_runtime::{Outcome, Printable};
 
 use crate::network_options::NetworkOptions;
-use crate::{dry_run, message};
+use crate::{dry_run, interfaces, message};
 
 const AFTER_HELP: &str = "\
 Exit status: the command's, or 128+N if signal N killed it; 124 after --timeout; 125 for an error
@@ -129,6 +129,15 @@ fn parse(arguments: &[&OsStr]) -> Result<Options, u8> {
     Ok(options)
 }
 
+/// Whether `word` is one of this interface's options.
+pub fn has_option(word: &str) -> bool {
+    word.strip_prefix("--").is_some_and(|name| {
+        Options::command()
+            .get_arguments()
+            .any(|option| option.get_long() == Some(name))
+    })
+}
+
 fn misuse(error: &clap::Error, arguments: &[&OsStr]) -> u8 {
     use clap::error::{ContextKind, ContextValue, ErrorKind};
     match (error.kind(), error.get(ContextKind::InvalidArg)) {
@@ -139,6 +148,13 @@ fn misuse(error: &clap::Error, arguments: &[&OsStr]) -> u8 {
                 "put -- before the command: orka-run [OPTIONS] -- {} ...",
                 Printable(word)
             ))
+        }
+        (ErrorKind::UnknownArgument, Some(ContextValue::String(option))) => {
+            interfaces::hint_for_standalone(option)
+                .map_or_else(|| message::usage(error), message::fail)
+        }
+        (ErrorKind::DisplayHelp, _) => {
+            message::print(format!("{error}\n{}\n", interfaces::bwrap_summary()))
         }
         (ErrorKind::MissingRequiredArgument, _)
             if arguments.last().is_none_or(|last| *last == "--") || arguments.len() == 1 =>

@@ -6,7 +6,7 @@ use rustix::process::{Signal, kill_process_group};
 
 use crate::cases;
 use crate::support::needs::PYTHON;
-use crate::support::{Case, Run, World, eventually};
+use crate::support::{Case, Run, Terminal, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -64,23 +64,16 @@ fn signals_reach_the_command(world: &World) {
     }
 }
 
-/// Takes signals one at a time, so that a second copy cannot merge with the first unseen.
-const SIGNAL_LOGGER: &str = "import signal
-wanted = {signal.SIGUSR1, signal.SIGWINCH}
-signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-print('ready', flush=True)
-while True: print(signal.sigwait(wanted).name, flush=True)";
-
 fn a_signal_to_the_group_arrives_once(world: &World) {
     for prefix in [&[][..], &["setsid"]] {
         let mut running = world
-            .orka_run(&[&["--"], prefix, &["python3", "-c", SIGNAL_LOGGER]].concat())
+            .orka_run(&[&["--"], prefix, &["python3", "-c", Terminal::SIGNAL_LOGGER]].concat())
             .process_group(0)
             .start();
         assert_eq!(running.line(), "ready");
         for _ in 0..20 {
-            kill_process_group(running.pid(), Signal::USR1).unwrap();
-            assert_eq!(running.line(), "SIGUSR1");
+            kill_process_group(running.pid(), Signal::INT).unwrap();
+            assert_eq!(running.line(), "SIGINT");
             // This takes the same way as a forwarded copy would, behind it.
             running.signal(Signal::WINCH);
             assert_eq!(running.line(), "SIGWINCH");

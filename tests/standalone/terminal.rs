@@ -64,19 +64,8 @@ fn the_terminal_has_a_name(world: &World) {
 }
 
 fn ctrl_c_arrives_once(world: &World) {
-    let logger = "import signal
-wanted = {signal.SIGINT, signal.SIGWINCH}
-signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-print('ready', flush=True)
-while True: print(signal.sigwait(wanted).name, flush=True)";
-    let mut terminal = Terminal::start(world.orka_run(&["--", "python3", "-c", logger]));
-    terminal.expect("ready");
-    for _ in 0..20 {
-        terminal.type_text("\x03");
-        terminal.expect("SIGINT");
-        terminal.signal(rustix::process::Signal::WINCH);
-        assert!(!terminal.expect("SIGWINCH").contains("SIGINT"));
-    }
+    Terminal::start(world.orka_run(&["--", "python3", "-c", Terminal::SIGNAL_LOGGER]))
+        .assert_ctrl_c_arrives_once();
 }
 
 fn a_resize_arrives(world: &World) {

@@ -14,6 +14,13 @@ pub struct Terminal {
 }
 
 impl Terminal {
+    /// A Python program that names each SIGINT and SIGWINCH that it gets.
+    pub const SIGNAL_LOGGER: &str = "import signal
+wanted = {signal.SIGINT, signal.SIGWINCH}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print('ready', flush=True)
+while True: print(signal.sigwait(wanted).name, flush=True)";
+
     /// Starts `command` as the leader of a new session on a new terminal.
     pub fn start(command: Command) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
@@ -77,9 +84,16 @@ impl Terminal {
         .unwrap();
     }
 
-    /// Signals the session's leader alone.
-    pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    /// For a launcher that runs [`Terminal::SIGNAL_LOGGER`].
+    pub fn assert_ctrl_c_arrives_once(mut self) {
+        self.expect("ready");
+        for _ in 0..20 {
+            self.type_text("\x03");
+            self.expect("SIGINT");
+            // This takes the same way as a forwarded copy would, behind it.
+            rustix::process::kill_process(Pid::from_child(&self.child), Signal::WINCH).unwrap();
+            assert!(!self.expect("SIGWINCH").contains("SIGINT"));
+        }
     }
 }
 

@@ -1,0 +1,285 @@
+//! From bwrap's options to a [`Sandbox`] with exactly what they ask for.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::Sandbox;
+use orka_runtime::sandbox::{
+    Capabilities, Credentials, Descriptors, IdMaps, Init, Kinds, Namespaces, NestedUser, Pause,
+    Process, Supervision, User, Workdir,
+};
+
+use super::inputs;
+use super::options::Options;
+use super::table::Slot;
+use super::wording::{Stop, fail};
+
+/// The user who runs us.
+struct Caller {
+    uid: u32,
+    gid: u32,
+    /// The effective capabilities.
+    capabilities: u64,
+}
+
+pub fn lower(mut options: Options) -> Result<Sandbox, Stop> {
+    let caller = Caller {
+        uid: rustix::process::getuid().as_raw(),
+        gid: rustix::process::getgid().as_raw(),
+        capabilities: rustix::thread::capabilities(None).map_or(0, |sets| sets.effective.bits()),
+    };
+    if caller.uid != 0 && caller.capabilities != 0 {
+        return Err(fail(
+            "Unexpected capabilities but not setuid, old file caps config?",
+        ));
+    }
+    check_user_namespace_options(&options)?;
+    let joins_user = options.descriptor(Slot::Userns).is_some();
+    if (caller.uid != 0 && !joins_user) || (options.try_unshare_user && user_namespaces_are_on()) {
+        options.unshare |= Kinds::CLONE_NEWUSER;
+    }
+    if options.command.is_empty() {
+        return Err(Stop::Usage);
+    }
+    check_dependent_options(&options, &caller)?;
+    if let Some(descriptor) = options.descriptor(Slot::Seccomp) {
+        options.filters.push(inputs::filter(descriptor)?);
+    }
+
+    let credentials = credentials(&options, &caller);
+    let has_pid_namespace =
+        options.unshare.contains(Kinds::CLONE_NEWPID) || options.descriptor(Slot::Pidns).is_some();
+    Ok(Sandbox {
+        namespaces: namespaces(&options, &caller, &credentials),
+        hostname: options.hostname.map(Into::into),
+        file_label: options.file_label.map(Into::into),
+        process: process(&options),
+        supervision: supervision(&options),
+        credentials,
+        seccomp: options.filters,
+        filesystem: options.mounts.finish(has_pid_namespace)?,
+        ..Sandbox::default()
+    })
+}
+
+fn first_refusal<const N: usize>(rules: [(bool, &str); N]) -> Result<(), Stop> {
+    rules
+        .into_iter()
+        .find(|(is_broken, _)| *is_broken)
+        .map_or(Ok(()), |(_, message)| Err(fail(message)))
+}
+
+fn check_user_namespace_options(options: &Options) -> Result<(), Stop> {
+    let has = |slot| options.descriptor(slot).is_some();
+    let unshares_user = options.unshare.contains(Kinds::CLONE_NEWUSER);
+    first_refusal([
+        (
+            has(Slot::UsernsBlock) && !unshares_user,
+            "--userns-block-fd requires --unshare-user",
+        ),
+        (
+            has(Slot::UsernsBlock) && !has(Slot::Info),
+            "--userns-block-fd requires --info-fd",
+        ),
+        (
+            has(Slot::Userns) && unshares_user,
+            "--userns is not compatible with --unshare-user",
+        ),
+        (
+            has(Slot::Userns) && options.try_unshare_user,
+            "--userns is not compatible with --unshare-user-try",
+        ),
+        (
+            options.disable_userns && !unshares_user,
+            "--disable-userns requires --unshare-user",
+        ),
+        (
+            options.disable_userns && has(Slot::UsernsBlock),
+            "--disable-userns is not compatible with --userns-block-fd",
+        ),
+    ])
+}
+
+fn check_dependent_options(options: &Options, caller: &Caller) -> Result<(), Stop> {
+    let lacks = |kind| !options.unshare.contains(kind);
+    let keeps_ids = lacks(Kinds::CLONE_NEWUSER) && options.descriptor(Slot::Userns).is_none();
+    first_refusal([
+        (
+            keeps_ids && options.uid.is_some_and(|uid| uid != caller.uid),
+            "Specifying --uid requires --unshare-user or --userns",
+        ),
+        (
+            keeps_ids && options.gid.is_some_and(|gid| gid != caller.gid),
+            "Specifying --gid requires --unshare-user or --userns",
+        ),
+        (
+            options.hostname.is_some() && lacks(Kinds::CLONE_NEWUTS),
+            "Specifying --hostname requires --unshare-uts",
+        ),
+        (
+            options.as_pid_1 && lacks(Kinds::CLONE_NEWPID),
+            "Specifying --as-pid-1 requires --unshare-pid",
+        ),
+        (
+            options.as_pid_1 && !options.lock_files.is_empty(),
+            "Specifying --as-pid-1 and --lock-file is not permitted",
+        ),
+    ])
+}
+
+fn user_namespaces_are_on() -> bool {
+    let limit = std::fs::read("/proc/sys/user/max_user_namespaces");
+    limit.is_ok_and(|limit| limit != b"0\n")
+}
+
+fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> Namespaces {
+    let joined = [
+        (Kinds::CLONE_NEWUSER, Slot::Userns),
+        (Kinds::CLONE_NEWPID, Slot::Pidns),
+    ];
+    let (uid, gid) = (
+        options.uid.unwrap_or(caller.uid),
+        options.gid.unwrap_or(caller.gid),
+    );
+    let maps_itself = options.unshare.contains(Kinds::CLONE_NEWUSER)
+        && options.descriptor(Slot::UsernsBlock).is_none();
+    // bubblewrap nests a second user namespace for --dev. That matters only to a command with
+    // capabilities, which then cannot undo the mounts.
+    let locks_mounts = options.mounts.has_dev
+        && (uid, gid) != (0, 0)
+        && credentials
+            .capabilities
+            .is_some_and(|held| held.permitted != 0);
+    let created =
+        (maps_itself && (options.disable_userns || locks_mounts)).then_some(NestedUser::Create {
+            last: options.disable_userns,
+        });
+    Namespaces {
+        join: joined
+            .into_iter()
+            .filter_map(|(kind, slot)| Some((kind, options.descriptor(slot)?)))
+            .collect(),
+        create: options.unshare | Kinds::CLONE_NEWNS,
+        id_maps: if maps_itself {
+            IdMaps::Caller { uid, gid }
+        } else {
+            IdMaps::External
+        },
+        nested_user: created.or(options.descriptor(Slot::Userns2).map(NestedUser::Join)),
+        require_no_user_namespaces: options.disable_userns || options.assert_userns_disabled,
+    }
+}
+
+/// Root keeps its capabilities unless an option changes them; anybody else starts from none.
+fn credentials(options: &Options, caller: &Caller) -> Credentials {
+    let joins_user = options.descriptor(Slot::Userns).is_some();
+    let in_user_namespace = joins_user || options.unshare.contains(Kinds::CLONE_NEWUSER);
+    let change =
+        |held: u64, &(mask, added): &(u64, bool)| if added { held | mask } else { held & !mask };
+    let mut held = options
+        .capability_changes
+        .iter()
+        .fold(caller.capabilities, change);
+    if held != caller.capabilities {
+        held &= if in_user_namespace {
+            known_capabilities()
+        } else {
+            caller.capabilities
+        };
+    }
+    let sets = Capabilities {
+        effective: held,
+        permitted: held,
+        inheritable: held,
+        ambient: held,
+    };
+    let (uid, gid) = (
+        options.uid.unwrap_or(caller.uid),
+        options.gid.unwrap_or(caller.gid),
+    );
+    Credentials {
+        user: (joins_user && (uid, gid) != (caller.uid, caller.gid)).then_some(User { uid, gid }),
+        bounding: in_user_namespace.then_some(held),
+        capabilities: (caller.uid != 0 || !options.capability_changes.is_empty()).then_some(sets),
+        no_new_privs: true,
+    }
+}
+
+fn known_capabilities() -> u64 {
+    let last = std::fs::read_to_string("/proc/sys/kernel/cap_last_cap")
+        .ok()
+        .and_then(|last| last.trim().parse::<u32>().ok());
+    u64::MAX
+        >> (63
+            - last
+                .unwrap_or(caps::Capability::CAP_CHECKPOINT_RESTORE as u32)
+                .min(63))
+}
+
+fn process(options: &Options) -> Process {
+    let name = options.argv0.unwrap_or(options.command[0]);
+    let candidates = match options.chdir {
+        Some(directory) => vec![directory.into()],
+        None => current_directory(options)
+            .into_iter()
+            .chain(options.environment.get("HOME").map(Into::into))
+            .chain(["/".into()])
+            .collect(),
+    };
+    let launchers = [Slot::Info, Slot::JsonStatus, Slot::UsernsBlock]
+        .into_iter()
+        .filter_map(|slot| options.descriptor(slot));
+    Process {
+        program: options.command[0].into(),
+        arguments: [name]
+            .iter()
+            .chain(&options.command[1..])
+            .map(Into::into)
+            .collect(),
+        environment: options.environment.to_vec(),
+        workdir: Workdir {
+            candidates,
+            export: true,
+        },
+        descriptors: Descriptors::AllBut(launchers.collect()),
+        new_session: options.new_session,
+        exec_label: options.exec_label.map(Into::into),
+    }
+}
+
+/// As get_current_dir_name(3): by the name in `PWD`, if that is true.
+fn current_directory(options: &Options) -> Option<PathBuf> {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let named = options.environment.get("PWD").map(PathBuf::from);
+    let named = named.filter(|named| {
+        identity(named).is_some_and(|named| Some(named) == identity(Path::new(".")))
+    });
+    named.or_else(|| std::env::current_dir().ok())
+}
+
+fn supervision(options: &Options) -> Supervision {
+    let hold = options.descriptor(Slot::Sync);
+    let needs_init = options.unshare.contains(Kinds::CLONE_NEWPID)
+        || !options.lock_files.is_empty()
+        || hold.is_some();
+    let init = (needs_init && !options.as_pid_1).then(|| Init {
+        title: "bwrap-init".into(),
+        inspectable: true,
+        linger: !options.die_with_parent,
+        lock_files: options.lock_files.iter().map(Into::into).collect(),
+        hold,
+        ..Init::default()
+    });
+    let is_reported = [Slot::Info, Slot::JsonStatus]
+        .into_iter()
+        .any(|slot| options.descriptor(slot).is_some());
+    Supervision {
+        init,
+        die_with_launcher: options.die_with_parent,
+        die_with_parent: options.die_with_parent,
+        enforce_fatal_signals: options.as_pid_1,
+        pauses: is_reported.then_some(Pause::Cloned).into_iter().collect(),
+        gate: options.descriptor(Slot::Block),
+        ..Supervision::default()
+    }
+}

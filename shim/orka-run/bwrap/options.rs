@@ -1,0 +1,78 @@
+//! A bwrap command line, read but not yet judged as a whole.
+
+use std::ffi::OsStr;
+use std::os::fd::RawFd;
+
+use orka_runtime::sandbox::{Filter, Kinds};
+
+use super::environment::Environment;
+use super::mounts::Mounts;
+use super::table::Slot;
+
+/// Borrowed from the process's own arguments, or from a buffer of `--args` that is never freed.
+pub type Word = &'static OsStr;
+
+pub struct Options {
+    pub command: Vec<Word>,
+    pub argv0: Option<Word>,
+    pub unshare: Kinds,
+    pub try_unshare_user: bool,
+    pub disable_userns: bool,
+    pub assert_userns_disabled: bool,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub hostname: Option<Word>,
+    pub chdir: Option<Word>,
+    pub environment: Environment,
+    pub mounts: Mounts,
+    pub lock_files: Vec<Word>,
+    pub exec_label: Option<Word>,
+    pub file_label: Option<Word>,
+    pub filters: Vec<Filter>,
+    pub new_session: bool,
+    pub die_with_parent: bool,
+    pub as_pid_1: bool,
+    /// Each mask, in order, with whether it is added or dropped.
+    pub capability_changes: Vec<(u64, bool)>,
+    descriptors: Vec<(Slot, RawFd)>,
+}
+
+impl Options {
+    pub fn new() -> Self {
+        Self {
+            command: Vec::new(),
+            argv0: None,
+            unshare: Kinds::empty(),
+            try_unshare_user: false,
+            disable_userns: false,
+            assert_userns_disabled: false,
+            uid: None,
+            gid: None,
+            hostname: None,
+            chdir: None,
+            environment: Environment::inherited(),
+            mounts: Mounts::default(),
+            lock_files: Vec::new(),
+            exec_label: None,
+            file_label: None,
+            filters: Vec::new(),
+            new_session: false,
+            die_with_parent: false,
+            as_pid_1: false,
+            capability_changes: Vec::new(),
+            descriptors: Vec::new(),
+        }
+    }
+
+    pub fn descriptor(&self, slot: Slot) -> Option<RawFd> {
+        self.descriptors
+            .iter()
+            .find(|(filled, _)| *filled == slot)
+            .map(|(_, number)| *number)
+    }
+
+    pub fn set_descriptor(&mut self, slot: Slot, number: RawFd) {
+        self.descriptors.retain(|(filled, _)| *filled != slot);
+        self.descriptors.push((slot, number));
+    }
+}
