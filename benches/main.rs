@@ -2,6 +2,7 @@
 
 mod bwrap;
 mod measure;
+mod network;
 mod standalone;
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/support/mod.rs"]
@@ -12,6 +13,6 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     measure::serve_as_memory_gauge();
-    let cases = [standalone::cases(), bwrap::cases()];
+    let cases = [standalone::cases(), bwrap::cases(), network::cases()];
     support::run(&cases.concat(), support::Mode::Benchmark)
 }

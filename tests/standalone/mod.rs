@@ -4,6 +4,10 @@ mod command_line;
 mod confinement;
 mod filesystem;
 mod lifecycle;
+mod network;
+mod network_clients;
+mod network_lab;
+mod network_streams;
 mod patterns;
 mod shadows;
 mod terminal;
@@ -17,6 +21,9 @@ pub fn cases() -> Vec<Case> {
         confinement::cases(),
         filesystem::cases(),
         lifecycle::cases(),
+        network::cases(),
+        network_clients::cases(),
+        network_streams::cases(),
         patterns::cases(),
         shadows::cases(),
         terminal::cases(),

@@ -286,7 +286,7 @@ fn a_project_cannot_steer_the_search(world: &World) {
 }
 
 /// The directory of the real toolchain, which may be closed to the unprivileged user.
-fn toolchain() -> Option<PathBuf> {
+pub(super) fn toolchain() -> Option<PathBuf> {
     let cargo = PathBuf::from(env!("CARGO"));
     Some(cargo.parent()?.parent()?.to_owned()).filter(|prefix| prefix.join("bin/rustc").exists())
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -79,12 +79,22 @@ pub(super) fn socket_for(address: SocketAddr, flags: SocketFlags) -> rustix::io:
         SocketAddr::V4(_) => AddressFamily::INET,
         SocketAddr::V6(_) => AddressFamily::INET6,
     };
-    rustix::net::socket_with(
+    let socket = rustix::net::socket_with(
         family,
         SocketType::STREAM,
         flags | SocketFlags::CLOEXEC,
         None,
-    )
+    )?;
+    if address.ip().is_loopback() {
+        send_unpaced(&socket);
+    }
+    Ok(socket)
+}
+
+/// For a socket on loopback, which has no congestion. Where BBR is the default, the timers of its
+/// pacing cost more than moving the bytes. Reno is always built in and open to every user.
+pub(super) fn send_unpaced(socket: impl AsFd) {
+    let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
 }
 
 fn begin(address: SocketAddr) -> rustix::io::Result<OwnedFd> {

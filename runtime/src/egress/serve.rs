@@ -40,6 +40,7 @@ impl Running {
     ) -> io::Result<Self> {
         let listeners = listeners.into_iter().map(|(listener, service)| {
             listener.set_nonblocking(true)?;
+            dial::send_unpaced(&listener);
             Ok((listener, Arc::new(service)))
         });
         let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
