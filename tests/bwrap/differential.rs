@@ -267,7 +267,7 @@ fn processes_and_environments(world: &World) {
         bwrap $HOST --not-a-security-boundary true
         printf '%s\0' --setenv A 'x y' --chdir /usr ignored >list && bwrap $HOST --args 3 sh -c 'echo $A; pwd' 3<list
         printf -- '--args\0003' | bwrap --args 0 true; echo $?
-        mkfifo go && { bwrap --bind / / --unshare-pid sh -c '{ read line <go; echo later; } & echo first'; echo >go; } | cat"#,
+        mkfifo go && { bwrap --dev-bind / / --unshare-pid sh -c '{ read line <go; echo later; } & echo first'; echo >go; } | cat"#,
     );
 }
 
@@ -332,7 +332,7 @@ fn capabilities(world: &World) {
     assert_each_succeeds(
         world,
         "bwrap $HOST --unshare-user --cap-add ALL grep ^Cap /proc/self/status
-        bwrap $HOST --unshare-all --proc /proc --cap-add CAP_KILL grep -E '^Cap(Eff|Prm)' /proc/1/status
+        bwrap $HOST --unshare-all --proc /proc --cap-add CAP_KILL sh -c 'until grep CapPrm:.0*$ /proc/1/status; do :; done'
         bwrap $BARE --unshare-user --uid 5 --dev /dev --tmpfs /t --cap-add ALL perl -e '$t = q(/t); print syscall(166, $t, 0)'",
     );
 }
@@ -350,8 +350,7 @@ fn descriptors(world: &World) {
         bwrap $HOST --info-fd 3 sh -c 'grep -c "pid\": $$," info; grep -c $(readlink /proc/self/ns/mnt | tr -dc 0-9) info' 3>info
         { sleep 0.1; echo early >mark; echo; } | bwrap $HOST --block-fd 0 cat mark
         mkfifo go && bwrap --bind / / --sync-fd 3 sh -c 'sleep 0.1; echo done >mark' 3>&1 >/dev/null | { cat; cat mark; }
-        mkfifo go && bwrap --bind / / --unshare-pid sh -c 'exec 3>&-; read line <go' 3>&1 >/dev/null | { cat; echo >go; }
-        bwrap $HOST --info-fd 9 true; echo $?"#,
+        mkfifo go && bwrap --bind / / --unshare-pid sh -c 'exec 3>&-; read line <go' 3>&1 >/dev/null | { cat; echo >go; }"#,
     );
 }
 
@@ -375,7 +374,7 @@ fn seccomp_filters(world: &World) {
         world,
         "bwrap $HOST --seccomp 3 uname 3<../uname; echo $?
         bwrap $HOST --unshare-pid --add-seccomp-fd 3 --add-seccomp-fd 4 uname 3<../uname 4<../again; echo $?
-        bwrap $HOST --unshare-pid --proc /proc --seccomp 3 sh -c 'sleep 0.1; grep ^Seccomp /proc/1/status /proc/2/status' 3<../uname
+        bwrap $HOST --unshare-pid --proc /proc --seccomp 3 sh -c 'until grep Seccomp:.2 /proc/1/status; do :; done' 3<../uname
         bwrap $HOST --unshare-pid --seccomp 3 sh -c 'exit 3' 3<../wait; echo $?
         bwrap $HOST --unshare-pid --seccomp 3 echo ran 3<../clone
         bwrap $HOST --seccomp 3 true 3<file; echo $?

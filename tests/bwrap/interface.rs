@@ -75,6 +75,10 @@ fn callers_find_their_words(world: &World) {
         "bwrap: Can't fork: Resource temporarily unavailable\n"
     );
 
+    script(world, Ours, "bwrap $HOST --info-fd 9 true")
+        .run()
+        .fails(1, &["Write to info_fd: Bad file descriptor\n"]);
+
     let masked_proc = "unshare -Urm sh -c \"mount --bind /dev/null /proc/version && bwrap $HOST --unshare-all --proc /proc true\"";
     script(world, Ours, masked_proc).run().fails(
         1,

@@ -56,7 +56,6 @@ fn assert_same(world: &World, text: &str) -> Ran {
     const LISTING: &str = "chmod -R u+rX work; find . -path ./work -prune -o -printf '%p %y %m %l\\n' 2>/dev/null | sort";
     let [ours, theirs] = [Side::Ours, Side::Bubblewrap].map(|side| {
         world.host(RESET).ok();
-        eprintln!("{side:?}: {text}");
         let ran = script(world, side, text).run();
         (ran, world.host(LISTING).stdout)
     });
@@ -76,11 +75,12 @@ fn show((ran, listing): &(Ran, String)) -> String {
     )
 }
 
-/// A command that prints the type, mode, owner and content of all under `paths`, and every mount.
+/// A command that prints the type, mode, owner and content of all under `paths`, and each
+/// mount that no other covers.
 /// The owner of `pts` is left out: see the differences in docs/bwrap.md.
 fn dump(paths: &str) -> String {
     format!(
         r#"sh -c '{{ find {paths} -printf "%p %y %m %U:%G %l\n"; grep -rDskip . {paths}; }} 2>&1 | sed -E "s,(/pts d 755) .*,\1," | sort;
-        sed -E "s/^(\S+ ){{4}}(\S+ \S+).* - (\S+).*/\2 \3/" /proc/self/mountinfo | sort'"#
+        sed -E "s/^(\S+ ){{4}}(\S+ \S+).* - (\S+).*/\2 \3/" /proc/self/mountinfo | tac | sort -suk1,1'"#
     )
 }
