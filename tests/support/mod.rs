@@ -9,7 +9,7 @@ mod terminal;
 mod world;
 
 pub use case::Case;
-pub use process::{FORWARDED, Ran, Run, eventually};
+pub use process::{FORWARDED, Ran, Run, Running, eventually};
 pub use runner::{Mode, run};
 pub use sampling::for_each_sample;
 pub use terminal::Terminal;
