@@ -14,6 +14,8 @@ pub struct Job {
     pub variables: Vec<Variable>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
+    /// Show git data even if it holds a shadowed file.
+    pub git_history: bool,
     pub network: Network,
     /// Inside the sandbox; relative to the default one.
     pub workdir: Option<PathBuf>,

@@ -8,6 +8,7 @@ pub mod cgroup;
 pub mod devices;
 pub mod egress;
 pub mod failure;
+pub mod git;
 pub mod host_path;
 mod landlock;
 mod launch;

@@ -39,6 +39,9 @@ struct Options {
     /// Hide the content of matching files (.gitignore syntax)
     #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
     shadow: Vec<String>,
+    /// Show a repository's git data even if it holds a shadowed file
+    #[arg(long)]
+    git_history: bool,
     #[command(flatten)]
     network: NetworkOptions,
     /// Start in this directory of the sandbox
@@ -178,6 +181,7 @@ impl Options {
                 .map(|text| variable(text))
                 .collect::<Result<_, _>>()?,
             shadows: self.shadow,
+            git_history: self.git_history,
             network: self.network.into_network()?,
             workdir: self.workdir,
             timeout: self.timeout,

@@ -3,6 +3,7 @@
 mod command_line;
 mod confinement;
 mod filesystem;
+mod git;
 mod lifecycle;
 mod network;
 mod network_clients;
@@ -20,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         command_line::cases(),
         confinement::cases(),
         filesystem::cases(),
+        git::cases(),
         lifecycle::cases(),
         network::cases(),
         network_clients::cases(),

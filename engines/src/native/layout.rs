@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use orka_runtime::git::Protection;
 use orka_runtime::host_path::{self, Link, Resolved, below, is_within};
 use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Source};
 use orka_runtime::shadow::Shadows;
@@ -124,7 +125,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Outer mounts first, each bind followed by its shadows.
-    pub(super) fn into_operations(mut self, shadows: &Shadows) -> Vec<Operation> {
+    pub(super) fn into_operations(mut self, shadows: &Shadows, git: &Protection) -> Vec<Operation> {
         self.trees
             .iter()
             .for_each(|tree| self.add_links(&tree.host.links));
@@ -153,7 +154,11 @@ impl<'a> Layout<'a> {
                         source: Source::Path(host) | Source::Resolved(host),
                         ..
                     },
-                ) => shadows.operations(host, &entry.dest, bind.is_writable()),
+                ) => {
+                    let mut following = shadows.operations(host, &entry.dest, bind.is_writable());
+                    following.extend(super::git::replacements(git, shadows, host, &entry.dest));
+                    following
+                }
                 _ => Vec::new(),
             };
             operations.push(entry);

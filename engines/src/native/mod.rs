@@ -2,6 +2,7 @@
 
 mod caches;
 mod environment;
+mod git;
 mod layout;
 mod network;
 mod seccomp;
@@ -34,10 +35,11 @@ pub enum Purpose {
 
 pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Error> {
     let mut notices = Vec::new();
-    let trees = shares::resolve(job, caller, &mut notices)?;
+    let mut trees = shares::resolve(job, caller, &mut notices)?;
     let seccomp = seccomp::filters(job, &mut notices)?;
     let config_home = caller.config_home();
     let mut shadows = find_shadows(job, &trees, &config_home, &mut notices)?;
+    let git = git::protect(job, caller, purpose, &mut trees, &mut shadows, &mut notices);
 
     let mut layout = Layout::new(&trees);
     let system = system::add_to(&mut layout, caller);
@@ -84,11 +86,12 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
 
     let mut variables = toolchains.variables;
     variables.extend(caches::add_to(&mut layout, caller, purpose));
+    variables.extend(git::add_to(&mut layout, &git, caller));
     let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
     let egress = network::add_to(&mut layout, job, caller)?;
     let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
-        filesystem: layout.into_operations(&shadows),
+        filesystem: layout.into_operations(&shadows, &git),
         process: Process {
             program: job.command[0].clone(),
             arguments: job.command.clone(),
@@ -122,6 +125,7 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
     Ok(Session {
         plan: Plan::new(sandbox)?,
         egress,
+        git,
         shadows,
         notices,
     })

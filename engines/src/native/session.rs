@@ -1,6 +1,7 @@
 //! A lowered job, and running it.
 
 use orka_runtime::egress::Egress;
+use orka_runtime::git::Protection;
 use orka_runtime::shadow::Shadows;
 use orka_runtime::{Outcome, Plan};
 
@@ -10,6 +11,7 @@ use crate::Error;
 pub struct Session {
     pub plan: Plan,
     pub egress: Option<Egress>,
+    pub git: Protection,
     pub shadows: Shadows,
     /// What the user should hear about before the run, a line each.
     pub notices: Vec<String>,
@@ -23,7 +25,12 @@ impl Session {
         let mut handles = child.handles()?.into_iter();
         let egress = ports.map(|ports| ports.start(&mut handles, notify));
         let egress = egress.transpose()?;
-        let outcome = child.wait()?;
+        let outcome = child.wait();
+        self.git
+            .audit(&self.shadows)
+            .iter()
+            .for_each(|notice| notify(notice));
+        let outcome = outcome?;
         if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
             egress.finish();
         }

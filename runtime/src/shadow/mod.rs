@@ -218,6 +218,11 @@ impl Shadows {
         }
     }
 
+    /// Makes the real path `path` read-only; of a symbolic link, only the link.
+    pub fn keep(&mut self, path: PathBuf) {
+        self.guarded.insert(path, Guard::ReadOnly);
+    }
+
     /// Keeps the directory at the real path `path` where it is.
     pub fn pin(&mut self, path: PathBuf) {
         self.guarded.entry(path).or_insert(Guard::Pinned);

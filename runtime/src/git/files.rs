@@ -1,0 +1,201 @@
+//! Host files that a hostile command may have laid out. Nothing here follows a symbolic link, in
+//! any component, or blocks on a pipe.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, RenameFlags, ResolveFlags};
+
+use crate::failure::{Printable, describe};
+use crate::user_file;
+
+/// For configuration, pointers and other small text.
+pub(super) const LARGEST_TEXT: u64 = 16 << 20;
+/// For an index, a list of refs or one object.
+pub(super) const LARGEST_DATA: u64 = 1 << 30;
+
+pub(super) fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub(super) fn bytes_of(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+/// `error`, with the path that it is about.
+pub(super) fn about(path: &Path, error: impl Into<io::Error>) -> io::Error {
+    let error = error.into();
+    let text = format!("{}: {}", Printable(path), describe(&error));
+    io::Error::new(error.kind(), text)
+}
+
+pub(super) fn damaged(path: &Path) -> io::Error {
+    about(
+        path,
+        io::Error::other("it is damaged or in an unknown format"),
+    )
+}
+
+pub(super) fn open(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let mode = if flags.contains(OFlags::CREATE) {
+        0o666
+    } else {
+        0
+    };
+    let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
+    rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS)
+}
+
+fn open_if_present(path: &Path, flags: OFlags) -> io::Result<Option<OwnedFd>> {
+    match open(path, flags | OFlags::NONBLOCK | OFlags::NOCTTY) {
+        Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR) => Ok(None),
+        other => other.map(Some).map_err(|errno| about(path, errno)),
+    }
+}
+
+/// The regular file at `path` and its size; `None` if nothing is there.
+pub(super) fn open_file(path: &Path) -> io::Result<Option<(File, u64)>> {
+    let Some(file) = open_if_present(path, OFlags::RDONLY)?.map(File::from) else {
+        return Ok(None);
+    };
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(about(path, io::Error::other("it is not a regular file")));
+    }
+    Ok(Some((file, metadata.len())))
+}
+
+pub(super) fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let content = open_file(path)?.map(|(file, size)| user_file::read_to_limit(file, size, limit));
+    content.transpose().map_err(|error| about(path, error))
+}
+
+/// The content of a small file; nothing if it is missing or cannot be read.
+pub(super) fn text(path: &Path) -> Vec<u8> {
+    read(path, LARGEST_TEXT).ok().flatten().unwrap_or_default()
+}
+
+/// What `path` itself is, if anything.
+pub(super) fn kind(path: &Path) -> Option<FileType> {
+    let status = rustix::fs::lstat(path).ok()?;
+    Some(FileType::from_raw_mode(status.st_mode))
+}
+
+/// The paths in a directory; none if it is missing.
+pub(super) fn list(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
+    let mut found = Vec::new();
+    let Some(directory) = open_if_present(path, OFlags::DIRECTORY)? else {
+        return Ok(found);
+    };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(&directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry.map_err(|errno| about(path, errno))?;
+        let name = entry.file_name().to_bytes();
+        if !matches!(name, b"." | b"..") {
+            let path = path.join(path_of(name));
+            let known = Some(entry.file_type()).filter(|&kind| kind != FileType::Unknown);
+            found.extend(known.or_else(|| kind(&path)).map(|kind| (path, kind)));
+        }
+    }
+    Ok(found)
+}
+
+/// The directory that `path` is in, and its name there.
+pub(super) fn parent_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY)?, name))
+}
+
+pub(super) fn with_suffix(name: impl AsRef<OsStr>, suffix: &str) -> OsString {
+    let mut name = name.as_ref().to_owned();
+    name.push(suffix);
+    name
+}
+
+/// A number for a file's name that the command cannot have taken beforehand.
+pub(super) fn unique() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// Puts `content` at `path` in one step, so that no reader sees part of it.
+pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let (parent, name) = parent_of(path)?;
+    publish(&parent, name, content, |draft| {
+        rustix::fs::renameat(&parent, draft, &parent, name)
+    })
+}
+
+/// As [`replace`], but fails if the name is taken.
+pub(super) fn create(parent: &OwnedFd, name: &str, content: &[u8]) -> io::Result<()> {
+    if rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    publish(parent, name.as_ref(), content, |draft| {
+        match rustix::fs::renameat_with(parent, draft, parent, name, RenameFlags::NOREPLACE) {
+            // NFS takes no flags.
+            Err(rustix::io::Errno::INVAL) => {
+                rustix::fs::linkat(parent, draft, parent, name, AtFlags::empty())
+                    .and_then(|()| rustix::fs::unlinkat(parent, draft, AtFlags::empty()))
+            }
+            other => other,
+        }
+    })
+}
+
+fn publish(
+    parent: &OwnedFd,
+    name: &OsStr,
+    content: &[u8],
+    finish: impl FnOnce(&OsStr) -> rustix::io::Result<()>,
+) -> io::Result<()> {
+    let draft = with_suffix(name, &format!(".{}.lock", unique()));
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(parent, &draft, flags, Mode::from_raw_mode(0o666))?;
+    let written = File::from(file).write_all(content);
+    written.and_then(|()| Ok(finish(&draft)?)).inspect_err(|_| {
+        let _ = rustix::fs::unlinkat(parent, &draft, AtFlags::empty());
+    })
+}
+
+/// A cursor over binary data. Each method gives `None` at the end of the data.
+#[derive(Clone, Copy)]
+pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    pub(super) fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    /// A big-endian number of `width` bytes.
+    pub(super) fn number(&mut self, width: usize) -> Option<usize> {
+        let digits = self.take(width)?.iter();
+        Some(digits.fold(0, |number, &byte| number << 8 | usize::from(byte)))
+    }
+
+    /// What comes before `end`, which is passed over too.
+    pub(super) fn until(&mut self, end: u8) -> Option<&'a [u8]> {
+        let before = self.take(memchr::memchr(end, self.0)?);
+        self.take(1).and(before)
+    }
+
+    /// The variable-length number that pack offsets, index version 4 and reftables share.
+    pub(super) fn varint(&mut self) -> Option<usize> {
+        let mut byte = self.number(1)?;
+        let mut value = byte & 0x7f;
+        while byte & 0x80 != 0 {
+            byte = self.number(1)?;
+            value = value.checked_add(1)?.checked_mul(128)? | byte & 0x7f;
+        }
+        Some(value)
+    }
+}

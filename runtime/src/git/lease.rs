@@ -1,0 +1,140 @@
+//! What lasts only while some run is going on, however many runs share it and however they end.
+//!
+//! Each run holds a shared `flock`. Whoever can get an exclusive one is alone.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, FileType, FlockOperation, OFlags, flock};
+use rustix::io::Errno;
+
+use super::files;
+
+fn is_alone(file: impl AsFd) -> bool {
+    flock(file, FlockOperation::NonBlockingLockExclusive).is_ok()
+}
+
+/// Waits for a run that is tidying up, but not for ever: anybody who can read a file can lock it.
+fn share(file: impl AsFd) -> io::Result<()> {
+    for _ in 0..2000 {
+        match flock(&file, FlockOperation::NonBlockingLockShared) {
+            Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(1)),
+            // Where there are no locks nobody is ever alone, and nothing is taken away.
+            _ => return Ok(()),
+        }
+    }
+    Err(io::Error::other("another program keeps it locked"))
+}
+
+/// A `commondir` file that names the directory that it is in, and so changes nothing.
+///
+/// A planted one would have the host's git take its configuration and hooks from anywhere, and only
+/// a name that exists can be mounted on. It is removed afterwards, because scripts take the longer
+/// answer of `git rev-parse --git-common-dir` for a sign of a linked worktree.
+#[derive(Debug)]
+pub(super) struct Placeholder {
+    git_dir: OwnedFd,
+}
+
+impl Placeholder {
+    pub(super) const NAME: &str = "commondir";
+    /// libgit2 takes a bare dot to be relative to the current directory.
+    const CONTENT: &[u8] = b"./\n";
+
+    pub(super) fn put_in(git_dir: &Path) -> io::Result<Self> {
+        let directory = files::open(git_dir, OFlags::DIRECTORY)?;
+        let path = git_dir.join(Self::NAME);
+        share(&directory)?;
+        match files::create(&directory, Self::NAME, Self::CONTENT) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                // A power cut can leave it empty, which git refuses.
+                if files::kind(&path) == Some(FileType::RegularFile)
+                    && files::text(&path).is_empty()
+                {
+                    files::replace(&path, Self::CONTENT)?;
+                }
+            }
+            other => other?,
+        }
+        Ok(Self { git_dir: directory })
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        // Removing it would also remove another run's mount on it.
+        if is_alone(&self.git_dir) {
+            let _ = rustix::fs::unlinkat(&self.git_dir, Self::NAME, AtFlags::empty());
+        }
+    }
+}
+
+/// Keeps what an audit needs until the audit has been made, if need be by the next launch.
+#[derive(Debug)]
+pub(super) struct Journal {
+    path: PathBuf,
+    file: Option<File>,
+    /// The file's content, if no other run was using it.
+    earlier: Option<Vec<u8>>,
+}
+
+impl Journal {
+    const OPEN: u8 = b'o';
+    const CLOSED: u8 = b'c';
+
+    pub(super) fn find(path: PathBuf) -> Self {
+        let file = File::options().read(true).write(true).open(&path).ok();
+        let alone = file.as_ref().filter(|file| is_alone(file));
+        let earlier = alone
+            .and_then(|file| crate::user_file::read_to_limit(file, 4000, files::LARGEST_TEXT).ok());
+        Self {
+            path,
+            file,
+            earlier,
+        }
+    }
+
+    /// What a run that was killed left.
+    pub(super) fn unfinished(&self) -> Option<&[u8]> {
+        self.earlier.as_ref()?.strip_prefix(&[Self::OPEN])
+    }
+
+    pub(super) fn begin(&mut self, record: &[u8]) -> io::Result<()> {
+        let (file, is_ours) = match self.file.take() {
+            Some(file) => (file, self.earlier.is_some()),
+            None => {
+                let file = File::options()
+                    .read(true)
+                    .write(true)
+                    .create(true)
+                    .truncate(false)
+                    .mode(0o600)
+                    .open(&self.path)?;
+                let is_ours = is_alone(&file);
+                (file, is_ours)
+            }
+        };
+        if is_ours {
+            file.write_all_at(&[&[Self::OPEN], record].concat(), 0)?;
+        }
+        share(&file)?;
+        // The run that made us wait may have been the last, and have closed it.
+        if !is_ours {
+            file.write_all_at(&[Self::OPEN], 0)?;
+        }
+        self.file = Some(file);
+        Ok(())
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        if let Some(file) = self.file.as_ref().filter(|file| is_alone(file)) {
+            let _ = file.write_all_at(&[Self::CLOSED], 0);
+        }
+    }
+}

@@ -1,0 +1,409 @@
+//! Git repositories in a sandbox: what their data would give away, and what the host's git would
+//! run on the command's word.
+//!
+//! Everything in a repository may have been written by a hostile command in an earlier run. So no
+//! program is run, no link in a git directory is followed, and what cannot be checked is hidden.
+//! The result is plain data about host paths, for any engine to apply.
+
+mod audit;
+mod config;
+mod exposure;
+mod files;
+mod guard;
+mod history;
+mod index;
+mod lease;
+mod masks;
+mod objects;
+mod pack;
+mod record;
+mod refs;
+mod repository;
+mod survey;
+mod user;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use crate::failure::Printable;
+use crate::host_path::{Resolved, is_within};
+use crate::shadow::{Reason, Shadows};
+use audit::Baseline;
+use config::{Config, Setting};
+use exposure::Examiner;
+use guard::Guards;
+use lease::{Journal, Placeholder};
+use record::Shelf;
+use repository::Repository;
+use survey::{Survey, Surveyed};
+use user::UserConfig;
+
+pub use user::Account;
+
+/// A real host path that the sandbox shows.
+#[derive(Clone, Debug)]
+pub struct Tree {
+    pub path: PathBuf,
+    /// Whether the command's writes there reach the host.
+    pub writable: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Trees<'a>(&'a [Tree]);
+
+impl Trees<'_> {
+    fn show(self, path: &Path) -> bool {
+        self.0.iter().any(|tree| is_within(path, &tree.path))
+    }
+
+    fn overlap(self, path: &Path) -> bool {
+        self.show(path) || self.0.iter().any(|tree| is_within(&tree.path, path))
+    }
+
+    fn can_write(self, path: &Path) -> bool {
+        self.0
+            .iter()
+            .any(|tree| tree.writable && is_within(path, &tree.path))
+    }
+
+    fn has_root(self, path: &Path) -> bool {
+        self.0.iter().any(|tree| tree.writable && tree.path == path)
+    }
+}
+
+#[derive(Debug)]
+pub struct Request<'a> {
+    pub trees: Vec<Tree>,
+    /// The real directory whose repository decides `includeIf` conditions.
+    pub project: &'a Path,
+    pub account: Account<'a>,
+    /// Where to keep records. The command must not be able to write there.
+    pub records: &'a Path,
+    /// Show git data even if it holds a shadowed file.
+    pub shows_history: bool,
+    /// Change nothing on the host.
+    pub is_dry_run: bool,
+}
+
+/// What to show, read-only, in place of the real host path `path`.
+#[derive(Debug)]
+pub struct Replacement {
+    pub path: PathBuf,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    File(Vec<u8>),
+    /// Names of files, and what is in them.
+    Directory(Vec<(&'static str, Vec<u8>)>),
+}
+
+/// What a sandbox needs for git besides the additions to its [`Shadows`]. Keep it until the
+/// sandbox has ended, then call [`Protection::audit`].
+#[derive(Debug)]
+pub struct Protection {
+    /// Git directories to mount at their own places, and whether they are writable.
+    pub mounts: Vec<(Resolved, bool)>,
+    pub replacements: Vec<Replacement>,
+    /// The patterns that the user has git ignore everywhere.
+    pub ignored: Vec<u8>,
+    /// The work tree that the project is part of, if its git data is not in the sandbox.
+    pub outer_work_tree: Option<PathBuf>,
+    pub notices: Vec<String>,
+    settings: Config,
+    trees: Vec<Tree>,
+    baseline: Baseline,
+    _placeholders: Vec<Placeholder>,
+    _journal: Option<Journal>,
+}
+
+impl Protection {
+    /// Surveys the repositories, and adds what to hide and guard to `shadows`.
+    pub fn new(request: Request<'_>, shadows: &mut Shadows) -> Self {
+        let Request {
+            mut trees,
+            account,
+            shows_history,
+            ..
+        } = request;
+        let is_real = !request.is_dry_run;
+        let shelf = Shelf {
+            directory: request.records,
+            is_writable: is_real,
+        };
+        let writable = trees
+            .iter()
+            .filter(|tree| tree.writable)
+            .map(|tree| files::bytes_of(&tree.path));
+        let mut journal = is_real.then(|| Journal::find(shelf.path("journal", writable)));
+
+        let mut survey = Survey::start(Trees(&trees), shadows);
+        let shared = trees.len();
+        let outside = survey.outside.iter();
+        trees.extend(outside.map(|(host, writable)| Tree {
+            path: host.real.clone(),
+            writable: *writable,
+        }));
+        if let Some(killed) = journal
+            .as_ref()
+            .and_then(Journal::unfinished)
+            .and_then(Baseline::from_record)
+        {
+            let notices = killed.audit(Trees(&trees), shadows);
+            survey = Survey::start(Trees(&trees[..shared]), shadows);
+            survey.notices.extend(notices);
+        }
+        let examiner = Examiner::new(shadows, Trees(&trees), shelf);
+        survey.finish(Trees(&trees), shadows, &examiner, shows_history);
+        let project = survey.project(request.project);
+        let user = UserConfig::read(account, project);
+
+        let mut guards = Guards {
+            shadows,
+            trees: Trees(&trees),
+            home: account.home,
+            is_real,
+            baseline: Baseline::default(),
+            placeholders: Vec::new(),
+            replacements: Vec::new(),
+            notices: survey.notices.clone(),
+            done: BTreeSet::new(),
+        };
+        let shown = hide_exposed(&survey, shows_history, &mut guards);
+        guard(&survey, &shown, &user, &mut guards);
+        let has_rules = exclude_masks(&survey, &shown, &mut guards);
+        let Guards {
+            baseline,
+            placeholders,
+            replacements,
+            mut notices,
+            ..
+        } = guards;
+
+        if let Some(journal) = journal.as_mut().filter(|_| !baseline.watched.is_empty()) {
+            let record = baseline.to_record();
+            let begun = journal
+                .begin(&record)
+                .or_else(|_| shelf.make().and_then(|()| journal.begin(&record)));
+            // Only a killed run would miss it, and a caller may well have nowhere to write.
+            drop(begun);
+        } else {
+            journal = None;
+        }
+        notices.dedup();
+        let mut settings = Config(user.identity().collect());
+        settings
+            .0
+            .extend(masks::filter_settings().into_iter().filter(|_| has_rules));
+        // It would write to `info`.
+        settings
+            .0
+            .extend(has_rules.then(|| Setting::new("repack", None, "updateserverinfo", b"false")));
+        let ignore_file = Some(user.ignore_file(account)).filter(|_| !shown.is_empty());
+        let ignored = ignore_file
+            .and_then(|file| file.canonicalize().ok())
+            .filter(|file| shadows.covering(file).is_none());
+        let outer = project.filter(|project| !Trees(&trees).show(&project.work_tree));
+        Self {
+            ignored: ignored.map(|file| files::text(&file)).unwrap_or_default(),
+            outer_work_tree: outer.map(|outer| outer.work_tree.clone()),
+            mounts: survey
+                .outside
+                .iter()
+                .filter(|(host, _)| shadows.covering(&host.real).is_none())
+                .cloned()
+                .collect(),
+            replacements,
+            notices,
+            settings,
+            trees,
+            baseline,
+            _placeholders: placeholders,
+            _journal: journal,
+        }
+    }
+
+    /// The sandbox's system-wide git configuration; empty if none is needed. `ignore_file` is where
+    /// [`Protection::ignored`] shows.
+    pub fn config_file(&self, ignore_file: &Path) -> Vec<u8> {
+        let mut settings = self.settings.clone();
+        if !self.ignored.is_empty() {
+            settings.0.push(Setting::new(
+                "core",
+                None,
+                "excludesfile",
+                files::bytes_of(ignore_file),
+            ));
+        }
+        settings.render()
+    }
+
+    /// The filter again, for a git that is told to skip the system's configuration.
+    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+        const NAMES: [[&str; 2]; 3] = [
+            ["GIT_CONFIG_KEY_0", "GIT_CONFIG_VALUE_0"],
+            ["GIT_CONFIG_KEY_1", "GIT_CONFIG_VALUE_1"],
+            ["GIT_CONFIG_KEY_2", "GIT_CONFIG_VALUE_2"],
+        ];
+        let filter = self
+            .settings
+            .0
+            .iter()
+            .filter(|setting| setting.section == "filter");
+        let mut variables = Vec::new();
+        for ([key, value], setting) in NAMES.into_iter().zip(filter) {
+            variables.push((
+                key,
+                format!("filter.{}.{}", masks::FILTER, setting.key).into(),
+            ));
+            variables.push((
+                value,
+                OsString::from_vec(setting.value.clone().unwrap_or_default()),
+            ));
+        }
+        if !variables.is_empty() {
+            variables.push(("GIT_CONFIG_COUNT", NAMES.len().to_string().into()));
+        }
+        variables
+    }
+
+    /// Disarms what the command planted for the host's git, and returns what the user should hear.
+    pub fn audit(&self, shadows: &Shadows) -> Vec<String> {
+        self.baseline.audit(Trees(&self.trees), shadows)
+    }
+}
+
+/// Hides the git data that would give a secret away, and returns the repositories that still show.
+fn hide_exposed<'a>(
+    survey: &'a Survey,
+    shows_history: bool,
+    guards: &mut Guards<'_>,
+) -> Vec<&'a Repository> {
+    let mut shown: Vec<&Surveyed> = survey
+        .repositories
+        .iter()
+        .filter(|surveyed| surveyed.is_shown)
+        .collect();
+    // A submodule's data lies in its parent's, and one line about the parent says it all.
+    shown.sort_by_key(|surveyed| surveyed.repository.common_dir.as_os_str().len());
+    for Surveyed {
+        repository,
+        exposure,
+        ..
+    } in &shown
+    {
+        let Repository {
+            work_tree,
+            git_dir,
+            common_dir,
+            flaw,
+            ..
+        } = repository;
+        let Some(why) = exposure
+            .as_ref()
+            .filter(|_| guards.shadows.covering(common_dir).is_none())
+        else {
+            continue;
+        };
+        if flaw.is_some() || !shows_history {
+            let remedy = if flaw.is_some() {
+                ""
+            } else {
+                "; --git-history shows it"
+            };
+            guards.notices.push(format!(
+                "the git data of {} is hidden, because {why}{remedy}",
+                Printable(work_tree)
+            ));
+            guards.shadows.hide(
+                common_dir.clone(),
+                Reason::Policy("git would show a shadowed file from it"),
+            );
+            if survey.gitlinks.contains(work_tree) {
+                guards.replacements.push(Replacement {
+                    path: common_dir.clone(),
+                    content: empty_repository(),
+                });
+            }
+        } else if guards.is_real && guards.trees.can_write(git_dir) {
+            let is_mask = |name: &Path| guards.shadows.covering(&work_tree.join(name)).is_some();
+            // If the index is busy, the masks only look modified.
+            let _ = index::forget_sizes(git_dir, repository.hash_length(), is_mask);
+        }
+    }
+    let repositories = shown.into_iter().map(|surveyed| &surveyed.repository);
+    repositories
+        .filter(|repository| guards.shadows.covering(&repository.common_dir).is_none())
+        .collect()
+}
+
+/// Stands in for a hidden submodule: git in its parent would stop at one that is no repository.
+fn empty_repository() -> Content {
+    let files = [
+        ("HEAD", "ref: refs/heads/hidden\n"),
+        ("info/exclude", "*\n"),
+        ("objects/info/packs", ""),
+        ("refs/.hidden", ""),
+    ];
+    Content::Directory(files.map(|(name, text)| (name, text.into())).into())
+}
+
+fn guard(survey: &Survey, shown: &[&Repository], user: &UserConfig, guards: &mut Guards<'_>) {
+    guards.baseline.vacant.clone_from(&survey.vacant);
+    survey
+        .pointers
+        .iter()
+        .for_each(|pointer| guards.freeze(pointer.clone()));
+    for file in &user.files {
+        guards.freeze_target(file);
+    }
+    for Surveyed { repository, .. } in &survey.repositories {
+        let Repository {
+            git_dir,
+            common_dir,
+            ..
+        } = repository;
+        guards
+            .baseline
+            .known
+            .extend([git_dir.clone(), common_dir.clone()]);
+        guards.configuration(repository, &user.hooks);
+    }
+    shown
+        .iter()
+        .for_each(|repository| guards.git_dirs(repository, shown));
+}
+
+/// Returns whether any repository needs the filter.
+fn exclude_masks(survey: &Survey, shown: &[&Repository], guards: &mut Guards<'_>) -> bool {
+    let all = survey
+        .repositories
+        .iter()
+        .map(|surveyed| &surveyed.repository);
+    let hidden: Vec<_> = all
+        .filter(|repository| {
+            guards.shadows.covering(&repository.common_dir).is_some()
+                && !survey.gitlinks.contains(&repository.work_tree)
+        })
+        .collect();
+    let mut rules = BTreeMap::<&Path, masks::Rules>::new();
+    for repository in shown
+        .iter()
+        .filter(|repository| repository.work_tree != repository.git_dir)
+    {
+        let rules = rules.entry(&repository.common_dir).or_default();
+        rules.add(guards.shadows, &repository.work_tree);
+        // With its git data hidden, a nested repository would pass for ordinary files.
+        hidden
+            .iter()
+            .for_each(|nested| rules.exclude(&nested.work_tree, &repository.work_tree));
+    }
+    rules.retain(|_, rules| !rules.are_empty());
+    rules
+        .iter()
+        .for_each(|(common_dir, rules)| guards.info(common_dir, rules));
+    !rules.is_empty()
+}

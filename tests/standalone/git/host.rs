@@ -1,0 +1,344 @@
+//! Nothing that the command writes makes the host's git run its code.
+
+use rustix::process::Signal;
+
+use super::{fresh_repository, host, inside, repository};
+use crate::cases;
+use crate::support::{Case, Run, World};
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        everyday_commands_work_and_leave_nothing_of_ours,
+        hooks_and_configuration_cannot_be_written,
+        what_the_configuration_names_cannot_be_written.user_only(),
+        submodules_are_guarded.user_only(),
+        what_no_mount_can_guard_is_set_aside.user_only(),
+        a_harmless_new_repository_is_left_alone,
+        the_users_own_rebase_goes_on,
+        the_next_launch_audits_a_killed_run,
+        runs_share_the_placeholder,
+        the_hosts_git_works_meanwhile,
+        a_dry_run_changes_nothing,
+    ]
+}
+
+/// Shell functions: `hook FILE` writes a program that leaves a mark in the home, and `monitor FILE`
+/// a setting that does so on `git status`.
+const TOOLS: &str = r#"
+hook() { mkdir -p "$(dirname "$1")" && printf '#!/bin/sh\ntouch ~/ran\n' >"$1" && chmod +x "$1"; }
+monitor() { printf '[core]\nfsmonitor = "touch ~/ran; false"\n' >>"$1"; }
+copy() { mkdir -p "$1" && cp -r .git/HEAD .git/objects .git/refs "$1"; }
+"#;
+const COMMIT: &str = "git status; git commit --allow-empty -m host";
+
+/// Shows that `planting` has the host's git run code in `trigger`, and does not from the sandbox.
+/// Returns what the sandbox said.
+#[track_caller]
+fn is_stopped(world: &World, setup: &str, planting: &str, trigger: &str) -> String {
+    let mut said = String::new();
+    for sandboxed in [false, true] {
+        fresh_repository(world, "");
+        host(world, &format!("rm -rf ~/ran ~/library; {setup}"));
+        let script = format!("{TOOLS}{planting}");
+        if sandboxed {
+            said = world.sandbox(&[], &script).stderr;
+        } else {
+            world.host(&script).ok();
+        }
+        world.host(trigger);
+        assert_eq!(
+            world.path("~/ran").exists(),
+            !sandboxed,
+            "{planting}: {said}"
+        );
+    }
+    said
+}
+
+fn everyday_commands_work_and_leave_nothing_of_ours(world: &World) {
+    repository(world, "");
+    let script = "git checkout -qb side; echo two >src/file; git stash -q; git stash pop -q; git commit -qam two
+        git checkout -q main; echo new >new; git add new; git commit -qm new; git tag tag
+        git rebase -q main side; git checkout -q main; git merge -q --no-ff -m merge side; git branch -qd side
+        git revert --no-edit HEAD^2 >/dev/null; git gc -q; git worktree add -q /tmp/w; git worktree remove /tmp/w";
+    inside(world, &[], script);
+    assert_eq!(
+        host(
+            world,
+            "git fsck --no-dangling; git rev-list --count HEAD; git rev-parse --git-common-dir"
+        ),
+        "5\n.git"
+    );
+    assert_eq!(
+        host(
+            world,
+            "find .git -name '*.lock' -o -name commondir -o -name '*untrusted'; git status --porcelain"
+        ),
+        "?? .env"
+    );
+}
+
+fn hooks_and_configuration_cannot_be_written(world: &World) {
+    for (setup, planting) in [
+        ("", "hook .git/hooks/pre-commit"),
+        ("rm -r .git/hooks", "hook .git/hooks/pre-commit"),
+        ("", "mv .git/hooks .git/old; hook .git/hooks/pre-commit"),
+        ("", "monitor .git/config"),
+        ("", "git config core.fsmonitor 'touch ~/ran; false'"),
+        ("rm .git/config", "monitor .git/config"),
+        (
+            "",
+            "copy evil; monitor evil/config; rm -f .git/commondir; echo ../evil >.git/commondir",
+        ),
+        (
+            "",
+            "cp -r .git new; monitor new/config; mv .git old && mv new .git",
+        ),
+        (
+            "git config extensions.worktreeConfig true",
+            "monitor .git/config.worktree",
+        ),
+        ("rm .orkashadow", "hook .git/hooks/pre-commit"),
+    ] {
+        let said = is_stopped(world, setup, planting, COMMIT);
+        assert!(
+            !said.contains("orka-run:"),
+            "no mount stopped {planting}: {said}"
+        );
+    }
+}
+
+fn what_the_configuration_names_cannot_be_written(world: &World) {
+    let husky = "mkdir -p .husky/_; git config core.hooksPath .husky/_; touch .husky/pre-commit
+                 echo 'sh .husky/pre-commit' >.husky/_/pre-commit; chmod +x .husky/_/pre-commit";
+    for (setup, planting) in [
+        (
+            "mkdir -p a/hooks; git config core.hooksPath a/hooks",
+            "mv a b; hook a/hooks/pre-commit",
+        ),
+        (
+            "mkdir hooks; git config --global core.hooksPath hooks",
+            "hook hooks/pre-commit",
+        ),
+        (husky, "hook .husky/pre-commit"),
+        (
+            "touch shared; git config include.path ../shared",
+            "monitor shared",
+        ),
+        (
+            "touch script; ln -s ../../script .git/hooks/pre-commit",
+            "hook script",
+        ),
+        (
+            "mkdir hooks; rm -r .git/hooks; ln -s ../hooks .git/hooks",
+            "hook hooks/pre-commit",
+        ),
+        (
+            "touch dotfile; git config --global include.path $PWD/dotfile",
+            "monitor dotfile",
+        ),
+    ] {
+        let said = is_stopped(world, setup, planting, COMMIT);
+        assert!(
+            !said.contains("orka-run:"),
+            "no mount stopped {planting}: {said}"
+        );
+    }
+    // Unless the user shares exactly that.
+    host(world, "mkdir own; git config core.hooksPath own");
+    inside(world, &["--rw", "own"], "touch own/pre-commit");
+}
+
+const SUBMODULE: &str = "git init -q ~/library; git -C ~/library commit -q --allow-empty -m library
+    git submodule -q add ~/library deep/library; git commit -qm submodule";
+
+fn submodules_are_guarded(world: &World) {
+    let without_patterns = format!("{SUBMODULE}; rm .orkashadow");
+    for setup in [SUBMODULE, &without_patterns] {
+        for planting in [
+            "monitor .git/modules/deep/library/config",
+            "hook .git/modules/deep/library/hooks/pre-commit",
+            "cp -r .git/modules/deep/library evil; sed -i /worktree/d evil/config; monitor evil/config; echo 'gitdir: ../../evil' >deep/library/.git",
+            "mv deep old && git init -q deep/library && monitor deep/library/.git/config",
+        ] {
+            let said = is_stopped(
+                world,
+                setup,
+                planting,
+                "git status; git -C deep/library commit --allow-empty -m host",
+            );
+            assert!(
+                !said.contains("orka-run:"),
+                "no mount stopped {planting}: {said}"
+            );
+        }
+    }
+    inside(
+        world,
+        &[],
+        "git -C deep/library commit -q --allow-empty -m inside; git commit -qam bump",
+    );
+}
+
+const GITLINK: &str = "git init -q evil; git -C evil commit -q --allow-empty -m evil; git add evil 2>/dev/null; monitor evil/.git/config";
+
+fn what_no_mount_can_guard_is_set_aside(world: &World) {
+    let stop = "GIT_SEQUENCE_EDITOR='sed -i s/pick/edit/' git rebase -qi --root";
+    let unpopulated = format!("{SUBMODULE}; git submodule -q deinit --all; rm -r .git/modules");
+    for (setup, planting, trigger) in [
+        ("", GITLINK, "git status"),
+        (
+            "",
+            &format!("{GITLINK}; chmod a-w evil/.git"),
+            "git status; chmod u+w evil/.git",
+        ),
+        (
+            "",
+            &format!(
+                "git init -q outer; cd outer; {GITLINK}; git commit -qm outer; cd ..; git add outer"
+            ),
+            "git status",
+        ),
+        (
+            &unpopulated,
+            "git init -q deep/library; monitor deep/library/.git/config",
+            "git status",
+        ),
+        (
+            &unpopulated,
+            "m=.git/modules/deep/library; git init -q --bare $m; sed -i /bare/d $m/config; printf '[remote \"origin\"]\\nurl=%s/library\\nfetch=+refs/heads/*:refs/remotes/origin/*\\n' ~ >>$m/config; hook $m/hooks/post-checkout",
+            "git submodule update --init",
+        ),
+        (
+            "",
+            &format!("{stop}; echo 'exec touch ~/ran' >>.git/rebase-merge/git-rebase-todo"),
+            "git rebase --continue",
+        ),
+        (
+            "git config core.hooksPath hooks",
+            "hook hooks/pre-commit",
+            COMMIT,
+        ),
+        (
+            "git config core.hooksPath a/hooks",
+            "hook b/hooks/pre-commit; ln -s b a",
+            COMMIT,
+        ),
+        (
+            "git config include.path ../shared",
+            "monitor shared",
+            COMMIT,
+        ),
+        (
+            "",
+            "monitor .git/config.worktree",
+            "git sparse-checkout set src; git status",
+        ),
+        (
+            "",
+            "copy .; printf '[core]\\nrepositoryformatversion=0\\nbare=false\\nworktree=.\\n' >config; monitor config; echo junk >.git/HEAD",
+            "git status",
+        ),
+        (
+            "rm -r .git",
+            "git init -q; monitor .git/config",
+            "git status",
+        ),
+        ("", "ln -sf ~/ran .git/COMMIT_EDITMSG", COMMIT),
+        ("", "ln -sf ~/ran .git/logs/refs/heads/main", COMMIT),
+    ] {
+        let said = is_stopped(world, setup, planting, trigger);
+        assert!(said.contains(".untrusted"), "{planting}: {said}");
+    }
+    world
+        .sandbox(&[], "echo /elsewhere >.git/objects/info/alternates")
+        .fails(0, &["alternates.untrusted"]);
+    assert_eq!(inside(world, &[], "git log -1 --format=%s"), "host");
+}
+
+fn a_harmless_new_repository_is_left_alone(world: &World) {
+    repository(world, "");
+    inside(
+        world,
+        &[],
+        "git clone -q . copy; git add copy 2>/dev/null; git worktree add -q linked",
+    );
+    host(world, "rm -rf .git copy linked");
+    inside(
+        world,
+        &[],
+        "git init -q; git config user.name Other; git add src; git commit -qm first",
+    );
+    assert_eq!(host(world, "git log --format=%an"), "Other");
+}
+
+fn the_users_own_rebase_goes_on(world: &World) {
+    repository(world, "");
+    host(
+        world,
+        "git commit -q --allow-empty -m two; git rebase -q --root --exec 'orka-run -- sh -c \"echo ran >>log\"'",
+    );
+    assert_eq!(world.read("log"), "ran\nran\n");
+}
+
+fn the_next_launch_audits_a_killed_run(world: &World) {
+    repository(world, "");
+    let mut running = world
+        .sandboxed(&[], &format!("{TOOLS}{GITLINK}; echo done; read never"))
+        .start();
+    running.line();
+    running.signal(Signal::KILL);
+    running.finish();
+    assert_eq!(world.read(".git/commondir"), "./\n");
+    world.sandbox(&[], "true").fails(0, &["config.untrusted"]);
+    host(
+        world,
+        "git status; test ! -e ~/ran; test ! -e .git/commondir",
+    );
+
+    // After a run that ended in order, what the user sets up is the user's.
+    host(world, &format!("{TOOLS}{}", GITLINK.replace("evil", "own")));
+    inside(world, &[], "true");
+}
+
+fn runs_share_the_placeholder(world: &World) {
+    repository(world, "");
+    let script = "echo ready; read go; echo ../evil >.git/commondir";
+    let [mut first, mut second] = [(); 2].map(|()| world.sandboxed(&[], script).start());
+    first.line();
+    second.line();
+    host(
+        world,
+        "for n in $(seq 8); do orka-run -- git status --porcelain & done 2>&1 | { ! grep .; }",
+    );
+    first.finish().fails(2, &["Read-only"]);
+    second.finish().fails(2, &["Read-only"]);
+    assert!(!world.path(".git/commondir").exists());
+}
+
+fn the_hosts_git_works_meanwhile(world: &World) {
+    repository(world, "");
+    let mut running = world
+        .sandboxed(&[], "echo ready; read go; git log -1 --format=%s")
+        .start();
+    running.line();
+    host(world, "git checkout -qb side; git commit -q --allow-empty -m host; git gc -q; git clone -q . ../copy
+                 git worktree add -q ../linked; git config alias.new '!true'");
+    running.send("go");
+    let ran = running.finish();
+    assert_eq!(ran.ok(), "host");
+    ran.fails(0, &["has a new alias.new"]);
+}
+
+fn a_dry_run_changes_nothing(world: &World) {
+    repository(world, "");
+    let state = "find ~ -printf '%p %C@\\n'";
+    host(world, "rm -r .git/hooks");
+    let before = host(world, state);
+    let plan = world.orka_run(&["--dry-run", "--", "true"]).run().ok();
+    assert!(
+        plan.contains(&format!("read-only {}", world.text(".git/hooks"))),
+        "{plan}"
+    );
+    assert_eq!(host(world, state), before);
+}
