@@ -2,150 +2,47 @@
 //!
 //! Nothing is deleted. What would make the host's git run a program is renamed to `*.untrusted`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, FileType, Mode};
 
 use super::Trees;
+use super::baseline::{ALTERNATES, Baseline, TODO, Watched, lines};
 use super::config::{Config, Setting};
-use super::files::{self, bytes_of, path_of};
+use super::files::{self, bytes_of};
 use super::index::{self, GITLINK};
 use super::objects::Id;
-use super::record::{Record, stamp};
+use super::record::stamp;
 use super::repository::{self, Repository, is_git_dir};
 use crate::failure::{Printable, describe};
 use crate::host_path::{self, is_within};
 use crate::shadow::Shadows;
 
-const TODO: &str = "rebase-merge/git-rebase-todo";
-const STRATEGY: &str = "rebase-merge/strategy";
-const ALTERNATES: &str = "objects/info/alternates";
-
-/// How things stood at the launch.
-#[derive(Debug, Default)]
-pub(super) struct Baseline {
-    pub(super) watched: Vec<Watched>,
-    /// The git directories, `.git` entries and symbolic links that were there.
-    pub(super) known: BTreeSet<PathBuf>,
-    /// Directories with no `.git`, in which the host's git would use one.
-    pub(super) vacant: Vec<PathBuf>,
-    /// Hooks and included files that the configuration names, and that were not there.
-    pub(super) absent: Vec<PathBuf>,
-    /// The lines of the rebases in progress, and of the lists of alternates.
-    lines: BTreeSet<Vec<u8>>,
-}
-
-/// A repository that the command can write to.
-#[derive(Debug)]
-pub(super) struct Watched {
-    work_tree: PathBuf,
-    git_dir: PathBuf,
-    index: Option<u64>,
-    /// The host's git drops the mount on this file when it saves it.
-    config: Option<(u64, Config)>,
-}
-
-impl Baseline {
-    pub(super) fn watch(&mut self, repository: &Repository) {
-        let Repository {
-            work_tree,
-            git_dir,
-            common_dir,
-            config,
-            ..
-        } = repository;
-        let (index, settled) = stamp(&git_dir.join("index"));
-        self.watched.push(Watched {
-            work_tree: work_tree.clone(),
-            git_dir: git_dir.clone(),
-            index: (settled < SystemTime::now()).then_some(index),
-            config: Some((stamp(&common_dir.join("config")).0, config.clone())),
-        });
+/// Disarms what is new since `baseline`, and returns what the user should hear.
+pub(super) fn run(baseline: &Baseline, trees: Trees<'_>, shadows: &Shadows) -> Vec<String> {
+    let mut audit = Audit {
+        baseline,
+        shadows,
+        trees,
+        visited: BTreeSet::new(),
+        pending: Vec::new(),
+        notices: Vec::new(),
+    };
+    baseline.absent.iter().for_each(|path| audit.absent(path));
+    baseline
+        .vacant
+        .iter()
+        .for_each(|directory| audit.work_tree(directory));
+    baseline
+        .watched
+        .iter()
+        .for_each(|watched| audit.watched(watched));
+    while let Some(repository) = audit.pending.pop() {
+        audit.stranger(&repository);
     }
-
-    /// Notes what the user has in the files of `git_dir` that name programs or other places.
-    pub(super) fn note_lines(&mut self, git_dir: &Path) {
-        for name in [TODO, STRATEGY, ALTERNATES] {
-            self.lines
-                .extend(lines(&files::text(&git_dir.join(name))).map(Vec::from));
-        }
-    }
-
-    pub(super) fn to_record(&self) -> Vec<u8> {
-        let mut record = Record::new();
-        for watched in &self.watched {
-            record.push(
-                b'w',
-                &[
-                    bytes_of(&watched.work_tree),
-                    b"\0",
-                    bytes_of(&watched.git_dir),
-                ]
-                .concat(),
-            );
-        }
-        record.push_paths(b'k', &self.known);
-        record.push_paths(b'v', &self.vacant);
-        record.push_paths(b'a', &self.absent);
-        self.lines.iter().for_each(|line| record.push(b'l', line));
-        record.finish()
-    }
-
-    pub(super) fn from_record(content: &[u8]) -> Option<Self> {
-        let mut baseline = Self::default();
-        for (tag, value) in Record::fields(content)? {
-            match tag {
-                b'w' => {
-                    let mut rest = files::Bytes(value);
-                    let work_tree = path_of(rest.until(0)?).to_owned();
-                    baseline.watched.push(Watched {
-                        work_tree,
-                        git_dir: path_of(rest.0).into(),
-                        index: None,
-                        config: None,
-                    });
-                }
-                b'k' => drop(baseline.known.insert(path_of(value).into())),
-                b'v' => baseline.vacant.push(path_of(value).into()),
-                b'a' => baseline.absent.push(path_of(value).into()),
-                b'l' => drop(baseline.lines.insert(value.into())),
-                _ => return None,
-            }
-        }
-        Some(baseline)
-    }
-
-    /// Disarms what is new, and returns what the user should hear.
-    pub(super) fn audit(&self, trees: Trees<'_>, shadows: &Shadows) -> Vec<String> {
-        let mut audit = Audit {
-            baseline: self,
-            shadows,
-            trees,
-            visited: BTreeSet::new(),
-            pending: Vec::new(),
-            notices: Vec::new(),
-        };
-        self.absent.iter().for_each(|path| audit.absent(path));
-        self.vacant
-            .iter()
-            .for_each(|directory| audit.work_tree(directory));
-        for watched in &self.watched {
-            audit.watched(watched);
-        }
-        while let Some(repository) = audit.pending.pop() {
-            audit.stranger(&repository);
-        }
-        audit.notices
-    }
-}
-
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|&byte| byte == b'\n')
-        .map(<[u8]>::trim_ascii)
-        .filter(|line| !matches!(line, [] | [b'#', ..]))
+    audit.notices
 }
 
 struct Audit<'a> {
@@ -171,7 +68,11 @@ impl Audit<'_> {
             self.git_dir(directory, work_tree);
         }
         if watched.index != Some(stamp(&git_dir.join("index")).0) {
-            self.index(&Repository::at(work_tree.clone(), git_dir.clone()));
+            for gitlink in self.index(&Repository::at(work_tree.clone(), git_dir.clone())) {
+                if !self.baseline.gitlinks.contains(&gitlink) {
+                    self.submodule(&gitlink);
+                }
+            }
         }
         let file = common_dir.unwrap_or(git_dir).join("config");
         if let Some((_, before)) = watched
@@ -179,18 +80,11 @@ impl Audit<'_> {
             .as_ref()
             .filter(|(before, _)| *before != stamp(&file).0)
         {
-            let before: std::collections::HashSet<&Setting> = before.0.iter().collect();
-            let now = Config::read(&file).unwrap_or_default();
-            if let Some(new) = now
-                .0
-                .iter()
-                .find(|setting| !setting.is_inert() && !before.contains(setting))
-            {
-                self.notices.push(format!(
-                    "{} was replaced during the run and has a new {}.{}; if you did not set it, remove it before you run git",
-                    Printable(&file), new.section, new.key
-                ));
-            }
+            // Nothing tells who wrote what, so only what is known to be dangerous goes.
+            let before: HashSet<&Setting> = before.0.iter().collect();
+            self.filter_settings(&file, |setting| {
+                before.contains(setting) || !setting.runs_a_program()
+            });
         }
     }
 
@@ -262,7 +156,45 @@ impl Audit<'_> {
             }
         }
         self.git_dir(git_dir, work_tree);
-        self.index(&Repository::at(work_tree.clone(), git_dir.clone()));
+        self.submodules_of(&Repository::at(work_tree.clone(), git_dir.clone()));
+    }
+
+    fn submodules_of(&mut self, repository: &Repository) {
+        self.index(repository)
+            .iter()
+            .for_each(|gitlink| self.submodule(gitlink));
+    }
+
+    /// A directory that the host's `git status` will enter from now on.
+    fn submodule(&mut self, directory: &Path) {
+        if !self.baseline.known.contains(&directory.join(".git")) {
+            return self.work_tree(directory);
+        }
+        // It may be the user's own, or one that an earlier run left out of the index.
+        let Some(old) = Repository::of(directory) else {
+            return;
+        };
+        if self
+            .visited
+            .insert((old.work_tree.clone(), old.git_dir.clone()))
+        {
+            for file in [
+                old.common_dir.join("config"),
+                old.git_dir.join("config.worktree"),
+            ] {
+                self.filter_settings(&file, |setting| {
+                    !setting.runs_a_program()
+                        || setting.section == "alias"
+                        || setting.section == "credential"
+                });
+            }
+            if let Ok(hooks) = old.common_dir.join("hooks").canonicalize()
+                && files::kind(&hooks.join("post-index-change")).is_some()
+            {
+                self.set_aside(&hooks.join("post-index-change"), None);
+            }
+            self.submodules_of(&old);
+        }
     }
 
     /// What can be planted in any git directory.
@@ -323,8 +255,8 @@ impl Audit<'_> {
         }
     }
 
-    /// The host's `git status` enters every submodule that the index names.
-    fn index(&mut self, repository: &Repository) {
+    /// Checks the index, and returns the real paths of the submodules that it names.
+    fn index(&mut self, repository: &Repository) -> Vec<PathBuf> {
         let mut gitlinks = Vec::new();
         let (mut mask, hash_length) = (None, repository.hash_length());
         let empty = Id::of_empty_file(hash_length);
@@ -349,31 +281,33 @@ impl Audit<'_> {
             Some(gitlinks) => gitlinks
                 .iter()
                 .filter_map(|path| path.canonicalize().ok())
-                .for_each(|path| self.work_tree(&path)),
-            None => self.set_aside(&repository.git_dir.join("index"), None),
+                .collect(),
+            None => {
+                self.set_aside(&repository.git_dir.join("index"), None);
+                Vec::new()
+            }
         }
     }
 
+    /// A configuration file that is all new.
     fn config(&mut self, path: &Path, git_dir: &Path) {
-        let Ok(config) = Config::read(path) else {
-            return self.set_aside(path, None);
-        };
-        let stays_inside = |setting: &Setting| {
-            let named = setting
-                .path(git_dir, Path::new("/"))
-                .and_then(|path| path.canonicalize().ok());
-            setting.is("core", "worktree") && named.is_some_and(|path| self.trees.can_write(&path))
-        };
-        let inert = Config(
-            config
-                .0
-                .iter()
-                .filter(|setting| setting.is_inert() || stays_inside(setting))
-                .cloned()
-                .collect(),
-        );
-        if inert != config {
-            self.set_aside(path, Some(&inert.render()));
+        let trees = self.trees;
+        self.filter_settings(path, |setting| {
+            let named = || setting.path(git_dir, Path::new("/"))?.canonicalize().ok();
+            setting.is_inert()
+                || setting.is("core", "worktree")
+                    && named().is_some_and(|path| trees.can_write(&path))
+        });
+    }
+
+    fn filter_settings(&mut self, path: &Path, may_stay: impl Fn(&Setting) -> bool) {
+        match Config::read(path) {
+            Ok(config) if config.0.iter().all(&may_stay) => {}
+            Ok(config) => {
+                let kept = Config(config.0.into_iter().filter(may_stay).collect());
+                self.set_aside(path, Some(&kept.render()));
+            }
+            Err(_) => self.set_aside(path, None),
         }
     }
 
@@ -426,11 +360,11 @@ impl Audit<'_> {
         });
         self.notices.push(match moved {
             Ok(new_name) => format!(
-                "{} was written during a run and could make git run a program or reach other files; it is now {}: read it before you put it back",
+                "{} is new to git since the run began, and could make it run a program or reach other files; it is now {}: read it before you put it back",
                 Printable(path), Printable(new_name)
             ),
             Err(error) => format!(
-                "{} was written during a run and cannot be set aside ({}); read it before you run git here",
+                "{} is new to git since the run began, and cannot be set aside ({}); read it before you run git here",
                 Printable(path), describe(&error)
             ),
         });

@@ -72,6 +72,28 @@ impl Setting {
             || self.is("extensions", "refstorage") && self.value.as_deref() == Some(b"reftable")
     }
 
+    /// Whether it is known to have git run a program, or read more settings.
+    pub(super) fn runs_a_program(&self) -> bool {
+        const SECTIONS: [&str; 8] = [
+            "filter",
+            "hook",
+            "include",
+            "includeif",
+            "pager",
+            "protocol",
+            "difftool",
+            "mergetool",
+        ];
+        const ENDINGS: &str = "askpass browser cmd command difffilter driver editor external fsmonitor gitproxy \
+            helper hook hookspath pager program receivepack smtpserver templatedir textconv tunnel uploadpack vcs";
+        let value = self.value.as_deref().unwrap_or_default();
+        let is_switch = matches!(value, b"true" | b"false");
+        !is_switch
+            && (SECTIONS.contains(&&*self.section)
+                || ENDINGS.split(' ').any(|end| self.key.ends_with(end))
+                || value.starts_with(b"!"))
+    }
+
     /// The setting with no credential in it; `None` if nothing else is left.
     pub(super) fn without_credentials(&self) -> Option<Self> {
         const ENDINGS: [&str; 8] = [

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::audit::Baseline;
+use super::baseline::Baseline;
 use super::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::files;
 use super::lease::Placeholder;
@@ -73,6 +73,13 @@ impl Guards<'_> {
                 0,
             );
         }
+        // Even where the git directory is hidden, its hooks may lead into the work tree.
+        let own = repository.common_dir.join("hooks");
+        match files::kind(&own) {
+            Some(FileType::Symlink) => self.hooks(&own),
+            Some(_) => self.linked_hooks(&own),
+            None => {}
+        }
         let home = self.home;
         for directory in hooks
             .iter()
@@ -82,9 +89,13 @@ impl Guards<'_> {
             if let Some(outer) = directory.parent().filter(|_| directory.ends_with("_")) {
                 self.freeze_target(outer);
             }
-            if let Some(real) = self.freeze_target(&directory) {
-                self.linked_hooks(&real);
-            }
+            self.hooks(&directory);
+        }
+    }
+
+    fn hooks(&mut self, directory: &Path) {
+        if let Some(real) = self.freeze_target(directory) {
+            self.linked_hooks(&real);
         }
     }
 
@@ -184,17 +195,11 @@ impl Guards<'_> {
             let is_wanted = position
                 .map(|position| wanted.swap_remove(position))
                 .is_some();
-            let is_hooks = name == "hooks";
-            let real = match kind {
-                FileType::Symlink if is_wanted => self.freeze_target(&path),
-                _ if is_wanted || kind == FileType::Symlink || name == "config.worktree" => {
-                    self.freeze(path.clone());
-                    Some(path)
-                }
-                _ => None,
-            };
-            real.filter(|_| is_hooks)
-                .inspect(|hooks| self.linked_hooks(hooks));
+            if is_wanted && kind == FileType::Symlink {
+                self.freeze_target(&path);
+            } else if is_wanted || kind == FileType::Symlink || name == "config.worktree" {
+                self.freeze(path);
+            }
         }
         for name in wanted {
             // Empty, these mean to git what their absence does.

@@ -6,6 +6,7 @@
 //! The result is plain data about host paths, for any engine to apply.
 
 mod audit;
+mod baseline;
 mod config;
 mod exposure;
 mod files;
@@ -30,7 +31,7 @@ use std::path::{Path, PathBuf};
 use crate::failure::Printable;
 use crate::host_path::{Resolved, is_within};
 use crate::shadow::{Reason, Shadows};
-use audit::Baseline;
+use baseline::Baseline;
 use config::{Config, Setting};
 use exposure::Examiner;
 use guard::Guards;
@@ -152,7 +153,7 @@ impl Protection {
             .and_then(Journal::unfinished)
             .and_then(Baseline::from_record)
         {
-            let notices = killed.audit(Trees(&trees), shadows);
+            let notices = audit::run(&killed, Trees(&trees), shadows);
             survey = Survey::start(Trees(&trees[..shared]), shadows);
             survey.notices.extend(notices);
         }
@@ -272,7 +273,7 @@ impl Protection {
 
     /// Disarms what the command planted for the host's git, and returns what the user should hear.
     pub fn audit(&self, shadows: &Shadows) -> Vec<String> {
-        self.baseline.audit(Trees(&self.trees), shadows)
+        audit::run(&self.baseline, Trees(&self.trees), shadows)
     }
 }
 
@@ -353,6 +354,7 @@ fn empty_repository() -> Content {
 
 fn guard(survey: &Survey, shown: &[&Repository], user: &UserConfig, guards: &mut Guards<'_>) {
     guards.baseline.vacant.clone_from(&survey.vacant);
+    guards.baseline.gitlinks.clone_from(&survey.gitlinks);
     survey
         .pointers
         .iter()

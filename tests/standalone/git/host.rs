@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         the_next_launch_audits_a_killed_run,
         runs_share_the_placeholder,
         the_hosts_git_works_meanwhile,
+        a_shared_bare_repository_takes_pushes_and_no_hooks,
         a_dry_run_changes_nothing,
     ]
 }
@@ -102,7 +103,7 @@ fn hooks_and_configuration_cannot_be_written(world: &World) {
     ] {
         let said = is_stopped(world, setup, planting, COMMIT);
         assert!(
-            !said.contains("orka-run:"),
+            !said.contains("untrusted"),
             "no mount stopped {planting}: {said}"
         );
     }
@@ -134,13 +135,17 @@ fn what_the_configuration_names_cannot_be_written(world: &World) {
             "hook hooks/pre-commit",
         ),
         (
+            "git add .env; touch script; ln -s ../../script .git/hooks/pre-commit",
+            "hook script",
+        ),
+        (
             "touch dotfile; git config --global include.path $PWD/dotfile",
             "monitor dotfile",
         ),
     ] {
         let said = is_stopped(world, setup, planting, COMMIT);
         assert!(
-            !said.contains("orka-run:"),
+            !said.contains("untrusted"),
             "no mount stopped {planting}: {said}"
         );
     }
@@ -168,7 +173,7 @@ fn submodules_are_guarded(world: &World) {
                 "git status; git -C deep/library commit --allow-empty -m host",
             );
             assert!(
-                !said.contains("orka-run:"),
+                !said.contains("untrusted"),
                 "no mount stopped {planting}: {said}"
             );
         }
@@ -213,6 +218,11 @@ fn what_no_mount_can_guard_is_set_aside(world: &World) {
             "",
             &format!("{stop}; echo 'exec touch ~/ran' >>.git/rebase-merge/git-rebase-todo"),
             "git rebase --continue",
+        ),
+        (
+            &format!("{TOOLS}{GITLINK}; git rm -qf --cached evil"),
+            "git update-index --add evil",
+            "git status",
         ),
         (
             "git config core.hooksPath hooks",
@@ -319,15 +329,31 @@ fn runs_share_the_placeholder(world: &World) {
 fn the_hosts_git_works_meanwhile(world: &World) {
     repository(world, "");
     let mut running = world
-        .sandboxed(&[], "echo ready; read go; git log -1 --format=%s")
+        .sandboxed(
+            &[],
+            &format!("{TOOLS}echo ready; read go; monitor .git/config; git log -1 --format=%s"),
+        )
         .start();
     running.line();
     host(world, "git checkout -qb side; git commit -q --allow-empty -m host; git gc -q; git clone -q . ../copy
-                 git worktree add -q ../linked; git config alias.new '!true'");
+                 git worktree add -q ../linked; git config diff.algorithm patience");
     running.send("go");
-    let ran = running.finish();
-    assert_eq!(ran.ok(), "host");
-    ran.fails(0, &["has a new alias.new"]);
+    assert_eq!(running.finish().ok(), "host");
+    assert_eq!(
+        host(
+            world,
+            "git status >/dev/null; test ! -e ~/ran; git config diff.algorithm"
+        ),
+        "patience"
+    );
+}
+
+fn a_shared_bare_repository_takes_pushes_and_no_hooks(world: &World) {
+    repository(world, "");
+    host(world, "git init -q --bare ../origin.git");
+    let script = "git push -q ../origin.git main; ! touch ../origin.git/hooks/update";
+    inside(world, &["--rw", "../origin.git"], script);
+    assert_eq!(host(world, "git -C ../origin.git log --format=%s"), "one");
 }
 
 fn a_dry_run_changes_nothing(world: &World) {
