@@ -28,6 +28,15 @@ impl Setting {
         }
     }
 
+    pub(super) fn name(&self) -> Vec<u8> {
+        let parts = [
+            Some(self.section.as_bytes()),
+            self.subsection.as_deref(),
+            Some(self.key.as_bytes()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(&b'.')
+    }
+
     pub(super) fn is(&self, section: &str, key: &str) -> bool {
         self.section == section && self.key == key && self.subsection.is_none()
     }

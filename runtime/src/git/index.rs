@@ -16,6 +16,7 @@ const MODE_AT: usize = 24;
 const SIZE_AT: usize = 36;
 
 pub(super) const GITLINK: usize = 0o160000;
+const SYMLINK: usize = 0o120000;
 pub(super) const DIRECTORY: usize = 0o040000;
 pub(super) const KIND: usize = 0o170000;
 
@@ -24,6 +25,7 @@ pub(super) struct Entry<'a> {
     /// The bits of its mode that [`KIND`] selects.
     pub(super) kind: usize,
     pub(super) id: Id,
+    is_executable: bool,
     offset: usize,
 }
 
@@ -102,6 +104,7 @@ fn parse(
         each(Entry {
             name,
             kind: mode & KIND,
+            is_executable: mode & 0o100 != 0,
             id,
             offset,
         });
@@ -142,13 +145,21 @@ pub(super) fn place(work_tree: &Path, name: &Path) -> Option<PathBuf> {
         .then(|| work_tree.join(name))
 }
 
-/// Zeroes the recorded file size of the chosen entries, as git itself does to those whose
+/// What the index says of masks that a mask, being a plain file, does not.
+#[derive(Clone, Copy, Default)]
+pub(super) struct MaskedModes {
+    pub(super) executable: bool,
+    pub(super) symlink: bool,
+}
+
+/// Zeroes the recorded file size of each mask, as git itself does to those whose
 /// timestamps it cannot trust. Git takes any other difference in size for a change without
-/// comparing content, and so would call every mask modified.
+/// comparing content, and so would call every mask modified. Notes their `modes` on the way.
 pub(super) fn forget_sizes(
     git_dir: &Path,
     hash_length: usize,
-    is_chosen: impl Fn(&Path) -> bool,
+    modes: &mut MaskedModes,
+    is_mask: impl Fn(&Path) -> bool,
 ) -> io::Result<()> {
     let path = git_dir.join("index");
     let Some((original, size)) = files::open_file(&path)? else {
@@ -159,8 +170,10 @@ pub(super) fn forget_sizes(
     let mut sizes = Vec::new();
     parse(&content, hash_length, |entry| {
         let size = entry.offset + SIZE_AT..entry.offset + SIZE_AT + 4;
-        if content[size.clone()] != [0; 4] && is_chosen(entry.name) {
-            sizes.push(size);
+        if is_mask(entry.name) {
+            modes.executable |= entry.is_executable;
+            modes.symlink |= entry.kind == SYMLINK;
+            sizes.extend(Some(size).filter(|size| content[size.clone()] != [0; 4]));
         }
     })
     .ok_or_else(|| files::damaged(&path))?;

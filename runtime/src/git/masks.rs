@@ -7,10 +7,11 @@ use std::path::Path;
 
 use super::config::{Setting, quoted};
 use super::files::bytes_of;
+use super::index::MaskedModes;
 use crate::host_path::below;
 use crate::shadow::{Cover, Shadows};
 
-pub(super) const FILTER: &str = "orka-shadow";
+const FILTER: &str = "orka-shadow";
 
 /// Git quotes `%f` for the shell. A file with content is no mask.
 const CLEAN: &str = "test -s %f && exec cat; git cat-file blob :0:%f 2>/dev/null || \
@@ -19,9 +20,19 @@ const CLEAN: &str = "test -s %f && exec cat; git cat-file blob :0:%f 2>/dev/null
 /// Git ignores a longer line of attributes, with a warning.
 const LONGEST_RULE: usize = 2000;
 
-pub(super) fn filter_settings() -> [Setting; 3] {
-    [("clean", CLEAN), ("smudge", "cat"), ("required", "true")]
-        .map(|(key, value)| Setting::new("filter", Some(FILTER.as_bytes()), key, value.as_bytes()))
+/// The filter, and what keeps git from recording a mask's mode.
+pub(super) fn settings(modes: MaskedModes) -> Vec<Setting> {
+    let filter = [("clean", CLEAN), ("smudge", "cat"), ("required", "true")]
+        .map(|(key, value)| Setting::new("filter", Some(FILTER.as_bytes()), key, value.as_bytes()));
+    let distrusted = [
+        modes.executable.then_some("filemode"),
+        modes.symlink.then_some("symlinks"),
+    ];
+    let distrusted = distrusted
+        .into_iter()
+        .flatten()
+        .map(|key| Setting::new("core", None, key, b"false"));
+    filter.into_iter().chain(distrusted).collect()
 }
 
 /// Lines for the `info/exclude` and `info/attributes` of a repository.

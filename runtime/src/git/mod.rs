@@ -20,25 +20,24 @@ mod pack;
 mod record;
 mod refs;
 mod repository;
+mod steps;
 mod survey;
 mod user;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use crate::failure::Printable;
 use crate::host_path::{Resolved, is_within};
-use crate::shadow::{Reason, Shadows};
+use crate::shadow::Shadows;
 use baseline::Baseline;
 use config::{Config, Setting};
 use exposure::Examiner;
 use guard::Guards;
 use lease::{Journal, Placeholder};
 use record::Shelf;
-use repository::Repository;
-use survey::{Survey, Surveyed};
+use survey::Survey;
 use user::UserConfig;
 
 pub use user::Account;
@@ -115,6 +114,7 @@ pub struct Protection {
     pub outer_work_tree: Option<PathBuf>,
     pub notices: Vec<String>,
     settings: Config,
+    overrides: Vec<Setting>,
     trees: Vec<Tree>,
     baseline: Baseline,
     _placeholders: Vec<Placeholder>,
@@ -173,9 +173,10 @@ impl Protection {
             notices: survey.notices.clone(),
             done: BTreeSet::new(),
         };
-        let shown = hide_exposed(&survey, shows_history, &mut guards);
-        guard(&survey, &shown, &user, &mut guards);
-        let has_rules = exclude_masks(&survey, &shown, &mut guards);
+        let mut modes = index::MaskedModes::default();
+        let shown = steps::hide_exposed(&survey, shows_history, &mut modes, &mut guards);
+        steps::guard_all(&survey, &shown, &user, &mut guards);
+        let has_rules = steps::exclude_masks(&survey, &shown, &mut guards);
         let Guards {
             baseline,
             placeholders,
@@ -196,9 +197,7 @@ impl Protection {
         }
         notices.dedup();
         let mut settings = Config(user.identity().collect());
-        settings
-            .0
-            .extend(masks::filter_settings().into_iter().filter(|_| has_rules));
+
         // It would write to `info`.
         settings
             .0
@@ -220,6 +219,11 @@ impl Protection {
             replacements,
             notices,
             settings,
+            overrides: if has_rules {
+                masks::settings(modes)
+            } else {
+                Vec::new()
+            },
             trees,
             baseline,
             _placeholders: placeholders,
@@ -231,6 +235,7 @@ impl Protection {
     /// [`Protection::ignored`] shows.
     pub fn config_file(&self, ignore_file: &Path) -> Vec<u8> {
         let mut settings = self.settings.clone();
+        settings.0.extend_from_slice(&self.overrides);
         if !self.ignored.is_empty() {
             settings.0.push(Setting::new(
                 "core",
@@ -242,31 +247,25 @@ impl Protection {
         settings.render()
     }
 
-    /// The filter again, for a git that is told to skip the system's configuration.
+    /// The settings that neither a repository's own nor `GIT_CONFIG_NOSYSTEM` may undo.
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
-        const NAMES: [[&str; 2]; 3] = [
+        const NAMES: [[&str; 2]; 5] = [
             ["GIT_CONFIG_KEY_0", "GIT_CONFIG_VALUE_0"],
             ["GIT_CONFIG_KEY_1", "GIT_CONFIG_VALUE_1"],
             ["GIT_CONFIG_KEY_2", "GIT_CONFIG_VALUE_2"],
+            ["GIT_CONFIG_KEY_3", "GIT_CONFIG_VALUE_3"],
+            ["GIT_CONFIG_KEY_4", "GIT_CONFIG_VALUE_4"],
         ];
-        let filter = self
-            .settings
-            .0
-            .iter()
-            .filter(|setting| setting.section == "filter");
         let mut variables = Vec::new();
-        for ([key, value], setting) in NAMES.into_iter().zip(filter) {
-            variables.push((
-                key,
-                format!("filter.{}.{}", masks::FILTER, setting.key).into(),
-            ));
+        for ([key, value], setting) in NAMES.into_iter().zip(&self.overrides) {
+            variables.push((key, OsString::from_vec(setting.name())));
             variables.push((
                 value,
                 OsString::from_vec(setting.value.clone().unwrap_or_default()),
             ));
         }
         if !variables.is_empty() {
-            variables.push(("GIT_CONFIG_COUNT", NAMES.len().to_string().into()));
+            variables.push(("GIT_CONFIG_COUNT", (variables.len() / 2).to_string().into()));
         }
         variables
     }
@@ -275,137 +274,4 @@ impl Protection {
     pub fn audit(&self, shadows: &Shadows) -> Vec<String> {
         audit::run(&self.baseline, Trees(&self.trees), shadows)
     }
-}
-
-/// Hides the git data that would give a secret away, and returns the repositories that still show.
-fn hide_exposed<'a>(
-    survey: &'a Survey,
-    shows_history: bool,
-    guards: &mut Guards<'_>,
-) -> Vec<&'a Repository> {
-    let mut shown: Vec<&Surveyed> = survey
-        .repositories
-        .iter()
-        .filter(|surveyed| surveyed.is_shown)
-        .collect();
-    // A submodule's data lies in its parent's, and one line about the parent says it all.
-    shown.sort_by_key(|surveyed| surveyed.repository.common_dir.as_os_str().len());
-    for Surveyed {
-        repository,
-        exposure,
-        ..
-    } in &shown
-    {
-        let Repository {
-            work_tree,
-            git_dir,
-            common_dir,
-            flaw,
-            ..
-        } = repository;
-        let Some(why) = exposure
-            .as_ref()
-            .filter(|_| guards.shadows.covering(common_dir).is_none())
-        else {
-            continue;
-        };
-        if flaw.is_some() || !shows_history {
-            let remedy = if flaw.is_some() {
-                ""
-            } else {
-                "; --git-history shows it"
-            };
-            guards.notices.push(format!(
-                "the git data of {} is hidden, because {why}{remedy}",
-                Printable(work_tree)
-            ));
-            guards.shadows.hide(
-                common_dir.clone(),
-                Reason::Policy("git would show a shadowed file from it"),
-            );
-            if survey.gitlinks.contains(work_tree) {
-                guards.replacements.push(Replacement {
-                    path: common_dir.clone(),
-                    content: empty_repository(),
-                });
-            }
-        } else if guards.is_real && guards.trees.can_write(git_dir) {
-            let is_mask = |name: &Path| guards.shadows.covering(&work_tree.join(name)).is_some();
-            // If the index is busy, the masks only look modified.
-            let _ = index::forget_sizes(git_dir, repository.hash_length(), is_mask);
-        }
-    }
-    let repositories = shown.into_iter().map(|surveyed| &surveyed.repository);
-    repositories
-        .filter(|repository| guards.shadows.covering(&repository.common_dir).is_none())
-        .collect()
-}
-
-/// Stands in for a hidden submodule: git in its parent would stop at one that is no repository.
-fn empty_repository() -> Content {
-    let files = [
-        ("HEAD", "ref: refs/heads/hidden\n"),
-        ("info/exclude", "*\n"),
-        ("objects/info/packs", ""),
-        ("refs/.hidden", ""),
-    ];
-    Content::Directory(files.map(|(name, text)| (name, text.into())).into())
-}
-
-fn guard(survey: &Survey, shown: &[&Repository], user: &UserConfig, guards: &mut Guards<'_>) {
-    guards.baseline.vacant.clone_from(&survey.vacant);
-    guards.baseline.gitlinks.clone_from(&survey.gitlinks);
-    survey
-        .pointers
-        .iter()
-        .for_each(|pointer| guards.freeze(pointer.clone()));
-    for file in &user.files {
-        guards.freeze_target(file);
-    }
-    for Surveyed { repository, .. } in &survey.repositories {
-        let Repository {
-            git_dir,
-            common_dir,
-            ..
-        } = repository;
-        guards
-            .baseline
-            .known
-            .extend([git_dir.clone(), common_dir.clone()]);
-        guards.configuration(repository, &user.hooks);
-    }
-    shown
-        .iter()
-        .for_each(|repository| guards.git_dirs(repository, shown));
-}
-
-/// Returns whether any repository needs the filter.
-fn exclude_masks(survey: &Survey, shown: &[&Repository], guards: &mut Guards<'_>) -> bool {
-    let all = survey
-        .repositories
-        .iter()
-        .map(|surveyed| &surveyed.repository);
-    let hidden: Vec<_> = all
-        .filter(|repository| {
-            guards.shadows.covering(&repository.common_dir).is_some()
-                && !survey.gitlinks.contains(&repository.work_tree)
-        })
-        .collect();
-    let mut rules = BTreeMap::<&Path, masks::Rules>::new();
-    for repository in shown
-        .iter()
-        .filter(|repository| repository.work_tree != repository.git_dir)
-    {
-        let rules = rules.entry(&repository.common_dir).or_default();
-        rules.add(guards.shadows, &repository.work_tree);
-        // With its git data hidden, a nested repository would pass for ordinary files.
-        hidden
-            .iter()
-            .for_each(|nested| rules.exclude(&nested.work_tree, &repository.work_tree));
-    }
-    rules.retain(|_, rules| !rules.are_empty());
-    rules
-        .iter()
-        .for_each(|(common_dir, rules)| guards.info(common_dir, rules));
-    !rules.is_empty()
 }

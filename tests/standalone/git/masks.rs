@@ -116,7 +116,7 @@ fn commit_secrets(world: &World) {
     world.write("secrets/token", "line\r\n$Id: kept $\n");
     host(
         world,
-        "git add -A; git commit -qm secrets; echo '* text ident' >.git/info/attributes; echo two >src/file",
+        "chmod +x secrets/token; ln -s /nowhere link.pem; git add -A; git commit -qm secrets; echo '* text ident' >.git/info/attributes; echo two >src/file",
     );
 }
 
@@ -130,13 +130,15 @@ fn a_tracked_secret_keeps_its_content(world: &World) {
         let status = inside(
             world,
             &["--git-history"],
-            &format!("git status --porcelain; {commit}; git status --porcelain"),
+            &format!(
+                "git stash push -q src; git stash pop -q; git status --porcelain; {commit}; git status --porcelain"
+            ),
         );
         assert_eq!(status, " M src/file");
         assert_eq!(
             host(
                 world,
-                "git show --format= --name-only; rm .git/info/attributes; git fsck; git status --porcelain"
+                "git show --format= --name-only; rm .git/info/attributes; git fsck --no-dangling; git status --porcelain"
             ),
             "src/file"
         );
