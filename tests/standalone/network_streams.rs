@@ -14,7 +14,8 @@ pub fn cases() -> Vec<Case> {
     lab::equipped(cases![
         bulk_data_and_half_close_pass_both_ways,
         the_last_bytes_arrive,
-        a_stuck_peer_does_not_hold_the_exit,
+        a_slow_peer_gets_the_last_bytes_too.user_only(),
+        a_stuck_peer_does_not_hold_the_exit.user_only(),
         a_cut_connection_is_not_taken_for_a_finished_one,
         connections_past_the_limit_wait_their_turn,
         a_host_port_is_forwarded_in,
@@ -80,6 +81,24 @@ fn the_last_bytes_arrive(world: &World) {
             .ok();
     }
     assert_eq!(port.iter().take(40).sum::<usize>(), 200);
+}
+
+fn a_slow_peer_gets_the_last_bytes_too(world: &World) {
+    lab::enter(world);
+    let site = serve("127.0.0.2:443", |mut client| {
+        let mut piece = [0; 32_000];
+        for _ in 0..30 {
+            client.read_exact(&mut piece).unwrap();
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        30 * piece.len() + read_all(&client).len()
+    });
+    let fill_the_buffers = "s = tunnel(b'site.test:443'); s.settimeout(0.1); sent = 0
+try:
+    while True: sent += s.send(bytes(100_000))
+except TimeoutError: print(sent)";
+    let ran = python(world, &SITE, fill_the_buffers);
+    assert_eq!(site.recv().unwrap().to_string(), ran.ok(), "{}", ran.stderr);
 }
 
 fn a_stuck_peer_does_not_hold_the_exit(world: &World) {

@@ -36,7 +36,12 @@ function connect({ hostname, port, protocol, servername }, done) {
     .end();
 }
 
-if (builtInFetch && proxy && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) {
+if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) {
+  // Node 22 would warn at every start that its own support, which the user never chose, is experimental.
+  for (const print of process.listeners('warning')) {
+    process.off('warning', print).on('warning', (warning) => warning.code === 'UNDICI-EHPA' || print(warning));
+  }
+} else if (builtInFetch && proxy) {
   let installed = false;
   globalThis.fetch = function fetch(...parameters) {
     if (!installed) {

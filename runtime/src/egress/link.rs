@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 
@@ -16,6 +16,13 @@ const PIPE_BYTES: usize = 512 * 1024;
 /// How long a connection may be silent once one side has finished sending. Until then there is no
 /// limit, because both sides may still want it.
 const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(600);
+
+/// The kernel wakes a writer only when megabytes have left. Trying again sooner tells a slow peer
+/// from a stuck one.
+const WRITE_RETRY: Duration = Duration::from_millis(200);
+
+/// TCP opens a slow reader's window in large steps, so a pause this long still counts as progress.
+const READER_PAUSE: Duration = Duration::from_secs(4);
 
 pub(super) type Reader<'a> = BufReader<&'a TcpStream>;
 
@@ -69,6 +76,7 @@ pub(super) fn join(
     let (inner, outer) = (*inside.get_ref(), *outside.get_ref());
     inner.set_read_timeout(Some(HALF_CLOSED_SILENCE))?;
     outer.set_read_timeout(Some(HALF_CLOSED_SILENCE))?;
+    outer.set_write_timeout(Some(WRITE_RETRY))?;
     let half_closed = &AtomicBool::new(false);
     let flow = |from, to, is_outward| Flow {
         from,
@@ -96,8 +104,30 @@ pub(super) fn join(
 }
 
 impl Flow<'_> {
-    pub(super) fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.to.write_all(bytes)
+    pub(super) fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut to = self.to;
+        self.deliver(bytes.len(), |done| to.write(&bytes[done..]))
+    }
+
+    /// Calls `write` with the count written so far, until that is `length`.
+    fn deliver(
+        &self,
+        length: usize,
+        mut write: impl FnMut(usize) -> io::Result<usize>,
+    ) -> io::Result<()> {
+        let (mut done, mut last_taken) = (0, Instant::now());
+        while done < length {
+            let is_moving = self.is_outward && last_taken.elapsed() < READER_PAUSE;
+            let _sending = is_moving.then(|| self.traffic.sending());
+            match write(done) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(written) => (done, last_taken) = (done + written, Instant::now()),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn copy_rest(&mut self) -> io::Result<()> {
@@ -132,17 +162,14 @@ impl Flow<'_> {
                 let moved = patiently(self.half_closed, || {
                     Ok(splice(from, None, entry, None, most, flags)?)
                 })?;
-                let mut left = moved;
-                while left > 0 {
-                    left -= rustix::io::retry_on_intr(|| {
-                        splice(exit, None, self.to, None, left, flags)
-                    })?;
-                }
+                self.deliver(moved, |done| {
+                    Ok(splice(exit, None, self.to, None, moved - done, flags)?)
+                })?;
                 moved
             }
             _ => {
                 let moved = self.wait()?.min(limit);
-                self.to.write_all(&self.from.buffer()[..moved])?;
+                self.send(&self.from.buffer()[..moved])?;
                 self.from.consume(moved);
                 if moved == BUFFER_BYTES && self.pipe.is_none() {
                     self.open_pipe();
@@ -150,9 +177,6 @@ impl Flow<'_> {
                 moved
             }
         };
-        if self.is_outward {
-            self.traffic.progress.fetch_add(1, Ordering::Relaxed);
-        }
         Ok(moved)
     }
 

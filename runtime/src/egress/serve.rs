@@ -16,6 +16,9 @@ use crate::failure::describe;
 /// How long to wait for descriptors, memory or threads to come free.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
+/// Package managers open hundreds of connections at once, and one that finds no room waits a second.
+const BACKLOG: i32 = 1024;
+
 /// What a listener's connections are for.
 pub(super) enum Service {
     Proxy(Gate),
@@ -40,6 +43,7 @@ impl Running {
     ) -> io::Result<Self> {
         let listeners = listeners.into_iter().map(|(listener, service)| {
             listener.set_nonblocking(true)?;
+            rustix::net::listen(&listener, BACKLOG)?;
             dial::send_unpaced(&listener);
             Ok((listener, Arc::new(service)))
         });

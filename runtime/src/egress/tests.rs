@@ -1,4 +1,4 @@
-//! The parsers and the address check, as pure functions. Nothing here opens a socket.
+//! The parsers and the address check, as pure functions. Nothing here makes a connection.
 
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -126,6 +126,15 @@ fn own_and_private_addresses_need_a_rule_of_their_own() {
     assert!(accepts("::ffff:10.0.0.1", "10.0.0.1:81"));
     assert!(!accepts("10.0.0.1", "10.0.0.1:82"));
     assert!(!accepts("10.0.0.2", "10.0.0.1"));
+}
+
+#[test]
+fn the_interfaces_are_listed() {
+    assert!(
+        super::address::own()
+            .unwrap()
+            .contains(&Ipv4Addr::LOCALHOST.into())
+    );
 }
 
 #[test]

@@ -21,8 +21,9 @@ const LONGEST_DELIVERY: Duration = Duration::from_secs(30);
 pub(super) struct Traffic {
     state: Mutex<State>,
     changed: Condvar,
-    /// Goes up whenever bytes from the sandbox are passed on.
-    pub(super) progress: AtomicU64,
+    /// How many writes of bytes from the sandbox have begun, and how many have ended.
+    writes_begun: AtomicU64,
+    writes_ended: AtomicU64,
     pipes: AtomicUsize,
     /// What the notices so far were about.
     subjects: Mutex<Vec<String>>,
@@ -43,6 +44,9 @@ pub(super) struct Slot(pub(super) Arc<Traffic>);
 /// Held while there may be bytes from the sandbox to pass on.
 pub(super) struct Debt(Arc<Traffic>);
 
+/// Held during a write to a peer that is not stuck. One write to a slow peer can take seconds.
+pub(super) struct Sending<'a>(&'a Traffic);
+
 /// The right to one of the limited pipes.
 pub(super) struct PipeLease<'a>(&'a Traffic);
 
@@ -51,7 +55,8 @@ impl Traffic {
         Arc::new(Self {
             state: Mutex::default(),
             changed: Condvar::new(),
-            progress: AtomicU64::new(0),
+            writes_begun: AtomicU64::new(0),
+            writes_ended: AtomicU64::new(0),
             pipes: AtomicUsize::new(0),
             subjects: Mutex::default(),
             notify,
@@ -75,6 +80,11 @@ impl Traffic {
     pub(super) fn debt(self: &Arc<Self>) -> Debt {
         self.state().debts += 1;
         Debt(self.clone())
+    }
+
+    pub(super) fn sending(&self) -> Sending<'_> {
+        self.writes_begun.fetch_add(1, Ordering::SeqCst);
+        Sending(self)
     }
 
     pub(super) fn lease_pipe(&self) -> Option<PipeLease<'_>> {
@@ -114,7 +124,7 @@ impl Traffic {
     pub(super) fn settle(&self) {
         let start = Instant::now();
         loop {
-            let before = self.progress.load(Ordering::Relaxed);
+            let ended_before = self.writes_ended.load(Ordering::SeqCst);
             let owes = |state: &mut State| state.debts > 0;
             let waited = self
                 .changed
@@ -122,7 +132,8 @@ impl Traffic {
             if !waited.is_ok_and(|(_, waited)| waited.timed_out()) {
                 return;
             }
-            if self.progress.load(Ordering::Relaxed) == before || start.elapsed() > LONGEST_DELIVERY
+            if self.writes_begun.load(Ordering::SeqCst) == ended_before
+                || start.elapsed() > LONGEST_DELIVERY
             {
                 return (self.notify)(
                     "gave up on a connection that did not take the command's last bytes",
@@ -152,6 +163,12 @@ impl Drop for Debt {
     fn drop(&mut self) {
         self.0.state().debts -= 1;
         self.0.changed.notify_all();
+    }
+}
+
+impl Drop for Sending<'_> {
+    fn drop(&mut self) {
+        self.0.writes_ended.fetch_add(1, Ordering::SeqCst);
     }
 }
 
