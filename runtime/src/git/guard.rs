@@ -17,6 +17,9 @@ use crate::failure::{Printable, describe};
 use crate::host_path;
 use crate::shadow::{Reason, Shadows};
 
+/// Each holds a descriptor, of which a process often may have only 1024.
+const MOST_WRITABLE_REPOSITORIES: usize = 500;
+
 /// Gathers the guards and replacements for one launch.
 pub(super) struct Guards<'a> {
     pub(super) shadows: &'a mut Shadows,
@@ -179,6 +182,11 @@ impl Guards<'_> {
     }
 
     fn git_dir(&mut self, directory: &Path, repository: &Repository) -> io::Result<()> {
+        if self.placeholders.len() == MOST_WRITABLE_REPOSITORIES {
+            return Err(io::Error::other(format!(
+                "there are more than {MOST_WRITABLE_REPOSITORIES} repositories"
+            )));
+        }
         let is_common = directory == repository.common_dir;
         let mut wanted =
             Vec::from_iter(has_worktree_config(repository).then_some("config.worktree"));
@@ -195,7 +203,11 @@ impl Guards<'_> {
             let is_wanted = position
                 .map(|position| wanted.swap_remove(position))
                 .is_some();
-            if is_wanted && kind == FileType::Symlink {
+            if matches!(name.as_encoded_bytes().strip_prefix(b"config."), Some(rest) if rest.ends_with(b"untrusted"))
+            {
+                self.shadows
+                    .hide(path, Reason::Policy("it may hold git's credentials"));
+            } else if is_wanted && kind == FileType::Symlink {
                 self.freeze_target(&path);
             } else if is_wanted || kind == FileType::Symlink || name == "config.worktree" {
                 self.freeze(path);

@@ -176,10 +176,22 @@ impl<'a, 'b> Walk<'a, 'b> {
         let (mut rest, hash_length) = (Bytes(&tree.data), self.store.hash_length);
         let mut before = Vec::new();
         while !rest.0.is_empty() && !self.finds.suffice() {
+            let start = rest.0;
             let entry = TreeEntry::next(&mut rest, hash_length)
                 .filter(|_| self.paths_left > 0 && depth < DEEPEST_TREE);
             let entry = entry.ok_or_else(|| self.malformed(id))?;
             self.paths_left -= 1;
+            // Nearly always a parent has the very same bytes next.
+            let stored = &start[..start.len() - rest.0.len()];
+            let mut is_old = false;
+            for other in &mut others {
+                if let Some(after) = other.0.strip_prefix(stored) {
+                    (other.0, is_old) = (after, true);
+                }
+            }
+            if is_old {
+                continue;
+            }
             before.clear();
             before.extend(
                 others

@@ -69,7 +69,7 @@ pub(super) fn visit(
 }
 
 /// The name of the shared part, if there is one; `None` if `content` is no index.
-fn parse(
+pub(super) fn parse(
     content: &[u8],
     hash_length: usize,
     mut each: impl FnMut(Entry<'_>),

@@ -22,6 +22,8 @@ mod refs;
 mod repository;
 mod steps;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod user;
 
 use std::collections::BTreeSet;

@@ -25,11 +25,10 @@ const MOST_ALTERNATES: usize = 32;
 pub(super) struct Id(pub(super) [u8; 32]);
 
 impl Id {
+    /// `bytes` are at most 32.
     pub(super) fn from_bytes(bytes: &[u8]) -> Self {
         let mut id = Self::default();
-        id.0.iter_mut()
-            .zip(bytes)
-            .for_each(|(to, from)| *to = *from);
+        id.0[..bytes.len()].copy_from_slice(bytes);
         id
     }
 

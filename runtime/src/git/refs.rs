@@ -78,7 +78,7 @@ impl Tips {
     }
 
     /// One reftable. Records that a later table overrides count too.
-    fn add_table(&mut self, table: &[u8]) -> Option<()> {
+    pub(super) fn add_table(&mut self, table: &[u8]) -> Option<()> {
         let (mut header, footer) = match table.strip_prefix(b"REFT")?.first()? {
             1 => (24, 68),
             2 => (28, 72),

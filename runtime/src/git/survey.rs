@@ -54,6 +54,14 @@ impl Survey {
                 .skip(1)
                 .for_each(|directory| _ = survey.add(directory));
         }
+        // The search goes only where a pattern can match, and a directory of clones may have none.
+        for tree in trees.0.iter().filter(|tree| tree.writable) {
+            for (path, kind) in files::list(&tree.path).unwrap_or_default() {
+                if kind == FileType::Directory && !path.ends_with(".git") {
+                    survey.add(&path);
+                }
+            }
+        }
         for entry in shadows.repositories() {
             survey.add(entry.parent().unwrap_or(entry));
         }

@@ -99,7 +99,11 @@ fn credentials_do_not(world: &World) {
             "0\nhttps://example.com/a.git\nssh://git@example.com/a.git"
         );
     }
-    assert!(world.read(".git/config").contains("TOKEN"));
+    host(
+        world,
+        "grep -q TOKEN .git/config; cp .git/config .git/config.untrusted",
+    );
+    assert_eq!(inside(world, &[], "cat .git/config.untrusted"), "");
 }
 
 /// Seeded scraps of syntax: whatever git accepts must mean the same in the rewritten file.

@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
         everyday_commands_work_and_leave_nothing_of_ours,
         hooks_and_configuration_cannot_be_written,
         what_the_configuration_names_cannot_be_written.user_only(),
-        submodules_are_guarded.user_only(),
+        submodules_and_nested_repositories_are_guarded.user_only(),
         what_no_mount_can_guard_is_set_aside.user_only(),
         a_harmless_new_repository_is_left_alone,
         the_users_own_rebase_goes_on,
@@ -157,7 +157,7 @@ fn what_the_configuration_names_cannot_be_written(world: &World) {
 const SUBMODULE: &str = "git init -q ~/library; git -C ~/library commit -q --allow-empty -m library
     git submodule -q add ~/library deep/library; git commit -qm submodule";
 
-fn submodules_are_guarded(world: &World) {
+fn submodules_and_nested_repositories_are_guarded(world: &World) {
     let without_patterns = format!("{SUBMODULE}; rm .orkashadow");
     for setup in [SUBMODULE, &without_patterns] {
         for planting in [
@@ -183,6 +183,15 @@ fn submodules_are_guarded(world: &World) {
         &[],
         "git -C deep/library commit -q --allow-empty -m inside; git commit -qam bump",
     );
+    for (setup, clone) in [("rm .orkashadow", "clone"), ("true", "a/b/clone")] {
+        let planting = format!("monitor {clone}/.git/config");
+        is_stopped(
+            world,
+            &format!("{setup}; git init -q {clone}"),
+            &planting,
+            &format!("git -C {clone} status"),
+        );
+    }
 }
 
 const GITLINK: &str = "git init -q evil; git -C evil commit -q --allow-empty -m evil; git add evil 2>/dev/null; monitor evil/.git/config";
