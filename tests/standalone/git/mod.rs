@@ -53,7 +53,7 @@ fn repository(world: &World, init_options: &str) {
 
 /// Throws the project away, and starts again.
 fn fresh_repository(world: &World, init_options: &str) {
-    host(world, "find . -mindepth 1 -delete");
+    host(world, "find . -mindepth 1 -delete; rm -rf ~/.cache/orka");
     repository(world, init_options);
 }
 
