@@ -18,7 +18,16 @@ pub enum Step {
     Join,
     MapUsers,
     MapGroups,
+    Cgroup,
     Hostname,
+    Domainname,
+    Sysctl,
+    TimeOffsets,
+    Tune,
+    Terminal,
+    Hook,
+    Start,
+    MapMount,
     Loopback,
     Listen,
     Propagation,
@@ -59,6 +68,15 @@ impl Step {
             Self::Join => "join the namespace",
             Self::MapUsers => "map the user id",
             Self::MapGroups => "map the group id",
+            Self::Cgroup => "enter the cgroup",
+            Self::Domainname => "set the domain name to",
+            Self::Sysctl => "set the sysctl",
+            Self::TimeOffsets => "set the time namespace's offsets",
+            Self::Tune => "set the command's",
+            Self::Terminal => "open a terminal with",
+            Self::Hook => "run the hook",
+            Self::Start => "start the waiting command",
+            Self::MapMount => "map the ids of the mount",
             Self::Hostname => "set the host name to",
             Self::Loopback => "bring up the loopback interface",
             Self::Listen => "listen in the sandbox on",
@@ -122,6 +140,9 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if (self.step, self.errno) == (Step::Cgroup, 0) {
+            return write!(out, "{}", Printable(&self.detail));
+        }
         write!(out, "cannot {}", self.step.attempt())?;
         if !self.subject.is_empty() {
             write!(out, " {}", Printable(&self.subject))?;
@@ -137,6 +158,12 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+impl From<crate::cgroup::Error> for Failure {
+    fn from(error: crate::cgroup::Error) -> Self {
+        Self::new(Step::Cgroup, "", 0).explained(error.to_string())
+    }
+}
 
 /// The C library's wording of `errno`, without Rust's " (os error N)".
 pub fn strerror(errno: i32) -> String {

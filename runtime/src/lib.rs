@@ -9,7 +9,9 @@ pub mod devices;
 pub mod egress;
 pub mod failure;
 pub mod git;
+pub mod hook;
 pub mod host_path;
+pub mod identity;
 mod landlock;
 mod launch;
 mod plan;
@@ -22,6 +24,6 @@ pub mod user_file;
 
 pub use crate::landlock::Enforcement;
 pub use failure::{Failure, Printable, Step};
-pub use launch::{Child, NAMESPACE_NAMES, Outcome};
+pub use launch::{Child, NAMESPACE_NAMES, Outcome, Starting};
 pub use plan::{DEFAULT_PATH, Kernel, Plan};
 pub use sandbox::Sandbox;

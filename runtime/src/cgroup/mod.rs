@@ -137,6 +137,33 @@ impl Cgroup {
         current.entrance()
     }
 
+    /// The entrance to the existing sub-cgroup at `path`, in every hierarchy that has it.
+    pub fn entrance_below(&self, path: &Path) -> Result<Entrance> {
+        let mut below = self.clone();
+        if path
+            .components()
+            .any(|part| part != std::path::Component::RootDir)
+        {
+            let names = plan::checked_names(path)?;
+            let paths = below
+                .directories
+                .iter_mut()
+                .map(|directory| &mut directory.path);
+            let mut found = paths
+                .filter(|path| file::exists(&path.join(&names)))
+                .peekable();
+            if found.peek().is_none() {
+                return Err(Error::os(
+                    "find the sub-cgroup",
+                    path,
+                    rustix::io::Errno::NOENT,
+                ));
+            }
+            found.for_each(|path| path.push(&names));
+        }
+        below.entrance()
+    }
+
     /// Lets `owner` manage sub-cgroups but not change the limits, as the OCI specification asks
     /// for a container with a cgroup namespace and a writable v2 mount. Does nothing on v1.
     pub fn delegate_to(&self, owner: Uid) -> Result<()> {

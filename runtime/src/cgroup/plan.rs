@@ -117,7 +117,7 @@ impl Cgroup {
 }
 
 /// The components of `path`, which must lead to a cgroup beneath where it starts.
-fn checked_names(path: &Path) -> Result<PathBuf> {
+pub(super) fn checked_names(path: &Path) -> Result<PathBuf> {
     let names: PathBuf = (path.components())
         .filter(|part| !matches!(part, Component::RootDir | Component::CurDir))
         .collect();

@@ -32,6 +32,8 @@ pub(super) enum Report {
     Resume,
     /// Comes with one.
     Descriptor,
+    /// Comes with the master.
+    Terminal,
     Failed(Failure),
     /// The command was stopped by this signal.
     Stopped(i32),
@@ -81,7 +83,18 @@ impl Channel {
     }
 
     pub(super) fn send_descriptor(&self, descriptor: BorrowedFd<'_>) -> Result<()> {
-        self.send_with(&Report::Descriptor, Some(descriptor), SendFlags::empty())
+        self.send_enclosing(&Report::Descriptor, descriptor)
+    }
+
+    pub(super) fn send_enclosing(&self, report: &Report, descriptor: BorrowedFd<'_>) -> Result<()> {
+        self.send_with(report, Some(descriptor), SendFlags::empty())
+    }
+
+    pub(super) fn await_pause(&self, pause: Pause) -> Result<()> {
+        match self.receive()? {
+            Some(Report::Paused(at)) if at == pause => Ok(()),
+            other => Err(Report::unexpected(other)),
+        }
     }
 
     /// Drops the report if the other side is gone or far behind.
@@ -123,8 +136,13 @@ impl Channel {
             let kept = &bytes[..bytes.len().min(LONGEST_MESSAGE / 10)];
             *text = OsStr::from_bytes(kept).to_owned();
         }
+        let status = match (failure.step, failure.errno) {
+            (Step::Exec, libc::ENOENT) => 127,
+            (Step::Exec, _) => 126,
+            _ => 125,
+        };
         let _ = self.send(&Report::Failed(failure));
-        125
+        status
     }
 
     /// The next report, or `None` once the other side has closed.
@@ -180,5 +198,11 @@ impl Channel {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 }

@@ -6,53 +6,131 @@ use std::path::Path;
 use rustix::io::{Errno, FdFlags};
 use rustix::process::Signal;
 
-use super::channel::Report;
+use super::channel::{Channel, Report};
 use super::command::Command;
 use super::procfs::Procfs;
-use super::{Launch, credentials, handles, init, namespaces};
+use super::{Launch, credentials, handles, init, namespaces, start, terminal, tuning};
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
-use crate::sandbox::{Descriptors, Pause, Workdir};
-use crate::{rootfs, sys};
+use crate::rootfs::{self, Resolver};
+use crate::sandbox::{Descriptors, Pause, Root, Workdir};
+use crate::sys;
 
-/// Returns the child's exit status, unless it becomes the command.
-pub(super) fn run(launch: &Launch<'_>) -> u8 {
-    set_up_and_run(launch).unwrap_or_else(|failure| launch.channel.fail(failure))
+/// What was done for the child before its first step.
+#[derive(Clone, Copy)]
+pub(super) struct Birth {
+    /// It was cloned into its v2 cgroup.
+    pub(super) in_cgroup: bool,
+    /// A relay has joined the existing namespaces.
+    pub(super) relayed: bool,
 }
 
-fn set_up_and_run(launch: &Launch<'_>) -> Result<u8> {
-    let sandbox = &launch.plan.sandbox;
+/// Returns the child's exit status, unless it becomes the command.
+pub(super) fn run(launch: &Launch<'_>, birth: Birth) -> u8 {
+    set_up_and_run(launch, birth).unwrap_or_else(|failure| launch.channel.fail(failure))
+}
+
+fn set_up_and_run(launch: &Launch<'_>, birth: Birth) -> Result<u8> {
+    let (sandbox, process) = (&launch.plan.sandbox, &launch.plan.sandbox.process);
     tie_to_launcher(launch)?;
-    withhold_descriptors(launch)?;
-    pause(launch, Pause::Cloned)?;
+    let rules = match sandbox.root {
+        Root::Joined { .. } => settle_in(launch)?,
+        _ => build_surroundings(launch, birth)?,
+    };
 
-    let procfs = Procfs::open()?;
-    namespaces::configure(sandbox, launch.caller, &procfs)?;
-    procfs.set_labels(sandbox)?;
-    let mut rules = Rules::new(launch.plan.landlock)?;
-    rootfs::build_and_enter(sandbox, &mut rules)?;
-    namespaces::nest_user(&sandbox.namespaces, &procfs)?;
-    handles::hand_over(launch, &procfs)?;
-    if let Some(init) = &sandbox.supervision.init {
-        init::conceal(init, &procfs)?;
+    let home = Command::look_up_home(sandbox);
+    tuning::apply_inside(&process.tuning)?;
+    if process.new_keyring {
+        credentials::leave_keyring()?;
     }
-    // The last handle on anything outside the new root.
-    drop(procfs);
-
-    credentials::apply(&sandbox.credentials)?;
+    let entered = process
+        .privileged_workdir
+        .then(|| enter_workdir(&process.workdir));
+    credentials::apply(sandbox)?;
     // A change of ids clears the parent-death signal.
     tie_to_launcher(launch)?;
     wait_at_gate(launch)?;
-    let workdir = enter_workdir(&sandbox.process.workdir)?;
-    if sandbox.process.new_session {
+    let workdir = entered
+        .and_then(Result::ok)
+        .map_or_else(|| enter_workdir(&process.workdir), Ok)?;
+    if process.new_session {
         rustix::process::setsid().during(Step::Session)?;
     }
+    if process.terminal.is_some() {
+        terminal::take_control()?;
+    }
 
-    let mut command = Command::new(launch, rules, workdir)?;
+    let mut command = Command::new(launch, rules, workdir, home)?;
+    if sandbox.supervision.pauses.contains(&Pause::Ready) {
+        command.find_program()?;
+        wait_for_launcher(&launch.channel, Pause::Ready)?;
+        start::wait_to_be_started(launch)?;
+    }
+    command.run_hooks()?;
     match &sandbox.supervision.init {
         Some(init) => init::run(launch, init, command),
         None => Err(command.exec(|| Ok(()))),
     }
+}
+
+/// Takes the child from the host into its cgroup, namespaces and root. Returns the Landlock rules
+/// that mirror the root.
+fn build_surroundings(launch: &Launch<'_>, birth: Birth) -> Result<Rules> {
+    let sandbox = &launch.plan.sandbox;
+    launch.enter_cgroup(birth.in_cgroup)?;
+    withhold_descriptors(launch)?;
+    first_pauses(launch)?;
+    if !birth.relayed {
+        tuning::apply_outside(&sandbox.process.tuning)?;
+        namespaces::join_existing(&sandbox.namespaces)?;
+    }
+
+    let procfs = Procfs::open()?;
+    namespaces::configure(launch, &procfs)?;
+    if sandbox.process.undumpable {
+        credentials::become_undumpable()?;
+    }
+    procfs.set_file_label(sandbox)?;
+    let mut rules = Rules::new(launch.plan.landlock)?;
+    let mut root = rootfs::Builder::new(sandbox, &launch.sources, &mut rules)?;
+    if let Some(builder) = &sandbox.namespaces.builder {
+        root.open_sources()?;
+        credentials::set_ids(builder)?;
+    }
+    procfs.set_sysctls(&sandbox.sysctls)?;
+    root.apply_all(&sandbox.filesystem)?;
+    let terminal = sandbox
+        .process
+        .terminal
+        .map(|_| terminal::open(root.resolver()))
+        .transpose()?;
+    if let Some(terminal) = &terminal {
+        root.show_console(&terminal.slave)?;
+    }
+    pause(launch, Pause::Mounted)?;
+    sandbox
+        .hooks
+        .run(&sandbox.hooks.before_entering, || root.visit())?;
+    root.finish_and_enter()?;
+    terminal.map_or(Ok(()), |terminal| terminal.adopt(launch))?;
+
+    namespaces::nest_user(&sandbox.namespaces, &procfs)?;
+    procfs.set_exec_labels(&sandbox.process)?;
+    handles::hand_over(launch, &procfs)?;
+    if let Some(init) = &sandbox.supervision.init {
+        init::conceal(init, &procfs)?;
+    }
+    // With `procfs` goes the last handle on anything outside the new root.
+    Ok(rules)
+}
+
+/// The same for a child that the relay has cloned into a running sandbox.
+fn settle_in(launch: &Launch<'_>) -> Result<Rules> {
+    first_pauses(launch)?;
+    if launch.plan.sandbox.process.terminal.is_some() {
+        terminal::open(&Resolver::of_own_root()?)?.adopt(launch)?;
+    }
+    Rules::new(launch.plan.landlock)
 }
 
 pub(super) fn tie_to_launcher(launch: &Launch<'_>) -> Result<()> {
@@ -68,11 +146,13 @@ pub(super) fn tie_to_launcher(launch: &Launch<'_>) -> Result<()> {
 }
 
 /// Closes what neither set-up nor the command needs, and keeps set-up's own from the command.
-fn withhold_descriptors(launch: &Launch<'_>) -> Result<()> {
+pub(super) fn withhold_descriptors(launch: &Launch<'_>) -> Result<()> {
     let plan = launch.plan;
     match &plan.sandbox.process.descriptors {
         Descriptors::Only(extra) => {
-            let ours = [launch.channel.as_fd().as_raw_fd()];
+            let mut ours = vec![launch.channel.as_fd().as_raw_fd()];
+            ours.extend(launch.start_socket.as_ref().map(AsRawFd::as_raw_fd));
+            ours.extend(launch.sources.descriptors());
             sys::close_all_except([extra, &plan.used_descriptors[..], &ours].concat())
         }
         Descriptors::AllBut(launchers) => launchers
@@ -82,12 +162,23 @@ fn withhold_descriptors(launch: &Launch<'_>) -> Result<()> {
     .during(Step::Descriptors)
 }
 
-fn pause(launch: &Launch<'_>, at: Pause) -> Result<()> {
-    if !launch.plan.sandbox.supervision.pauses.contains(&at) {
-        return Ok(());
+fn first_pauses(launch: &Launch<'_>) -> Result<()> {
+    if launch.needs_help() {
+        wait_for_launcher(&launch.channel, Pause::Cloned)?;
     }
-    launch.channel.send(&Report::Paused(at))?;
-    match launch.channel.receive()? {
+    pause(launch, Pause::Cloned)
+}
+
+fn pause(launch: &Launch<'_>, at: Pause) -> Result<()> {
+    if launch.plan.sandbox.supervision.pauses.contains(&at) {
+        wait_for_launcher(&launch.channel, at)?;
+    }
+    Ok(())
+}
+
+pub(super) fn wait_for_launcher(channel: &Channel, at: Pause) -> Result<()> {
+    channel.send(&Report::Paused(at))?;
+    match channel.receive()? {
         Some(Report::Resume) => Ok(()),
         other => Err(Report::unexpected(other)),
     }

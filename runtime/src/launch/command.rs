@@ -1,26 +1,34 @@
 //! The last steps, taken in the command's own process: Landlock, seccomp, exec.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
+use rustix::fs::{Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
 
-use super::Launch;
+use super::{Launch, home, signals, tuning};
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
 use crate::plan::Plan;
-use crate::sandbox::{Descriptors, Filter, Sandbox};
+use crate::sandbox::{Descriptors, Sandbox};
 use crate::sys::{self, ExecArguments};
 
 pub(super) struct Command<'a> {
     launch: &'a Launch<'a>,
     rules: Rules,
-    /// `PWD=...`, if it is to be set.
-    workdir_variable: Option<CString>,
+    /// Those whose values are known only inside the sandbox.
+    late_variables: Vec<CString>,
 }
 
 impl<'a> Command<'a> {
-    pub(super) fn new(launch: &'a Launch<'a>, mut rules: Rules, workdir: &Path) -> Result<Self> {
+    pub(super) fn new(
+        launch: &'a Launch<'a>,
+        mut rules: Rules,
+        workdir: &Path,
+        home: Option<OsString>,
+    ) -> Result<Self> {
         let process = &launch.plan.sandbox.process;
         let extra = match &process.descriptors {
             Descriptors::Only(extra) => extra.as_slice(),
@@ -29,13 +37,56 @@ impl<'a> Command<'a> {
         for &number in [0, 1, 2].iter().chain(extra) {
             rules.allow_reopening(number)?;
         }
-        let export = || crate::plan::variable("PWD".as_ref(), workdir.as_os_str());
-        let workdir_variable = process.workdir.export.then(export).transpose()?;
+        let pid = process
+            .pid_variable
+            .as_deref()
+            .map(|name| (name, std::process::id().to_string().into()));
+        let late_variables = [
+            process
+                .workdir
+                .export
+                .then(|| (OsStr::new("PWD"), workdir.into())),
+            home.map(|home| (OsStr::new("HOME"), home)),
+            pid,
+        ];
+        let late_variables = late_variables.into_iter().flatten();
         Ok(Self {
             launch,
             rules,
-            workdir_variable,
+            late_variables: late_variables
+                .map(|(name, value)| crate::plan::variable(name, &value))
+                .collect::<Result<_>>()?,
         })
+    }
+
+    /// To be called in the new root, while its files can still be read.
+    pub(super) fn look_up_home(sandbox: &Sandbox) -> Option<OsString> {
+        let user = sandbox.credentials.user.as_ref();
+        let uid = || user.map_or_else(|| rustix::process::geteuid().as_raw(), |user| user.uid);
+        sandbox.process.look_up_home.then(|| home::of_user(uid()))
+    }
+
+    /// Fails as [`Command::exec`] would for a program that is missing or not executable.
+    pub(super) fn find_program(&self) -> Result<()> {
+        let probe = |path: &CStr| {
+            rustix::fs::accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS)?;
+            match FileType::from_raw_mode(rustix::fs::stat(path)?.st_mode) {
+                FileType::RegularFile => Ok(()),
+                _ => Err(Errno::ACCESS),
+            }
+        };
+        let plan = self.launch.plan;
+        search(plan, probe).during_on(Step::Exec, &plan.sandbox.process.program)
+    }
+
+    pub(super) fn run_hooks(&self) -> Result<()> {
+        let sandbox = &self.launch.plan.sandbox;
+        // Nobody would answer on a hook's listener.
+        let confine = || {
+            tuning::apply_limits(&sandbox.process.tuning)?;
+            load_filters(sandbox, |_| Ok(()))
+        };
+        sandbox.hooks.run(&sandbox.hooks.before_command, confine)
     }
 
     /// Becomes the command, or returns why not. `last_step` runs under the seccomp filters.
@@ -43,11 +94,18 @@ impl<'a> Command<'a> {
         let plan = self.launch.plan;
         // Everything is allocated first: a filter need allow no more than `execve`.
         let arguments = ExecArguments::new(plan.arguments.iter().map(CString::as_c_str));
-        let environment = environment(&plan.environment, self.workdir_variable.as_deref());
+        let environment = environment(&plan.environment, &self.late_variables);
         let confine = || {
-            self.launch.signals.restore()?;
+            if plan.sandbox.process.default_signals {
+                signals::reset_all()?;
+            } else {
+                self.launch.signals.restore()?;
+            }
             self.rules.enforce()?;
-            load_filters(&plan.sandbox)?;
+            tuning::apply_limits(&plan.sandbox.process.tuning)?;
+            load_filters(&plan.sandbox, |listener| {
+                self.launch.channel.send_descriptor(listener)
+            })?;
             last_step()
         };
         if let Err(failure) = confine() {
@@ -62,54 +120,73 @@ impl<'a> Command<'a> {
     }
 }
 
-/// `variables`, with `workdir` in place of their `PWD`, or after them.
-fn environment<'a>(variables: &'a [CString], mut workdir: Option<&'a CStr>) -> ExecArguments<'a> {
-    let replace = |variable: &'a CString| {
-        workdir
-            .take_if(|_| variable.as_bytes().starts_with(b"PWD="))
-            .unwrap_or(variable)
-    };
-    let variables: Vec<&CStr> = variables.iter().map(replace).collect();
-    ExecArguments::new(variables.into_iter().chain(workdir))
+/// `variables`, with each of `late` in place of the one of its name, or after them.
+fn environment<'a>(variables: &'a [CString], late: &'a [CString]) -> ExecArguments<'a> {
+    let name = |variable: &'a CString| variable.as_bytes().split(|&byte| byte == b'=').next();
+    let mut all: Vec<&CString> = variables.iter().collect();
+    for variable in late {
+        match all.iter_mut().find(|other| name(other) == name(variable)) {
+            Some(other) => *other = variable,
+            None => all.push(variable),
+        }
+    }
+    ExecArguments::new(all.into_iter().map(CString::as_c_str))
 }
 
-pub(super) fn load_filters(sandbox: &Sandbox) -> Result<()> {
-    let load =
-        |filter: &Filter| sys::load_seccomp(filter.program.instructions(), filter.flags).map(drop);
-    sandbox
-        .seccomp
-        .iter()
-        .try_for_each(load)
-        .during(Step::Seccomp)
+/// `listen` gets the listener of each filter that has one.
+pub(super) fn load_filters(
+    sandbox: &Sandbox,
+    listen: impl Fn(BorrowedFd<'_>) -> Result<()>,
+) -> Result<()> {
+    for filter in &sandbox.seccomp {
+        let listener = sys::load_seccomp(filter.program.instructions(), filter.flags);
+        if let Some(listener) = listener.during(Step::Seccomp)? {
+            // Left to `execve`: the filter may have `close` wait for this very listener.
+            listen(ManuallyDrop::new(listener).as_fd())?;
+        }
+    }
+    Ok(())
 }
 
-/// As execvp(3): a path that is refused does not end the search, and a file in no known format is
-/// a shell script.
+/// As execvp(3), where a file in no known format is a shell script.
 fn search_and_exec(
     plan: &Plan,
     arguments: &ExecArguments<'_>,
     environment: &ExecArguments<'_>,
 ) -> Errno {
+    let exec = |path: &CStr| match arguments.exec(path, environment) {
+        Errno::NOEXEC if !plan.sandbox.process.no_shell_fallback => {
+            let rest = plan.arguments.iter().skip(1).map(CString::as_c_str);
+            let through_shell = ExecArguments::new([c"/bin/sh", path].into_iter().chain(rest));
+            Ok(through_shell.exec(c"/bin/sh", environment))
+        }
+        errno => Err(errno),
+    };
+    search(plan, exec).unwrap_or_else(|errno| errno)
+}
+
+/// Makes `attempt` on each path of the program. One that is refused does not end the search.
+fn search<T>(
+    plan: &Plan,
+    attempt: impl Fn(&CStr) -> rustix::io::Result<T>,
+) -> rustix::io::Result<T> {
     let mut reason = Errno::NOENT;
     for path in &plan.program_paths {
-        match arguments.exec(path, environment) {
-            Errno::NOEXEC => {
-                let rest = plan.arguments.iter().skip(1).map(CString::as_c_str);
-                let through_shell = ExecArguments::new([c"/bin/sh", path].into_iter().chain(rest));
-                return through_shell.exec(c"/bin/sh", environment);
-            }
-            errno @ (Errno::ACCESS
-            | Errno::NOENT
-            | Errno::NOTDIR
-            | Errno::STALE
-            | Errno::NODEV
-            | Errno::TIMEDOUT) => {
+        match attempt(path) {
+            Err(
+                errno @ (Errno::ACCESS
+                | Errno::NOENT
+                | Errno::NOTDIR
+                | Errno::STALE
+                | Errno::NODEV
+                | Errno::TIMEDOUT),
+            ) => {
                 if reason != Errno::ACCESS {
                     reason = errno;
                 }
             }
-            errno => return errno,
+            other => return other,
         }
     }
-    reason
+    Err(reason)
 }

@@ -150,7 +150,7 @@ fn start_and_filter_self(
     let announce = announce.expect("only the command closes it");
     kept.push(announce.as_raw_fd());
     let_go(kept, has_powers)?;
-    load_filters(&launch.plan.sandbox)?;
+    load_filters(&launch.plan.sandbox, |_| Ok(()))?;
     rustix::io::write(announce, &[0]).during(Step::Seccomp)?;
     Ok(pid)
 }

@@ -6,32 +6,45 @@
 //!    └ forwards signals, collects the status
 //! ```
 //!
-//! Unless the sandbox asks for a pause, the launcher and the child exchange no message.
+//! Unless the sandbox asks for a pause, or needs the launcher to write its id maps or to have
+//! systemd move it, the launcher and the child exchange no message.
 
+mod cgroups;
 mod channel;
 mod child;
 mod command;
 mod credentials;
 mod handles;
+mod home;
+mod id_maps;
 mod init;
 mod namespaces;
 mod pid_one;
 mod procfs;
 mod relay;
 mod signals;
+mod start;
 mod supervise;
+mod terminal;
+mod tuning;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use std::os::fd::{AsFd, OwnedFd};
 
+use crate::cgroup::Entrance;
 use crate::failure::{During, Failure, Result, Step};
+use crate::identity::Identity;
 use crate::plan::Plan;
-use crate::sandbox::Pause;
+use crate::rootfs::Sources;
+use crate::sandbox::{IdMaps, Pause};
 use crate::sys;
 use channel::{Channel, Report};
 use signals::Blocked;
 
+pub(crate) use id_maps::namespace_with;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
+pub(crate) use signals::reset_all as reset_signals;
+pub use start::Starting;
 pub use supervise::Outcome;
 
 /// What the child inherits from the launcher besides the plan.
@@ -41,6 +54,18 @@ struct Launch<'a> {
     signals: &'a Blocked,
     /// The launcher's ids, which a new user namespace hides until it has maps.
     caller: (u32, u32),
+    entrance: Option<&'a Entrance>,
+    start_socket: Option<OwnedFd>,
+    /// The mounts that only the launcher could make.
+    sources: Sources,
+}
+
+impl Launch<'_> {
+    /// Whether the child must wait for [`Child::help`].
+    fn needs_help(&self) -> bool {
+        matches!(self.plan.sandbox.namespaces.id_maps, IdMaps::Ranges(_))
+            || self.entrance.is_some_and(Entrance::needs_pid)
+    }
 }
 
 /// A sandbox's first process. Dropping it kills the sandbox.
@@ -58,6 +83,9 @@ pub struct Child<'a> {
     parent: Option<OwnedFd>,
     /// Reaped, or left to live on.
     released: bool,
+    /// The master of a terminal that follows the size of the launcher's.
+    window: Option<OwnedFd>,
+    _cgroup: Option<cgroups::Temporary>,
 }
 
 impl Plan {
@@ -70,6 +98,8 @@ impl Plan {
             None
         };
         let signals = Blocked::new(supervision)?;
+        let (entrance, cgroup) = cgroups::prepare(&self.sandbox.cgroup)?;
+        let sources = Sources::id_mapped(&self.sandbox)?;
         let (ours, theirs) = Channel::pair()?;
         let caller = (
             rustix::process::geteuid().as_raw(),
@@ -80,22 +110,36 @@ impl Plan {
             channel: theirs,
             signals: &signals,
             caller,
+            entrance: entrance.as_ref(),
+            start_socket: supervision
+                .start_socket
+                .as_deref()
+                .map(start::listen)
+                .transpose()?,
+            sources,
         };
 
-        let namespaces = &self.sandbox.namespaces;
+        let needs_help = launch.needs_help();
         let mut ours = Some(ours);
-        let (pid, pidfd) = if namespaces.join.is_empty() && sys::is_single_threaded() {
-            sys::clone(namespaces.create.bits(), || {
+        let (pid, pidfd) = if !relay::is_needed(&self.sandbox) && sys::is_single_threaded() {
+            let cloned = sys::clone_into(launch.birthplace(), launch.clone_flags(), |in_cgroup| {
                 // The launcher's end must close with the launcher.
                 drop(ours.take());
-                child::run(&launch)
-            })
-            .during(Step::Clone)?
+                child::run(
+                    &launch,
+                    child::Birth {
+                        in_cgroup,
+                        relayed: false,
+                    },
+                )
+            });
+            drop(launch);
+            cloned.during(Step::Clone)?
         } else {
             relay::spawn(launch, &mut ours)?
         };
         let channel = ours.expect("only children close the launcher's end");
-        Ok(Child {
+        let mut child = Child {
             plan: self,
             pid,
             pidfd,
@@ -103,7 +147,13 @@ impl Plan {
             signals,
             parent,
             released: false,
-        })
+            window: None,
+            _cgroup: cgroup,
+        };
+        if needs_help {
+            child.help(entrance.as_ref())?;
+        }
+        Ok(child)
     }
 }
 
@@ -113,12 +163,31 @@ impl Child<'_> {
         self.pid.as_raw_pid()
     }
 
+    /// A name for it that can be stored.
+    pub fn identity(&self) -> Result<Identity> {
+        Identity::of(self.pid, self.pidfd.as_fd()).during(Step::Supervise)
+    }
+
+    /// Leaves it running, to be reaped by whoever inherits the launcher's children.
+    pub fn release(mut self) {
+        self.released = true;
+    }
+
+    /// Does for the new child what it cannot do for itself.
+    fn help(&mut self, entrance: Option<&Entrance>) -> Result<()> {
+        self.reach(Pause::Cloned)?;
+        if let IdMaps::Ranges(ranges) = &self.plan.sandbox.namespaces.id_maps {
+            id_maps::write(self.pid, ranges)?;
+        }
+        if let Some(entrance) = entrance.filter(|entrance| entrance.needs_pid()) {
+            entrance.place(self.pid)?;
+        }
+        self.resume()
+    }
+
     /// Waits until set-up has stopped at `pause`, which the sandbox must list.
     pub fn reach(&mut self, pause: Pause) -> Result<()> {
-        match self.channel.receive()? {
-            Some(Report::Paused(at)) if at == pause => Ok(()),
-            other => Err(Report::unexpected(other)),
-        }
+        self.channel.await_pause(pause)
     }
 
     /// Lets set-up go on from the pause that it has reached.

@@ -1,13 +1,15 @@
 //! Joining namespaces, and making new ones usable.
 
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+use super::Launch;
 use super::procfs::Procfs;
 use crate::failure::{During, Failure, Result, Step};
-use crate::sandbox::{IdMaps, Kinds, Namespaces, NestedUser, Sandbox};
+use crate::sandbox::{Existing, IdMaps, Kinds, Namespaces, NestedUser, TIME, TimeOffset};
 use crate::sys;
 
 /// Each kind of namespace, with its name in `/proc/PID/ns`.
@@ -33,12 +35,61 @@ pub(super) fn join(kind: Kinds, descriptor: RawFd) -> rustix::io::Result<()> {
         .map_err(|errno| Errno::from_raw_os_error(errno as i32))
 }
 
-pub(super) fn configure(sandbox: &Sandbox, caller: (u32, u32), procfs: &Procfs) -> Result<()> {
+/// Joins `namespaces.existing`. Some can be joined only with the caller's privileges, and others
+/// only with those of the user namespace, so the ones that are refused get a second try in it.
+pub(super) fn join_existing(namespaces: &Namespaces) -> Result<()> {
+    let mut opened = Vec::new();
+    for (kinds, existing) in &namespaces.existing {
+        let subject = match existing {
+            Existing::Path(path) => path.as_os_str(),
+            Existing::Process(_) => "of the running sandbox".as_ref(),
+        };
+        opened.push((
+            *kinds,
+            open(existing).during_on(Step::Join, subject)?,
+            subject,
+        ));
+    }
+    opened.sort_by_key(|(kinds, ..)| kinds.contains(Kinds::CLONE_NEWUSER));
+    let mut refused = Vec::new();
+    for entry @ (kinds, namespace, subject) in &opened {
+        match nix::sched::setns(namespace, *kinds) {
+            Err(nix::errno::Errno::EPERM) => refused.push(entry),
+            other => other.during_on(Step::Join, subject)?,
+        }
+    }
+    refused
+        .into_iter()
+        .try_for_each(|(kinds, namespace, subject)| {
+            nix::sched::setns(namespace, *kinds).during_on(Step::Join, subject)
+        })
+}
+
+fn open(existing: &Existing) -> std::io::Result<OwnedFd> {
+    Ok(match existing {
+        Existing::Path(path) => rustix::fs::open(
+            path,
+            OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?,
+        Existing::Process(identity) => identity.open()?.ok_or(Errno::SRCH)?.0,
+    })
+}
+
+pub(super) fn configure(launch: &Launch<'_>, procfs: &Procfs) -> Result<()> {
+    let sandbox = &launch.plan.sandbox;
     let namespaces = &sandbox.namespaces;
     if let IdMaps::Caller { uid, gid } = namespaces.id_maps
         && namespaces.create.contains(Kinds::CLONE_NEWUSER)
     {
-        map_own_ids(procfs, (uid, gid), caller)?;
+        map_own_ids(procfs, (uid, gid), launch.caller)?;
+    }
+    let late = launch.late_namespaces();
+    if !late.is_empty() {
+        nix::sched::unshare(late).during(Step::Clone)?;
+    }
+    if late.contains(TIME) {
+        enter_time(&namespaces.time_offsets, procfs)?;
     }
     if namespaces.create.contains(Kinds::CLONE_NEWNET) {
         rustix::net::socket_with(
@@ -53,7 +104,27 @@ pub(super) fn configure(sandbox: &Sandbox, caller: (u32, u32), procfs: &Procfs) 
     if let Some(hostname) = &sandbox.hostname {
         nix::unistd::sethostname(hostname).during_on(Step::Hostname, hostname)?;
     }
+    if let Some(name) = &sandbox.domainname {
+        rustix::system::setdomainname(name.as_encoded_bytes()).during_on(Step::Domainname, name)?;
+    }
     Ok(())
+}
+
+/// A new time namespace takes offsets only until a process is in it, and its maker is not.
+fn enter_time(offsets: &[TimeOffset], procfs: &Procfs) -> Result<()> {
+    for offset in offsets {
+        let line = format!(
+            "{} {} {}\n",
+            offset.clock, offset.seconds, offset.nanoseconds
+        );
+        procfs
+            .write("self/timens_offsets", line)
+            .during(Step::TimeOffsets)?;
+    }
+    let namespace = procfs
+        .namespace("time_for_children")
+        .during_on(Step::Join, "time")?;
+    nix::sched::setns(namespace, TIME).during_on(Step::Join, "time")
 }
 
 /// A process may map its own ids with no help from outside, once it has given up setgroups(2).

@@ -8,7 +8,8 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use crate::failure::{self, During, Step};
-use crate::sandbox::Sandbox;
+use crate::rootfs;
+use crate::sandbox::{Process, Sandbox};
 
 pub(super) struct Procfs(OwnedFd);
 
@@ -49,7 +50,11 @@ impl Procfs {
 
     /// This process's namespace of the given name.
     pub(super) fn namespace(&self, name: &str) -> Result<OwnedFd> {
-        let directory = self.open_file("self/ns", OFlags::PATH)?;
+        self.namespace_of("self", name)
+    }
+
+    pub(super) fn namespace_of(&self, process: &str, name: &str) -> Result<OwnedFd> {
+        let directory = self.open_file(&format!("{process}/ns"), OFlags::PATH)?;
         rustix::fs::openat(directory, name, OFlags::CLOEXEC, Mode::empty())
     }
 
@@ -59,15 +64,48 @@ impl Procfs {
         Ok(&buffer[..length])
     }
 
-    /// Sets the SELinux contexts of the files that this process creates and the program it runs.
-    pub(super) fn set_labels(&self, sandbox: &Sandbox) -> failure::Result<()> {
-        for (file, label) in [
-            ("thread-self/attr/fscreate", &sandbox.file_label),
-            ("thread-self/attr/exec", &sandbox.process.exec_label),
-        ] {
-            if let Some(label) = label {
-                self.write(file, label).during_on(Step::Label, label)?;
+    /// Sets the SELinux context of the files that this process creates.
+    pub(super) fn set_file_label(&self, sandbox: &Sandbox) -> failure::Result<()> {
+        let set = |label| {
+            self.write("thread-self/attr/fscreate", label)
+                .during_on(Step::Label, label)
+        };
+        sandbox.file_label.as_ref().map_or(Ok(()), set)
+    }
+
+    /// Sets the labels of the next program that this process, or a child of it, runs.
+    pub(super) fn set_exec_labels(&self, process: &Process) -> failure::Result<()> {
+        if let Some(label) = &process.exec_label {
+            self.write("thread-self/attr/exec", label)
+                .during_on(Step::Label, label)?;
+            if process.new_keyring {
+                self.write("thread-self/attr/keycreate", label)
+                    .during_on(Step::Label, label)?;
             }
+        }
+        if let Some(profile) = &process.apparmor_profile {
+            let request = [b"exec ", profile.as_bytes()].concat();
+            self.write(
+                "thread-self/attr/apparmor/exec",
+                OsStr::from_bytes(&request),
+            )
+            .during_on(Step::Label, profile)?;
+        }
+        Ok(())
+    }
+
+    /// Each takes effect in the namespace of its kind that this process is in.
+    pub(super) fn set_sysctls(&self, sysctls: &[(String, String)]) -> failure::Result<()> {
+        for (name, value) in sysctls {
+            let path = format!("sys/{name}");
+            let written = self.write(&path, value).or_else(|errno| match errno {
+                // The host guards its `/proc/sys` with mounts, which a new instance has none of.
+                Errno::XDEV | Errno::ROFS => {
+                    Self(rootfs::detached_procfs().map_err(|_| errno)?).write(&path, value)
+                }
+                _ => Err(errno),
+            });
+            written.during_on(Step::Sysctl, name.replace('/', "."))?;
         }
         Ok(())
     }

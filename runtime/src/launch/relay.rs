@@ -4,15 +4,36 @@
 //! could inherit a held allocator lock. A short-lived relay process does both instead, and clones
 //! the child with `CLONE_PARENT` so that it is still the launcher's own.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::process::{Pid, PidfdFlags, WaitOptions};
 
 use super::channel::{Channel, Report};
-use super::{Launch, child, namespaces};
+use super::child::Birth;
+use super::procfs::Procfs;
+use super::{Launch, child, credentials, namespaces, tuning};
 use crate::failure::{During, Result, Step};
-use crate::sandbox::Kinds;
+use crate::sandbox::{Kinds, Root, Sandbox};
 use crate::sys;
+
+/// A child can join namespaces itself, unless they decide its pid or its privileges, or it is born
+/// without the caller's.
+pub(super) fn is_needed(sandbox: &Sandbox) -> bool {
+    let namespaces = &sandbox.namespaces;
+    let needs_host =
+        || !namespaces.existing.is_empty() || tuning::needs_host(&sandbox.process.tuning);
+    !namespaces.join.is_empty()
+        || matches!(sandbox.root, Root::Joined { .. })
+        || joins(sandbox, Kinds::CLONE_NEWPID | Kinds::CLONE_NEWUSER)
+        || (namespaces.create.contains(Kinds::CLONE_NEWUSER) && needs_host())
+}
+
+fn joins(sandbox: &Sandbox, any_of: Kinds) -> bool {
+    let namespaces = &sandbox.namespaces;
+    let by_descriptor = namespaces.join.iter().map(|(kinds, _)| kinds);
+    let mut all = by_descriptor.chain(namespaces.existing.iter().map(|(kinds, _)| kinds));
+    all.any(|kinds| kinds.intersects(any_of))
+}
 
 pub(super) fn spawn(
     launch: Launch<'_>,
@@ -21,10 +42,18 @@ pub(super) fn spawn(
     if let Some(channel) = launchers_end {
         rustix::net::sockopt::set_socket_passcred(channel, true).during(Step::Supervise)?;
     }
-    let first_relay = sys::fork(|| {
+    let run = |in_cgroup| {
         drop(launchers_end.take());
-        relay(&launch).map_or_else(|failure| launch.channel.fail(failure), |()| 0)
-    });
+        relay(&launch, in_cgroup).map_or_else(|failure| launch.channel.fail(failure), |()| 0)
+    };
+    let is_guest = matches!(launch.plan.sandbox.root, Root::Joined { .. });
+    let first_relay = match launch
+        .birthplace()
+        .filter(|_| is_guest && sys::is_single_threaded())
+    {
+        Some(cgroup) => sys::clone_into(Some(cgroup), 0, run).map(|(pid, _)| pid),
+        None => sys::fork(|| { run }(false)),
+    };
     let mut relays = vec![first_relay.during(Step::Clone)?];
     drop(launch);
 
@@ -55,38 +84,76 @@ pub(super) fn spawn(
     Ok((child, pidfd.during(Step::Supervise)?))
 }
 
-fn relay(launch: &Launch<'_>) -> Result<()> {
-    let namespaces = &launch.plan.sandbox.namespaces;
+fn relay(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
+    let sandbox = &launch.plan.sandbox;
+    let namespaces = &sandbox.namespaces;
+    let mut birthplace = launch.birthplace();
+    tuning::apply_outside(&sandbox.process.tuning)?;
+    if let Root::Joined { .. } = sandbox.root {
+        leave_host_behind(launch, in_cgroup)?;
+        birthplace = None;
+    }
+    if sandbox.process.undumpable && joins(sandbox, Kinds::CLONE_NEWPID | Kinds::CLONE_NEWUSER) {
+        credentials::become_undumpable()?;
+    }
     for &(kind, descriptor) in &namespaces.join {
         namespaces::join(kind, descriptor).during_on(Step::Join, namespaces::name(kind))?;
     }
-    let clone_child = || clone_sibling(launch, namespaces.create, true, || Ok(child::run(launch)));
+    namespaces::join_existing(namespaces)?;
+    if let Root::Joined {
+        directory: Some(directory),
+    } = &sandbox.root
+    {
+        let enter =
+            || rustix::process::chroot(directory).and_then(|()| rustix::process::chdir(c"/"));
+        enter().during(Step::EnterRoot)?;
+    }
+
+    let run = |in_cgroup| {
+        Ok(child::run(
+            launch,
+            Birth {
+                in_cgroup,
+                relayed: true,
+            },
+        ))
+    };
+    let clone_child = || clone_sibling(launch, birthplace, launch.clone_flags(), true, run);
     // A PID namespace can be made only from inside its parent, which joining alone does not enter.
-    let joins_pid = namespaces
-        .join
-        .iter()
-        .any(|(kind, _)| kind.contains(Kinds::CLONE_NEWPID));
-    if joins_pid && namespaces.create.contains(Kinds::CLONE_NEWPID) {
-        clone_sibling(launch, Kinds::empty(), false, || clone_child().map(|()| 0))
+    if joins(sandbox, Kinds::CLONE_NEWPID) && namespaces.create.contains(Kinds::CLONE_NEWPID) {
+        clone_sibling(launch, None, 0, false, |_| clone_child().map(|()| 0))
     } else {
         clone_child()
     }
 }
 
+/// A running sandbox sees the child from its birth, so all that takes a handle on the host is done
+/// here, and inherited.
+fn leave_host_behind(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
+    let process = &launch.plan.sandbox.process;
+    tuning::set_cpus(process.tuning.first_cpus.as_deref())?;
+    launch.enter_cgroup(in_cgroup)?;
+    if process.exec_label.is_some() || process.apparmor_profile.is_some() {
+        Procfs::open()?.set_exec_labels(process)?;
+    }
+    child::withhold_descriptors(launch)
+}
+
 fn clone_sibling(
     launch: &Launch<'_>,
-    create: Kinds,
+    cgroup: Option<BorrowedFd<'_>>,
+    flags: i32,
     last: bool,
-    run: impl FnOnce() -> Result<u8>,
+    run: impl FnOnce(bool) -> Result<u8>,
 ) -> Result<()> {
-    let announce_and_run = || {
+    let announce_and_run = |in_cgroup| {
         let status = launch
             .channel
             .send(&Report::Born { last })
-            .and_then(|()| run());
+            .and_then(|()| run(in_cgroup));
         status.unwrap_or_else(|failure| launch.channel.fail(failure))
     };
-    sys::clone(create.bits() | libc::CLONE_PARENT, announce_and_run)
+    sys::clone_into(cgroup, flags | libc::CLONE_PARENT, announce_and_run)
         .map(drop)
         .during(Step::Clone)
 }

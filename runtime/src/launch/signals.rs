@@ -78,3 +78,9 @@ pub(super) fn shell_status(exit_code: Option<i32>, signal: Option<i32>) -> u8 {
         .or(signal.map(|signal| 128 + signal))
         .map_or(u8::MAX, |status| status as u8)
 }
+
+/// Leaves no signal blocked or ignored.
+pub(crate) fn reset_all() -> Result<()> {
+    (1..=libc::SIGRTMAX()).for_each(sys::reset_signal);
+    SigSet::empty().thread_set_mask().during(Step::Supervise)
+}

@@ -138,7 +138,9 @@ impl Child<'_> {
     fn forward(&self, signal: &siginfo) {
         let number = signal.ssi_signo as i32;
         // An error means that the process has ended, which the next poll shows.
-        if self.plan.sandbox.supervision.init.is_some() {
+        if let Some(master) = self.window.as_ref().filter(|_| number == libc::SIGWINCH) {
+            super::terminal::copy_window_size(master);
+        } else if self.plan.sandbox.supervision.init.is_some() {
             // A wake-up by `mirror_stop`'s own arrangement is nobody's wish to continue.
             if !(number == libc::SIGCONT
                 && signal.ssi_code > 0

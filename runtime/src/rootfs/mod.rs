@@ -1,8 +1,13 @@
 //! Builds the new root from a sandbox's operations and enters it. Runs in the child.
 
+mod copy_up;
+mod filesystem;
+mod in_place;
 mod mount;
+mod nodes;
 mod overlay;
 mod resolve;
+mod sources;
 mod stage;
 
 use std::fs::File;
@@ -16,68 +21,119 @@ use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step, os_str};
 use crate::landlock::{Grant, Rules};
-use crate::sandbox::{Action, Attributes, Bind, Content, Operation, Sandbox, Upper};
-use resolve::{Node, Resolver, kind_of};
+use crate::sandbox::{
+    Action, Attributes, Bind, Content, Filesystem, Operation, Root, Sandbox, Upper,
+};
+pub(crate) use resolve::Resolver;
+use resolve::{Node, kind_of};
+pub(crate) use sources::Sources;
 use stage::Stage;
 
 const READ_ONLY: Attributes = Attributes::MOUNT_ATTR_RDONLY;
 
-/// Carries out `sandbox.filesystem`, adding the Landlock rules that mirror it.
-pub(crate) fn build_and_enter(sandbox: &Sandbox, rules: &mut Rules) -> Result<()> {
-    let callers_umask = rustix::process::umask(Mode::empty());
-    let stage = Stage::new(sandbox.file_label.as_ref())?;
-    let resolver = Resolver {
-        root: stage.root()?,
-    };
-    let mut builder = Builder {
-        sandbox,
-        stage,
-        resolver,
-        rules,
-    };
-    for (index, operation) in sandbox.filesystem.iter().enumerate() {
-        builder.apply(operation).map_err(|failure| Failure {
-            operation: Some(index),
-            ..failure
-        })?;
-    }
-    let Builder {
-        stage,
-        resolver,
-        rules,
-        ..
-    } = builder;
-    rules.allow(&resolver.root, FileType::Directory, Grant::Read)?;
-    stage.leave_for(&resolver.root)?;
-    rustix::process::umask(callers_umask);
-    Ok(())
+/// A new procfs that is mounted nowhere.
+pub(crate) fn detached_procfs() -> Result<OwnedFd> {
+    mount::instantiate(&Filesystem::proc(), None, Path::new("/proc"))
 }
 
-struct Builder<'a> {
+/// Carries out operations, adding the Landlock rules that mirror them.
+pub(crate) struct Builder<'a> {
     sandbox: &'a Sandbox,
-    stage: Stage,
+    sources: &'a Sources,
+    /// `None` for a root that is built in place.
+    stage: Option<Stage>,
     resolver: Resolver,
     rules: &'a mut Rules,
+    /// The first mask of a file and of a directory, which later ones are cloned from.
+    masks: [Option<OwnedFd>; 2],
+    operations_done: usize,
+    callers_umask: Mode,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub(crate) fn new(
+        sandbox: &'a Sandbox,
+        sources: &'a Sources,
+        rules: &'a mut Rules,
+    ) -> Result<Self> {
+        let callers_umask = rustix::process::umask(Mode::empty());
+        let (root, stage) = match &sandbox.root {
+            Root::Directory(directory) => (in_place::prepare(directory)?, None),
+            _ => {
+                let stage = Stage::new(sandbox.file_label.as_ref())?;
+                (stage.root()?, Some(stage))
+            }
+        };
+        Ok(Self {
+            sandbox,
+            sources,
+            stage,
+            resolver: Resolver { root },
+            rules,
+            masks: [None, None],
+            operations_done: 0,
+            callers_umask,
+        })
+    }
+
+    pub(crate) fn resolver(&self) -> &Resolver {
+        &self.resolver
+    }
+
+    /// For a process that is about to lose the ids with which it can reach the host's paths.
+    pub(crate) fn open_sources(&self) -> Result<()> {
+        self.sources.add_rest(self.sandbox)
+    }
+
+    pub(crate) fn apply_all(&mut self, operations: &[Operation]) -> Result<()> {
+        for operation in operations {
+            self.apply(operation).map_err(|failure| Failure {
+                operation: Some(self.operations_done),
+                ..failure
+            })?;
+            self.operations_done += 1;
+        }
+        Ok(())
+    }
+
+    /// Readies a child process to run a program in the unfinished root's directory.
+    pub(crate) fn visit(&self) -> Result<()> {
+        rustix::process::umask(self.callers_umask);
+        rustix::process::fchdir(&self.resolver.root).during(Step::EnterRoot)
+    }
+
+    pub(crate) fn finish_and_enter(mut self) -> Result<()> {
+        self.rules
+            .allow(&self.resolver.root, FileType::Directory, Grant::Read)?;
+        if let Root::Directory(directory) = &self.sandbox.root {
+            self.apply_all(&directory.last_operations)?;
+            in_place::enter(directory, &self.resolver.root)?;
+        } else if let Some(stage) = self.stage {
+            stage.leave_for(&self.resolver.root)?;
+        }
+        rustix::process::umask(self.callers_umask);
+        Ok(())
+    }
+
+    fn stage(&mut self) -> Result<&mut Stage> {
+        self.stage
+            .as_mut()
+            .ok_or(Errno::OPNOTSUPP)
+            .during(Step::PrepareRoot)
+    }
+
     fn apply(&mut self, operation: &Operation) -> Result<()> {
         let dest = operation.dest.as_path();
+        if operation.refuse_links {
+            self.refuse_links(dest)?;
+        }
         match &operation.action {
             Action::Bind(bind) => self.bind(bind, operation),
-            Action::Mount(filesystem) => {
-                let target = self.mount_point(operation, FileType::Directory)?;
-                let mount = mount::instantiate(filesystem, self.sandbox.file_label.as_ref(), dest)?;
-                if !filesystem.attributes.contains(READ_ONLY) {
-                    self.rules
-                        .allow(&mount, FileType::Directory, Grant::Write)?;
-                }
-                self.attach(&mount, &target, FileType::Directory, dest)
-            }
+            Action::Mount(filesystem) => self.mount_new(filesystem, operation),
             Action::Overlay(overlay) => {
                 let target = self.mount_point(operation, FileType::Directory)?;
-                overlay::mount(overlay, &mut self.stage, &target, dest)?;
-                self.resolver.root = self.stage.root()?;
+                overlay::mount(overlay, self.stage()?, &target, dest)?;
+                self.refresh_root()?;
                 if matches!(overlay.upper, Upper::ReadOnly) {
                     return Ok(());
                 }
@@ -86,7 +142,7 @@ impl Builder<'_> {
             }
             Action::Scratch { mode } => {
                 let directory = self
-                    .stage
+                    .stage()?
                     .new_directory(*mode)
                     .during_on(Step::Mount, dest)?;
                 self.mount_own(directory, FileType::Directory, false, operation)
@@ -97,7 +153,7 @@ impl Builder<'_> {
                 read_only,
             } => {
                 let file = self
-                    .stage
+                    .stage()?
                     .new_file(*mode, content)
                     .during_on(Step::Write, dest)?;
                 self.mount_own(file, FileType::RegularFile, *read_only, operation)
@@ -119,6 +175,13 @@ impl Builder<'_> {
                     .during_on(Step::Write, dest)
             }
             Action::Symlink { target } => self.symlink(target, operation),
+            Action::DefaultSymlink { target } => match self.symlink(target, operation) {
+                Err(failure) if failure.errno == libc::EEXIST => Ok(()),
+                other => other,
+            },
+            Action::Device(device) => self.device(device, operation),
+            Action::ReadOnly => self.make_read_only(dest),
+            Action::Mask => self.mask(dest),
             Action::Chmod { mode } => {
                 // fchmod(2) does not take a descriptor that is open only as a path.
                 let file = self.existing(dest)?;
@@ -126,8 +189,9 @@ impl Builder<'_> {
                     .during_on(Step::Chmod, dest)
             }
             Action::Restrict(attributes) => {
-                mount::restrict(self.existing(dest)?, *attributes, false)
-                    .during_on(Step::Attributes, dest)
+                let mount = self.existing(dest)?;
+                mount::restrict(&mount, *attributes, false).during_on(Step::Attributes, dest)?;
+                mount::change_all(&mount, operation)
             }
             Action::Rebind { read_only } => self.rebind(dest, *read_only),
             Action::ProtectIfWritable => self.protect_if_writable(dest),
@@ -162,21 +226,50 @@ impl Builder<'_> {
         kind: FileType,
         dest: &Path,
     ) -> Result<()> {
+        if kind != FileType::Directory {
+            return mount::attach(mount, target).during_on(Step::Mount, dest);
+        }
+        self.check_target(target, dest)?;
         mount::attach(mount, target).during_on(Step::Mount, dest)?;
-        if kind == FileType::Directory {
-            // The target may have been the root, under any name.
-            self.resolver.root = self.stage.root()?;
+        self.refresh_root()
+    }
+
+    fn check_target(&self, target: &OwnedFd, dest: &Path) -> Result<()> {
+        match self.stage {
+            Some(_) => Ok(()),
+            None => in_place::refuse_root(&self.resolver.root, target, dest),
+        }
+    }
+
+    /// The last mount's target may have been the root, under any name.
+    fn refresh_root(&mut self) -> Result<()> {
+        if let Some(stage) = &self.stage {
+            self.resolver.root = stage.root()?;
+        }
+        Ok(())
+    }
+
+    fn refuse_links(&self, dest: &Path) -> Result<()> {
+        if self.resolver.leads_through_link(dest) {
+            return Err(
+                Failure::new(Step::Mount, dest, 0).explained("it must not be a symbolic link")
+            );
         }
         Ok(())
     }
 
     fn bind(&mut self, bind: &Bind, operation: &Operation) -> Result<()> {
         let dest = operation.dest.as_path();
-        let tree = match mount::clone_source(&bind.source) {
+        let tree = match self
+            .sources
+            .take(self.operations_done)
+            .map_or_else(|| mount::clone_source(bind), Ok)
+        {
             Err(failure) if bind.optional && failure.errno == libc::ENOENT => return Ok(()),
             other => other?,
         };
         mount::restrict(&tree, bind.attributes, true).during_on(Step::Attributes, dest)?;
+        mount::change_all(&tree, operation)?;
         let kind = kind_of(tree.as_fd()).during_on(Step::Mount, dest)?;
         if bind.is_writable() {
             self.rules.allow(&tree, kind, Grant::Write)?;
@@ -252,7 +345,7 @@ impl Builder<'_> {
         let Some(target) = self.resolver.open_exact(dest)? else {
             return Ok(());
         };
-        let cover = make_cover(&mut self.stage).during_on(Step::Mount, dest)?;
+        let cover = make_cover(self.stage()?).during_on(Step::Mount, dest)?;
         mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
         self.attach(&cover, &target, kind, dest)
     }
@@ -263,12 +356,13 @@ impl Builder<'_> {
         let Some(tree) = self.resolver.open_exact(dest)? else {
             return Ok(());
         };
+        let stage = self.stage()?;
         let mut prepare = || {
             let copy = Resolver {
                 root: mount::clone_tree(&tree, "")?,
             };
-            mount::attach(&copy.root, self.stage.new_directory(0o700)?)?;
-            Ok::<_, Errno>((copy, self.stage.new_directory(0o700)?))
+            mount::attach(&copy.root, stage.new_directory(0o700)?)?;
+            Ok::<_, Errno>((copy, stage.new_directory(0o700)?))
         };
         let (copy, lid) = prepare().during_on(Step::Mount, dest)?;
         // The last lid goes on the copy itself, which has no shadows.

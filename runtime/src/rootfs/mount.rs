@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::failure::{During, Failure, Result, Step};
-use crate::sandbox::{Attributes, Filesystem, Source};
+use crate::sandbox::{Attributes, Bind, Change, Filesystem, Operation, Propagation, Source};
 use crate::sys;
 
 /// A copy of the mounts at and below `path`; of `directory` itself if `path` is empty.
@@ -18,9 +18,16 @@ pub(super) fn clone_tree(
     directory: impl AsFd,
     path: impl AsRef<Path>,
 ) -> rustix::io::Result<OwnedFd> {
-    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE;
+    clone(directory, path, true)
+}
+
+fn clone(
+    directory: impl AsFd,
+    path: impl AsRef<Path>,
+    recursive: bool,
+) -> rustix::io::Result<OwnedFd> {
+    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
     flags.set(
         OpenTreeFlags::AT_EMPTY_PATH,
         directory.as_fd().as_raw_fd() != CWD.as_raw_fd(),
@@ -28,13 +35,13 @@ pub(super) fn clone_tree(
     rustix::mount::open_tree(directory, path.as_ref(), flags)
 }
 
-pub(super) fn clone_source(source: &Source) -> Result<OwnedFd> {
-    match source {
-        Source::Path(path) => clone_tree(CWD, path).during_on(Step::FindSource, path),
+pub(super) fn clone_source(bind: &Bind) -> Result<OwnedFd> {
+    match &bind.source {
+        Source::Path(path) => clone(CWD, path, bind.recursive).during_on(Step::FindSource, path),
         Source::Resolved(path) => {
             let flags = OFlags::PATH | OFlags::CLOEXEC;
             rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-                .and_then(|found| clone_tree(found, ""))
+                .and_then(|found| clone(found, "", bind.recursive))
                 .during_on(Step::FindSource, path)
         }
         Source::Descriptor(number) => {
@@ -42,9 +49,10 @@ pub(super) fn clone_source(source: &Source) -> Result<OwnedFd> {
             // cloned. Its path is followed in ours, and must lead to the same file.
             let link = format!("/proc/self/fd/{number}");
             let by_path = || {
-                let tree = clone_tree(
+                let tree = clone(
                     CWD,
                     OsStr::from_bytes(rustix::fs::readlink(&link, Vec::new())?.as_bytes()),
+                    bind.recursive,
                 )?;
                 let (wanted, found) = (
                     rustix::fs::fstat(sys::inherited(*number)?)?,
@@ -63,13 +71,36 @@ pub(super) fn restrict(
     attributes: Attributes,
     recursive: bool,
 ) -> rustix::io::Result<()> {
-    let change = libc::mount_attr {
-        attr_set: attributes.bits().into(),
-        attr_clr: 0,
-        propagation: 0,
+    if attributes.is_empty() {
+        return Ok(());
+    }
+    let (clear, propagation) = (Attributes::empty(), Propagation::empty());
+    change(
+        mount,
+        &Change {
+            set: attributes,
+            clear,
+            propagation,
+            recursive,
+        },
+    )
+}
+
+pub(super) fn change(mount: impl AsFd, change: &Change) -> rustix::io::Result<()> {
+    let request = libc::mount_attr {
+        attr_set: change.set.bits().into(),
+        attr_clr: change.clear.bits().into(),
+        propagation: change.propagation.bits().into(),
         userns_fd: 0,
     };
-    sys::mount_setattr(mount.as_fd(), recursive, &change)
+    sys::mount_setattr(mount.as_fd(), change.recursive, &request)
+}
+
+pub(super) fn change_all(mount: &OwnedFd, operation: &Operation) -> Result<()> {
+    let mut changes = operation.changes.iter();
+    changes
+        .try_for_each(|one| change(mount, one))
+        .during_on(Step::Attributes, &operation.dest)
 }
 
 pub(super) fn attach(mount: impl AsFd, target: impl AsFd) -> rustix::io::Result<()> {
@@ -85,15 +116,25 @@ pub(super) fn instantiate(
 ) -> Result<OwnedFd> {
     let context = rustix::mount::fsopen(&filesystem.kind, FsOpenFlags::FSOPEN_CLOEXEC)
         .during_on(Step::Mount, dest)?;
+    let has_context = || {
+        filesystem
+            .options
+            .iter()
+            .any(|(key, _)| key.ends_with("context"))
+    };
     let create = || {
-        rustix::mount::fsconfig_set_string(&context, c"source", &filesystem.kind)?;
+        let source = filesystem
+            .source
+            .as_deref()
+            .unwrap_or(filesystem.kind.as_ref());
+        rustix::mount::fsconfig_set_string(&context, c"source", source)?;
         for (key, value) in &filesystem.options {
             match value {
                 Some(value) => rustix::mount::fsconfig_set_string(&context, key, value)?,
                 None => rustix::mount::fsconfig_set_flag(&context, key)?,
             }
         }
-        if let Some(label) = label.filter(|_| filesystem.kind == "tmpfs") {
+        if let Some(label) = label.filter(|_| filesystem.kind == "tmpfs" && !has_context()) {
             rustix::mount::fsconfig_set_string(&context, c"context", label)?;
         }
         rustix::mount::fsconfig_create(&context)?;

@@ -46,12 +46,18 @@ impl Node {
     }
 }
 
-pub(super) struct Resolver {
+pub(crate) struct Resolver {
     pub(super) root: OwnedFd,
 }
 
 impl Resolver {
-    pub(super) fn open(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    /// For a process that has entered the root.
+    pub(crate) fn of_own_root() -> Result<Self> {
+        let root = super::stage::open_path(rustix::fs::CWD, "/").during(Step::EnterRoot)?;
+        Ok(Self { root })
+    }
+
+    pub(crate) fn open(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
         self.open_with(path, flags, ResolveFlags::NO_MAGICLINKS)
     }
 
@@ -65,6 +71,13 @@ impl Resolver {
             Err(Errno::NOENT) => Ok(None),
             other => other.map(Some).during_on(Step::FindDestination, path),
         }
+    }
+
+    pub(super) fn leads_through_link(&self, path: &Path) -> bool {
+        matches!(
+            self.open_with(path, OFlags::PATH, ResolveFlags::NO_SYMLINKS),
+            Err(Errno::LOOP)
+        )
     }
 
     fn open_with(

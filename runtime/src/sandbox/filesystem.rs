@@ -5,6 +5,11 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rustix::fs::FileType;
+use rustix::mount::MountFlags;
+
+use super::{IdRanges, Propagation};
+
 /// Per-mount flags: read-only, nosuid, nodev, noexec and the like.
 pub type Attributes = rustix::mount::MountAttrFlags;
 
@@ -15,6 +20,22 @@ pub struct Operation {
     pub action: Action,
     /// The mode of missing parents. With `None` a missing mount point is an error, not created.
     pub parent_mode: Option<u32>,
+    /// For [`Action::Bind`], [`Action::Mount`] and [`Action::Restrict`], in order.
+    pub changes: Vec<Change>,
+    /// Fail if `dest` leads through a symbolic link.
+    pub refuse_links: bool,
+}
+
+/// A change to a mount's flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub set: Attributes,
+    /// To set a mode for access times, clear `MOUNT_ATTR__ATIME`.
+    pub clear: Attributes,
+    /// One kind or none, without `MS_REC`.
+    pub propagation: Propagation,
+    /// Also change the mounts below it.
+    pub recursive: bool,
 }
 
 impl Operation {
@@ -23,6 +44,8 @@ impl Operation {
             dest: dest.into(),
             action,
             parent_mode: Some(0o755),
+            changes: Vec::new(),
+            refuse_links: false,
         }
     }
 }
@@ -55,6 +78,13 @@ pub enum Action {
     Symlink {
         target: PathBuf,
     },
+    /// Makes a symbolic link, unless anything is there.
+    DefaultSymlink {
+        target: PathBuf,
+    },
+    /// Makes a device node, unless the same one is there. Where that is not permitted, mounts the
+    /// host's node, with its own mode and owner.
+    Device(Device),
     Chmod {
         mode: u32,
     },
@@ -66,6 +96,11 @@ pub enum Action {
     },
     /// [`Action::Rebind`] read-only, but only if the caller could write to the destination.
     ProtectIfWritable,
+    /// Makes what the destination leads to, if anything, read-only with all below it.
+    ReadOnly,
+    /// Covers what the destination leads to, if anything, with the host's `/dev/null` or an empty
+    /// read-only directory.
+    Mask,
     /// Covers the destination, if it exists, with an empty read-only file. Follows no link.
     Shadow,
     /// Covers the directory, if it exists, with a read-only one of empty files. Follows no link.
@@ -82,6 +117,28 @@ pub struct Bind {
     pub attributes: Attributes,
     /// Skip the operation if the source does not exist.
     pub optional: bool,
+    /// Include the mounts below the source.
+    pub recursive: bool,
+    /// Show the files' owners as a user namespace with these ids would write them.
+    pub id_mapping: Option<IdMapping>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IdMapping {
+    pub ranges: IdRanges,
+    /// Also for the mounts below the source.
+    pub recursive: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Device {
+    /// A character or block device, or a FIFO.
+    pub kind: FileType,
+    pub major: u32,
+    pub minor: u32,
+    pub mode: u32,
+    /// A user and a group other than those who build the root.
+    pub owner: Option<(u32, u32)>,
 }
 
 impl Bind {
@@ -93,6 +150,8 @@ impl Bind {
             source: Source::Path(source.into()),
             attributes,
             optional: false,
+            recursive: true,
+            id_mapping: None,
         }
     }
 
@@ -140,6 +199,20 @@ pub struct Filesystem {
     /// Passed to the kernel one by one, so that no value needs quoting.
     pub options: Vec<(String, Option<OsString>)>,
     pub attributes: Attributes,
+    /// A device or a name; by default `kind`.
+    pub source: Option<OsString>,
+    /// Those of mount(2) that belong to the filesystem and not to the mount.
+    pub flags: MountFlags,
+    pub inherit: Inherit,
+    /// A host tree to bind, with the same attributes, if the kernel permits no new instance.
+    pub fallback: Option<PathBuf>,
+}
+
+/// What a new filesystem takes over from the directory that it covers, if there was one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Inherit {
+    pub mode: bool,
+    pub content: bool,
 }
 
 impl Filesystem {
@@ -147,6 +220,10 @@ impl Filesystem {
         Self {
             kind: kind.to_owned(),
             options: Vec::new(),
+            source: None,
+            flags: MountFlags::empty(),
+            inherit: Inherit::default(),
+            fallback: None,
             attributes,
         }
     }

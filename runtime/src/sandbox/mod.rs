@@ -6,6 +6,8 @@
 mod filesystem;
 mod namespaces;
 mod process;
+mod root;
+mod tuning;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -14,16 +16,29 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use filesystem::{
-    Action, Attributes, Bind, Content, Filesystem, Operation, Overlay, ReplicaEntry, Source, Upper,
+    Action, Attributes, Bind, Change, Content, Device, Filesystem, IdMapping, Inherit, Operation,
+    Overlay, ReplicaEntry, Source, Upper,
 };
-pub use namespaces::{IdMaps, Kinds, Namespaces, NestedUser};
-pub use process::{Capabilities, Credentials, Descriptors, Process, User, Workdir};
+pub use namespaces::{
+    Existing, IdMaps, IdRange, IdRanges, Kinds, Namespaces, NestedUser, TIME, TimeOffset,
+};
+pub use process::{Capabilities, Credentials, Descriptors, Process, Terminal, User, Workdir};
+pub use root::{Entry, Propagation, Root, RootDirectory};
+pub use tuning::{MemoryPolicy, ResourceLimit, Scheduler, Tuning};
+
+use crate::cgroup;
+use crate::hook::Hooks;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
     pub namespaces: Namespaces,
     pub hostname: Option<OsString>,
-    /// Builds the root, starting from an empty directory, in order.
+    pub domainname: Option<OsString>,
+    /// Paths below `/proc/sys`, and their values.
+    pub sysctls: Vec<(String, String)>,
+    pub cgroup: Cgroup,
+    pub root: Root,
+    /// Applied to `root`, in order.
     pub filesystem: Vec<Operation>,
     /// The SELinux context of the temporary filesystems and files that `filesystem` makes.
     pub file_label: Option<OsString>,
@@ -33,13 +48,29 @@ pub struct Sandbox {
     pub seccomp: Vec<Filter>,
     pub landlock: Landlock,
     pub supervision: Supervision,
+    pub hooks: Hooks,
+}
+
+/// The control group that the sandbox's processes are in.
+#[derive(Clone, Debug, Default)]
+pub enum Cgroup {
+    #[default]
+    Callers,
+    /// One with these limits, made for each launch and removed after it.
+    Temporary(cgroup::Limits),
+    /// The launch makes it. Whoever planned it removes it, after a failed launch too.
+    Planned(cgroup::Cgroup, cgroup::Request),
+    /// The part of this cgroup that the process with this pid is in.
+    Beside(cgroup::Cgroup, i32),
+    /// This path below the cgroup's own.
+    Below(cgroup::Cgroup, PathBuf),
 }
 
 /// A seccomp filter.
 #[derive(Clone, Debug)]
 pub struct Filter {
     pub program: orka_seccomp::Program,
-    /// `SECCOMP_FILTER_FLAG_*` bits.
+    /// `SECCOMP_FILTER_FLAG_*` bits. With `NEW_LISTENER`, see [`crate::Starting::finish`].
     pub flags: u32,
 }
 
@@ -76,6 +107,9 @@ pub struct Supervision {
     pub handles: Vec<Handle>,
     /// Once set up, wait until this descriptor has a byte to read or is at its end.
     pub gate: Option<RawFd>,
+    /// After [`Pause::Ready`], wait on a new socket at this path for any process to
+    /// [`start`](crate::Starting::at) the command.
+    pub start_socket: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -111,4 +145,8 @@ pub enum Handle {
 pub enum Pause {
     /// The namespaces exist, and nothing has been done in them.
     Cloned,
+    /// The mounts are made, and the new root has not been entered.
+    Mounted,
+    /// The program has been found, and only the last hooks, the filters and `execve` remain.
+    Ready,
 }

@@ -1,17 +1,30 @@
 //! Which namespaces a sandbox lives in.
 
 use std::os::fd::RawFd;
+use std::path::PathBuf;
+
+use super::User;
+use crate::identity::Identity;
 
 /// A set of namespace kinds, as their `CLONE_NEW*` flags.
 pub type Kinds = nix::sched::CloneFlags;
+
+/// The time namespace, which has no name among the [`Kinds`].
+pub const TIME: Kinds = Kinds::from_bits_retain(libc::CLONE_NEWTIME);
 
 #[derive(Clone, Debug)]
 pub struct Namespaces {
     /// Existing namespaces, joined in order before any is made.
     pub join: Vec<(Kinds, RawFd)>,
+    /// More of them, joined after `join` in whichever order the kernel permits.
+    pub existing: Vec<(Kinds, Existing)>,
     /// Made new. A new network namespace has its loopback interface up.
     pub create: Kinds,
     pub id_maps: IdMaps,
+    /// Who builds the root, in a user namespace where the caller's ids are not the right ones.
+    pub builder: Option<User>,
+    /// For a new time namespace.
+    pub time_offsets: Vec<TimeOffset>,
     /// A second user namespace, entered once the mounts are made.
     pub nested_user: Option<NestedUser>,
     /// Refuse to run if the command could make a user namespace.
@@ -22,6 +35,9 @@ impl Default for Namespaces {
     fn default() -> Self {
         Self {
             join: Vec::new(),
+            existing: Vec::new(),
+            builder: None,
+            time_offsets: Vec::new(),
             create: Kinds::CLONE_NEWNS,
             id_maps: IdMaps::External,
             nested_user: None,
@@ -37,6 +53,37 @@ pub enum IdMaps {
     Caller { uid: u32, gid: u32 },
     /// Another process writes the maps, during [`super::Pause::Cloned`].
     External,
+    /// The launcher writes these, through newuidmap(1) and newgidmap(1) if it lacks the right.
+    Ranges(IdRanges),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IdRanges {
+    pub users: Vec<IdRange>,
+    pub groups: Vec<IdRange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdRange {
+    pub inside: u32,
+    pub outside: u32,
+    pub count: u32,
+}
+
+/// Where to find a namespace.
+#[derive(Clone, Debug)]
+pub enum Existing {
+    Path(PathBuf),
+    /// Those of this process, all joined at once.
+    Process(Identity),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TimeOffset {
+    /// `CLOCK_MONOTONIC` or `CLOCK_BOOTTIME`.
+    pub clock: i32,
+    pub seconds: i64,
+    pub nanoseconds: u32,
 }
 
 /// Capabilities held in a nested user namespace give no power over the sandbox's mounts.

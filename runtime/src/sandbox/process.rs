@@ -13,11 +13,38 @@ pub struct Process {
     /// Names and values. Nothing is inherited.
     pub environment: Vec<(OsString, OsString)>,
     pub workdir: Workdir,
+    /// Try `workdir` with set-up's privileges first: the user may have no right to enter it.
+    pub privileged_workdir: bool,
     pub descriptors: Descriptors,
     /// Leave the caller's session, and with it the controlling terminal.
     pub new_session: bool,
     /// The SELinux context that the command runs in.
     pub exec_label: Option<OsString>,
+    pub apparmor_profile: Option<OsString>,
+    /// A new terminal of the sandbox's `/dev/pts`, in place of the standard streams. It needs
+    /// `new_session`. See [`crate::Child::terminal`].
+    pub terminal: Option<Terminal>,
+    /// Set `HOME` to the user's directory in the new root's `/etc/passwd`, or else to `/`.
+    pub look_up_home: bool,
+    /// A variable to set to the command's pid.
+    pub pid_variable: Option<OsString>,
+    /// Fail on a program in no known format, which would otherwise be run as a shell script.
+    pub no_shell_fallback: bool,
+    /// Start with no signal blocked or ignored, whatever the caller's settings.
+    pub default_signals: bool,
+    /// Leave the caller's session keyring for an empty one.
+    pub new_keyring: bool,
+    /// Keep other processes of the same user from tracing it or reading its descriptors during
+    /// set-up. They cannot open its namespaces then, either.
+    pub undumpable: bool,
+    pub tuning: super::Tuning,
+}
+
+/// A terminal's size; zero where it is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terminal {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +72,8 @@ impl Default for Descriptors {
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
     pub user: Option<User>,
+    /// The supplementary groups.
+    pub groups: Option<Vec<u32>>,
     /// A mask to cut the bounding set down to.
     pub bounding: Option<u64>,
     pub capabilities: Option<Capabilities>,
@@ -56,6 +85,7 @@ impl Credentials {
     pub fn powerless() -> Self {
         Self {
             user: None,
+            groups: None,
             bounding: Some(0),
             capabilities: Some(Capabilities::default()),
             no_new_privs: true,

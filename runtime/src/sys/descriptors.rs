@@ -77,3 +77,9 @@ pub(crate) fn continue_on_input(socket: BorrowedFd<'_>, enabled: bool) -> Result
     }
     Ok(())
 }
+
+/// Makes `target`, which stays close-on-exec, refer to what `source` does.
+pub(crate) fn replace(target: BorrowedFd<'_>, source: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: the number stays open throughout, so its owner still has a descriptor to close.
+    check(unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
+}

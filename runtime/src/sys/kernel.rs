@@ -1,6 +1,6 @@
 //! Calls that pass the kernel a structure.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use orka_seccomp::Instruction;
 use rustix::io::{Errno, Result};
@@ -30,14 +30,19 @@ pub(crate) fn mount_setattr(
 }
 
 /// Installs a filter on this thread. Unlike seccompiler's loader it leaves no_new_privs alone.
-pub(crate) fn load_seccomp(instructions: &[Instruction], flags: u32) -> Result<i64> {
+/// Returns the listener, if `flags` ask for one.
+pub(crate) fn load_seccomp(instructions: &[Instruction], flags: u32) -> Result<Option<OwnedFd>> {
     let program = libc::sock_fprog {
         len: instructions.len().try_into().map_err(|_| Errno::INVAL)?,
         filter: instructions.as_ptr().cast_mut().cast(),
     };
     let operation = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: `program` points at `len` instructions in the kernel's layout, which it only reads.
-    check(unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) })
+    let returned =
+        check(unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) })?;
+    let listens = u64::from(flags) & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER != 0;
+    // SAFETY: with that flag, success is a new descriptor that nobody else owns.
+    Ok(listens.then(|| unsafe { OwnedFd::from_raw_fd(returned as i32) }))
 }
 
 /// The kernel's Landlock ABI version.

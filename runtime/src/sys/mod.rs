@@ -8,15 +8,19 @@ mod process;
 mod program;
 mod resolver;
 mod signals;
+mod tuning;
 
-pub(crate) use descriptors::{close_all_except, close_span, continue_on_input};
+pub(crate) use descriptors::{close_all_except, close_span, continue_on_input, replace};
 pub use descriptors::{close_inherited, inherited, take_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
-pub(crate) use process::{ExecArguments, clone, fork, is_single_threaded, vfork};
+pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use program::{Arguments, environment, start_program};
 pub(crate) use resolver::resolve;
 pub(crate) use signals::{queue_signal, reset_signal, send_signal, wait_for_signal, with_signal};
+pub(crate) use tuning::{
+    join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
+};
 
 use rustix::io::{Errno, Result};
 

@@ -7,7 +7,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::{Errno, Result};
@@ -35,15 +35,68 @@ pub(crate) fn is_single_threaded() -> bool {
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD).is_ok()
 }
 
-/// Runs `child` in a copy of this single-threaded process, made with the given clone(2) flags,
-/// and returns its pid and pidfd.
-pub(crate) fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
+fn assert_unshared(flags: c_int) {
     let shared = libc::CLONE_VM | libc::CLONE_FILES;
     assert_eq!(
         flags & shared,
         0,
         "the child must own its memory and descriptors"
     );
+}
+
+/// [`clone`], but the child is born in the v2 `cgroup` if there is one and the kernel agrees.
+/// `child` is told whether it was.
+pub(crate) fn clone_into(
+    cgroup: Option<BorrowedFd<'_>>,
+    flags: c_int,
+    child: impl FnOnce(bool) -> u8,
+) -> Result<(Pid, OwnedFd)> {
+    const INTO_CGROUP: u64 = 1 << 33;
+    let Some(cgroup) = cgroup else {
+        return clone(flags, || child(false));
+    };
+    assert_unshared(flags);
+    let mut pidfd: c_int = -1;
+    // A sibling takes its exit signal from the caller, and clone3 insists that none is named.
+    let exit_signal = if flags & libc::CLONE_PARENT == 0 {
+        libc::SIGCHLD
+    } else {
+        0
+    };
+    let arguments = libc::clone_args {
+        flags: u64::from((flags | libc::CLONE_PIDFD) as u32) | INTO_CGROUP,
+        pidfd: (&raw mut pidfd).expose_provenance() as u64,
+        child_tid: 0,
+        parent_tid: 0,
+        exit_signal: exit_signal as u64,
+        stack: 0,
+        stack_size: 0,
+        tls: 0,
+        set_tid: 0,
+        set_tid_size: 0,
+        cgroup: cgroup.as_raw_fd() as u64,
+    };
+    // SAFETY: with no stack and no CLONE_VM this returns twice like fork(2), each side with its
+    // own memory. The only pointer in the structure is to `pidfd`, which outlives the call.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_clone3,
+            &raw const arguments,
+            size_of_val(&arguments),
+        )
+    } {
+        0 => run_to_exit(|| child(true)),
+        // Filters often deny clone3. Any other cause shows again, at the step that it belongs to.
+        -1 => clone(flags, || child(false)),
+        // SAFETY: the call succeeded, so the kernel stored a new descriptor that nobody else owns.
+        returned => Ok((pid_of(returned)?, unsafe { OwnedFd::from_raw_fd(pidfd) })),
+    }
+}
+
+/// Runs `child` in a copy of this single-threaded process, made with the given clone(2) flags,
+/// and returns its pid and pidfd.
+pub(crate) fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
+    assert_unshared(flags);
     let flags = (flags | libc::CLONE_PIDFD | libc::SIGCHLD) as libc::c_ulong;
     let mut pidfd: c_int = -1;
     // SAFETY: with a null stack and no CLONE_VM this returns twice like fork(2), each side with

@@ -1,0 +1,148 @@
+//! Programs that run at set points of a launch, and can stop it by failing.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use rustix::fs::MemfdFlags;
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, WaitStatus};
+
+use crate::failure::{During, Failure, Result, Step, os_str};
+use crate::identity::Pidfd;
+use crate::launch::reset_signals;
+use crate::sys::{self, ExecArguments};
+
+/// How much of a failed hook's output, from the end, its error shows.
+const SHOWN_BYTES: u64 = 2048;
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub path: CString,
+    /// The whole argument vector.
+    pub arguments: Vec<CString>,
+    /// `NAME=VALUE`. Nothing is inherited.
+    pub environment: Vec<CString>,
+    pub timeout: Option<Duration>,
+}
+
+/// The hooks that run inside the sandbox's namespaces.
+#[derive(Clone, Debug, Default)]
+pub struct Hooks {
+    /// After [`Pause::Mounted`](crate::sandbox::Pause::Mounted): among the host's files, in the
+    /// directory that becomes the root.
+    pub before_entering: Vec<Hook>,
+    /// Last of all, confined as the command is.
+    pub before_command: Vec<Hook>,
+    /// What each reads, in two parts, with the pid of the sandbox's first process between them.
+    pub input: (String, String),
+}
+
+impl Hooks {
+    pub(crate) fn run(&self, hooks: &[Hook], confine: impl Fn() -> Result<()>) -> Result<()> {
+        let (before, after) = &self.input;
+        hooks.iter().try_for_each(|hook| {
+            hook.run_confined(&format!("{before}{}{after}", std::process::id()), &confine)
+        })
+    }
+}
+
+impl Hook {
+    /// Runs it with `input` as its standard input, and fails unless it succeeds in time.
+    pub fn run(&self, input: &str) -> Result<()> {
+        self.run_confined(input, || Ok(()))
+    }
+
+    fn run_confined(&self, input: &str, confine: impl FnOnce() -> Result<()>) -> Result<()> {
+        // Files and not pipes, so that neither side can block the other, and a daemon that the
+        // hook leaves behind holds up nobody.
+        let run = || {
+            let (mut stdin, output) = (memory_file()?, memory_file()?);
+            stdin.write_all(input.as_bytes())?;
+            stdin.rewind()?;
+            sys::reset_signal(libc::SIGCHLD);
+            let pid = sys::fork(|| {
+                let failure = self.become_it(&stdin, &output, confine);
+                let _ = rustix::io::write(rustix::stdio::stderr(), failure.to_string().as_bytes());
+                127
+            })?;
+            let verdict = match self.wait(pid)? {
+                None => "it timed out".to_owned(),
+                Some(status) => match (status.exit_status(), status.terminating_signal()) {
+                    (Some(0), _) => return Ok(None),
+                    (Some(code), _) => format!("exit status {code}"),
+                    (_, signal) => format!("killed by signal {}", signal.unwrap_or(0)),
+                },
+            };
+            Ok::<_, io::Error>(Some((verdict, tail(output)?)))
+        };
+        match run().during_on(Step::Hook, os_str(&self.path))? {
+            None => Ok(()),
+            Some((verdict, output)) => {
+                let separator = if output.is_empty() { "" } else { ": " };
+                let detail = [
+                    verdict.as_bytes(),
+                    separator.as_bytes(),
+                    output.trim_ascii(),
+                ]
+                .concat();
+                Err(Failure::new(Step::Hook, os_str(&self.path), 0)
+                    .explained(OsStr::from_bytes(&detail)))
+            }
+        }
+    }
+
+    fn become_it(
+        &self,
+        stdin: &File,
+        output: &File,
+        confine: impl FnOnce() -> Result<()>,
+    ) -> Failure {
+        let arguments = ExecArguments::new(self.arguments.iter().map(CString::as_c_str));
+        let environment = ExecArguments::new(self.environment.iter().map(CString::as_c_str));
+        let detach = || {
+            rustix::stdio::dup2_stdin(stdin)?;
+            rustix::stdio::dup2_stdout(output)?;
+            rustix::stdio::dup2_stderr(output)?;
+            sys::close_all_except(Vec::new())?;
+            // A group of its own, so that a timeout ends its children too.
+            rustix::process::setpgid(None, None)
+        };
+        let prepared = detach().during(Step::Spawn).and_then(|()| reset_signals());
+        prepared.and_then(|()| confine()).err().unwrap_or_else(|| {
+            let errno = arguments.exec(&self.path, &environment);
+            Failure::new(Step::Exec, os_str(&self.path), errno.raw_os_error())
+        })
+    }
+
+    /// `None` if it had to be killed.
+    fn wait(&self, pid: Pid) -> io::Result<Option<WaitStatus>> {
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty());
+        let in_time = pidfd
+            .map_err(io::Error::from)
+            .and_then(|pidfd| Pidfd(pidfd).ends_within(self.timeout));
+        if !matches!(in_time, Ok(true)) {
+            let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+        let ended = rustix::io::retry_on_intr(|| {
+            rustix::process::waitpid(Some(pid), WaitOptions::empty())
+        })?;
+        let in_time = in_time?;
+        Ok(ended.filter(|_| in_time).map(|(_, status)| status))
+    }
+}
+
+fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(c"hook", MemfdFlags::CLOEXEC)?.into())
+}
+
+fn tail(mut file: File) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(SHOWN_BYTES),
+    ))?;
+    file.take(SHOWN_BYTES).read_to_end(&mut text)?;
+    Ok(text)
+}

@@ -1,0 +1,112 @@
+//! Naming a process so that the name never comes to mean another.
+
+use std::fmt;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::str::FromStr;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags};
+
+use crate::sys;
+
+/// A pid, with what tells its process from all others that have had it or will.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pid: Pid,
+    /// The boot's id, the start time and, since Linux 6.9, the pidfd's own inode number.
+    birth: String,
+}
+
+/// A process that was alive when it was opened.
+#[derive(Debug)]
+pub struct Pidfd(pub(crate) OwnedFd);
+
+impl Identity {
+    pub(crate) fn of(pid: Pid, pidfd: BorrowedFd<'_>) -> io::Result<Self> {
+        let stat = read(&format!("/proc/{}/stat", pid.as_raw_pid()))?;
+        // proc_pid_stat(5): field 22, where field 3 follows the command's name.
+        let after_name = stat.rsplit(')').next().unwrap_or_default();
+        let start = after_name.split_ascii_whitespace().nth(22 - 3);
+        let birth = format!(
+            "{}:{}:{}",
+            read("/proc/sys/kernel/random/boot_id")?.trim_end(),
+            start.ok_or(Errno::BADMSG)?,
+            rustix::fs::fstat(pidfd)?.st_ino
+        );
+        Ok(Self { pid, birth })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid.as_raw_pid()
+    }
+
+    /// The process, or `None` if it has ended.
+    pub fn open(&self) -> io::Result<Option<Pidfd>> {
+        let process = match rustix::process::pidfd_open(self.pid, PidfdFlags::empty()) {
+            // The last two: the number now belongs to a thread.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
+            other => Pidfd(other?),
+        };
+        let found = Self::of(self.pid, process.0.as_fd());
+        // While the pidfd's process lives, `/proc/PID` was its own.
+        if process.ends_within(Some(Duration::ZERO))? {
+            return Ok(None);
+        }
+        match found {
+            // With `hidepid`, another user's process.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            found => Ok((found? == *self).then_some(process)),
+        }
+    }
+}
+
+fn read(path: &str) -> io::Result<String> {
+    let mut buffer = [0; 1024];
+    let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty())?;
+    let length = rustix::io::read(file, &mut buffer)?;
+    Ok(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.pid(), self.birth)
+    }
+}
+
+impl FromStr for Identity {
+    type Err = io::Error;
+
+    fn from_str(text: &str) -> io::Result<Self> {
+        let parse = || {
+            let (pid, birth) = text.split_once(':')?;
+            let pid = Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 0)?)?;
+            Some(Self {
+                pid,
+                birth: birth.to_owned(),
+            })
+        };
+        parse().ok_or_else(|| Errno::BADMSG.into())
+    }
+}
+
+impl Pidfd {
+    /// A process that has ended meanwhile is no error.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        match sys::send_signal(self.0.as_fd(), signal) {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// With no `limit` it waits for as long as it takes.
+    pub fn ends_within(&self, limit: Option<Duration>) -> io::Result<bool> {
+        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        let poll =
+            || rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], limit.as_ref());
+        Ok(rustix::io::retry_on_intr(poll)? > 0)
+    }
+}
