@@ -20,10 +20,21 @@ pub struct Job {
     /// Inside the sandbox; relative to the default one.
     pub workdir: Option<PathBuf>,
     pub timeout: Option<Duration>,
+    pub limits: Limits,
     /// A built-in profile's name, or a file.
     pub seccomp_profile: Option<PathBuf>,
     /// Inherited descriptors to pass on besides 0, 1 and 2.
     pub descriptors: Vec<RawFd>,
+}
+
+/// For all of the job's processes together. An engine that cannot enforce one refuses the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    /// Bytes of memory and swap.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    /// Processes and threads.
+    pub pids: Option<u32>,
 }
 
 /// A host path that the job sees.

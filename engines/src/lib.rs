@@ -7,4 +7,4 @@ pub mod native;
 
 pub use caller::Caller;
 pub use error::Error;
-pub use job::{Job, Network, Share, Variable};
+pub use job::{Job, Limits, Network, Share, Variable};

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use clap::Parser;
 use orka_engines::native::{self, Purpose};
-use orka_engines::{Caller, Job, Network};
+use orka_engines::{Caller, Job, Limits, Network};
 use orka_runtime::{Enforcement, Kernel};
 
 use crate::{dry_run, message};
@@ -61,6 +61,18 @@ fn examine() -> u8 {
             }) {
                 Ok(_) => line("ok", "--net none", &"network namespace with loopback"),
                 Err(problem) => line("warn", "--net none", &problem),
+            }
+            let limits = Limits {
+                memory: Some(1 << 30),
+                cpus: Some(1.0),
+                pids: Some(100),
+            };
+            match try_sandbox(Job {
+                limits,
+                ..Job::default()
+            }) {
+                Ok(_) => line("ok", "--memory, --cpus, --pids", &"enforced by a cgroup"),
+                Err(problem) => line("warn", "--memory, --cpus, --pids", &problem),
             }
         }
     }

@@ -32,6 +32,7 @@ pub fn describe(job: &Job, session: &Session, as_json: bool) -> String {
             "no_new_privs": sandbox.credentials.no_new_privs,
             "seccomp": text(job.seccomp_profile.as_deref().unwrap_or(Path::new("default"))),
             "landlock": plan.landlock(),
+            "limits": { "memory": job.limits.memory, "cpus": job.limits.cpus, "pids": job.limits.pids },
             "timeout_seconds": job.timeout.map(|timeout| timeout.as_secs_f64()),
         },
     });
@@ -173,6 +174,14 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
         for item in items(&layers["allowed"][list]) {
             let _ = writeln!(out, "  {title}: {}", item.to_string().trim_matches('"'));
         }
+    }
+    for (name, limit) in layers["limits"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, limit)| !limit.is_null())
+    {
+        let _ = writeln!(out, "  {name} limit: {limit}");
     }
     if let Some(seconds) = layers["timeout_seconds"].as_f64() {
         let _ = writeln!(out, "  timeout: {seconds} s");

@@ -5,6 +5,7 @@ mod bwrap;
 mod doctor;
 mod dry_run;
 mod interfaces;
+mod limits;
 mod message;
 mod network_options;
 mod standalone;

@@ -50,6 +50,8 @@ struct Options {
     /// Kill everything after this long: 90, 1.5, 500ms, 10m, 1h30m
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: crate::limits::LimitOptions,
     /// 'default', 'minimal', or a Docker or Podman profile in JSON
     #[arg(long, value_name = "NAME|FILE")]
     seccomp_profile: Option<PathBuf>,
@@ -185,6 +187,7 @@ impl Options {
             network: self.network.into_network()?,
             workdir: self.workdir,
             timeout: self.timeout,
+            limits: self.limits.into(),
             seccomp_profile: self.seccomp_profile,
             descriptors: self.keep_fd,
         })

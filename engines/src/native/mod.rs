@@ -4,6 +4,7 @@ mod caches;
 mod environment;
 mod git;
 mod layout;
+mod limits;
 mod network;
 mod seccomp;
 mod session;
@@ -103,6 +104,7 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
             descriptors: Descriptors::Only(job.descriptors.clone()),
             ..Process::default()
         },
+        cgroup: limits::cgroup(&job.limits),
         credentials: Credentials::powerless(),
         seccomp,
         landlock: Landlock {

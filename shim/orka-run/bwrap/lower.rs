@@ -167,6 +167,7 @@ fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> 
         },
         nested_user: created.or(options.descriptor(Slot::Userns2).map(NestedUser::Join)),
         require_no_user_namespaces: options.disable_userns || options.assert_userns_disabled,
+        ..Namespaces::default()
     }
 }
 
@@ -202,6 +203,7 @@ fn credentials(options: &Options, caller: &Caller) -> Credentials {
         bounding: in_user_namespace.then_some(held),
         capabilities: (caller.uid != 0 || !options.capability_changes.is_empty()).then_some(sets),
         no_new_privs: true,
+        ..Credentials::default()
     }
 }
 
@@ -244,6 +246,7 @@ fn process(options: &Options) -> Process {
         descriptors: Descriptors::AllBut(launchers.collect()),
         new_session: options.new_session,
         exec_label: options.exec_label.map(Into::into),
+        ..Process::default()
     }
 }
 
