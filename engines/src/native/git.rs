@@ -129,9 +129,8 @@ pub(super) fn replacements(
         }
         // Nothing is to be made in the host's directories.
         let on_existing = |action| Operation {
-            dest: dest.clone(),
-            action,
             parent_mode: None,
+            ..Operation::new(dest.clone(), action)
         };
         match content {
             Content::File(content) => {
