@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use orka_runtime::trust::Records;
+
 use crate::Error;
 
 #[derive(Clone, Debug)]
@@ -88,6 +90,15 @@ impl Caller {
 
     pub fn cache_home(&self) -> PathBuf {
         self.base_directory("XDG_CACHE_HOME", ".cache")
+    }
+
+    pub fn state_directory(&self) -> PathBuf {
+        self.base_directory("XDG_STATE_HOME", ".local/state")
+            .join("orka")
+    }
+
+    pub fn records(&self) -> Records {
+        Records::new(self.state_directory())
     }
 
     /// The XDG specification has a relative or empty value ignored.

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use orka_runtime::failure::describe;
-use orka_runtime::{Failure, Printable, Step, advice, shadow};
+use orka_runtime::{Failure, Printable, Step, advice, shadow, trust, watch};
 
 use rustix::io::Errno;
 
@@ -25,6 +25,31 @@ pub enum Error {
     Seccomp { path: PathBuf, cause: String },
     #[error(transparent)]
     Network(#[from] orka_runtime::egress::Error),
+    #[error(
+        "cannot mount {}: the link {} appeared while a sandbox could write there; if you do want {}, name that path",
+        Printable(path),
+        Printable(link),
+        Printable(target)
+    )]
+    PlantedLink {
+        path: PathBuf,
+        link: PathBuf,
+        target: PathBuf,
+    },
+    #[error("--device {}: it is neither a device nor a directory under /dev; use --ro or --rw for it", Printable(.0))]
+    NotADevice(PathBuf),
+    #[error("--allow-nested would let the command rename or delete {}, which is shadowed or read-only; add --discard-writes, or mount its directory with --ro", Printable(.0))]
+    Nested(PathBuf),
+    #[error(
+        "cannot create {}, to keep the command from doing so: {}; create it, or mount less with --rw",
+        Printable(path),
+        describe(source)
+    )]
+    OwnDirectory { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Records(#[from] trust::Error),
+    #[error(transparent)]
+    Watch(#[from] watch::Error),
     #[error(transparent)]
     Shadow(#[from] shadow::Error),
     #[error("{}{}", .0, advice::remedy(.0).map(|remedy| format!("\n  {remedy}")).unwrap_or_default())]

@@ -16,6 +16,12 @@ pub struct Job {
     pub shadows: Vec<String>,
     /// Show git data even if it holds a shadowed file.
     pub git_history: bool,
+    /// Give the command a throwaway overlay of the current directory.
+    pub discard_writes: bool,
+    /// Host devices, or directories of them, to show at their own place.
+    pub devices: Vec<PathBuf>,
+    /// Let the command make user namespaces and mounts of its own.
+    pub allow_nested: bool,
     pub network: Network,
     /// Inside the sandbox; relative to the default one.
     pub workdir: Option<PathBuf>,

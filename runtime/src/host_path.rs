@@ -30,11 +30,19 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
         real: PathBuf::with_capacity(path.as_os_str().len()),
         links: Vec::new(),
     };
-    follow(path, &mut resolved)?;
+    follow(path, &mut resolved, false)?;
     Ok(resolved)
 }
 
-fn follow(path: &Path, resolved: &mut Resolved) -> io::Result<()> {
+/// Where the absolute `path` would be if it were made now.
+pub fn resolve_as_far_as_it_exists(path: &Path) -> Resolved {
+    let mut resolved = Resolved::default();
+    // Only a loop of links is left to fail, and nothing can be made behind that.
+    let _ = follow(path, &mut resolved, true);
+    resolved
+}
+
+fn follow(path: &Path, resolved: &mut Resolved, lenient: bool) -> io::Result<()> {
     for component in path.components() {
         match component {
             Component::CurDir | Component::Prefix(_) => {}
@@ -44,6 +52,7 @@ fn follow(path: &Path, resolved: &mut Resolved) -> io::Result<()> {
                 resolved.real.push(name);
                 let target = match rustix::fs::readlink(&resolved.real, Vec::new()) {
                     Err(Errno::INVAL) => continue,
+                    Err(_) if lenient => continue,
                     other => PathBuf::from(OsStr::from_bytes(other?.as_bytes())),
                 };
                 if resolved.links.len() == MOST_LINKS {
@@ -54,7 +63,7 @@ fn follow(path: &Path, resolved: &mut Resolved) -> io::Result<()> {
                     target: target.clone(),
                 });
                 resolved.real.pop();
-                follow(&target, resolved)?;
+                follow(&target, resolved, lenient)?;
             }
         }
     }

@@ -20,7 +20,9 @@ pub mod sandbox;
 pub mod shadow;
 pub mod sys;
 pub mod toolchain;
+pub mod trust;
 pub mod user_file;
+pub mod watch;
 
 pub use crate::landlock::Enforcement;
 pub use failure::{Failure, Printable, Step};

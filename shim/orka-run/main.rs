@@ -9,6 +9,7 @@ mod limits;
 mod message;
 mod network_options;
 mod standalone;
+mod trust;
 
 use orka_runtime::sys::Arguments;
 
@@ -24,6 +25,7 @@ fn run(arguments: Arguments) -> u8 {
         return bwrap::main(&arguments);
     }
     match arguments.get(1).and_then(|first| first.to_str()) {
+        Some("trust") => trust::main(&arguments[1..]),
         Some("doctor") => doctor::main(&arguments[1..]),
         _ => standalone::main(&arguments),
     }

@@ -7,8 +7,12 @@ use std::io::Write;
 pub const OWN_ERROR: u8 = 125;
 
 /// One line on standard error, in one write so that it stays whole among the command's output.
+/// It takes no lock, and so can be called after a fork.
 pub fn say(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("orka-run: {text}\n").as_bytes());
+    let _ = rustix::io::write(
+        rustix::stdio::stderr(),
+        format!("orka-run: {text}\n").as_bytes(),
+    );
 }
 
 /// Says `text`, and returns the status to exit with.

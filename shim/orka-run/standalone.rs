@@ -20,7 +20,8 @@ Exit status: the command's, or 128+N if signal N killed it; 124 after --timeout;
 of orka-run's; 126 if the command cannot be run; 127 if it is not found.
 
 Other commands:
-  orka-run doctor    Check what this machine supports";
+  orka-run doctor    Check what this machine supports
+  orka-run trust     Accept the '!' lines of a .orkashadow that appeared during a run";
 
 /// Run a command in a sandbox that sees the current directory, the system's programs and little else
 #[derive(Debug, Default, Parser)]
@@ -44,6 +45,15 @@ struct Options {
     git_history: bool,
     #[command(flatten)]
     network: NetworkOptions,
+    /// Let the command change the current directory, and throw the changes away
+    #[arg(long)]
+    discard_writes: bool,
+    /// Show a host device, or a directory of them such as /dev/dri
+    #[arg(long, value_name = "PATH")]
+    device: Vec<PathBuf>,
+    /// Let the command make sandboxes of its own; turns Landlock's filesystem rules off
+    #[arg(long)]
+    allow_nested: bool,
     /// Start in this directory of the sandbox
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
@@ -185,6 +195,9 @@ impl Options {
             shadows: self.shadow,
             git_history: self.git_history,
             network: self.network.into_network()?,
+            discard_writes: self.discard_writes,
+            devices: self.device,
+            allow_nested: self.allow_nested,
             workdir: self.workdir,
             timeout: self.timeout,
             limits: self.limits.into(),

@@ -369,6 +369,7 @@ fn seccomp_filters(world: &World) {
     filter("uname", libc::SYS_uname, libc::EDQUOT);
     filter("again", libc::SYS_uname, libc::ENOSPC);
     filter("wait", libc::SYS_rt_sigtimedwait, libc::EPERM);
+    filter("seccomp", libc::SYS_seccomp, libc::EPERM);
     filter("clone", libc::SYS_clone, libc::EPERM);
     assert_each_succeeds(
         world,
@@ -376,6 +377,7 @@ fn seccomp_filters(world: &World) {
         bwrap $HOST --unshare-pid --add-seccomp-fd 3 --add-seccomp-fd 4 uname 3<../uname 4<../again; echo $?
         bwrap $HOST --unshare-pid --proc /proc --seccomp 3 sh -c 'until grep Seccomp:.2 /proc/1/status; do :; done' 3<../uname
         bwrap $HOST --unshare-pid --seccomp 3 sh -c 'exit 3' 3<../wait; echo $?
+        bwrap $HOST --add-seccomp-fd 3 --add-seccomp-fd 4 uname 3<../seccomp 4<../again; echo $?
         bwrap $HOST --unshare-pid --seccomp 3 echo ran 3<../clone
         bwrap $HOST --seccomp 3 true 3<file; echo $?
         head -c8 /dev/zero | bwrap $HOST --seccomp 0 true; echo $?

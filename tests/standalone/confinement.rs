@@ -315,7 +315,7 @@ fn a_layer_that_fails_stops_the_launch(world: &World) {
     world.write(".orkashadow", ".env\n");
     let calls = [
         ("capset", "capset"),
-        ("seccomp", "seccomp"),
+        ("prctl", "cannot"),
         ("landlock_create_ruleset", "Landlock"),
         ("landlock_restrict_self", "Landlock"),
         ("pivot_root", "root"),

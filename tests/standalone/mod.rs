@@ -1,5 +1,6 @@
 //! `orka-run [OPTIONS] -- COMMAND`.
 
+mod changes;
 mod command_line;
 mod confinement;
 mod filesystem;
@@ -10,14 +11,17 @@ mod network_clients;
 mod network_lab;
 mod network_streams;
 mod patterns;
+mod relaxations;
 mod shadows;
 mod terminal;
 mod toolchains;
+mod trust;
 
 use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
     let modules = [
+        changes::cases(),
         command_line::cases(),
         confinement::cases(),
         filesystem::cases(),
@@ -27,9 +31,11 @@ pub fn cases() -> Vec<Case> {
         network_clients::cases(),
         network_streams::cases(),
         patterns::cases(),
+        relaxations::cases(),
         shadows::cases(),
         terminal::cases(),
         toolchains::cases(),
+        trust::cases(),
     ];
     modules.concat()
 }

@@ -12,7 +12,7 @@ use super::Purpose;
 use super::layout::Layout;
 use crate::Caller;
 
-const INSIDE: &str = "/run/orka/cache";
+pub(super) const INSIDE: &str = "/run/orka/cache";
 
 /// The variable that each tool takes its cache from, and the subdirectory that it gets.
 const TOOLS: [(&str, &str); 8] = [

@@ -62,6 +62,7 @@ pub(super) fn protect(
                 host: host.clone(),
                 dest: host.real.clone(),
                 writable: *writable,
+                discards_writes: false,
             });
         }
     }

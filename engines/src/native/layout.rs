@@ -3,11 +3,12 @@
 //! The user's trees win: a default that lies in one of them is left out, unless a fresh mount of
 //! the kernel's or of temporary space stands between the two, as with `--ro /` and `/tmp`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use orka_runtime::git::Protection;
 use orka_runtime::host_path::{self, Link, Resolved, below, is_within};
-use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Source};
+use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 use orka_runtime::shadow::Shadows;
 
 use super::shares::Tree;
@@ -148,21 +149,26 @@ impl<'a> Layout<'a> {
 
         let mut operations = Vec::with_capacity(entries.len() + 8);
         for entry in entries {
-            let following = match &entry.action {
+            let shown = match &entry.action {
+                // Ours, though it lies in a directory that is guarded against the user's trees.
+                _ if entry.dest == Path::new(super::caches::INSIDE) => None,
                 Action::Bind(
                     bind @ Bind {
                         source: Source::Path(host) | Source::Resolved(host),
                         ..
                     },
-                ) => {
-                    let mut following = shadows.operations(host, &entry.dest, bind.is_writable());
-                    following.extend(super::git::replacements(git, shadows, host, &entry.dest));
-                    following
-                }
-                _ => Vec::new(),
+                ) => Some((host, bind.is_writable())),
+                Action::Overlay(overlay) => overlay.lower.first().map(|host| (host, false)),
+                _ => None,
             };
+            let following = shown.map(|(host, writable)| {
+                [
+                    shadows.operations(host, &entry.dest, writable),
+                    super::git::replacements(git, shadows, host, &entry.dest),
+                ]
+            });
             operations.push(entry);
-            operations.extend(following);
+            operations.extend(following.into_iter().flatten().flatten());
         }
         if self.root_is_ours() {
             operations.push(Operation::new(
@@ -175,11 +181,20 @@ impl<'a> Layout<'a> {
 
     fn operation_for(&self, tree: &Tree) -> Operation {
         let dest = self.through_links(&tree.dest);
-        let bind = Bind {
-            source: Source::Resolved(tree.host.real.clone()),
-            ..Bind::of("", tree.writable)
+        let host = tree.host.real.clone();
+        let action = if tree.discards_writes {
+            let mode = host.metadata().map_or(0o755, |found| found.mode() & 0o7777);
+            Action::Overlay(Overlay {
+                lower: vec![host],
+                upper: Upper::Discarded { mode },
+            })
+        } else {
+            Action::Bind(Bind {
+                source: Source::Resolved(host),
+                ..Bind::of("", tree.writable)
+            })
         };
-        let mut operation = Operation::new(dest, Action::Bind(bind));
+        let mut operation = Operation::new(dest, action);
         // A mount point made inside a host directory would stay there afterwards.
         if operation
             .dest

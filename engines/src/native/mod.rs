@@ -6,7 +6,9 @@ mod git;
 mod layout;
 mod limits;
 mod network;
+mod own_files;
 mod seccomp;
+mod secrets;
 mod session;
 mod shares;
 mod system;
@@ -18,8 +20,8 @@ use orka_runtime::sandbox::{
     Action, Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process,
     Supervision, Workdir,
 };
-use orka_runtime::shadow::{self, Reason, Shadows};
-use orka_runtime::{Plan, Sandbox, toolchain};
+use orka_runtime::shadow::Reason;
+use orka_runtime::{Plan, Sandbox, toolchain, watch};
 
 use crate::{Caller, Error, Job, Network};
 use layout::Layout;
@@ -39,20 +41,17 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
     let mut trees = shares::resolve(job, caller, &mut notices)?;
     let seccomp = seccomp::filters(job, &mut notices)?;
     let config_home = caller.config_home();
-    let mut shadows = find_shadows(job, &trees, &config_home, &mut notices)?;
+    let mut shadows = secrets::find(job, caller, purpose, &trees, &mut notices)?;
     let git = git::protect(job, caller, purpose, &mut trees, &mut shadows, &mut notices);
 
     let mut layout = Layout::new(&trees);
-    let system = system::add_to(&mut layout, caller);
+    let system = system::add_to(&mut layout, job, caller);
+    system::add_devices(&mut layout, job, caller)?;
     let home = add_home(&mut layout, caller, &system);
     system::add_accounts(&mut layout, caller, &home);
 
     let path = environment::search_path(job, caller);
-    let writable: Vec<&Path> = trees
-        .iter()
-        .filter(|tree| tree.writable)
-        .map(|tree| tree.host.real.as_path())
-        .collect();
+    let writable = shares::writable(&trees);
     let workdir = workdir(job, caller, &trees, &home);
     let search = toolchain::Search {
         path,
@@ -108,7 +107,8 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
         credentials: Credentials::powerless(),
         seccomp,
         landlock: Landlock {
-            filesystem: true,
+            // Those rules forbid mounting.
+            filesystem: !job.allow_nested,
             scopes: true,
         },
         supervision: Supervision {
@@ -124,7 +124,14 @@ pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Er
         ..Sandbox::default()
     };
     network::connect(&mut sandbox, job, egress.as_ref());
+    let watched = shadows.need_watching();
+    sandbox
+        .supervision
+        .handles
+        .extend(watch::HANDLES.into_iter().filter(|_| watched));
     Ok(Session {
+        records: caller.records(),
+        writable: writable.into_iter().map(Path::to_owned).collect(),
         plan: Plan::new(sandbox)?,
         egress,
         git,
@@ -149,39 +156,6 @@ fn namespaces(job: &Job, caller: &Caller) -> Namespaces {
         },
         ..Namespaces::default()
     }
-}
-
-fn find_shadows(
-    job: &Job,
-    trees: &[Tree],
-    config_home: &Path,
-    notices: &mut Vec<String>,
-) -> Result<Shadows, Error> {
-    let hosts: Vec<&Path> = trees.iter().map(|tree| tree.host.real.as_path()).collect();
-    let global_file = config_home.join("orka/orkashadow");
-    let shadows = Shadows::find(
-        &hosts,
-        shadow::Request {
-            global_file: Some(&global_file),
-            command_line: &job.shadows,
-        },
-    )?;
-    // Nobody asked for these, so they would otherwise be a puzzle.
-    let unasked = shadows
-        .hidden()
-        .filter(|(_, hidden)| matches!(hidden.reason, Reason::Unlistable | Reason::TooDeep));
-    if let [(path, hidden), others @ ..] = unasked.collect::<Vec<_>>().as_slice() {
-        let others = match others.len() {
-            0 => String::new(),
-            count => format!(" (and {count} more; see --dry-run)"),
-        };
-        notices.push(format!(
-            "{} is hidden: {}{others}",
-            orka_runtime::Printable(path),
-            hidden.reason
-        ));
-    }
-    Ok(shadows)
 }
 
 /// Adds the private home, and returns its path.

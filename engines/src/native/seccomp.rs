@@ -16,14 +16,19 @@ pub(super) fn filters(job: &Job, notices: &mut Vec<String>) -> Result<Vec<Filter
         .seccomp_profile
         .as_deref()
         .unwrap_or(Path::new("default"));
-    if let Some(program) = chosen.to_str().and_then(builtin::program) {
+    let built_in = if job.allow_nested {
+        builtin::nested
+    } else {
+        builtin::program
+    };
+    if let Some(program) = chosen.to_str().and_then(built_in) {
         return Ok(vec![program.into()]);
     }
     let own = from_file(chosen, notices).map_err(|cause| Error::Seccomp {
         path: chosen.to_owned(),
         cause,
     })?;
-    Ok(builtin::program("minimal")
+    Ok(built_in("minimal")
         .map(Filter::from)
         .into_iter()
         .chain([own])

@@ -1,8 +1,12 @@
 //! A lowered job, and running it.
 
+use std::path::PathBuf;
+
 use orka_runtime::egress::Egress;
 use orka_runtime::git::Protection;
 use orka_runtime::shadow::Shadows;
+use orka_runtime::trust::Records;
+use orka_runtime::watch::{Duty, Watch};
 use orka_runtime::{Outcome, Plan};
 
 use crate::Error;
@@ -13,24 +17,47 @@ pub struct Session {
     pub egress: Option<Egress>,
     pub git: Protection,
     pub shadows: Shadows,
+    pub(super) records: Records,
+    /// The host trees that the command can write to.
+    pub(super) writable: Vec<PathBuf>,
     /// What the user should hear about before the run, a line each.
     pub notices: Vec<String>,
 }
 
 impl Session {
-    /// Runs the job to its end. `notify` gets what the user should hear about meanwhile.
+    /// Runs the job to its end. `notify` gets what the user should hear about meanwhile; it
+    /// is called from other threads and from a forked process, so it must take no lock.
     pub fn run(&self, notify: fn(&str)) -> Result<Outcome, Error> {
+        let run = self.records.begin_run(&self.writable)?;
+        let outcome = self.supervise(Duty {
+            shadows: &self.shadows,
+            run: &run,
+            notify,
+        });
+        run.end();
+        outcome
+    }
+
+    fn supervise(&self, duty: Duty<'_>) -> Result<Outcome, Error> {
+        let notify = duty.notify;
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
         let mut handles = child.handles()?.into_iter();
         let egress = ports.map(|ports| ports.start(&mut handles, notify));
         let egress = egress.transpose()?;
+        // The watch's handles are the last, if it has any.
+        let handles = <[_; 3]>::try_from(handles.collect::<Vec<_>>()).ok();
+        let watch = handles
+            .map(|handles| Watch::start(&mut child, handles, duty))
+            .transpose()?
+            .flatten();
         let outcome = child.wait();
         self.git
             .audit(&self.shadows)
             .iter()
             .for_each(|notice| notify(notice));
         let outcome = outcome?;
+        watch.map_or(Ok(()), |watch| watch.finish(outcome))?;
         if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
             egress.finish();
         }

@@ -11,7 +11,19 @@ use crate::{Caller, Error, Job, Share};
 pub(super) struct Tree {
     pub(super) host: Resolved,
     pub(super) dest: PathBuf,
+    /// Whether writes reach the host.
     pub(super) writable: bool,
+    /// Whether it takes writes all the same, into an overlay.
+    pub(super) discards_writes: bool,
+}
+
+/// The real paths of the trees whose writes reach the host.
+pub(super) fn writable(trees: &[Tree]) -> Vec<&Path> {
+    trees
+        .iter()
+        .filter(|tree| tree.writable)
+        .map(|tree| tree.host.real.as_path())
+        .collect()
 }
 
 pub(super) fn resolve(
@@ -26,13 +38,11 @@ pub(super) fn resolve(
         trees.push(tree);
     }
     let current = &caller.current_directory;
-    if trees.iter().any(|tree| tree.dest == *current) {
-        return Ok(trees);
-    }
     match reason_not_to_mount(caller) {
+        _ if trees.iter().any(|tree| tree.dest == *current) => {}
         None => {
             let host = Resolved { real: current.clone(), links: Vec::new() };
-            trees.push(Tree { host, dest: current.clone(), writable: true });
+            trees.push(Tree { host, dest: current.clone(), writable: true, discards_writes: false });
         }
         Some(_) if trees.iter().any(|tree| is_within(current, &tree.host.real)) => {}
         Some(reason) => notices.push(format!(
@@ -40,15 +50,45 @@ pub(super) fn resolve(
             Printable(current)
         )),
     }
+    for project in trees
+        .iter_mut()
+        .filter(|tree| job.discard_writes && tree.host.real == *current)
+    {
+        (project.writable, project.discards_writes) = (false, true);
+    }
     Ok(trees)
 }
 
-fn resolve_share(share: &Share, caller: &Caller) -> Result<Tree, Error> {
-    let host = host_path::resolve(&caller.current_directory.join(&share.host));
-    let mut host = host.map_err(|source| Error::Share {
-        path: share.host.clone(),
+/// Finds a path that the user named. A link that a sandbox may have planted could lead anywhere,
+/// so it is followed only within its own directory.
+pub(super) fn find(path: &Path, caller: &Caller) -> Result<Resolved, Error> {
+    let found = host_path::resolve(&caller.current_directory.join(path));
+    let found = found.map_err(|source| Error::Share {
+        path: path.to_owned(),
         source,
     })?;
+    let records = caller.records();
+    let leads_away = |link: &Path| {
+        !link
+            .parent()
+            .is_some_and(|directory| is_within(&found.real, directory))
+    };
+    match found
+        .links
+        .iter()
+        .find(|link| leads_away(&link.path) && records.suspects(&link.path))
+    {
+        Some(link) => Err(Error::PlantedLink {
+            path: path.to_owned(),
+            link: link.path.clone(),
+            target: found.real,
+        }),
+        None => Ok(found),
+    }
+}
+
+fn resolve_share(share: &Share, caller: &Caller) -> Result<Tree, Error> {
+    let mut host = find(&share.host, caller)?;
     let dest = match &share.dest {
         None => host.real.clone(),
         Some(dest)
@@ -64,6 +104,7 @@ fn resolve_share(share: &Share, caller: &Caller) -> Result<Tree, Error> {
         host,
         dest,
         writable: share.writable,
+        discards_writes: false,
     })
 }
 

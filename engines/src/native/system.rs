@@ -1,17 +1,18 @@
 //! The system's part of the default sandbox: programs, `/etc`, `/proc`, `/dev` and temporary space.
 
 use std::ffi::OsStr;
+use std::fs::FileType;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use orka_runtime::devices;
 use orka_runtime::host_path::{self, Resolved};
-use orka_runtime::sandbox::{Action, Filesystem};
+use orka_runtime::sandbox::{Action, Bind, Filesystem};
 
 use super::layout::Layout;
-use crate::Caller;
 use crate::caller::fits_in_database;
+use crate::{Caller, Error, Job};
 
 const PROGRAM_DIRECTORIES: [&str; 10] = [
     "/usr",
@@ -67,12 +68,12 @@ const NAME_SERVICES: &[u8] =
     b"passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
 
 /// Returns the real paths of the program directories.
-pub(super) fn add_to(layout: &mut Layout, caller: &Caller) -> Vec<PathBuf> {
+pub(super) fn add_to(layout: &mut Layout, job: &Job, caller: &Caller) -> Vec<PathBuf> {
     for temporary in ["/tmp", "/var/tmp", "/dev/shm"] {
         layout.add(temporary, Action::Scratch { mode: 0o1777 });
     }
     layout.add("/run", Action::Scratch { mode: 0o755 });
-    add_proc(layout, caller);
+    add_proc(layout, job, caller);
     if !layout.root_is_ours() {
         layout.add("/dev", Action::Scratch { mode: 0o755 });
     }
@@ -100,6 +101,31 @@ pub(super) fn add_to(layout: &mut Layout, caller: &Caller) -> Vec<PathBuf> {
     layout.mirror_all(programs);
     layout.mirror_all(settings());
     directories
+}
+
+pub(super) fn add_devices(layout: &mut Layout, job: &Job, caller: &Caller) -> Result<(), Error> {
+    for path in &job.devices {
+        let device = super::shares::find(path, caller)?;
+        let kind = device.real.metadata().map(|found| found.file_type());
+        let is_directory_of_them = |kind: FileType| {
+            kind.is_dir()
+                && device
+                    .real
+                    .parent()
+                    .is_some_and(|parent| parent.starts_with("/dev"))
+        };
+        if !kind.is_ok_and(|kind| {
+            kind.is_char_device() || kind.is_block_device() || is_directory_of_them(kind)
+        }) {
+            return Err(Error::NotADevice(path.clone()));
+        }
+        layout.add(
+            device.real.clone(),
+            Action::Bind(Bind::device(device.real, false)),
+        );
+        layout.add_links(&device.links);
+    }
+    Ok(())
 }
 
 /// Whether covering `path` would take programs or libraries away.
@@ -134,10 +160,13 @@ fn settings() -> Vec<Resolved> {
     found
 }
 
-fn add_proc(layout: &mut Layout, caller: &Caller) {
+fn add_proc(layout: &mut Layout, job: &Job, caller: &Caller) {
     layout.add("/proc", Action::Mount(Filesystem::proc()));
-    // It lists the caller's keys, whatever the namespace.
-    layout.add("/proc/keys", Action::Shadow);
+    // It names the caller's keys, whatever the namespace. But with any mount on /proc, the kernel
+    // gives a nested sandbox no procfs of its own.
+    if !job.allow_nested {
+        layout.add("/proc/keys", Action::Shadow);
+    }
     if caller.uid != 0 && caller.gid != 0 {
         return;
     }

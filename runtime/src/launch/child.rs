@@ -111,12 +111,12 @@ fn build_surroundings(launch: &Launch<'_>, birth: Birth) -> Result<Rules> {
     sandbox
         .hooks
         .run(&sandbox.hooks.before_entering, || root.visit())?;
-    root.finish_and_enter()?;
+    let stage = root.finish_and_enter()?;
     terminal.map_or(Ok(()), |terminal| terminal.adopt(launch))?;
 
     namespaces::nest_user(&sandbox.namespaces, &procfs)?;
     procfs.set_exec_labels(&sandbox.process)?;
-    handles::hand_over(launch, &procfs)?;
+    handles::hand_over(launch, &procfs, stage)?;
     if let Some(init) = &sandbox.supervision.init {
         init::conceal(init, &procfs)?;
     }

@@ -34,6 +34,12 @@ pub(super) fn apply(sandbox: &Sandbox) -> Result<()> {
         }
         set_capabilities(capabilities)?;
     }
+    for capability in each_in(credentials.ambient_if_inheritable) {
+        match thread::configure_capability_in_ambient_set(capability, true) {
+            Err(Errno::PERM) => {}
+            other => other.during_on(Step::Credentials, "PR_CAP_AMBIENT")?,
+        }
+    }
     if credentials.no_new_privs {
         thread::set_no_new_privs(true).during_on(Step::Credentials, "PR_SET_NO_NEW_PRIVS")?;
     }

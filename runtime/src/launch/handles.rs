@@ -9,12 +9,20 @@ use super::{Child, Launch, namespaces};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::Handle;
 
-pub(super) fn hand_over(launch: &Launch<'_>, procfs: &Procfs) -> Result<()> {
+pub(super) fn hand_over(
+    launch: &Launch<'_>,
+    procfs: &Procfs,
+    mut stage: Option<OwnedFd>,
+) -> Result<()> {
     for handle in &launch.plan.sandbox.supervision.handles {
         let descriptor: OwnedFd = match *handle {
             Handle::Listener(address) => TcpListener::bind(address)
                 .during_on(Step::Listen, address.to_string())?
                 .into(),
+            Handle::Stage => stage
+                .take()
+                .ok_or(rustix::io::Errno::NOENT)
+                .during(Step::Supervise)?,
             Handle::Namespace(kind) => procfs
                 .namespace(namespaces::name(kind))
                 .during(Step::Supervise)?,

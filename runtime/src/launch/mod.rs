@@ -29,14 +29,14 @@ mod terminal;
 mod tuning;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use crate::cgroup::Entrance;
 use crate::failure::{During, Failure, Result, Step};
 use crate::identity::Identity;
 use crate::plan::Plan;
 use crate::rootfs::Sources;
-use crate::sandbox::{IdMaps, Pause};
+use crate::sandbox::{IdMaps, Pause, Sandbox};
 use crate::sys;
 use channel::{Channel, Report};
 use signals::Blocked;
@@ -79,8 +79,8 @@ pub struct Child<'a> {
     pidfd: OwnedFd,
     channel: Channel,
     signals: Blocked,
-    /// A pidfd of the launcher's parent, if the sandbox dies with it.
-    parent: Option<OwnedFd>,
+    /// A pidfd of a process that the sandbox dies with.
+    lifeline: Option<OwnedFd>,
     /// Reaped, or left to live on.
     released: bool,
     /// The master of a terminal that follows the size of the launcher's.
@@ -145,7 +145,7 @@ impl Plan {
             pidfd,
             channel,
             signals,
-            parent,
+            lifeline: parent,
             released: false,
             window: None,
             _cgroup: cgroup,
@@ -157,7 +157,15 @@ impl Plan {
     }
 }
 
-impl Child<'_> {
+impl<'a> Child<'a> {
+    pub(crate) fn sandbox(&self) -> &'a Sandbox {
+        &self.plan.sandbox
+    }
+
+    pub(crate) fn pidfd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+
     /// Its pid in the launcher's namespace.
     pub fn pid(&self) -> i32 {
         self.pid.as_raw_pid()

@@ -1,6 +1,7 @@
 //! The launcher's side of a running sandbox: forwarding signals and waiting for the end.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
@@ -57,6 +58,23 @@ struct Progress {
 }
 
 impl Child<'_> {
+    /// Whether it ends within `limit`. Signals wait meanwhile, so that must be short.
+    pub(crate) fn ends_within(&self, limit: Duration) -> Result<bool> {
+        let limit = rustix::event::Timespec::try_from(limit).ok();
+        let poll = || {
+            rustix::event::poll(
+                &mut [PollFd::new(&self.pidfd, PollFlags::IN)],
+                limit.as_ref(),
+            )
+        };
+        Ok(rustix::io::retry_on_intr(poll).during(Step::Supervise)? > 0)
+    }
+
+    /// Has [`Child::wait`] kill the sandbox when the process behind `pidfd` ends.
+    pub(crate) fn die_with(&mut self, pidfd: OwnedFd) {
+        self.lifeline = Some(pidfd);
+    }
+
     /// Forwards signals until the command has ended and, unless init lingers, all else with it.
     pub fn wait(mut self) -> Result<Outcome> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
@@ -100,13 +118,13 @@ impl Child<'_> {
     fn poll(&self, incoming: &SignalFd, progress: &Progress) -> Result<[bool; 4]> {
         // A source that is not to be watched stands in as the pidfd, which ends the wait anyway.
         let pidfd = self.pidfd.as_fd();
-        let parent = self.parent.as_ref().map_or(pidfd, AsFd::as_fd);
+        let lifeline = self.lifeline.as_ref().map_or(pidfd, AsFd::as_fd);
         let channel = if progress.channel_closed {
             pidfd
         } else {
             self.channel.as_fd()
         };
-        let mut sources = [pidfd, incoming.as_fd(), parent, channel]
+        let mut sources = [pidfd, incoming.as_fd(), lifeline, channel]
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))
             .during(Step::Supervise)?;
@@ -115,7 +133,7 @@ impl Child<'_> {
         Ok([
             ended,
             signalled,
-            orphaned && self.parent.is_some(),
+            orphaned && self.lifeline.is_some(),
             reported,
         ])
     }
@@ -184,7 +202,7 @@ impl Child<'_> {
         // The stop waits behind the mask, where news from now on cancels it.
         nix::sys::signal::raise(signal).during(Step::Supervise)?;
         if self.channel.is_ready()? {
-            let _ = sys::wait_for_signal(&stop, Some(std::time::Duration::ZERO));
+            let _ = sys::wait_for_signal(&stop, Some(Duration::ZERO));
         }
         stop.thread_unblock()
             .and_then(|()| stop.thread_block())

@@ -7,6 +7,7 @@ mod mount;
 mod nodes;
 mod overlay;
 mod resolve;
+mod running;
 mod sources;
 mod stage;
 
@@ -26,6 +27,7 @@ use crate::sandbox::{
 };
 pub(crate) use resolve::Resolver;
 use resolve::{Node, kind_of};
+pub(crate) use running::Running;
 pub(crate) use sources::Sources;
 use stage::Stage;
 
@@ -102,17 +104,18 @@ impl<'a> Builder<'a> {
         rustix::process::fchdir(&self.resolver.root).during(Step::EnterRoot)
     }
 
-    pub(crate) fn finish_and_enter(mut self) -> Result<()> {
+    /// Returns the stage, if there is one.
+    pub(crate) fn finish_and_enter(mut self) -> Result<Option<OwnedFd>> {
         self.rules
             .allow(&self.resolver.root, FileType::Directory, Grant::Read)?;
         if let Root::Directory(directory) = &self.sandbox.root {
             self.apply_all(&directory.last_operations)?;
             in_place::enter(directory, &self.resolver.root)?;
-        } else if let Some(stage) = self.stage {
-            stage.leave_for(&self.resolver.root)?;
         }
         rustix::process::umask(self.callers_umask);
-        Ok(())
+        self.stage
+            .map(|stage| stage.leave_for(&self.resolver.root))
+            .transpose()
     }
 
     fn stage(&mut self) -> Result<&mut Stage> {

@@ -60,13 +60,23 @@ impl Stage {
         })
     }
 
+    /// The stage of a running sandbox, on which to make more.
+    pub(super) fn resume(directory: OwnedFd) -> Self {
+        // Far past the names that its launch took.
+        Self {
+            directory,
+            nodes_made: 1 << 32,
+            empty_file: None,
+        }
+    }
+
     /// The topmost mount of the new root.
     pub(super) fn root(&self) -> Result<OwnedFd> {
         open_path(&self.directory, "root").during(Step::PrepareRoot)
     }
 
-    /// Makes `root` the process's root and drops the host's tree.
-    pub(super) fn leave_for(self, root: impl AsFd) -> Result<()> {
+    /// Makes `root` the process's root and drops the host's tree. Returns the stage's directory.
+    pub(super) fn leave_for(self, root: impl AsFd) -> Result<OwnedFd> {
         let leave = || {
             fchdir(&self.directory)?;
             mount::attach(&root, &self.directory)?;
@@ -74,7 +84,8 @@ impl Stage {
             fchdir(&root)?;
             chroot(c".")
         };
-        leave().during(Step::EnterRoot)
+        leave().during(Step::EnterRoot)?;
+        Ok(self.directory)
     }
 
     /// Makes a new file or directory, and returns its name.

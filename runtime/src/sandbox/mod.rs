@@ -138,6 +138,8 @@ pub enum Handle {
     Listener(SocketAddr),
     /// One of the sandbox's namespaces.
     Namespace(Kinds),
+    /// The directory in memory that shadows are made in.
+    Stage,
 }
 
 /// A point in set-up.

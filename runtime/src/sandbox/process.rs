@@ -77,6 +77,8 @@ pub struct Credentials {
     /// A mask to cut the bounding set down to.
     pub bounding: Option<u64>,
     pub capabilities: Option<Capabilities>,
+    /// Capabilities to make ambient where the process already has them as inheritable.
+    pub ambient_if_inheritable: u64,
     pub no_new_privs: bool,
 }
 
@@ -88,6 +90,7 @@ impl Credentials {
             groups: None,
             bounding: Some(0),
             capabilities: Some(Capabilities::default()),
+            ambient_if_inheritable: 0,
             no_new_privs: true,
         }
     }

@@ -22,6 +22,8 @@ pub enum Error {
     },
     #[error("{origin}: not UTF-8 text; save the file as UTF-8, and write ? for a byte that is not")]
     Encoding { origin: Origin },
+    #[error(transparent)]
+    Records(#[from] crate::trust::Error),
     #[error(
         "cannot search {} for files to shadow: {}",
         Printable(path),

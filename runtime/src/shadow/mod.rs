@@ -4,9 +4,11 @@
 //! each bind mount, so a secret is covered wherever it shows, whichever tree's pattern named it.
 
 mod aliases;
+mod approval;
 mod error;
 mod outline;
 mod pattern;
+mod rescan;
 mod rules;
 mod search;
 mod sources;
@@ -25,21 +27,27 @@ use sha2::{Digest, Sha256};
 use crate::failure::Printable;
 use crate::host_path::{self, below, join};
 use crate::sandbox::{Action, Operation, ReplicaEntry};
+use crate::trust::Records;
 use aliases::Gatherer;
 use rules::{Course, Rules};
 use search::Finding;
 use sources::Sources;
 
+pub use approval::approve;
 pub use error::Error;
 pub use pattern::{Origin, Pattern};
 
 pub const PATTERN_FILE: &str = ".orkashadow";
 
 /// Where patterns come from, besides each tree's own files.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
-    pub global_file: Option<&'a Path>,
+    pub global_file: &'a Path,
     pub command_line: &'a [String],
+    /// Says whose negations count.
+    pub records: &'a Records,
+    /// Write nothing to the records.
+    pub is_dry_run: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +102,7 @@ pub struct Shadows {
     /// The trees that were searched, and the rules of each.
     trees: Vec<(PathBuf, Rules)>,
     repositories: Vec<PathBuf>,
+    distrusted: Vec<PathBuf>,
     /// None lies inside another.
     hidden: BTreeMap<PathBuf, Hidden>,
     guarded: BTreeMap<PathBuf, Guard>,
@@ -102,7 +111,7 @@ pub struct Shadows {
 impl Shadows {
     /// Searches `trees`, the real paths of the files and directories that the user asked for.
     pub fn find(trees: &[&Path], request: Request<'_>) -> Result<Self, Error> {
-        let mut sources = Sources::new(request.global_file, request.command_line)?;
+        let mut sources = Sources::new(request)?;
         let mut gatherer = Gatherer::new(trees);
         let mut shadows = Self::default();
         for &tree in trees {
@@ -118,6 +127,7 @@ impl Shadows {
             shadows.trees.push((tree.to_owned(), rules));
         }
         shadows.hidden = gatherer.finish()?;
+        shadows.distrusted = sources.distrusted;
         shadows.repositories.sort_unstable();
         shadows.repositories.dedup();
         sources.files.sort_unstable();
@@ -133,6 +143,22 @@ impl Shadows {
         self.hidden
             .iter()
             .map(|(path, hidden)| (path.as_path(), hidden))
+    }
+
+    /// The pattern files whose negations are left out, because a sandbox may have written them.
+    pub fn distrusted(&self) -> &[PathBuf] {
+        &self.distrusted
+    }
+
+    /// A path in `tree` that is hidden or read-only, if there is one.
+    pub fn first_in<'a>(&'a self, tree: &'a Path) -> Option<PathBuf> {
+        let hidden = inside(&self.hidden, tree).map(|(relative, _)| relative);
+        let guarded = inside(&self.guarded, tree).map(|(relative, _)| relative);
+        let first = hidden
+            .chain(guarded)
+            .next()
+            .map(|relative| join(tree, relative));
+        first.or_else(|| self.covering(tree).map(|_| tree.to_owned()))
     }
 
     /// Each `.git` that the search met. It skips directories in which no pattern can match.

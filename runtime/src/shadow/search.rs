@@ -29,6 +29,8 @@ pub(super) trait Selector: Sync {
     /// What it knows about one directory.
     type Place: Send;
 
+    fn before_reading(&self, _directory: &Path) {}
+
     fn select(
         &self,
         place: &Self::Place,
@@ -103,7 +105,6 @@ struct Job<Place> {
     parent: Option<Arc<OwnedFd>>,
     path: PathBuf,
     depth: usize,
-    in_git_directory: bool,
     place: Place,
 }
 
@@ -116,7 +117,6 @@ pub(super) fn search<S: Selector>(
         parent: None,
         path: root.to_owned(),
         depth: 0,
-        in_git_directory: false,
         place,
     };
     walk::run(first, |job, jobs, found| visit(selector, job, jobs, found))
@@ -132,13 +132,14 @@ fn visit<S: Selector>(
         found.push(Finding::Hide(job.path, Reason::TooDeep));
         return Ok(());
     }
+    selector.before_reading(&job.path);
     let opened = match (&job.parent, job.path.file_name()) {
         (Some(parent), Some(name)) => walk::open_directory(parent, name),
         _ => walk::open_directory(CWD, &job.path),
     };
     let handle = match opened {
         Ok(handle) => Arc::new(handle),
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if job.parent.is_some() => return Ok(()),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
         // Its owner could make it readable from inside, and find what we could not.
         Err(Errno::ACCESS) => {
             found.push(Finding::Hide(job.path, Reason::Unlistable));
@@ -161,15 +162,13 @@ fn visit<S: Selector>(
         } else if let Some(reason) = selector.select(&job.place, &directory, &entry)? {
             found.push(Finding::Hide(path(), reason));
         } else if entry.kind == FileType::Directory
-            && !is_not_the_users(&job, name)
             && let Some(place) = selector.enter(&job.place, &directory, name)
+            && let Some(path) = Some(path()).filter(|path| !is_skipped(path))
         {
-            let in_git_directory = job.in_git_directory || name == b".git";
             jobs.push(Job {
                 parent: Some(handle.clone()),
-                path: path(),
+                path,
                 depth: job.depth + 1,
-                in_git_directory,
                 place,
             });
         }
@@ -180,10 +179,15 @@ fn visit<S: Selector>(
 
 /// Directories whose names git or the kernel chooses. A branch called `fix.key` is no secret, and
 /// shadowing it would corrupt the repository.
-fn is_not_the_users<Place>(parent: &Job<Place>, name: &[u8]) -> bool {
-    match name {
-        b"objects" | b"refs" | b"logs" => parent.in_git_directory,
-        b"proc" | b"sys" | b"dev" => parent.path.as_os_str() == "/",
+pub(super) fn is_skipped(directory: &Path) -> bool {
+    let (Some(parent), Some(name)) = (directory.parent(), directory.file_name()) else {
+        return false;
+    };
+    match name.as_encoded_bytes() {
+        b"objects" | b"refs" | b"logs" => {
+            parent.iter().any(|name| name == ".git") && parent.join("HEAD").exists()
+        }
+        b"proc" | b"sys" | b"dev" => parent.as_os_str() == "/",
         _ => false,
     }
 }

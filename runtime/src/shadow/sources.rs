@@ -6,57 +6,49 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::rules::Rules;
-use super::{Error, Origin, PATTERN_FILE, Pattern};
+use super::{Error, Origin, PATTERN_FILE, Pattern, Request};
 use crate::user_file;
 
 /// Room for some 30,000 patterns.
 const LARGEST_FILE: u64 = 1024 * 1024;
 
-pub(super) struct Sources {
-    global: Vec<Arc<Pattern>>,
-    command_line: Vec<Arc<Pattern>>,
+type Patterns = Vec<Arc<Pattern>>;
+
+pub(super) struct Sources<'a> {
+    request: Request<'a>,
+    global: Patterns,
+    command_line: Patterns,
     /// By directory, for those that have been looked in.
-    local: BTreeMap<PathBuf, Vec<Arc<Pattern>>>,
+    local: BTreeMap<PathBuf, Patterns>,
     /// The pattern files that exist.
     pub(super) files: Vec<PathBuf>,
+    /// Those whose negations were left out.
+    pub(super) distrusted: Vec<PathBuf>,
 }
 
-impl Sources {
-    pub(super) fn new(global_file: Option<&Path>, command_line: &[String]) -> Result<Self, Error> {
-        let mut sources = Self {
-            global: Vec::new(),
-            command_line: Vec::new(),
+impl<'a> Sources<'a> {
+    pub(super) fn new(request: Request<'a>) -> Result<Self, Error> {
+        let global = read(request.global_file)?.map(|(patterns, _)| patterns);
+        let command_line = request.command_line.iter().map(|text| {
+            let pattern = Pattern::parse(text, Origin::CommandLine)?;
+            pattern.map(Arc::new).ok_or_else(|| Error::Pattern {
+                origin: Origin::CommandLine,
+                pattern: text.clone(),
+                cause: "it is empty or a comment; write \\# for a name that starts with #"
+                    .to_owned(),
+            })
+        });
+        Ok(Self {
+            request,
+            files: global
+                .iter()
+                .map(|_| request.global_file.to_owned())
+                .collect(),
+            global: global.unwrap_or_default(),
+            command_line: command_line.collect::<Result<_, _>>()?,
             local: BTreeMap::new(),
-            files: Vec::new(),
-        };
-        if let Some(path) = global_file {
-            sources.global = sources.read(path)?;
-        }
-        for text in command_line {
-            let pattern =
-                Pattern::parse(text, Origin::CommandLine)?.ok_or_else(|| Error::Pattern {
-                    origin: Origin::CommandLine,
-                    pattern: text.clone(),
-                    cause: "it is empty or a comment; write \\# for a name that starts with #"
-                        .to_owned(),
-                })?;
-            sources.command_line.push(Arc::new(pattern));
-        }
-        Ok(sources)
-    }
-
-    fn read(&mut self, path: &Path) -> Result<Vec<Arc<Pattern>>, Error> {
-        match user_file::read(path, LARGEST_FILE) {
-            Ok((content, _)) => {
-                self.files.push(path.to_owned());
-                Pattern::parse_file(path, &content)
-            }
-            Err(error) if is_absent(path, error.kind()) => Ok(Vec::new()),
-            Err(source) => Err(Error::Unreadable {
-                path: path.to_owned(),
-                source,
-            }),
-        }
+            distrusted: Vec::new(),
+        })
     }
 
     /// The rules for the tree at `root`; for a file, those of the directory that it is in.
@@ -66,21 +58,15 @@ impl Sources {
         } else {
             root.parent().unwrap_or(root)
         };
-        let mut directories: Vec<&Path> = own.ancestors().collect();
-        // The outermost repository, so that a `.git` planted further in cannot cut the search short.
-        let repositories: Vec<&Path> = directories
-            .iter()
-            .rev()
-            .copied()
-            .filter(|directory| is_repository(directory))
+        let repositories: Vec<&Path> = own
+            .ancestors()
+            .filter(|directory| exists(&directory.join(".git")))
             .collect();
-        if let Some(outermost) = repositories.first() {
-            directories
-                .retain(|directory| directory.as_os_str().len() >= outermost.as_os_str().len());
-        }
+        let directories =
+            directories_with_patterns(own, repositories.last().copied(), self.request);
         for &directory in &directories {
             if !self.local.contains_key(directory) {
-                let patterns = self.read(&directory.join(PATTERN_FILE))?;
+                let patterns = self.read_local(directory.join(PATTERN_FILE))?;
                 self.local.insert(directory.to_owned(), patterns);
             }
         }
@@ -88,6 +74,7 @@ impl Sources {
         // The global patterns hide no less in a repository's subdirectory than at its root.
         let global_bases = repositories
             .into_iter()
+            .rev()
             .filter(|&repository| repository != own)
             .chain([own]);
         let mut layers: Vec<(PathBuf, &[Arc<Pattern>])> = global_bases
@@ -102,15 +89,75 @@ impl Sources {
         layers.push((own.to_owned(), &self.command_line));
         Ok(Rules::new(&layers))
     }
+
+    fn read_local(&mut self, path: PathBuf) -> Result<Patterns, Error> {
+        let Some((mut patterns, content)) = read(&path)? else {
+            return Ok(Vec::new());
+        };
+        let negates = patterns.iter().any(|pattern| pattern.is_negation());
+        if negates
+            && !self
+                .request
+                .records
+                .vouch_for(&path, &content, !self.request.is_dry_run)
+        {
+            patterns.retain(|pattern| !pattern.is_negation());
+            self.distrusted.push(path.clone());
+        }
+        self.files.push(path);
+        Ok(patterns)
+    }
 }
 
-/// Whether a failure to open `path` means that no such file is there. A dangling link is one
-/// that cannot be read.
-fn is_absent(path: &Path, failure: ErrorKind) -> bool {
-    matches!(failure, ErrorKind::NotFound | ErrorKind::NotADirectory)
-        && rustix::fs::lstat(path).is_err()
+/// `own` and the directories above it that have a pattern file, innermost first, as far up as
+/// `repository`. That is the outermost one, and ends the search only if no sandbox can have made it.
+fn directories_with_patterns<'a>(
+    own: &'a Path,
+    repository: Option<&Path>,
+    request: Request<'_>,
+) -> Vec<&'a Path> {
+    let mut directories: Vec<&Path> = own
+        .ancestors()
+        .filter(|directory| exists(&directory.join(PATTERN_FILE)))
+        .collect();
+    if let Some(repository) = repository {
+        let inside = directories
+            .iter()
+            .take_while(|directory| directory.starts_with(repository))
+            .count();
+        // Commits change the directory's own stamp, but the configuration is read-only to a sandbox.
+        let witness = || {
+            [".git/config", ".git"]
+                .into_iter()
+                .map(|name| repository.join(name))
+                .find(|path| exists(path))
+        };
+        if inside < directories.len()
+            && witness().is_some_and(|witness| !request.records.suspects(&witness))
+        {
+            directories.truncate(inside);
+        }
+    }
+    directories
 }
 
-fn is_repository(directory: &Path) -> bool {
-    rustix::fs::lstat(directory.join(".git")).is_ok()
+/// The patterns at `path`, and the bytes that they came from. A dangling link is an error.
+pub(super) fn read(path: &Path) -> Result<Option<(Patterns, Vec<u8>)>, Error> {
+    match user_file::read(path, LARGEST_FILE) {
+        Ok((content, _)) => Ok(Some((Pattern::parse_file(path, &content)?, content))),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+                && !exists(path) =>
+        {
+            Ok(None)
+        }
+        Err(source) => Err(Error::Unreadable {
+            path: path.to_owned(),
+            source,
+        }),
+    }
+}
+
+fn exists(path: &Path) -> bool {
+    rustix::fs::lstat(path).is_ok()
 }

@@ -36,6 +36,13 @@ pub(crate) fn load_seccomp(instructions: &[Instruction], flags: u32) -> Result<O
         len: instructions.len().try_into().map_err(|_| Errno::INVAL)?,
         filter: instructions.as_ptr().cast_mut().cast(),
     };
+    if flags == 0 {
+        // An allow-list that is meant to have more filters stacked on it has long allowed this call.
+        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+        // SAFETY: `program` points at `len` instructions in the kernel's layout, which it only reads.
+        return check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) })
+            .map(|_| None);
+    }
     let operation = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: `program` points at `len` instructions in the kernel's layout, which it only reads.
     let returned =

@@ -198,10 +198,12 @@ fn credentials(options: &Options, caller: &Caller) -> Credentials {
         options.uid.unwrap_or(caller.uid),
         options.gid.unwrap_or(caller.gid),
     );
+    let keeps_own = caller.uid == 0 && options.capability_changes.is_empty();
     Credentials {
         user: (joins_user && (uid, gid) != (caller.uid, caller.gid)).then_some(User { uid, gid }),
         bounding: in_user_namespace.then_some(held),
-        capabilities: (caller.uid != 0 || !options.capability_changes.is_empty()).then_some(sets),
+        capabilities: (!keeps_own).then_some(sets),
+        ambient_if_inheritable: if keeps_own { held } else { 0 },
         no_new_privs: true,
         ..Credentials::default()
     }

@@ -1,0 +1,59 @@
+//! The job's shadows, and what the user should hear about them.
+
+use std::path::Path;
+
+use orka_runtime::Printable;
+use orka_runtime::shadow::{Reason, Request, Shadows};
+
+use super::shares::{self, Tree};
+use super::{Purpose, own_files};
+use crate::{Caller, Error, Job};
+
+pub(super) fn find(
+    job: &Job,
+    caller: &Caller,
+    purpose: Purpose,
+    trees: &[Tree],
+    notices: &mut Vec<String>,
+) -> Result<Shadows, Error> {
+    let hosts: Vec<&Path> = trees.iter().map(|tree| tree.host.real.as_path()).collect();
+    let request = Request {
+        global_file: &caller.config_home().join("orka/orkashadow"),
+        command_line: &job.shadows,
+        records: &caller.records(),
+        is_dry_run: purpose == Purpose::Describe,
+    };
+    let mut shadows = Shadows::find(&hosts, request)?;
+    let writable = shares::writable(trees);
+    own_files::guard(caller, &writable, purpose, &mut shadows)?;
+    // A mount stops a rename only in its own namespace, and a nested one can do without it.
+    if job.allow_nested
+        && let Some(path) = writable.iter().find_map(|tree| shadows.first_in(tree))
+    {
+        return Err(Error::Nested(path));
+    }
+
+    notices.extend(shadows.distrusted().iter().map(|file| {
+        let file = Printable(file);
+        format!("ignoring the '!' lines of {file}, which a sandboxed command may have written; read it, then run: orka-run trust {file}")
+    }));
+    notices.extend(unasked_for(&shadows));
+    Ok(shadows)
+}
+
+/// What is hidden with no pattern to show for it would otherwise be a puzzle.
+fn unasked_for(shadows: &Shadows) -> Option<String> {
+    let mut unasked = shadows
+        .hidden()
+        .filter(|(_, hidden)| matches!(hidden.reason, Reason::Unlistable | Reason::TooDeep));
+    let (path, hidden) = unasked.next()?;
+    let others = match unasked.count() {
+        0 => String::new(),
+        count => format!(" (and {count} more; see --dry-run)"),
+    };
+    Some(format!(
+        "{} is hidden: {}{others}",
+        Printable(path),
+        hidden.reason
+    ))
+}

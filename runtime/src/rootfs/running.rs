@@ -1,0 +1,84 @@
+//! The root of a sandbox that is already running, as seen from inside its mount namespace.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, Statx, StatxAttributes, StatxFlags};
+
+use super::stage::Stage;
+use super::{Builder, Resolver, Sources};
+use crate::failure::{During, Result, Step};
+use crate::landlock::{Enforcement, Rules};
+use crate::sandbox::{Action, Operation, Sandbox};
+
+pub(crate) struct Running<'a> {
+    sandbox: &'a Sandbox,
+    resolver: Resolver,
+    stage: Option<Stage>,
+    /// The device of everything that we made.
+    stage_device: (u32, u32),
+}
+
+fn status_of(file: &OwnedFd) -> rustix::io::Result<Statx> {
+    rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::TYPE)
+}
+
+impl<'a> Running<'a> {
+    pub(crate) fn new(sandbox: &'a Sandbox, root: OwnedFd, stage: OwnedFd) -> Result<Self> {
+        rustix::process::umask(Mode::empty());
+        let status = status_of(&stage).during(Step::PrepareRoot)?;
+        let stage_device = (status.stx_dev_major, status.stx_dev_minor);
+        Ok(Self {
+            sandbox,
+            resolver: Resolver { root },
+            stage: Some(Stage::resume(stage)),
+            stage_device,
+        })
+    }
+
+    /// What is at `dest`, unless that is nothing, or a cover of ours.
+    fn host_file(&self, dest: &Path) -> Option<Statx> {
+        let status = status_of(&self.resolver.open_exact(dest).ok()??).ok()?;
+        ((status.stx_dev_major, status.stx_dev_minor) != self.stage_device).then_some(status)
+    }
+
+    pub(crate) fn shows_host_file(&self, dest: &Path) -> bool {
+        self.host_file(dest).is_some()
+    }
+
+    /// Whether `dest` is a host file with nothing mounted on it.
+    pub(crate) fn is_bare(&self, dest: &Path) -> bool {
+        self.host_file(dest)
+            .is_some_and(|status| !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    }
+
+    /// Returns false if the destination has meanwhile gone, or become another kind of file.
+    pub(crate) fn apply(&mut self, operation: &Operation) -> Result<bool> {
+        let mut builder = Builder {
+            sandbox: self.sandbox,
+            sources: &Sources::default(),
+            resolver: Resolver {
+                root: self.resolver.root.try_clone().during(Step::PrepareRoot)?,
+            },
+            rules: &mut Rules::new(Enforcement::default())?,
+            stage: self.stage.take(),
+            masks: [None, None],
+            operations_done: 0,
+            callers_umask: Mode::empty(),
+        };
+        let applied = builder.apply(operation);
+        self.stage = builder.stage;
+        let Err(failure) = applied else {
+            return Ok(true);
+        };
+        let is_directory = self
+            .host_file(&operation.dest)
+            .map(|status| FileType::from_raw_mode(status.stx_mode.into()) == FileType::Directory);
+        match (failure.errno, &operation.action, is_directory) {
+            (libc::ENOENT | libc::ENOTDIR | libc::EISDIR | libc::ELOOP, ..) => Ok(false),
+            (libc::EINVAL, Action::Shadow, Some(true) | None)
+            | (libc::EINVAL, Action::Replica(_), Some(false) | None) => Ok(false),
+            _ => Err(failure),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! When sandboxes could write to a directory: one append-only file for each such directory.
+//!
+//! A record is two little-endian times in nanoseconds, on the clock that stamps files:
+//!
+//! | First | Second | Meaning |
+//! |---|---|---|
+//! | start | 0 | A run began |
+//! | start | end | That run ended |
+//! | 0 | time | No run was going on, so any that was killed had ended by then |
+//!
+//! Each run holds a shared lock on the file, which is how another can tell that it is alone.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::{CWD, FlockOperation, Timestamps, UTIME_NOW, UTIME_OMIT};
+use rustix::time::{ClockId, Timespec};
+
+pub(super) type Time = i64;
+
+const RECORD_BYTES: usize = 16;
+/// Past this size, some 5,000 runs, a journal is cut down to [`KEPT_SPANS`].
+const COMPACT_AT_BYTES: u64 = 256 * 1024;
+const KEPT_SPANS: usize = 2000;
+
+pub(super) fn time(seconds: i64, nanoseconds: i64) -> Time {
+    seconds
+        .saturating_mul(1_000_000_000)
+        .saturating_add(nanoseconds)
+}
+
+fn now() -> Time {
+    let now = rustix::time::clock_gettime(ClockId::Realtime);
+    time(now.tv_sec, now.tv_nsec)
+}
+
+/// One run's place in a journal.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) file: File,
+    start: Time,
+}
+
+impl Entry {
+    pub(super) fn begin(path: &Path) -> io::Result<Self> {
+        loop {
+            let file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)?;
+            let alone_at = rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive)
+                .is_ok()
+                .then(now);
+            let metadata = file.metadata()?;
+            let is_ragged = metadata.len() % RECORD_BYTES as u64 != 0;
+            if alone_at.is_some()
+                && metadata.nlink() > 0
+                && (is_ragged || metadata.len() > COMPACT_AT_BYTES)
+            {
+                compact(path, &file)?;
+                continue;
+            }
+            rustix::io::retry_on_intr(|| rustix::fs::flock(&file, FlockOperation::LockShared))?;
+            // Stamps lag behind the clock, so the start is one of them.
+            let Some(stamp) = advance_stamps(&file)? else {
+                continue;
+            };
+            let entry = Self {
+                start: stamp.min(now()),
+                file,
+            };
+            entry.append(
+                alone_at
+                    .map(|time| (0, time))
+                    .into_iter()
+                    .chain([(entry.start, 0)]),
+            )?;
+            return Ok(entry);
+        }
+    }
+
+    /// A failure leaves the run open, which can only make later ones hide more.
+    pub(super) fn end(&self) {
+        let end = now();
+        let _ =
+            advance_stamps(&self.file).and_then(|_| self.append([(self.start, end)].into_iter()));
+    }
+
+    fn append(&self, records: impl Iterator<Item = (Time, Time)>) -> io::Result<()> {
+        (&self.file).write_all(&encode(records))
+    }
+}
+
+/// Makes every later change to any file be stamped after every earlier one, where the kernel can
+/// (Linux 6.13): it takes a fresh time, and keeps to it from then on, for a file that changes twice
+/// within one tick and is looked at in between. Returns the stamp; `None` if the file was replaced.
+fn advance_stamps(file: &File) -> io::Result<Option<Time>> {
+    let at = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
+    let touch = || {
+        rustix::fs::futimens(
+            file,
+            &Timestamps {
+                last_access: at(UTIME_OMIT),
+                last_modification: at(UTIME_NOW),
+            },
+        )?;
+        file.metadata()
+    };
+    touch()?;
+    let metadata = touch()?;
+    Ok((metadata.nlink() > 0).then(|| time(metadata.ctime(), metadata.ctime_nsec())))
+}
+
+fn encode(records: impl Iterator<Item = (Time, Time)>) -> Vec<u8> {
+    records
+        .flat_map(|(first, second)| [first, second])
+        .flat_map(Time::to_le_bytes)
+        .collect()
+}
+
+/// The spans of time, ends included, in which a run was going on, in order of their start.
+pub(super) fn spans(mut file: &File) -> io::Result<Vec<(Time, Time)>> {
+    let mut content = Vec::new();
+    file.read_to_end(&mut content)?;
+    Ok(decode(&content))
+}
+
+fn decode(content: &[u8]) -> Vec<(Time, Time)> {
+    let mut spans = Vec::new();
+    // Runs may start at the same stamp, so each has a count.
+    let mut open = BTreeMap::<Time, usize>::new();
+    for [first, second] in content.as_chunks::<8>().0.as_chunks::<2>().0 {
+        match (Time::from_le_bytes(*first), Time::from_le_bytes(*second)) {
+            (0, alone_at) => {
+                let later = open.split_off(&alone_at);
+                spans.extend(
+                    std::mem::replace(&mut open, later)
+                        .into_keys()
+                        .map(|start| (start, alone_at)),
+                );
+            }
+            (start, 0) => *open.entry(start).or_default() += 1,
+            (start, end) => {
+                spans.push((start, end));
+                if let Some(others @ 1..) = open.remove(&start).map(|count| count - 1) {
+                    open.insert(start, others);
+                }
+            }
+        }
+    }
+    spans.extend(open.into_keys().map(|start| (start, Time::MAX)));
+    spans.sort_unstable();
+    spans
+}
+
+/// Replaces the journal, which the caller holds alone, with a shorter one that covers no less.
+fn compact(path: &Path, file: &File) -> io::Result<()> {
+    let latest = now();
+    let ended = spans(file)?
+        .into_iter()
+        .map(|(start, end)| (start, if end == Time::MAX { latest } else { end }));
+    let replacement = path.with_extension("new");
+    let mut written = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&replacement)?;
+    written.write_all(&encode(merge(ended.collect(), KEPT_SPANS).into_iter()))?;
+    written.sync_data()?;
+    Ok(rustix::fs::renameat(CWD, &replacement, CWD, path)?)
+}
+
+/// Closes the shortest gaps between `spans` until at most `most` remain.
+fn merge(spans: Vec<(Time, Time)>, most: usize) -> Vec<(Time, Time)> {
+    let join = |spans: Vec<(Time, Time)>, longest_gap: Time| {
+        let mut joined: Vec<(Time, Time)> = Vec::new();
+        for (start, end) in spans {
+            match joined.last_mut() {
+                Some((_, last_end)) if start.saturating_sub(*last_end) <= longest_gap => {
+                    *last_end = end.max(*last_end)
+                }
+                _ => joined.push((start, end)),
+            }
+        }
+        joined
+    };
+    let apart = join(spans, 0);
+    let mut gaps: Vec<Time> = apart
+        .windows(2)
+        .map(|pair| pair[1].0.saturating_sub(pair[0].1))
+        .collect();
+    gaps.sort_unstable_by_key(|&gap| std::cmp::Reverse(gap));
+    join(apart, gaps.get(most - 1).copied().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_killed_run_lasts_until_another_finds_itself_alone() {
+        let records = [
+            (10, 0),
+            (10, 0),
+            (10, 15),
+            (20, 0),
+            (20, 25),
+            (0, 30),
+            (31, 0),
+        ];
+        assert_eq!(
+            decode(&encode(records.into_iter())),
+            [(10, 15), (10, 30), (20, 25), (31, Time::MAX)]
+        );
+    }
+
+    #[test]
+    fn a_long_or_ragged_journal_is_compacted() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("journal");
+        for count in [3, 20_000] {
+            let records = (1..=count).map(|run| (run * run * 10, run * run * 10 + 5));
+            std::fs::write(&path, [encode(records), vec![7]].concat()).unwrap();
+            Entry::begin(&path).unwrap().end();
+            let spans = spans(&File::open(&path).unwrap()).unwrap();
+            assert_eq!(
+                (spans.len(), spans[0].0),
+                (KEPT_SPANS.min(count as usize) + 1, 10)
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn merging_never_uncovers_a_moment(runs in prop::collection::vec((0..1000i64, 0..40i64), 0..40), most in 1..10usize) {
+            let mut spans: Vec<_> = runs.iter().map(|&(start, length)| (start, start + length)).collect();
+            spans.sort_unstable();
+            let merged = merge(spans.clone(), most);
+            prop_assert!(merged.len() <= most);
+            for (start, end) in spans {
+                prop_assert!(merged.iter().any(|&(first, last)| first <= start && end <= last));
+            }
+        }
+    }
+}

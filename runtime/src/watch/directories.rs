@@ -1,0 +1,128 @@
+//! inotify: which host directories are watched, and what has arrived in them.
+
+use std::collections::HashMap;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use rustix::net::{
+    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+
+use crate::failure::os_str;
+
+#[derive(Debug)]
+pub(super) struct Directories {
+    instance: rustix::io::Result<OwnedFd>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    paths: HashMap<i32, PathBuf>,
+    /// Why a directory could not be watched, the first time that happened.
+    shortfall: Option<Errno>,
+}
+
+impl Directories {
+    pub(super) fn new() -> Self {
+        let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
+        let state = State {
+            shortfall: instance.as_ref().err().copied(),
+            ..State::default()
+        };
+        Self {
+            instance,
+            state: Mutex::new(state),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Readable when something has arrived.
+    pub(super) fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.instance.as_ref().ok().map(AsFd::as_fd)
+    }
+
+    pub(super) fn shortfall(&self) -> Option<Errno> {
+        self.state().shortfall
+    }
+
+    pub(super) fn watch(&self, directory: &Path) {
+        let Ok(instance) = &self.instance else {
+            return;
+        };
+        let flags = WatchFlags::CREATE
+            | WatchFlags::MOVED_TO
+            | WatchFlags::ONLYDIR
+            | WatchFlags::DONT_FOLLOW;
+        match inotify::add_watch(instance, directory, flags) {
+            // A directory that was moved keeps its number, and gets its new path here.
+            Ok(number) => drop(self.state().paths.insert(number, directory.to_owned())),
+            // Gone again; or closed to us, and then hidden whole.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => {}
+            Err(errno) => drop(self.state().shortfall.get_or_insert(errno)),
+        }
+    }
+
+    /// The paths that have arrived since the last call; `None` if the kernel lost count.
+    pub(super) fn arrivals(&self) -> rustix::io::Result<Option<Vec<PathBuf>>> {
+        let (mut arrivals, mut buffer) = (Some(Vec::new()), vec![MaybeUninit::uninit(); 64 * 1024]);
+        let Ok(instance) = &self.instance else {
+            return Ok(arrivals);
+        };
+        let mut reader = inotify::Reader::new(instance, &mut buffer);
+        let mut state = self.state();
+        // One buffer at a time, so that a flood of events cannot put off the first.
+        loop {
+            let event = match reader.next() {
+                Err(Errno::AGAIN) => return Ok(arrivals),
+                other => other?,
+            };
+            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                arrivals = None;
+            } else if event.events().contains(ReadFlags::IGNORED) {
+                state.paths.remove(&event.wd());
+            } else if let (Some(arrivals), Some(directory), Some(name)) = (
+                &mut arrivals,
+                state.paths.get(&event.wd()),
+                event.file_name(),
+            ) {
+                arrivals.push(directory.join(os_str(name)));
+            }
+            if reader.is_buffer_empty() {
+                return Ok(arrivals);
+            }
+        }
+    }
+
+    /// Closing the last descriptor of an instance with watches blocks for many milliseconds. Sent
+    /// to a socket along with that socket itself, it is left to the kernel's garbage collector.
+    pub(super) fn discard(self) {
+        let pair = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            None,
+        );
+        if let (Ok(instance), Ok((sender, receiver))) = (self.instance, pair) {
+            let cycle = [instance.as_fd(), receiver.as_fd()];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&cycle));
+            let _ = rustix::net::sendmsg(
+                &sender,
+                &[IoSlice::new(&[0])],
+                &mut control,
+                SendFlags::DONTWAIT,
+            );
+            drop(instance);
+        }
+    }
+}

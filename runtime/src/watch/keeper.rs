@@ -1,0 +1,198 @@
+//! The watching process's work: putting mounts where changes on the host call for them.
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::directories::Directories;
+use super::views::{Place, Views};
+use super::{Duty, Error};
+use crate::failure::{During, Printable, Step, strerror};
+use crate::host_path::{below, is_within};
+use crate::rootfs::Running;
+use crate::sandbox::{Action, Operation};
+
+/// Without watches, the trees are searched this often, or if they are large, a fifth of the time.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const MOST_REPORTS: usize = 20;
+
+pub(super) struct Keeper<'a> {
+    duty: Duty<'a>,
+    views: Views<'a>,
+    directories: &'a Directories,
+    root: Running<'a>,
+    /// The sandbox's directories that have been pinned from here.
+    pinned: BTreeSet<PathBuf>,
+    reports: usize,
+}
+
+impl<'a> Keeper<'a> {
+    pub(super) fn new(
+        duty: Duty<'a>,
+        views: Views<'a>,
+        directories: &'a Directories,
+        root: Running<'a>,
+    ) -> Self {
+        Self {
+            duty,
+            views,
+            directories,
+            root,
+            pinned: BTreeSet::new(),
+            reports: 0,
+        }
+    }
+
+    /// Returns when the process behind the pidfd `sandbox` has ended.
+    pub(super) fn keep(&mut self, sandbox: BorrowedFd<'_>) -> Result<(), Error> {
+        // Whatever changed between the launch's search and now is caught by the first round.
+        let mut arrivals = None;
+        let mut next_search: Option<Instant> = None;
+        loop {
+            let started = Instant::now();
+            let is_due = next_search.is_some_and(|due| due <= started);
+            let paths: Option<Vec<PathBuf>> = arrivals.filter(|_| !is_due);
+            self.examine(paths.as_deref())?;
+            if let Some(errno) = self
+                .directories
+                .shortfall()
+                .filter(|_| paths.is_none() || next_search.is_none())
+            {
+                if next_search.is_none() {
+                    (self.duty.notify)(&format!(
+                        "cannot watch for new secrets ({}), so searching for them again and again, which is slower; \
+                         raise fs.inotify.max_user_watches and max_user_instances with sysctl",
+                        strerror(errno.raw_os_error())
+                    ));
+                }
+                next_search = Some(Instant::now() + SHORTEST_PAUSE.max(started.elapsed() * 4));
+            }
+
+            let pause = next_search.and_then(|due| {
+                Timespec::try_from(due.saturating_duration_since(Instant::now())).ok()
+            });
+            let mut sources = [sandbox, self.directories.events().unwrap_or(sandbox)]
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, pause.as_ref()))
+                .during(Step::Supervise)?;
+            if !sources[0].revents().is_empty() {
+                return Ok(());
+            }
+            arrivals = self.directories.arrivals().during(Step::Supervise)?;
+        }
+    }
+
+    /// Looks at `paths` and all below them; with `None`, at everything.
+    fn examine(&mut self, paths: Option<&[PathBuf]>) -> Result<(), Error> {
+        let places: Vec<Option<&Path>> = paths.map_or(vec![None], |paths| {
+            paths.iter().map(|path| Some(path.as_path())).collect()
+        });
+        let directories = self.directories;
+        for place in places {
+            self.restore_mounts(place.unwrap_or(Path::new("/")))?;
+            let mut matches = self
+                .duty
+                .shadows
+                .matches_at(place, &|directory| directories.watch(directory))?;
+            matches.retain(|(host, _)| {
+                self.views
+                    .places_of(host)
+                    .iter()
+                    .any(|place| self.root.shows_host_file(&place.dest))
+            });
+            if matches.is_empty() {
+                continue;
+            }
+            for (host, action, reason) in self.duty.shadows.covers_for(matches)? {
+                for place in self.views.places_of(&host) {
+                    if self.root.shows_host_file(&place.dest)
+                        && self.apply(&[Operation::new(&place.dest, action.clone())], &place)?
+                    {
+                        self.report(&format!(
+                            "shadowed {}, which appeared during the run: {reason}",
+                            Printable(&place.dest)
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel drops a mount when the host removes or replaces the file under it.
+    fn restore_mounts(&mut self, within: &Path) -> Result<(), Error> {
+        // The pins there, if any, were on the directories that have been replaced.
+        for place in self.views.places_of(within) {
+            self.pinned
+                .retain(|directory| !is_within(directory, &place.dest));
+        }
+        let mut dropped = Vec::new();
+        let mut watched = BTreeSet::new();
+        for (host, mounts) in self.views.mounted_on(within) {
+            for (index, place) in mounts {
+                let parents = host
+                    .ancestors()
+                    .skip(1)
+                    .take(place.depth)
+                    .filter(|&parent| watched.insert(parent));
+                parents.for_each(|parent| self.directories.watch(parent));
+                dropped.push((*index, place.clone()));
+            }
+        }
+        for (index, place) in dropped {
+            if self.root.is_bare(&place.dest)
+                && self.apply(&self.views.repeat_from(index), &place)?
+            {
+                self.report(&format!(
+                    "protected {} again after it was replaced",
+                    Printable(&place.dest)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if the path changed again meanwhile, of which another event will tell.
+    fn apply(&mut self, operations: &[Operation], place: &Place<'_>) -> Result<bool, Error> {
+        let pins = self.pins_for(place);
+        for operation in operations.iter().chain(&pins) {
+            if !self.root.apply(operation)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Pins the parents of `place` that are not yet, with one copy of the outermost of them.
+    fn pins_for(&mut self, place: &Place<'_>) -> Option<Operation> {
+        let root = place.writable_root?;
+        let parents = place
+            .dest
+            .ancestors()
+            .skip(1)
+            .take_while(|&parent| parent != root && is_within(parent, root));
+        let new: Vec<&Path> = parents
+            .take_while(|&parent| self.pinned.insert(parent.to_owned()))
+            .collect();
+        let (&outermost, inner) = new.split_last()?;
+        let inner = inner
+            .iter()
+            .filter_map(|directory| below(directory, outermost))
+            .map(Path::to_owned);
+        Some(Operation::new(outermost, Action::Pin(inner.collect())))
+    }
+
+    fn report(&mut self, text: &str) {
+        self.reports += 1;
+        match self.reports {
+            ..=MOST_REPORTS => (self.duty.notify)(text),
+            count if count == MOST_REPORTS + 1 => {
+                (self.duty.notify)("further files are shadowed as they appear, without a message")
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Keeping shadows in place while the host changes the trees under a running sandbox.
+//!
+//! A process of ours does it, outside the sandbox's PID namespace and the caller's session, where
+//! neither the command nor Ctrl-Z can stop it. It sees the host's files and mounts in the
+//! sandbox's namespace. If it fails, or is killed, the sandbox ends.
+
+mod directories;
+mod keeper;
+mod views;
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
+
+use crate::failure::{During, Failure, Step};
+use crate::launch::{Child, Outcome};
+use crate::rootfs::Running;
+use crate::sandbox::{Handle, Kinds, Sandbox};
+use crate::shadow::{self, Shadows};
+use crate::{sys, trust};
+use directories::Directories;
+use keeper::Keeper;
+use views::Views;
+
+/// What [`Watch::start`] needs among the sandbox's handles.
+pub const HANDLES: [Handle; 3] = [
+    Handle::Namespace(Kinds::CLONE_NEWUSER),
+    Handle::Namespace(Kinds::CLONE_NEWNS),
+    Handle::Stage,
+];
+
+/// A command that is done by then never pays for a watch.
+const HEAD_START: Duration = Duration::from_millis(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Mount(#[from] Failure),
+    #[error(transparent)]
+    Search(#[from] shadow::Error),
+    #[error("ended the sandbox, because files that appear in it could no longer be shadowed")]
+    Lost,
+}
+
+/// The watching process. Dropping this ends it.
+#[derive(Debug)]
+pub struct Watch {
+    /// `None` once it has been reaped.
+    process: Option<Pid>,
+    directories: Option<Directories>,
+}
+
+/// What the watching process works with.
+#[derive(Clone, Copy, Debug)]
+pub struct Duty<'a> {
+    pub shadows: &'a Shadows,
+    /// Ended by the watching process too, which outlives a launcher that is killed.
+    pub run: &'a trust::Run,
+    /// Called in a forked process, so it must take no lock.
+    pub notify: fn(&str),
+}
+
+impl Watch {
+    /// Starts watching, unless the command ends at once.
+    pub fn start(
+        child: &mut Child<'_>,
+        handles: [OwnedFd; 3],
+        duty: Duty<'_>,
+    ) -> Result<Option<Self>, Error> {
+        if child.ends_within(HEAD_START)? {
+            return Ok(None);
+        }
+        let directories = Directories::new();
+        let (sandbox, init) = (child.sandbox(), child.pidfd());
+        let process = sys::fork(|| match watch(sandbox, init, handles, &directories, duty) {
+            Ok(()) => 0,
+            Err(error) => {
+                let _ = sys::send_signal(init, libc::SIGKILL);
+                (duty.notify)(&error.to_string());
+                1
+            }
+        });
+        let process = process.during(Step::Spawn)?;
+        let watch = Self {
+            process: Some(process),
+            directories: Some(directories),
+        };
+        child.die_with(
+            rustix::process::pidfd_open(process, PidfdFlags::empty()).during(Step::Supervise)?,
+        );
+        Ok(Some(watch))
+    }
+
+    /// Checks, once the sandbox has ended with `outcome`, that this was not for want of a watch.
+    pub fn finish(mut self, outcome: Outcome) -> Result<(), Error> {
+        let was_killed = outcome == Outcome::Exited(128 + libc::SIGKILL as u8);
+        if was_killed && !self.reap() {
+            Err(Error::Lost)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits for the process, and says whether it had seen the sandbox through.
+    fn reap(&mut self) -> bool {
+        let Some(process) = self.process.take() else {
+            return true;
+        };
+        let waited = rustix::io::retry_on_intr(|| {
+            rustix::process::waitpid(Some(process), WaitOptions::empty())
+        });
+        matches!(waited, Ok(Some((_, status))) if status.exit_status() == Some(0))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some(process) = self.process {
+            let _ = rustix::process::kill_process(process, Signal::KILL);
+        }
+        self.reap();
+        if let Some(directories) = self.directories.take() {
+            directories.discard();
+        }
+    }
+}
+
+fn watch(
+    sandbox: &Sandbox,
+    init: BorrowedFd<'_>,
+    handles: [OwnedFd; 3],
+    directories: &Directories,
+    duty: Duty<'_>,
+) -> Result<(), Error> {
+    let kept = handles
+        .iter()
+        .map(AsFd::as_fd)
+        .chain([init])
+        .chain(directories.events())
+        .chain(duty.run.descriptors());
+    sys::close_all_except(kept.map(|descriptor| descriptor.as_raw_fd()).collect())
+        .during(Step::Descriptors)?;
+    rustix::process::setsid().during(Step::Session)?;
+    rustix::thread::set_name(c"sandbox-watch").during(Step::Supervise)?;
+
+    let [user, mounts, stage] = handles;
+    let open_root =
+        || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).during(Step::Join);
+    let host_root = open_root()?;
+    nix::sched::setns(user, Kinds::CLONE_NEWUSER).during_on(Step::Join, "user")?;
+    nix::sched::setns(mounts, Kinds::CLONE_NEWNS).during_on(Step::Join, "mnt")?;
+    let root = Running::new(sandbox, open_root()?, stage)?;
+    // Paths are the host's again, while mounts are made by descriptor in the sandbox.
+    rustix::process::fchdir(host_root)
+        .and_then(|()| rustix::process::chroot(c"."))
+        .during(Step::Join)?;
+
+    Keeper::new(duty, Views::of(&sandbox.filesystem), directories, root).keep(init)?;
+    duty.run.end();
+    Ok(())
+}
