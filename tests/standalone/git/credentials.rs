@@ -8,6 +8,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         the_identity_carries_over,
         credentials_do_not,
+        they_are_withheld_again_after_the_host_saves_the_file,
         the_rest_of_the_configuration_reads_the_same,
         a_link_in_the_git_directory_copies_no_host_file,
     ]
@@ -89,7 +90,12 @@ fn credentials_do_not(world: &World) {
         "{}",
         world.host(search).stdout
     );
-    for (directory, options) in [("", &[][..]), ("", &["--ro", "."]), ("~/linked", &[])] {
+    for (directory, options) in [
+        ("", &[][..]),
+        ("", &["--ro", "."]),
+        ("", &["--discard-writes"]),
+        ("~/linked", &[]),
+    ] {
         let ran = world
             .sandboxed(options, search)
             .current_dir(world.path(directory))
@@ -104,6 +110,27 @@ fn credentials_do_not(world: &World) {
         "grep -q TOKEN .git/config; cp .git/config .git/config.untrusted",
     );
     assert_eq!(inside(world, &[], "cat .git/config.untrusted"), "");
+}
+
+fn they_are_withheld_again_after_the_host_saves_the_file(world: &World) {
+    repository(world, "");
+    host(
+        world,
+        "git remote add origin https://TOKEN@example.com/a.git",
+    );
+    let script = "echo ready; read go; while grep -q TOKEN .git/config; do sleep 0.01; done; git config core.pager evil";
+    let mut running = world.sandboxed(&["--timeout", "30"], script).start();
+    running.line();
+    host(world, "git config branch.main.remote origin");
+    running.send("go");
+    running.finish().fails(4, &["could not write config file"]);
+    assert_eq!(
+        host(
+            world,
+            "git config branch.main.remote; git config remote.origin.url"
+        ),
+        "origin\nhttps://TOKEN@example.com/a.git"
+    );
 }
 
 /// Seeded scraps of syntax: whatever git accepts must mean the same in the rewritten file.

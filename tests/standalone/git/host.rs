@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         runs_share_the_placeholder,
         the_hosts_git_works_meanwhile,
         a_shared_bare_repository_takes_pushes_and_no_hooks,
+        discarded_commits_stay_inside,
         a_dry_run_changes_nothing,
     ]
 }
@@ -234,6 +235,11 @@ fn what_no_mount_can_guard_is_set_aside(world: &World) {
             "git status",
         ),
         (
+            "git checkout -qb side; echo side >side; git add side; git commit -qm side; git checkout -q main; echo 2 >src/file; git commit -qam two",
+            "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi side; hook git-merge-x/y; echo x/y >.git/rebase-merge/strategy",
+            "git rebase --continue",
+        ),
+        (
             "git config core.hooksPath hooks",
             "hook hooks/pre-commit",
             COMMIT,
@@ -363,6 +369,14 @@ fn a_shared_bare_repository_takes_pushes_and_no_hooks(world: &World) {
     let script = "git push -q ../origin.git main; ! touch ../origin.git/hooks/update";
     inside(world, &["--rw", "../origin.git"], script);
     assert_eq!(host(world, "git -C ../origin.git log --format=%s"), "one");
+}
+
+fn discarded_commits_stay_inside(world: &World) {
+    repository(world, "");
+    let script = "echo new >new; git add -A; git commit -qm new; git show --format= --name-only";
+    assert_eq!(inside(world, &["--discard-writes"], script), "new");
+    assert_eq!(host(world, "git log --format=%s; git add .env"), "one");
+    assert_eq!(world.sandbox(&["--discard-writes"], "ls -A .git").ok(), "");
 }
 
 fn a_dry_run_changes_nothing(world: &World) {
