@@ -6,9 +6,18 @@ use std::path::{Path, PathBuf};
 use crate::failure::os_str;
 use crate::sandbox::{Action, Bind, Filesystem, Operation};
 
-const NODES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+/// Character devices, with their major and minor numbers.
+pub const NODES: [(&str, u32, u32); 6] = [
+    ("null", 1, 3),
+    ("zero", 1, 5),
+    ("full", 1, 7),
+    ("random", 1, 8),
+    ("urandom", 1, 9),
+    ("tty", 5, 0),
+];
 
-const LINKS: [(&str, &str); 5] = [
+/// Symbolic links, with their targets.
+pub const LINKS: [(&str, &str); 5] = [
     ("stdin", "/proc/self/fd/0"),
     ("stdout", "/proc/self/fd/1"),
     ("stderr", "/proc/self/fd/2"),
@@ -21,7 +30,7 @@ const LINKS: [(&str, &str); 5] = [
 pub fn populate(dev: &Path, terminal: Option<PathBuf>, nodes_writable: bool) -> Vec<Operation> {
     let nodes = NODES
         .iter()
-        .map(|&name| (name, Path::new("/dev").join(name)));
+        .map(|&(name, ..)| (name, Path::new("/dev").join(name)));
     let nodes = nodes.chain(terminal.map(|terminal| ("console", terminal)));
     let nodes = nodes.map(|(name, host)| (name, Action::Bind(Bind::device(host, nodes_writable))));
     let links = LINKS.iter().map(|&(name, target)| {

@@ -44,6 +44,41 @@ impl Identity {
         self.pid.as_raw_pid()
     }
 
+    /// This process and the others of its PID namespace; none if it has ended.
+    pub fn in_same_pid_namespace(&self) -> Vec<Self> {
+        let namespace_of = |pid: Pid| {
+            Some(
+                rustix::fs::stat(format!("/proc/{}/ns/pid", pid.as_raw_pid()))
+                    .ok()?
+                    .st_ino,
+            )
+        };
+        let own = namespace_of(self.pid);
+        let member = |entry: std::fs::DirEntry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            // Named first, so that a pid that is reused meanwhile names a process that has ended.
+            let identity = Self::of(
+                pid,
+                rustix::process::pidfd_open(pid, PidfdFlags::empty())
+                    .ok()?
+                    .as_fd(),
+            )
+            .ok()?;
+            (pid == self.pid || namespace_of(pid)? == own?).then_some(identity)
+        };
+        let members = std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(member)
+            .collect();
+        if matches!(self.open(), Ok(Some(_))) {
+            members
+        } else {
+            Vec::new()
+        }
+    }
+
     /// The process, or `None` if it has ended.
     pub fn open(&self) -> io::Result<Option<Pidfd>> {
         let process = match rustix::process::pidfd_open(self.pid, PidfdFlags::empty()) {

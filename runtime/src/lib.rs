@@ -14,6 +14,7 @@ pub mod host_path;
 pub mod identity;
 mod landlock;
 mod launch;
+pub mod own_binary;
 mod plan;
 mod rootfs;
 pub mod sandbox;

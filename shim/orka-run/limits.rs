@@ -22,9 +22,14 @@ impl From<LimitOptions> for Limits {
     }
 }
 
-/// Units are powers of 1024, as for Docker.
 fn size(text: &str) -> Result<u64, &'static str> {
-    const SMALLEST: f64 = (1u64 << 20) as f64;
+    bytes(text)
+        .filter(|&bytes| bytes >= 1 << 20)
+        .ok_or("give a size of at least 1m, such as 512m or 1.5g")
+}
+
+/// Units are powers of 1024, as for Docker.
+pub fn bytes(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let power = match &text[number.len()..] {
@@ -38,9 +43,8 @@ fn size(text: &str) -> Result<u64, &'static str> {
     let bytes = number.parse::<f64>().ok().zip(power);
     bytes
         .map(|(number, power)| number * 1024f64.powi(power))
-        .filter(|bytes| (SMALLEST..i64::MAX as f64).contains(bytes))
+        .filter(|bytes| (0.0..i64::MAX as f64).contains(bytes))
         .map(|bytes| bytes as u64)
-        .ok_or("give a size of at least 1m, such as 512m or 1.5g")
 }
 
 fn cpus(text: &str) -> Result<f64, &'static str> {

@@ -8,6 +8,7 @@ mod interfaces;
 mod limits;
 mod message;
 mod network_options;
+mod oci;
 mod standalone;
 mod trust;
 
@@ -23,6 +24,9 @@ fn run(arguments: Arguments) -> u8 {
     }
     if interfaces::is_bwrap(&arguments) {
         return bwrap::main(&arguments);
+    }
+    if oci::is_meant(&arguments) {
+        return oci::main(&arguments);
     }
     match arguments.get(1).and_then(|first| first.to_str()) {
         Some("trust") => trust::main(&arguments[1..]),

@@ -59,6 +59,17 @@ impl Demands {
     }
 }
 
+impl Limits {
+    /// The name of a limit that needs a cgroup, if there is one.
+    pub fn first_restriction(&self) -> Result<Option<String>> {
+        let demands = Demands::new(self, Version::of_host(), false)?;
+        Ok(demands
+            .restrictions()
+            .next()
+            .map(|(limit, _)| limit.to_owned()))
+    }
+}
+
 impl Cgroup {
     /// Changes the limits that `limits` gives and leaves the others. Device rules, if there are
     /// any, replace the old ones.

@@ -165,7 +165,7 @@ pub(super) fn cgroups_of(pid: Option<Pid>) -> Result<Vec<(String, PathBuf)>> {
 }
 
 /// Whether the caller is anyone but root of the initial user namespace.
-pub(super) fn is_rootless() -> bool {
+pub fn is_rootless() -> bool {
     !rustix::process::geteuid().is_root() || has_left_initial("/proc/self/ns/user", 0xEFFF_FFFD)
 }
 

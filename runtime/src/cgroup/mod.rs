@@ -37,7 +37,7 @@ use serde::{Deserialize, Serialize};
 use directory::{Directory, Owner};
 pub use entrance::Entrance;
 pub use error::{Error, Result};
-pub use host::Version;
+pub use host::{Version, is_rootless};
 pub use limits::{
     BlockIo, Cpu, DeviceKind, DeviceRule, DeviceWeight, Limits, Memory, Network, Rdma, Throttle,
 };

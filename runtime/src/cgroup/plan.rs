@@ -48,18 +48,23 @@ pub enum Session {
 }
 
 impl Cgroup {
+    /// For a container that stays in the caller's cgroup.
+    pub fn none() -> Self {
+        Self {
+            version: Version::of_host(),
+            owner: Owner::new(),
+            directories: Vec::new(),
+            scope: None,
+        }
+    }
+
     /// Works out the cgroup for `request` and refuses what cannot work, making nothing yet.
     ///
     /// If no limit is asked for, hierarchies that the caller has no rights to are left out. The
     /// result can then be [empty](Self::is_empty).
     pub fn plan(request: &Request) -> Result<Self> {
-        let version = Version::of_host();
-        let mut cgroup = Self {
-            version,
-            owner: Owner::new(),
-            directories: Vec::new(),
-            scope: None,
-        };
+        let mut cgroup = Self::none();
+        let version = cgroup.version;
         let rootless = cgroup.owner.rootless;
         let demands = Demands::new(&request.limits, version, rootless)?;
         let is_limited = demands.restrictions().next().is_some();

@@ -1,7 +1,7 @@
 //! Listing, freezing and signalling the processes of a cgroup.
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 
 use super::directory::Directory;
 use super::error::{Error, Result};
@@ -41,8 +41,8 @@ impl Cgroup {
     }
 
     /// Sends `signal` to every process. A frozen cgroup stays frozen, except for `SIGKILL`.
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        if signal == Signal::KILL {
+    pub fn signal(&self, signal: i32) -> Result<()> {
+        if signal == libc::SIGKILL {
             return self.kill();
         }
         self.signal_each(signal)
@@ -53,7 +53,7 @@ impl Cgroup {
         let at_once = (self.owned(self.v2()))
             .is_some_and(|directory| file::write(&directory.file("cgroup.kill"), "1").is_ok());
         if !at_once {
-            self.signal_each(Signal::KILL)?;
+            self.signal_each(libc::SIGKILL)?;
         }
         // On v1 even a killed task stays until it is thawed, in whichever sub-cgroup.
         let Some(freezer) = self.freezer().filter(|one| !one.hierarchy.is_v2()) else {
@@ -68,11 +68,11 @@ impl Cgroup {
     }
 
     /// Frozen processes neither fork nor exit, so none is missed and no listed pid is reused.
-    fn signal_each(&self, signal: Signal) -> Result<()> {
+    fn signal_each(&self, signal: i32) -> Result<()> {
         let froze = !self.is_frozen()? && self.freeze().is_ok();
         let sent = self.pids().and_then(|pids| {
             pids.into_iter()
-                .try_for_each(|pid| match rustix::process::kill_process(pid, signal) {
+                .try_for_each(|pid| match crate::sys::kill(pid, signal) {
                     Ok(()) | Err(Errno::SRCH) => Ok(()),
                     Err(errno) => Err(Error {
                         operation: format!("signal process {}", pid.as_raw_nonzero()),

@@ -162,7 +162,7 @@ impl<'a> Child<'a> {
         &self.plan.sandbox
     }
 
-    pub(crate) fn pidfd(&self) -> BorrowedFd<'_> {
+    pub fn pidfd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
 

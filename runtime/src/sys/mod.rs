@@ -17,7 +17,9 @@ pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threa
 pub(crate) use program::wipe_arguments_and_environment;
 pub use program::{Arguments, environment, start_program};
 pub(crate) use resolver::resolve;
-pub(crate) use signals::{queue_signal, reset_signal, send_signal, wait_for_signal, with_signal};
+pub(crate) use signals::{
+    kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
+};
 pub(crate) use tuning::{
     join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
 };

@@ -43,6 +43,11 @@ pub(crate) fn wait_for_signal(signals: &SigSet, timeout: Option<Duration>) -> Re
     }
 }
 
+pub(crate) fn kill(target: Pid, signal: i32) -> Result<()> {
+    // SAFETY: takes integers only.
+    check(unsafe { libc::kill(target.as_raw_pid(), signal) }).map(drop)
+}
+
 /// Sends `signal` with `value` attached.
 pub(crate) fn queue_signal(target: Pid, signal: i32, value: i32) -> Result<()> {
     let sival_ptr = std::ptr::without_provenance_mut(value as usize);

@@ -4,7 +4,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use orka_runtime::cgroup::{DeviceKind, DeviceRule, Limits, Throttle, View};
-use rustix::process::Signal;
 
 use crate::fixture::*;
 use crate::probe::Probe;
@@ -136,7 +135,7 @@ pub fn freezing_holds_signals_back(driver: Driver) {
     let (mut probe, cgroup) = driver.launch(pids(10));
     assert!(!cgroup.is_frozen().unwrap());
     cgroup.freeze().unwrap();
-    cgroup.signal(Signal::CONT).unwrap();
+    cgroup.signal(libc::SIGCONT).unwrap();
     assert!(cgroup.is_frozen().unwrap());
     std::thread::scope(|scope| {
         let asking = scope.spawn(|| probe.ask("spin 0"));
@@ -147,7 +146,7 @@ pub fn freezing_holds_signals_back(driver: Driver) {
         assert_eq!(asking.join().unwrap(), "ok");
     });
     assert_eq!(probe.ask("fork"), "ok");
-    cgroup.signal(Signal::TERM).unwrap();
+    cgroup.signal(libc::SIGTERM).unwrap();
     assert_eq!(probe.wait().signal(), Some(15));
     eventually(|| cgroup.pids().unwrap().is_empty());
 }

@@ -1,0 +1,207 @@
+//! What ties a container's process to its caller: descriptors, sockets and the pid file.
+
+use std::ffi::OsString;
+use std::io::{IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::sandbox::{Descriptors, Pause};
+use orka_runtime::{Child, Sandbox, Starting};
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use crate::SPEC_VERSION;
+use crate::container::{Container, Status};
+use crate::error::{Attempt, Error, Result};
+use crate::terminal::Relay;
+
+#[derive(Debug, Default)]
+pub struct Attachments {
+    /// Is sent the master of the process's terminal.
+    pub console_socket: Option<PathBuf>,
+    /// Is sent a pidfd of the process.
+    pub pidfd_socket: Option<PathBuf>,
+    pub pid_file: Option<PathBuf>,
+    /// How many descriptors from 3 on the process gets, after those of socket activation.
+    pub preserved_descriptors: u16,
+    /// Return once the process is there, and leave it to whoever inherits the caller's children.
+    pub detach: bool,
+}
+
+impl Attachments {
+    /// Adds to `sandbox` what it needs for them.
+    pub(crate) fn prepare(&self, sandbox: &mut Sandbox, activated: u16) -> Result<()> {
+        match (
+            sandbox.process.terminal.is_some(),
+            self.console_socket.is_some(),
+        ) {
+            (true, false) if self.detach => {
+                return Err(Error::field(
+                    "process.terminal",
+                    "a detached process's terminal needs --console-socket",
+                ));
+            }
+            (false, true) => {
+                return Err(Error::field(
+                    "process.terminal",
+                    "--console-socket needs it to be true",
+                ));
+            }
+            (false, false) => open_pipes_to_all(),
+            (true, _) => {}
+        }
+        let count = RawFd::from(activated) + RawFd::from(self.preserved_descriptors);
+        sandbox.process.descriptors = Descriptors::Only((3..3 + count).collect());
+        sandbox.supervision.pauses.push(Pause::Ready);
+        Ok(())
+    }
+
+    /// Takes the child to [`Pause::Ready`]. Returns its terminal's master if nobody else takes it.
+    pub(crate) fn await_ready(
+        &self,
+        child: &mut Child<'_>,
+        has_terminal: bool,
+    ) -> Result<Option<OwnedFd>> {
+        let mut master = has_terminal.then(|| child.terminal()).transpose()?;
+        child.reach(Pause::Ready)?;
+        if let Some(path) = &self.console_socket
+            && let Some(master) = master.take()
+        {
+            Socket::connect(path)?.send(b"/dev/ptmx", master.as_fd())?;
+        }
+        if let Some(path) = &self.pidfd_socket {
+            Socket::connect(path)?.send(b"pidfd", child.pidfd())?;
+        }
+        Ok(master)
+    }
+
+    /// Readers never see it empty.
+    pub(crate) fn write_pid_file(&self, pid: i32) -> Result<()> {
+        let Some(path) = &self.pid_file else {
+            return Ok(());
+        };
+        let mut unfinished = OsString::from(path);
+        unfinished.push(format!(".{pid}~"));
+        let write = || {
+            let mut file = std::fs::File::create_new(&unfinished)?;
+            let written = file
+                .write_all(pid.to_string().as_bytes())
+                .and_then(|()| std::fs::rename(&unfinished, path));
+            written.inspect_err(|_| drop(std::fs::remove_file(&unfinished)))
+        };
+        write().on("write the pid file", path)
+    }
+}
+
+/// Waits for the process, relaying its terminal if `master` is given, and returns its status.
+pub(crate) fn attend(mut child: Child<'_>, master: Option<OwnedFd>) -> Result<u8> {
+    let relay = master
+        .map(|master| Relay::start(master, &mut child))
+        .transpose()
+        .to("relay the terminal")?;
+    let outcome = child.wait();
+    drop(relay);
+    Ok(outcome?.status())
+}
+
+/// Passes on the sockets that systemd has opened for this process, as sd_listen_fds(3) describes
+/// them, and returns their number.
+pub(crate) fn pass_on_activation(sandbox: &mut Sandbox) -> u16 {
+    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    let count = number("LISTEN_FDS").filter(|_| number("LISTEN_PID") == Some(std::process::id()));
+    let Some(count) = count.and_then(|count| u16::try_from(count).ok()) else {
+        return 0;
+    };
+    let process = &mut sandbox.process;
+    for name in ["LISTEN_FDS", "LISTEN_FDNAMES"] {
+        process.environment.retain(|(other, _)| other != name);
+        process
+            .environment
+            .extend(std::env::var_os(name).map(|value| (name.into(), value)));
+    }
+    process.pid_variable = Some("LISTEN_PID".into());
+    count
+}
+
+/// Lets any user of the container reopen `/dev/stdout` and its kin. A pipe without a name can be
+/// reached only through a process that holds it, so its mode keeps nobody else out.
+fn open_pipes_to_all() {
+    const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
+    for stream in [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ] {
+        if rustix::fs::fstatfs(stream).is_ok_and(|filesystem| filesystem.f_type == PIPEFS_MAGIC) {
+            // One that is not ours stays as it is, and can still be used without reopening.
+            let _ = rustix::fs::fchmod(stream, Mode::from_raw_mode(0o666));
+        }
+    }
+}
+
+impl Container {
+    /// Has `begin` start the process `pid` and waits until it runs its program, giving the
+    /// seccomp agent its listener on the way. `init` is the container's first process.
+    pub(crate) fn see_started(
+        &self,
+        pid: i32,
+        init: (Status, i32),
+        begin: impl FnOnce() -> orka_runtime::failure::Result<Starting>,
+    ) -> Result<()> {
+        let Some(agent) = &self.record.inherited.agent else {
+            return begin()?.finish(|_| Ok(()));
+        };
+        let socket = Socket::connect(&agent.socket)?;
+        let message = serde_json::json!({
+            "ociVersion": SPEC_VERSION,
+            "fds": ["seccompFd"],
+            "pid": pid,
+            "metadata": agent.metadata.as_deref().unwrap_or_default(),
+            "state": self.state_as(init.0, init.1),
+        });
+        // An agent may read to the end before it answers the call that the process waits in.
+        let mut socket = Some(socket);
+        begin()?.finish(|listener| {
+            socket.take().map_or(Ok(()), |socket| {
+                socket.send(message.to_string().as_bytes(), listener.as_fd())
+            })
+        })
+    }
+}
+
+struct Socket<'a> {
+    stream: UnixStream,
+    path: &'a Path,
+}
+
+impl<'a> Socket<'a> {
+    /// The path may be longer than a socket's address.
+    fn connect(path: &'a Path) -> Result<Self> {
+        let connect = || {
+            let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd()))
+        };
+        Ok(Self {
+            stream: connect().on("connect to", path)?,
+            path,
+        })
+    }
+
+    fn send(mut self, message: &[u8], descriptor: BorrowedFd<'_>) -> Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let descriptors = [descriptor];
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        let sent = rustix::net::sendmsg(
+            &self.stream,
+            &[IoSlice::new(message)],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        );
+        self.stream
+            .write_all(&message[sent.on("write to", self.path)?..])
+            .on("write to", self.path)
+    }
+}

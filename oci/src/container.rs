@@ -1,0 +1,266 @@
+//! A container that exists, and the commands that look at it or act on its processes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use orka_runtime::Starting;
+use orka_runtime::cgroup::{Cgroup, Limits};
+use orka_runtime::identity::{Identity, Pidfd};
+use serde::Serialize;
+
+use crate::error::{Attempt, Error, Result};
+use crate::store::{Directory, Record, check_id};
+use crate::{Runtime, SPEC_VERSION};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Creating,
+    Created,
+    Running,
+    Paused,
+    Stopped,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// The specification's state, with the properties that runc adds.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State<'a> {
+    pub oci_version: &'static str,
+    pub id: &'a str,
+    /// Zero without a process.
+    pub pid: i32,
+    pub status: Status,
+    pub bundle: &'a Path,
+    pub rootfs: &'a Path,
+    pub created: &'a str,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: &'a BTreeMap<String, String>,
+    pub owner: &'a str,
+}
+
+impl State<'_> {
+    pub(crate) fn json(&self) -> Result<String> {
+        serde_json::to_string(self).to("encode the container's state")
+    }
+}
+
+#[derive(Debug)]
+pub struct Container {
+    pub(crate) directory: Directory,
+    pub(crate) record: Record,
+}
+
+/// A container's first process, alive.
+pub(crate) struct Init {
+    pub identity: Identity,
+    pub process: Pidfd,
+    pub is_created: bool,
+}
+
+impl Init {
+    pub(crate) fn of(directory: &Directory) -> Result<Option<Self>> {
+        let Some((identity, is_created)) = directory.init()? else {
+            return Ok(None);
+        };
+        let process = identity.open().to("find the container's process")?;
+        Ok(process.map(|process| Self {
+            identity,
+            process,
+            is_created,
+        }))
+    }
+}
+
+impl Runtime<'_> {
+    pub fn container(&self, id: &str) -> Result<Container> {
+        let directory = Directory::open(&self.root, id)?;
+        Ok(Container {
+            record: directory.record()??,
+            directory,
+        })
+    }
+
+    /// The container, once no other command is changing it. None can while it is held.
+    pub fn locked(&self, id: &str) -> Result<Container> {
+        let directory = Directory::open(&self.root, id)?;
+        directory.lock()?;
+        Ok(Container {
+            record: directory.record()??,
+            directory,
+        })
+    }
+
+    /// The names in the state directory that could be ids, sorted.
+    pub fn ids(&self) -> Result<Vec<String>> {
+        let entries = match std::fs::read_dir(&self.root) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            other => other.on("list", &self.root)?,
+        };
+        let directories = entries
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let names = directories.filter_map(|entry| entry.file_name().into_string().ok());
+        let mut ids: Vec<String> = names.filter(|name| check_id(name).is_ok()).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+}
+
+impl Container {
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.record.cgroup
+    }
+
+    /// Not for a container that this command has [`locked`](Runtime::locked).
+    pub fn state(&self) -> Result<State<'_>> {
+        // Asked first: `create` may finish at any moment.
+        let is_finished = self
+            .directory
+            .init()?
+            .is_some_and(|(_, is_created)| is_created);
+        let is_creating = !is_finished && self.directory.is_busy();
+        let init = Init::of(&self.directory)?;
+        let status = if is_creating {
+            Status::Creating
+        } else {
+            self.status(init.as_ref())?
+        };
+        let pid = init
+            .filter(|_| status != Status::Stopped)
+            .map_or(0, |init| init.identity.pid());
+        Ok(self.state_as(status, pid))
+    }
+
+    pub(crate) fn state_as(&self, status: Status, pid: i32) -> State<'_> {
+        let Record {
+            bundle,
+            rootfs,
+            created,
+            annotations,
+            ..
+        } = &self.record;
+        State {
+            oci_version: SPEC_VERSION,
+            id: &self.directory.id,
+            pid,
+            status,
+            bundle,
+            rootfs,
+            created,
+            annotations,
+            owner: "",
+        }
+    }
+
+    /// A container whose `create` did not finish counts as stopped.
+    pub(crate) fn status(&self, init: Option<&Init>) -> Result<Status> {
+        Ok(match init.filter(|init| init.is_created) {
+            None => Status::Stopped,
+            Some(_) if self.cgroup().is_frozen()? => Status::Paused,
+            Some(_) if Starting::is_awaited_at(&self.directory.start_socket()) => Status::Created,
+            Some(_) => Status::Running,
+        })
+    }
+
+    /// The first process, if the status is one of `allowed`. containerd matches the wording.
+    pub(crate) fn require(&self, verb: &str, allowed: &[Status]) -> Result<Init> {
+        let init = Init::of(&self.directory)?;
+        let (status, id) = (self.status(init.as_ref())?, &self.directory.id);
+        init.filter(|_| allowed.contains(&status))
+            .ok_or_else(|| match status {
+                Status::Stopped => {
+                    Error::new(format_args!("cannot {verb} {id}: container not running"))
+                }
+                _ => Error::new(format_args!(
+                    "cannot {verb} {id}: the container is {status}"
+                )),
+            })
+    }
+
+    /// Sends `signal` to the first process or, with `all`, to every one.
+    pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
+        let init = Init::of(&self.directory)?;
+        let is_fatal = signal == libc::SIGKILL;
+        // Without a PID namespace the others would outlive it, and on v1 a frozen one cannot die.
+        let through_cgroup = !self.cgroup().is_empty()
+            && (all
+                || (is_fatal
+                    && init.is_some()
+                    && (!self.record.is_pid_one || self.cgroup().is_frozen()?)));
+        match init {
+            _ if through_cgroup => Ok(self.cgroup().signal(signal)?),
+            Some(init) if all && !is_fatal => {
+                let members = self.members(init);
+                let signal = |member: Identity| {
+                    member
+                        .open()?
+                        .map_or(Ok(()), |process| process.signal(signal))
+                };
+                members
+                    .into_iter()
+                    .try_for_each(signal)
+                    .to("signal the container's processes")
+            }
+            Some(init) => init
+                .process
+                .signal(signal)
+                .to("signal the container's process"),
+            None if all => Ok(()),
+            None => Err(Error::new(format_args!(
+                "cannot signal {}: container not running",
+                self.directory.id
+            ))),
+        }
+    }
+
+    /// In the caller's PID namespace.
+    pub fn pids(&self) -> Result<Vec<i32>> {
+        if !self.cgroup().is_empty() {
+            return Ok(self
+                .cgroup()
+                .pids()?
+                .into_iter()
+                .map(|pid| pid.as_raw_pid())
+                .collect());
+        }
+        let members = Init::of(&self.directory)?.map(|init| self.members(init));
+        Ok(members.iter().flatten().map(Identity::pid).collect())
+    }
+
+    /// The processes that are known to belong to a container without a cgroup.
+    fn members(&self, init: Init) -> Vec<Identity> {
+        if self.record.is_pid_one {
+            init.identity.in_same_pid_namespace()
+        } else {
+            vec![init.identity]
+        }
+    }
+
+    pub fn pause(&self) -> Result<()> {
+        self.require("pause", &[Status::Created, Status::Running])?;
+        Ok(self.cgroup().freeze()?)
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        self.require("resume", &[Status::Paused])?;
+        Ok(self.cgroup().thaw()?)
+    }
+
+    /// Changes the limits that `limits` gives, and leaves the others.
+    pub fn update(&self, limits: &Limits) -> Result<()> {
+        self.require(
+            "update",
+            &[Status::Created, Status::Running, Status::Paused],
+        )?;
+        Ok(self.cgroup().update(limits)?)
+    }
+}

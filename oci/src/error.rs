@@ -1,0 +1,69 @@
+//! The one error type of this crate.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+use orka_runtime::failure::describe;
+use orka_runtime::{Failure, Printable, cgroup};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug)]
+pub enum Error {
+    /// No container has this id.
+    NotFound(String),
+    Launch(Failure),
+    /// A whole sentence.
+    Other(String),
+}
+
+impl Error {
+    pub(crate) fn new(text: impl Display) -> Self {
+        Self::Other(text.to_string())
+    }
+
+    /// A field of the configuration, by its path there, that cannot be applied.
+    pub(crate) fn field(name: impl Display, problem: impl Display) -> Self {
+        Self::Other(format!("{name}: {problem}"))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound(id) => write!(out, "container {id} does not exist"),
+            Self::Launch(failure) => failure.fmt(out),
+            Self::Other(text) => Printable(text).fmt(out),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Launch(failure)
+    }
+}
+
+impl From<cgroup::Error> for Error {
+    fn from(error: cgroup::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// Says what a system call was for, in words that follow "cannot".
+pub(crate) trait Attempt<T>: Sized {
+    fn to(self, attempt: impl Display) -> Result<T>;
+
+    fn on(self, attempt: &str, path: &Path) -> Result<T> {
+        self.to(format_args!("{attempt} {}", Printable(path)))
+    }
+}
+
+impl<T, E: Into<io::Error>> Attempt<T> for std::result::Result<T, E> {
+    fn to(self, attempt: impl Display) -> Result<T> {
+        self.map_err(|error| Error::Other(format!("cannot {attempt}: {}", describe(&error.into()))))
+    }
+}

@@ -1,0 +1,108 @@
+//! `exec`: one more process in a container, as a sandbox that joins it.
+
+use std::path::PathBuf;
+
+use orka_runtime::Plan;
+use orka_runtime::sandbox::{Cgroup, Existing, Filter, Kinds, Namespaces, Root};
+use orka_seccomp::Program;
+
+use crate::attachments::{self, Attachments};
+use crate::config::{self, Config, Process, given};
+use crate::container::{Container, Status};
+use crate::error::{Error, Result};
+use crate::lower::tuning::units;
+use crate::{Warn, lower, store};
+
+#[derive(Debug)]
+pub struct Execution {
+    pub process: Process,
+    pub attachments: Attachments,
+    /// Below the container's cgroup. By default, wherever its first process is.
+    pub cgroup: Option<PathBuf>,
+    /// Wait for a paused container to be resumed, and do not fail.
+    pub ignore_paused: bool,
+}
+
+impl Container {
+    /// The `process` that the container was created with.
+    pub fn process(&self) -> Result<Process> {
+        let json = self.directory.read(store::CONFIG)?;
+        let config: Config<'_> =
+            config::parse(&json, &self.directory.file(store::CONFIG), &|_| ())?;
+        config
+            .process
+            .ok_or_else(|| Error::field("process", "it is missing"))
+    }
+
+    /// Returns the process's status, or 0 once a detached one runs.
+    pub fn exec(&self, execution: Execution, warn: Warn<'_>) -> Result<u8> {
+        let Execution {
+            mut process,
+            attachments,
+            cgroup,
+            ignore_paused,
+        } = execution;
+        let allowed = [Status::Running, Status::Created, Status::Paused];
+        let init = self
+            .require("exec in", &allowed[..2 + usize::from(ignore_paused)])?
+            .identity;
+        let (record, init_pid) = (&self.record, init.pid());
+        let inherited = &record.inherited;
+        for (own, containers) in [
+            (&mut process.selinux_label, &inherited.selinux_label),
+            (&mut process.apparmor_profile, &inherited.apparmor_profile),
+        ] {
+            if given(own).is_none() {
+                own.clone_from(containers);
+            }
+        }
+
+        let kinds = Kinds::from_bits_retain(record.namespaces);
+        let mut sandbox =
+            lower::process::lower(&process, kinds.contains(Kinds::CLONE_NEWUSER), warn)?;
+        record.adjust_groups(&mut sandbox);
+        sandbox.namespaces = Namespaces {
+            create: Kinds::empty(),
+            ..Namespaces::default()
+        };
+        if !kinds.is_empty() {
+            sandbox
+                .namespaces
+                .existing
+                .push((kinds, Existing::Process(init)));
+        }
+        sandbox.root = Root::Joined {
+            directory: record.covered_mount.map(|_| record.rootfs.clone()),
+        };
+        sandbox.cgroup = match cgroup {
+            Some(path) => Cgroup::Below(record.cgroup.clone(), path),
+            None if record.cgroup.is_empty() => Cgroup::Callers,
+            None => Cgroup::Beside(record.cgroup.clone(), init_pid),
+        };
+        if let Some(flags) = inherited.filter_flags {
+            let program =
+                Program::from_bytes(&self.directory.read(store::FILTER)?).map_err(Error::new)?;
+            sandbox.seccomp.push(Filter { program, flags });
+        }
+        sandbox.process.new_keyring = inherited.new_keyring;
+        sandbox.process.tuning.personality = inherited.personality;
+        if let Some(affinity) = &process.exec_cpu_affinity {
+            sandbox.process.tuning.first_cpus =
+                units("process.execCPUAffinity.initial", &affinity.initial)?;
+            sandbox.process.tuning.cpus = units("process.execCPUAffinity.final", &affinity.last)?;
+        }
+        attachments.prepare(&mut sandbox, 0)?;
+
+        let plan = Plan::new(sandbox)?;
+        let mut child = plan.spawn()?;
+        let master =
+            attachments.await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
+        self.see_started(child.pid(), (Status::Running, init_pid), || child.start())?;
+        attachments.write_pid_file(child.pid())?;
+        if attachments.detach {
+            child.release();
+            return Ok(0);
+        }
+        attachments::attend(child, master)
+    }
+}

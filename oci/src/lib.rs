@@ -1,0 +1,51 @@
+//! OCI containers on the sandbox runtime.
+//!
+//! A bundle's configuration is lowered to a [`Sandbox`](orka_runtime::Sandbox), which takes the
+//! same launch path as any other. A [`Runtime`] keeps each [`Container`]'s state between commands.
+//!
+//! Invariants:
+//! - A field of the specification is applied, or an error names it. Where the specification
+//!   forbids an error, a warning names it.
+//! - Whatever a command makes is recorded first, so [`Runtime::delete`] cleans up after any crash.
+//! - Processes are signalled through a pidfd whose identity has been checked, or their cgroup.
+
+mod attachments;
+pub mod config;
+mod container;
+mod create;
+mod delete;
+mod error;
+mod exec;
+mod features;
+mod lower;
+mod store;
+mod template;
+mod terminal;
+
+use std::path::PathBuf;
+
+pub use attachments::Attachments;
+pub use container::{Container, State, Status};
+pub use create::{CgroupManager, Creation};
+pub use error::{Error, Result};
+pub use exec::Execution;
+pub use features::features;
+pub use template::template;
+
+/// The newest version of the runtime specification that is implemented.
+pub const SPEC_VERSION: &str = "1.3.0";
+
+/// Takes a warning, in one line.
+pub type Warn<'a> = &'a dyn Fn(&str);
+
+/// The containers under one state directory.
+pub struct Runtime<'a> {
+    pub root: PathBuf,
+    pub warn: Warn<'a>,
+}
+
+impl std::fmt::Debug for Runtime<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Runtime").field(&self.root).finish()
+    }
+}

@@ -1,0 +1,158 @@
+//! From a configuration to a [`Sandbox`]. Nothing here changes the machine.
+
+mod capabilities;
+mod devices;
+pub(crate) mod hooks;
+pub(crate) mod mount_options;
+mod mounts;
+pub(crate) mod namespaces;
+pub(crate) mod process;
+pub(crate) mod resources;
+pub(crate) mod seccomp;
+mod sysctl;
+pub(crate) mod tuning;
+
+use std::path::Path;
+
+use orka_runtime::Sandbox;
+use orka_runtime::cgroup::Cgroup;
+use orka_runtime::sandbox::{Action, Attributes, Entry, Kinds, Operation, Root, RootDirectory};
+
+use crate::Warn;
+use crate::config::{Config, Linux, given, items};
+use crate::error::{Error, Result};
+use namespaces::Isolation;
+
+/// What a configuration is read against.
+pub(crate) struct Context<'a> {
+    pub bundle: &'a Path,
+    pub rootfs: &'a Path,
+    pub isolation: &'a Isolation,
+    pub cgroup: &'a Cgroup,
+    pub no_pivot: bool,
+    pub warn: Warn<'a>,
+}
+
+pub(crate) fn refuse_unsupported(config: &Config<'_>, linux: &Linux<'_>) -> Result<()> {
+    if !config.oci_version.starts_with("1.") {
+        let problem = format_args!(
+            "{:?} is not supported; give a version from 1.0.0 on",
+            config.oci_version
+        );
+        return Err(Error::field("ociVersion", problem));
+    }
+    let unsupported = [
+        ("vm", config.vm.is_some()),
+        ("linux.intelRdt", linux.intel_rdt.is_some()),
+        (
+            "linux.netDevices",
+            linux
+                .net_devices
+                .as_ref()
+                .is_some_and(|devices| !devices.is_empty()),
+        ),
+    ];
+    match unsupported.iter().find(|(_, is_set)| *is_set) {
+        Some((name, _)) => Err(Error::field(
+            name,
+            "this runtime does not support it; remove it",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// All but the cgroup, the filter, the hooks and the supervision, which belong to the lifecycle.
+pub(crate) fn container(
+    config: &Config<'_>,
+    linux: &Linux<'_>,
+    context: &Context<'_>,
+) -> Result<Sandbox> {
+    let isolation = context.isolation;
+    let process = config.process.as_ref();
+    let process = process
+        .ok_or_else(|| Error::field("process", "it is missing, so there is nothing to run"))?;
+    let mut sandbox = process::lower(process, isolation.has(Kinds::CLONE_NEWUSER), context.warn)?;
+    isolation.check_user(&process.user)?;
+    sandbox.namespaces = isolation.namespaces.clone();
+    for (field, name, slot) in [
+        ("hostname", &config.hostname, &mut sandbox.hostname),
+        ("domainname", &config.domainname, &mut sandbox.domainname),
+    ] {
+        *slot = given(name).map(Into::into);
+        if slot.is_some() && !isolation.has(Kinds::CLONE_NEWUTS) {
+            return Err(Error::field(
+                field,
+                "it would rename the host; add a uts namespace",
+            ));
+        }
+    }
+    sandbox.sysctls = sysctl::lower(linux, isolation)?;
+    sandbox.process.tuning.personality = tuning::personality(linux)?;
+    sandbox.process.tuning.memory_policy = tuning::memory_policy(linux)?;
+    sandbox.file_label = given(&linux.mount_label).map(Into::into);
+    if sandbox.file_label.is_some() && !process::has_selinux() {
+        (context.warn)("linux.mountLabel: SELinux is off, so files have no labels");
+        sandbox.file_label = None;
+    }
+
+    let mut mounts = mounts::lower(
+        items(&config.mounts),
+        sandbox.file_label.as_deref(),
+        context,
+    )?;
+    mounts
+        .operations
+        .extend(devices::lower(linux, mounts.has_hosts_dev)?);
+    mounts.operations.push(Operation::new(
+        &process.cwd,
+        Action::Directory { mode: 0o755 },
+    ));
+    sandbox.filesystem = mounts.operations;
+
+    let mut last_operations = mounts.last_operations;
+    if config.root.readonly() == Some(true) {
+        last_operations.push(Operation::new(
+            "/",
+            Action::Restrict(Attributes::MOUNT_ATTR_RDONLY),
+        ));
+    }
+    for (field, paths, action) in [
+        (
+            "linux.readonlyPaths",
+            &linux.readonly_paths,
+            Action::ReadOnly,
+        ),
+        ("linux.maskedPaths", &linux.masked_paths, Action::Mask),
+    ] {
+        for path in items(paths) {
+            last_operations.push(Operation::new(
+                absolute(field, path.as_ref())?,
+                action.clone(),
+            ));
+        }
+    }
+    sandbox.root = Root::Directory(RootDirectory {
+        path: context.rootfs.to_owned(),
+        last_operations,
+        propagation: given(&linux.rootfs_propagation)
+            .map(mount_options::root_propagation)
+            .transpose()?,
+        entry: match (isolation.has(Kinds::CLONE_NEWNS), context.no_pivot) {
+            (false, _) => Entry::Chroot,
+            (true, true) => Entry::Cover,
+            (true, false) => Entry::Pivot,
+        },
+    });
+    Ok(sandbox)
+}
+
+fn absolute(field: impl std::fmt::Display, path: &Path) -> Result<&Path> {
+    if path.is_absolute() {
+        Ok(path)
+    } else {
+        Err(Error::field(
+            field,
+            format_args!("{path:?} is not an absolute path"),
+        ))
+    }
+}

@@ -1,0 +1,91 @@
+//! `linux.seccomp`.
+
+use std::path::PathBuf;
+
+use orka_runtime::Kernel;
+use orka_runtime::sandbox::Filter;
+use orka_seccomp::{Action, Arch, Flag, Host, Profile};
+use serde::{Deserialize, Serialize};
+
+use crate::Warn;
+use crate::config::{Linux, Process, items};
+use crate::error::{Error, Result};
+
+const FIELD: &str = "linux.seccomp";
+
+/// Who answers the calls that a filter notifies of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Agent {
+    pub socket: PathBuf,
+    pub metadata: Option<String>,
+}
+
+pub(crate) fn lower(
+    linux: &Linux<'_>,
+    process: Option<&Process>,
+    warn: Warn<'_>,
+) -> Result<(Option<Filter>, Option<Agent>)> {
+    let Some(json) = linux.seccomp else {
+        return Ok((None, None));
+    };
+    let bounding = process
+        .and_then(|process| process.capabilities.as_ref())
+        .map(|sets| items(&sets.bounding));
+    let host = Host {
+        arch: Arch::NATIVE,
+        capabilities: bounding.unwrap_or_default().to_vec(),
+        kernel: Kernel::running().version,
+    };
+    let mut profile = Profile::from_json(json.get().as_bytes(), &host)
+        .map_err(|error| Error::field(FIELD, error))?;
+    if !profile.unknown_denied_names.is_empty() {
+        warn(&format!(
+            "{FIELD}: these are no known system calls, so are not denied: {:?}",
+            profile.unknown_denied_names
+        ));
+    }
+    let agent = profile.notifies().then(|| agent(&profile)).transpose()?;
+    // The kernel refuses the first with a listener, and the command has one thread anyway.
+    let (useless, listener) = match agent {
+        Some(_) => (
+            Flag::ThreadSync,
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32,
+        ),
+        None => (Flag::WaitKillableRecv, 0),
+    };
+    profile.flags.retain(|flag| *flag != useless);
+    let program = profile
+        .compile(host.arch)
+        .map_err(|error| Error::field(FIELD, error))?;
+    Ok((
+        Some(Filter {
+            program,
+            flags: profile.flag_bits() | listener,
+        }),
+        agent,
+    ))
+}
+
+fn agent(profile: &Profile) -> Result<Agent> {
+    let naming_sendmsg = || {
+        profile
+            .rules
+            .iter()
+            .filter(|rule| rule.names.iter().any(|call| call.name() == "sendmsg"))
+    };
+    if naming_sendmsg().any(|rule| rule.action == Action::Notify)
+        || (profile.default_action == Action::Notify
+            && !naming_sendmsg().any(|rule| rule.conditions.is_empty()))
+    {
+        return Err(Error::field(
+            FIELD,
+            "sendmsg carries the listener to its agent, so it cannot wait for that; allow it",
+        ));
+    }
+    let socket = profile.listener_path.clone();
+    Ok(Agent {
+        socket: socket
+            .ok_or_else(|| Error::field(FIELD, "SCMP_ACT_NOTIFY needs a listenerPath"))?,
+        metadata: profile.listener_metadata.clone(),
+    })
+}

@@ -1,0 +1,312 @@
+//! What is kept of a container between commands: one directory, named by its id.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `state.json` | The [`Record`]. Written once, atomically, before anything else is made, and removed last |
+//! | `config.json`, `seccomp.bpf` | The configuration as it was, and its compiled filter, for `exec` |
+//! | `creating`, then `init` | A symbolic link whose target is the first process's identity |
+//! | `start` | The socket on which that process waits |
+//!
+//! No file is ever rewritten, so readers take no lock. A command that changes the container holds
+//! flock(2) on the directory.
+
+use std::collections::BTreeMap;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::cgroup::{self, Cgroup};
+use orka_runtime::identity::Identity;
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::Runtime;
+use crate::error::{Attempt, Error, Result};
+use crate::lower::seccomp::Agent;
+
+const FORMAT: u32 = 1;
+
+const RECORD: &str = "state.json";
+const UNFINISHED_RECORD: &str = "state.new";
+const UNFINISHED_INIT: &str = "creating";
+const INIT: &str = "init";
+const START: &str = "start";
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const FILTER: &str = "seccomp.bpf";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub bundle: PathBuf,
+    pub rootfs: PathBuf,
+    /// In RFC 3339's form.
+    pub created: String,
+    pub annotations: BTreeMap<String, String>,
+    pub hooks: Option<oci_spec::runtime::Hooks>,
+    pub cgroup: Cgroup,
+    /// The clone flags of the namespaces that it does not share with its launcher.
+    pub namespaces: i32,
+    /// Whether the end of its first process is the end of all.
+    pub is_pid_one: bool,
+    /// For a container without a mount namespace: the mount that `rootfs` was on before.
+    pub covered_mount: Option<u64>,
+    pub inherited: Inherited,
+}
+
+/// What `exec` takes over from the container.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Inherited {
+    /// Set if there is a filter.
+    pub filter_flags: Option<u32>,
+    pub agent: Option<Agent>,
+    pub selinux_label: Option<String>,
+    pub apparmor_profile: Option<String>,
+    pub personality: Option<u32>,
+    pub new_keyring: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    container: T,
+}
+
+impl Runtime<'_> {
+    /// Where state is kept unless the caller says otherwise. A rootless engine's runtime is root of
+    /// a user namespace, so the user id alone does not tell.
+    pub fn default_root() -> Result<PathBuf> {
+        let session =
+            std::env::var_os("XDG_RUNTIME_DIR").filter(|path| Path::new(path).is_absolute());
+        match session.filter(|_| cgroup::is_rootless()) {
+            Some(session) => Ok(Path::new(&session).join("orka-run")),
+            None if rustix::process::geteuid().is_root() => Ok("/run/orka-run".into()),
+            None => Err(Error::new(
+                "there is no place for containers' state: set XDG_RUNTIME_DIR, or pass --root",
+            )),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Directory {
+    pub id: String,
+    path: PathBuf,
+    handle: OwnedFd,
+}
+
+pub(crate) fn check_id(id: &str) -> Result<()> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_+-.".contains(&byte);
+    if matches!(id, "" | "." | "..") || id.len() > 200 || !id.bytes().all(is_allowed) {
+        return Err(Error::new(format_args!(
+            "invalid container id {id:?}: use 1 to 200 letters, digits and _+-. characters"
+        )));
+    }
+    Ok(())
+}
+
+impl Directory {
+    pub(crate) fn open(root: &Path, id: &str) -> Result<Self> {
+        check_id(id)?;
+        let path = root.join(id);
+        let handle = match rustix::fs::open(
+            &path,
+            OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
+            Err(Errno::NOENT) => return Err(Error::NotFound(id.to_owned())),
+            other => other.on("open", &path)?,
+        };
+        // Its files name hooks to run and processes to kill.
+        let status = rustix::fs::fstat(&handle).on("examine", &path)?;
+        if status.st_uid != rustix::process::geteuid().as_raw() || status.st_mode & 0o022 != 0 {
+            return Err(Error::field(
+                path.display(),
+                "another user owns it or can write to it; choose another --root",
+            ));
+        }
+        Ok(Self {
+            id: id.to_owned(),
+            path,
+            handle,
+        })
+    }
+
+    /// The locked directory of a new container, with `record` in it.
+    pub(crate) fn claim(root: &Path, id: &str, record: &Record) -> Result<Self> {
+        let directory = loop {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(root.join(id))
+                .on("create a directory in", root)?;
+            match Self::open(root, id).and_then(|directory| directory.lock().map(|()| directory)) {
+                // Deleted meanwhile.
+                Err(Error::NotFound(_)) => {}
+                other => break other?,
+            }
+        };
+        if directory.has(RECORD) {
+            return Err(Error::new(format_args!("container {id} already exists")));
+        }
+        let json = serde_json::to_vec(&Versioned {
+            format: FORMAT,
+            container: record,
+        });
+        let written = json.to("store the container's state").and_then(|json| {
+            directory.write(UNFINISHED_RECORD, &json)?;
+            directory.rename(UNFINISHED_RECORD, RECORD)
+        });
+        match written {
+            Ok(()) => Ok(directory),
+            Err(error) => directory.remove().and(Err(error)),
+        }
+    }
+
+    /// Waits for other commands on this container to finish.
+    pub(crate) fn lock(&self) -> Result<()> {
+        rustix::io::retry_on_intr(|| {
+            rustix::fs::flock(&self.handle, FlockOperation::LockExclusive)
+        })
+        .on("lock", &self.path)?;
+        match rustix::fs::fstat(&self.handle)
+            .on("examine", &self.path)?
+            .st_nlink
+        {
+            0 => Err(Error::NotFound(self.id.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn unlock(&self) {
+        let _ = rustix::fs::flock(&self.handle, FlockOperation::Unlock);
+    }
+
+    /// Whether another command holds the lock, which this one must not.
+    pub(crate) fn is_busy(&self) -> bool {
+        let taken = rustix::fs::flock(&self.handle, FlockOperation::NonBlockingLockShared);
+        self.unlock();
+        taken == Err(Errno::WOULDBLOCK)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    fn rename(&self, old: &str, new: &str) -> Result<()> {
+        rustix::fs::renameat(&self.handle, old, &self.handle, new).on("write", &self.file(new))
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
+        let write = || {
+            File::from(rustix::fs::openat(
+                &self.handle,
+                name,
+                flags,
+                Mode::RUSR | Mode::WUSR,
+            )?)
+            .write_all(content)
+        };
+        write().on("write", &self.file(name))
+    }
+
+    pub(crate) fn read(&self, name: &str) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        let mut read = || {
+            File::from(rustix::fs::openat(
+                &self.handle,
+                name,
+                OFlags::CLOEXEC,
+                Mode::empty(),
+            )?)
+            .read_to_end(&mut content)
+        };
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(Error::NotFound(self.id.clone()))
+            }
+            other => other.on("read", &self.file(name)).map(|_| content),
+        }
+    }
+
+    /// The inner error is for a record that no version of this program wrote.
+    pub(crate) fn record(&self) -> Result<Result<Record>> {
+        let json = self.read(RECORD)?;
+        let damage = match serde_json::from_slice::<Versioned<Record>>(&json) {
+            Ok(Versioned {
+                format: FORMAT,
+                container,
+            }) => return Ok(Ok(container)),
+            other => other.err(),
+        };
+        let path = self.file(RECORD);
+        match serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&json) {
+            Ok(Versioned { format, .. }) if format != FORMAT => Err(Error::field(
+                path.display(),
+                format_args!("its format is {format}; use the version of orka-run that wrote it"),
+            )),
+            _ => {
+                let damage = damage.map(|error| error.to_string()).unwrap_or_default();
+                Ok(Err(Error::field(
+                    path.display(),
+                    format_args!("it is damaged ({damage}); run delete --force"),
+                )))
+            }
+        }
+    }
+
+    /// Short enough for a socket's address, wherever the directory is.
+    pub(crate) fn start_socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/{START}", self.handle.as_raw_fd()).into()
+    }
+
+    pub(crate) fn record_init(&self, init: &Identity) -> Result<()> {
+        rustix::fs::symlinkat(init.to_string(), &self.handle, UNFINISHED_INIT)
+            .on("write", &self.file(UNFINISHED_INIT))
+    }
+
+    pub(crate) fn mark_created(&self) -> Result<()> {
+        self.rename(UNFINISHED_INIT, INIT)
+    }
+
+    /// The first process, if there has been one, and whether `create` has finished.
+    pub(crate) fn init(&self) -> Result<Option<(Identity, bool)>> {
+        // In this order a rename between the two is not missed.
+        for name in [UNFINISHED_INIT, INIT] {
+            let target = match rustix::fs::readlinkat(&self.handle, name, Vec::new()) {
+                Err(Errno::NOENT) => continue,
+                other => other.on("read", &self.file(name))?,
+            };
+            return Ok(Some((
+                target
+                    .to_string_lossy()
+                    .parse()
+                    .on("read", &self.file(name))?,
+                name == INIT,
+            )));
+        }
+        Ok(None)
+    }
+
+    /// Removes only files of ours, so a mistaken `--root` loses nothing.
+    pub(crate) fn remove(&self) -> Result<()> {
+        let names: &[&str] = if self.has(RECORD) {
+            &[START, INIT, UNFINISHED_INIT, FILTER, CONFIG, RECORD]
+        } else {
+            &[UNFINISHED_RECORD]
+        };
+        for name in names {
+            match rustix::fs::unlinkat(&self.handle, *name, AtFlags::empty()) {
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(errno) => return Err(errno).on("remove", &self.file(name)),
+            }
+        }
+        rustix::fs::rmdir(&self.path).on("remove", &self.path)
+    }
+}

@@ -1,0 +1,91 @@
+//! Joins the caller's standard streams to a container's terminal.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::thread::{self, JoinHandle};
+
+use orka_runtime::Child;
+use rustix::event::{PollFd, PollFlags};
+use rustix::pipe::PipeFlags;
+use rustix::stdio::stdin;
+use rustix::termios::{self, OptionalActions, Termios};
+
+/// More than a terminal buffers, so nothing that the process wrote is lost.
+const MOST_LATE_BYTES: usize = 1 << 20;
+
+/// Dropping it writes out what is left, and gives the caller's terminal its settings back.
+pub(crate) struct Relay {
+    settings: Option<Termios>,
+    /// The thread that copies output, and a pipe whose closing tells it to finish.
+    output: Option<(JoinHandle<()>, OwnedFd)>,
+}
+
+impl Relay {
+    pub(crate) fn start(master: OwnedFd, child: &mut Child<'_>) -> io::Result<Self> {
+        child.share_window_size(master.try_clone()?);
+        let mut relay = Self {
+            settings: termios::tcgetattr(stdin()).ok(),
+            output: None,
+        };
+        if let Some(mut raw) = relay.settings.clone() {
+            raw.make_raw();
+            termios::tcsetattr(stdin(), OptionalActions::Now, &raw)?;
+        }
+        let (finish, announce) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        let input = File::from(master.try_clone()?);
+        relay.output = Some((
+            thread::Builder::new().spawn(move || copy_output(master.into(), &finish))?,
+            announce,
+        ));
+        thread::Builder::new().spawn(move || copy_input(input))?;
+        Ok(relay)
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        if let Some((thread, announce)) = self.output.take() {
+            drop(announce);
+            let _ = thread.join();
+        }
+        if let Some(settings) = &self.settings {
+            let _ = termios::tcsetattr(stdin(), OptionalActions::Drain, settings);
+        }
+    }
+}
+
+fn copy_input(mut master: File) -> io::Result<()> {
+    const END_OF_FILE: u8 = 4;
+    let (mut buffer, mut is_in_line) = ([0; 4096], false);
+    while let length @ 1.. = io::stdin().read(&mut buffer)? {
+        master.write_all(&buffer[..length])?;
+        is_in_line = buffer[length - 1] != b'\n';
+    }
+    // Within a line, the first only ends that.
+    master.write_all(&[END_OF_FILE; 2][..1 + usize::from(is_in_line)])
+}
+
+/// Processes that were left behind may hold the terminal, so its end is not waited for.
+fn copy_output(mut master: File, finish: &OwnedFd) {
+    let (mut buffer, mut late_bytes) = ([0; 16 * 1024], 0);
+    while late_bytes < MOST_LATE_BYTES {
+        let mut sources = [
+            PollFd::new(&master, PollFlags::IN),
+            PollFd::new(finish, PollFlags::IN),
+        ];
+        let polled = rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None));
+        let [has_output, is_finished] = sources.map(|source| !source.revents().is_empty());
+        if polled.is_err() || !has_output {
+            return;
+        }
+        let Ok(length @ 1..) = master.read(&mut buffer) else {
+            return;
+        };
+        late_bytes += if is_finished { length } else { 0 };
+        // Read on even if nobody listens, or the process would block.
+        let _ = io::stdout()
+            .write_all(&buffer[..length])
+            .and_then(|()| io::stdout().flush());
+    }
+}

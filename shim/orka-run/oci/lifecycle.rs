@@ -1,0 +1,188 @@
+//! The verbs that make, start, stop and remove a container.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser};
+use nix::sys::signal::Signal;
+use orka_oci::{Attachments, Creation};
+
+use super::{Call, Stop};
+
+#[derive(Debug, Args)]
+pub struct AttachmentOptions {
+    /// Send the master of the process's terminal to this Unix socket
+    #[arg(long, value_name = "SOCKET")]
+    console_socket: Option<PathBuf>,
+    /// Send a pidfd of the process to this Unix socket
+    #[arg(long, value_name = "SOCKET")]
+    pidfd_socket: Option<PathBuf>,
+    /// Write the process's pid to this file
+    #[arg(long, value_name = "FILE")]
+    pid_file: Option<PathBuf>,
+    /// Pass on this many descriptors, from 3 on
+    #[arg(long, value_name = "COUNT")]
+    preserve_fds: Option<u16>,
+}
+
+impl AttachmentOptions {
+    pub fn into_attachments(self, detach: bool) -> Attachments {
+        // Engines pass an empty value for "none".
+        let given = |path: Option<PathBuf>| path.filter(|path| !path.as_os_str().is_empty());
+        Attachments {
+            console_socket: given(self.console_socket),
+            pidfd_socket: self.pidfd_socket,
+            pid_file: given(self.pid_file),
+            preserved_descriptors: self.preserve_fds.unwrap_or(0),
+            detach,
+        }
+    }
+}
+
+/// Set up a container from a bundle, and leave its process waiting for `start`
+#[derive(Debug, Parser)]
+struct Create {
+    /// The directory with config.json
+    #[arg(short, long, value_name = "DIR", default_value = ".")]
+    bundle: PathBuf,
+    /// Read this in place of the bundle's config.json
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    attachments: AttachmentOptions,
+    /// Do without pivot_root, which an initramfs does not allow
+    #[arg(long)]
+    no_pivot: bool,
+    /// Keep the caller's session keyring
+    #[arg(long)]
+    no_new_keyring: bool,
+    id: String,
+}
+
+impl Create {
+    fn into_creation(self, call: &Call<'_>, detach: bool) -> Creation {
+        Creation {
+            id: self.id,
+            bundle: self.bundle,
+            config: self.config,
+            attachments: self.attachments.into_attachments(detach),
+            cgroup_manager: call.cgroup_manager(),
+            no_pivot: self.no_pivot,
+            no_new_keyring: self.no_new_keyring,
+        }
+    }
+}
+
+pub fn create(call: &Call<'_>) -> Result<u8, Stop> {
+    let creation = call.parse::<Create>()?.into_creation(call, true);
+    call.runtime()?.create(&creation)?;
+    Ok(0)
+}
+
+#[derive(Debug, Parser)]
+#[command(about = "Create and start a container, wait for it, delete it, and exit with its status")]
+struct Run {
+    #[command(flatten)]
+    create: Create,
+    /// Return once it runs
+    #[arg(short, long)]
+    detach: bool,
+    /// Do not delete it
+    #[arg(long)]
+    keep: bool,
+    /// Has no effect: this program never adopts processes
+    #[arg(long)]
+    no_subreaper: bool,
+}
+
+pub fn run(call: &Call<'_>) -> Result<u8, Stop> {
+    let Run {
+        create,
+        detach,
+        keep,
+        ..
+    } = call.parse()?;
+    let creation = create.into_creation(call, detach);
+    Ok(call.runtime()?.run(&creation, keep)?)
+}
+
+#[derive(Debug, Parser)]
+pub struct Named {
+    /// The container's id
+    pub id: String,
+}
+
+pub fn start(call: &Call<'_>) -> Result<u8, Stop> {
+    let Named { id } = call.parse()?;
+    call.runtime()?.start(&id)?;
+    Ok(0)
+}
+
+pub fn pause(call: &Call<'_>) -> Result<u8, Stop> {
+    let Named { id } = call.parse()?;
+    call.runtime()?.locked(&id)?.pause()?;
+    Ok(0)
+}
+
+pub fn resume(call: &Call<'_>) -> Result<u8, Stop> {
+    let Named { id } = call.parse()?;
+    call.runtime()?.locked(&id)?.resume()?;
+    Ok(0)
+}
+
+/// Send a signal to a container's first process
+#[derive(Debug, Parser)]
+struct Kill {
+    /// Send it to all of the container's processes
+    #[arg(short, long)]
+    all: bool,
+    id: String,
+    /// A name or a number
+    #[arg(default_value = "TERM", value_parser = signal)]
+    signal: i32,
+}
+
+pub fn kill(call: &Call<'_>) -> Result<u8, Stop> {
+    let Kill { all, id, signal } = call.parse()?;
+    call.runtime()?.container(&id)?.kill(signal, all)?;
+    Ok(0)
+}
+
+fn signal(text: &str) -> Result<i32, &'static str> {
+    let text = text.to_ascii_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let offset = |base: i32, rest: &str| {
+        if rest.is_empty() {
+            Some(base)
+        } else {
+            base.checked_add(rest.parse().ok()?)
+        }
+    };
+    let number = match (name.strip_prefix("RTMIN"), name.strip_prefix("RTMAX")) {
+        (Some(rest), _) => offset(libc::SIGRTMIN(), rest),
+        (_, Some(rest)) => offset(libc::SIGRTMAX(), rest),
+        _ => text.parse().ok().or_else(|| {
+            format!("SIG{name}")
+                .parse::<Signal>()
+                .ok()
+                .map(|signal| signal as i32)
+        }),
+    };
+    number
+        .filter(|number| (0..=libc::SIGRTMAX()).contains(number))
+        .ok_or("give a signal such as TERM, SIGKILL, RTMIN+3 or 9")
+}
+
+/// Remove a container that has stopped, or was never started
+#[derive(Debug, Parser)]
+struct Delete {
+    /// Kill it if it runs, and succeed if it does not exist
+    #[arg(short, long)]
+    force: bool,
+    id: String,
+}
+
+pub fn delete(call: &Call<'_>) -> Result<u8, Stop> {
+    let Delete { force, id } = call.parse()?;
+    call.runtime()?.delete(&id, force)?;
+    Ok(0)
+}

@@ -1,0 +1,86 @@
+//! `update`.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use orka_oci::config::{self, Resources};
+use orka_runtime::cgroup::Limits;
+
+use super::{Call, Stop};
+
+/// Change a container's limits. Those that are not given stay; -1 lifts one
+#[derive(Debug, Parser)]
+#[command(allow_negative_numbers = true)]
+struct Update {
+    /// Read linux.resources from this JSON file, or with - from standard input
+    #[arg(short, long, value_name = "FILE")]
+    resources: Option<PathBuf>,
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<i64>,
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_reservation: Option<i64>,
+    /// Memory and swap together
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_swap: Option<i64>,
+    #[arg(long, value_name = "COUNT")]
+    pids_limit: Option<i64>,
+    #[arg(long, value_name = "WEIGHT")]
+    blkio_weight: Option<u16>,
+    #[arg(long, value_name = "WEIGHT")]
+    cpu_share: Option<u64>,
+    #[arg(long, value_name = "MICROSECONDS")]
+    cpu_period: Option<u64>,
+    #[arg(long, value_name = "MICROSECONDS")]
+    cpu_quota: Option<i64>,
+    #[arg(long, value_name = "MICROSECONDS")]
+    cpu_burst: Option<u64>,
+    #[arg(long, value_name = "MICROSECONDS")]
+    cpu_rt_period: Option<u64>,
+    #[arg(long, value_name = "MICROSECONDS")]
+    cpu_rt_runtime: Option<i64>,
+    #[arg(long, value_name = "0|1")]
+    cpu_idle: Option<i64>,
+    #[arg(long, value_name = "LIST")]
+    cpuset_cpus: Option<String>,
+    #[arg(long, value_name = "LIST")]
+    cpuset_mems: Option<String>,
+    id: String,
+}
+
+fn size(text: &str) -> Result<i64, &'static str> {
+    match text {
+        "-1" => Ok(-1),
+        _ => crate::limits::bytes(text)
+            .map(|bytes| bytes as i64)
+            .ok_or("give a size such as 512m or 1.5g, or -1"),
+    }
+}
+
+pub fn update(call: &Call<'_>) -> Result<u8, Stop> {
+    let options: Update = call.parse()?;
+    let mut limits = match &options.resources {
+        Some(path) => {
+            config::parse::<Resources>(&config::read(path)?, path, call.warn)?.limits()?
+        }
+        None => Limits::default(),
+    };
+    fn set<T>(limit: &mut Option<T>, option: Option<T>) {
+        *limit = option.or(limit.take());
+    }
+    set(&mut limits.memory.limit, options.memory);
+    set(&mut limits.memory.reservation, options.memory_reservation);
+    set(&mut limits.memory.swap, options.memory_swap);
+    set(&mut limits.pids, options.pids_limit);
+    set(&mut limits.block_io.weight, options.blkio_weight);
+    set(&mut limits.cpu.shares, options.cpu_share);
+    set(&mut limits.cpu.period, options.cpu_period);
+    set(&mut limits.cpu.quota, options.cpu_quota);
+    set(&mut limits.cpu.burst, options.cpu_burst);
+    set(&mut limits.cpu.realtime_period, options.cpu_rt_period);
+    set(&mut limits.cpu.realtime_runtime, options.cpu_rt_runtime);
+    set(&mut limits.cpu.idle, options.cpu_idle);
+    set(&mut limits.cpu.cpus, options.cpuset_cpus);
+    set(&mut limits.cpu.mems, options.cpuset_mems);
+    call.runtime()?.locked(&options.id)?.update(&limits)?;
+    Ok(0)
+}
