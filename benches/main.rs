@@ -3,6 +3,7 @@
 mod bwrap;
 mod measure;
 mod network;
+mod oci;
 mod standalone;
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/support/mod.rs"]
@@ -13,6 +14,11 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     measure::serve_as_memory_gauge();
-    let cases = [standalone::cases(), bwrap::cases(), network::cases()];
+    let cases = [
+        standalone::cases(),
+        bwrap::cases(),
+        network::cases(),
+        oci::cases(),
+    ];
     support::run(&cases.concat(), support::Mode::Benchmark)
 }

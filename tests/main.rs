@@ -1,10 +1,11 @@
 //! Black-box tests: the real binaries, on the real kernel, as an unprivileged user and as root.
 
 mod bwrap;
+mod oci;
 mod standalone;
 mod support;
 
 fn main() -> std::process::ExitCode {
-    let cases = [bwrap::cases(), standalone::cases()];
+    let cases = [bwrap::cases(), oci::cases(), standalone::cases()];
     support::run(&cases.concat(), support::Mode::Test)
 }

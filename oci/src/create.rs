@@ -178,7 +178,7 @@ impl Runtime<'_> {
     }
 
     fn prepare(&self, creation: &Creation) -> Result<Prepared> {
-        store::check_id(&creation.id)?;
+        store::check_free(&self.root, &creation.id)?;
         let bundle =
             std::path::absolute(&creation.bundle).on("find the bundle", &creation.bundle)?;
         let bundle: PathBuf = bundle.components().collect();

@@ -106,6 +106,15 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
     Ok(())
 }
 
+/// Final only under the directory's lock.
+pub(crate) fn check_free(root: &Path, id: &str) -> Result<()> {
+    check_id(id)?;
+    if root.join(id).join(RECORD).exists() {
+        return Err(Error::new(format_args!("container {id} already exists")));
+    }
+    Ok(())
+}
+
 impl Directory {
     pub(crate) fn open(root: &Path, id: &str) -> Result<Self> {
         check_id(id)?;
@@ -147,8 +156,12 @@ impl Directory {
                 other => break other?,
             }
         };
-        if directory.has(RECORD) {
-            return Err(Error::new(format_args!("container {id} already exists")));
+        check_free(root, id)?;
+        if directory.has(CONFIG) {
+            return Err(Error::field(
+                directory.path.display(),
+                "it holds a bundle, and no container's state; choose another --root",
+            ));
         }
         let json = serde_json::to_vec(&Versioned {
             format: FORMAT,

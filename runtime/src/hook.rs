@@ -105,7 +105,7 @@ impl Hook {
             rustix::stdio::dup2_stdin(stdin)?;
             rustix::stdio::dup2_stdout(output)?;
             rustix::stdio::dup2_stderr(output)?;
-            sys::close_all_except(Vec::new())?;
+            sys::close_all_on_exec()?;
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             // A group of its own, so that a timeout ends its children too.
             rustix::process::setpgid(None, None)

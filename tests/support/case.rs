@@ -11,6 +11,7 @@ pub struct Case {
     pub as_root: bool,
     pub needs: Vec<Need>,
     pub seconds: u64,
+    pub enclosed: bool,
 }
 
 impl Case {
@@ -23,6 +24,7 @@ impl Case {
             as_root: true,
             needs: Vec::new(),
             seconds: 120,
+            enclosed: false,
         }
     }
 
@@ -44,6 +46,14 @@ impl Case {
     pub fn needs(mut self, need: Need) -> Self {
         self.needs.push(need);
         self
+    }
+
+    /// As root, it runs under `enclose`, where it may mount, make cgroups and add users.
+    pub fn enclosed(self) -> Self {
+        Self {
+            enclosed: true,
+            ..self
+        }
     }
 
     /// How long it may take.

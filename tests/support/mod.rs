@@ -2,6 +2,7 @@
 
 mod case;
 pub mod needs;
+pub mod podman;
 mod process;
 mod runner;
 mod sampling;

@@ -93,6 +93,10 @@ fn install_programs() -> TempDir {
     let directory = public_directory("orka-programs-");
     let sources = PROGRAMS
         .iter()
+        .chain(&[concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/support/enclose"
+        )])
         .map(PathBuf::from)
         .chain([std::env::current_exe().unwrap()]);
     assert!(
@@ -111,9 +115,15 @@ fn run_case(case: &Case, as_root: bool, programs: &Path, mode: Mode) -> Result<(
     let log = tempfile::NamedTempFile::new()?;
     // A shell that starts us in the background leaves some signals ignored, and those cannot be trapped.
     let mut command = Command::new("env");
-    command
-        .arg("--default-signal")
-        .arg(programs.join(std::env::current_exe()?.file_name().unwrap()));
+    let seconds = case.seconds * super::process::patience();
+    command.arg("--default-signal");
+    if case.enclosed && as_root {
+        // Its own limit comes first, so that it is still there to remove its cgroups.
+        command
+            .arg(format!("ENCLOSURE_SECONDS={}", seconds - 10))
+            .arg(programs.join("enclose"));
+    }
+    command.arg(programs.join(std::env::current_exe()?.file_name().unwrap()));
     command
         .args([CASE_FLAG, &case.name])
         .arg(directory.path())
@@ -129,10 +139,7 @@ fn run_case(case: &Case, as_root: bool, programs: &Path, mode: Mode) -> Result<(
         command.uid(UNPRIVILEGED_ID).gid(UNPRIVILEGED_ID);
     }
     let mut child = command.spawn()?;
-    let in_time = ends_within(
-        &child,
-        Duration::from_secs(case.seconds * super::process::patience()),
-    );
+    let in_time = ends_within(&child, Duration::from_secs(seconds));
     // Before the leader is reaped, so that the group's id is still ours.
     let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
     let status = child.wait()?;

@@ -86,7 +86,14 @@ pub(crate) fn container(
             ));
         }
     }
-    sandbox.sysctls = sysctl::lower(linux, isolation)?;
+    for (path, value) in sysctl::lower(linux, isolation)? {
+        // Only the host's root may write these two files, but there are system calls for them.
+        match path.as_str() {
+            "kernel/hostname" => sandbox.hostname = Some(value.into()),
+            "kernel/domainname" => sandbox.domainname = Some(value.into()),
+            _ => sandbox.sysctls.push((path, value)),
+        }
+    }
     sandbox.process.tuning.personality = tuning::personality(linux)?;
     sandbox.process.tuning.memory_policy = tuning::memory_policy(linux)?;
     sandbox.file_label = given(&linux.mount_label).map(Into::into);

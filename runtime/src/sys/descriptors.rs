@@ -64,6 +64,20 @@ pub(crate) fn close_all_except(mut keep: Vec<RawFd>) -> Result<()> {
     Ok(())
 }
 
+/// Keeps every descriptor above 2 from the next program.
+pub(crate) fn close_all_on_exec() -> Result<()> {
+    // SAFETY: takes integers only, and with this flag closes nothing.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    })
+    .map(drop)
+}
+
 /// While `enabled`, has the kernel continue this process when `socket` gets input or hangs up.
 pub(crate) fn continue_on_input(socket: BorrowedFd<'_>, enabled: bool) -> Result<()> {
     const F_SETSIG: i32 = 10;

@@ -10,7 +10,9 @@ mod resolver;
 mod signals;
 mod tuning;
 
-pub(crate) use descriptors::{close_all_except, close_span, continue_on_input, replace};
+pub(crate) use descriptors::{
+    close_all_except, close_all_on_exec, close_span, continue_on_input, replace,
+};
 pub use descriptors::{close_inherited, inherited, take_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
 pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};

@@ -1,0 +1,219 @@
+//! Limits, for containers and for the standalone sandbox.
+
+use serde_json::{Value, json};
+
+use super::bundle::Bundle;
+use crate::cases;
+use crate::support::{Case, Run, World, eventually};
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        a_container_starts_in_one_megabyte.root_only(),
+        limits_hold_and_can_be_updated.root_only(),
+        device_rules_hold.root_only(),
+        a_paused_container_stands_still_and_can_be_killed.root_only(),
+        events_report_usage_and_lack_of_memory.root_only(),
+        exec_follows_init_into_a_sub_cgroup.root_only(),
+        a_limit_that_cannot_be_enforced_is_an_error,
+        the_standalone_sandbox_is_limited.root_only(),
+    ]
+}
+
+const ALLOCATE: &str = "dd if=/dev/zero of=/dev/null bs=64M count=1";
+const FORK: &str = "sleep 1 & sleep 1 & sleep 1 & kill $!";
+
+fn memory(bytes: u64) -> Value {
+    json!({ "limit": bytes, "swap": bytes })
+}
+
+fn a_container_starts_in_one_megabyte(world: &World) {
+    let mut bundle = Bundle::new(world);
+    assert_eq!(
+        bundle
+            .set("linux.resources.memory", memory(1 << 20))
+            .run("echo fits")
+            .ok(),
+        "fits"
+    );
+    bundle
+        .set("linux.resources.memory", memory(8192))
+        .run("true")
+        .fails(1, &["memory"]);
+    bundle.assert_nothing_left();
+}
+
+fn limits_hold_and_can_be_updated(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .set(
+            "linux.resources",
+            json!({ "memory": memory(32 << 20), "pids": { "limit": 3 }, "cpu": { "cpus": "0" } }),
+        )
+        .start("one");
+    assert_eq!(bundle.exec("one", ALLOCATE).status, 137);
+    assert_eq!(bundle.exec("one", "nproc").ok(), "1");
+    bundle.exec("one", FORK).fails(2, &["can't fork"]);
+    bundle
+        .call("update --memory 128m --memory-swap 128m one")
+        .ok();
+    let mut update = bundle.command("update --resources - one").start();
+    update
+        .send(r#"{ "pids": { "limit": 20 }, "cpu": { "shares": 0 }, "blockIO": { "weight": 0 } }"#);
+    update.finish().ok();
+    bundle
+        .exec("one", &format!("{ALLOCATE} && {{ {FORK}; }}"))
+        .ok();
+}
+
+fn device_rules_hold(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle.push(
+        "linux.devices",
+        json!({ "path": "/dev/kmsg", "type": "c", "major": 1, "minor": 11 }),
+    );
+    bundle.run("true >/dev/kmsg").fails(1, &["not permitted"]);
+    bundle.push(
+        "linux.resources.devices",
+        json!({ "allow": true, "type": "", "major": 1, "minor": 11, "access": "w" }),
+    );
+    bundle.run("true >/dev/kmsg").ok();
+}
+
+fn a_paused_container_stands_still_and_can_be_killed(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .script("while echo; do sleep 0.005; done")
+        .detach("run --detach one")
+        .ok();
+    bundle.call("resume one").fails(1, &["is running"]);
+    bundle.call("pause one").ok();
+    let written = world.read("log").len();
+    assert_eq!(bundle.state("one")["status"], "paused");
+    bundle.call("exec one true").fails(255, &["is paused"]);
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    assert_eq!(world.read("log").len(), written);
+    bundle.call("resume one").ok();
+    eventually("it goes on", || world.read("log").len() > written);
+    bundle.call("pause one").ok();
+    bundle.call("kill one KILL").ok();
+    bundle.await_status("one", "stopped");
+
+    bundle.start("two");
+    bundle.call("pause two").ok();
+    for id in ["one", "two"] {
+        bundle.call(&format!("delete --force {id}")).ok();
+    }
+    bundle.assert_nothing_left();
+}
+
+fn events_report_usage_and_lack_of_memory(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .set("linux.resources.memory", memory(16 << 20))
+        .start("one");
+    let event: Value = serde_json::from_str(&bundle.call("events --stats one").ok()).unwrap();
+    let data = &event["data"];
+    assert_eq!(
+        (
+            &event["type"],
+            &data["pids"]["current"],
+            &data["memory"]["usage"]["limit"]
+        ),
+        (&json!("stats"), &json!(1), &json!(16 << 20))
+    );
+    let mut events = bundle.command("events --interval 1h one").start();
+    assert!(events.line().contains("\"stats\""));
+    assert_eq!(bundle.exec("one", ALLOCATE).status, 137);
+    assert_eq!(
+        serde_json::from_str::<Value>(&events.line()).unwrap(),
+        json!({ "type": "oom", "id": "one" })
+    );
+    bundle.call("delete --force one").ok();
+    events.finish().ok();
+}
+
+fn exec_follows_init_into_a_sub_cgroup(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .remove("mounts", "type", "cgroup")
+        .mount("cgroup", "cgroup", "/sys/fs/cgroup", "rw")
+        .start("one");
+    bundle
+        .exec(
+            "one",
+            "cd /sys/fs/cgroup; cd pids; mkdir a b && echo 1 >a/cgroup.procs",
+        )
+        .ok();
+    let own = "grep -o '/[ab]$' /proc/self/cgroup";
+    assert_eq!(
+        (
+            bundle.exec("one", own).ok(),
+            bundle.exec("--cgroup b one", own).ok()
+        ),
+        ("/a".to_owned(), "/b".to_owned())
+    );
+    bundle
+        .exec("--cgroup ../.. one", own)
+        .fails(255, &["\"..\""]);
+    bundle.call("delete --force one").ok();
+    bundle.assert_nothing_left();
+}
+
+fn a_limit_that_cannot_be_enforced_is_an_error(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .set(
+            "linux.resources",
+            json!({ "devices": [{ "allow": false, "access": "rwm" }] }),
+        )
+        .script("echo ran");
+    assert_eq!(bundle.call("--cgroup-manager disabled run one").ok(), "ran");
+    bundle
+        .set("linux.resources.pids", json!({ "limit": 5 }))
+        .call("--cgroup-manager disabled run one")
+        .fails(1, &["linux.resources.pids"]);
+    if world.is_root() {
+        world.host("for mount in $(findmnt -nR -t cgroup,cgroup2 -o TARGET -l); do mount -o remount,bind,ro $mount; done").ok();
+    }
+    bundle
+        .set("linux.cgroupsPath", json!("/oci-closed"))
+        .call("run one")
+        .fails(1, &["cannot enforce", "pids"]);
+    world
+        .sandbox(&["--pids", "5"], "echo ran")
+        .fails(125, &["cannot enforce", "pids"]);
+}
+
+fn the_standalone_sandbox_is_limited(world: &World) {
+    world
+        .sandbox(&[], &format!("{ALLOCATE} && {{ {FORK}; }}"))
+        .ok();
+    assert_eq!(
+        world
+            .sandbox(&["--memory", "32m"], &format!("exec {ALLOCATE}"))
+            .status,
+        137
+    );
+    world.sandbox(&["--pids", "4"], FORK).ok();
+    world.sandbox(&["--pids", "3"], FORK).fails(2, &["fork"]);
+    let mut running = world
+        .sandboxed(&["--cpus", "0.5"], "echo; read line; true")
+        .start();
+    running.line();
+    let quota = world.host("find /sys/fs/cgroup -path '*/orka-run-*' \\( -name cpu.max -o -name cpu.cfs_quota_us \\) -exec cut -d' ' -f1 {} +");
+    assert_eq!(quota.ok(), "50000");
+    running.finish().ok();
+    assert_eq!(
+        world.host("find /sys/fs/cgroup -name 'orka-run-*'").ok(),
+        ""
+    );
+    assert!(
+        world
+            .sandbox(&["--dry-run", "--memory", "1.5g"], "true")
+            .ok()
+            .contains("memory limit: 1610612736")
+    );
+    world
+        .sandbox(&["--memory", "512"], "true")
+        .fails(125, &["--memory", "at least 1m"]);
+}

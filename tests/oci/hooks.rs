@@ -1,0 +1,128 @@
+//! Hooks: when and where each runs, what it is told, and what its failure does.
+
+use serde_json::{Value, json};
+
+use super::bundle::Bundle;
+use crate::cases;
+use crate::support::{Case, World};
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        each_runs_in_its_place,
+        a_failure_leaves_nothing,
+        a_timeout_ends_the_hook_and_its_children
+    ]
+}
+
+fn hook(script: &str) -> Value {
+    json!([{ "path": "/bin/sh", "args": ["sh", "-c", script], "env": ["PATH=/bin:/usr/bin", "GIVEN=yes"] }])
+}
+
+fn each_runs_in_its_place(world: &World) {
+    let mut bundle = Bundle::new(world);
+    world.write("shared/order", "");
+    bundle.mount("bind", "shared", "/shared", "bind").set(
+        "annotations",
+        json!({ "pid": "0", "long": "x".repeat(200_000) }),
+    );
+    let (shared, rootfs, runtime) = (
+        world.text("shared"),
+        world.text("rootfs"),
+        world.programs.join("orka-run"),
+    );
+    for (name, directory, extra) in [
+        (
+            "prestart",
+            shared.as_str(),
+            format!(
+                "{} --root {} state one | grep -c creating",
+                runtime.display(),
+                world.text("state")
+            ),
+        ),
+        ("createRuntime", &shared, format!("ls {rootfs}/shared")),
+        // The mounts are there, and the root is not yet read-only.
+        (
+            "createContainer",
+            &shared,
+            format!("ls {rootfs}/shared/order >/dev/null && touch {rootfs}/added && hostname"),
+        ),
+        ("startContainer", "/shared", "ls /added".to_owned()),
+        ("poststart", &shared, "echo $HOME".to_owned()),
+        ("poststop", &shared, "true".to_owned()),
+    ] {
+        bundle.set(
+            &format!("hooks.{name}"),
+            hook(&format!(
+                "cat >{directory}/{name}; echo {name} $GIVEN $({extra}) >>{directory}/order"
+            )),
+        );
+    }
+    bundle
+        .set("process.args", json!(["sleep", "100"]))
+        .detach("create one")
+        .ok();
+    let created = "prestart yes 1\ncreateRuntime yes\ncreateContainer yes orka-run\n";
+    assert_eq!(world.read("shared/order"), created);
+    let pid = bundle.state("one")["pid"].as_i64().unwrap();
+    bundle.call("start one").ok();
+    bundle.call("delete --force one").ok();
+    assert_eq!(
+        world.read("shared/order"),
+        format!("{created}startContainer yes /added\npoststart yes\npoststop yes\n")
+    );
+    for (name, status, pid) in [
+        ("prestart", "created", pid),
+        ("createContainer", "created", 1),
+        ("startContainer", "created", 1),
+        ("poststart", "running", pid),
+        ("poststop", "stopped", 0),
+    ] {
+        let state: Value = serde_json::from_str(&world.read(&format!("shared/{name}"))).unwrap();
+        assert_eq!(
+            (&state["id"], &state["status"], &state["pid"]),
+            (&json!("one"), &json!(status), &json!(pid)),
+            "{name}"
+        );
+        assert_eq!(state["annotations"], bundle.config["annotations"]);
+    }
+}
+
+fn a_failure_leaves_nothing(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle.set("process.args", json!(["sleep", "100"]));
+    for name in [
+        "prestart",
+        "createRuntime",
+        "createContainer",
+        "startContainer",
+        "poststart",
+    ] {
+        world.write("log", "");
+        bundle.set("hooks", json!({ name: hook("echo reason >&2; exit 3"), "poststop": hook(&format!("touch {}", world.text(name))) }));
+        let created = bundle.detach("create one");
+        let failed = if matches!(name, "startContainer" | "poststart") {
+            bundle.call("start one")
+        } else {
+            created
+        };
+        failed.fails(1, &["/bin/sh", "exit status 3: reason"]);
+        assert!(world.path(name).exists());
+        bundle.assert_nothing_left();
+    }
+    bundle
+        .set("hooks", json!({ "poststop": [{ "path": "/missing" }] }))
+        .run("exit 4")
+        .fails(4, &["warning", "/missing", "No such file"]);
+}
+
+fn a_timeout_ends_the_hook_and_its_children(world: &World) {
+    let mut bundle = Bundle::new(world);
+    let mut slow = hook(&format!("sleep 100 2>>{} & wait", world.text("log")));
+    slow[0]["timeout"] = json!(1);
+    bundle
+        .set("hooks.createRuntime", slow)
+        .detach("create one")
+        .fails(1, &["timed out"]);
+    bundle.assert_nothing_left();
+}
