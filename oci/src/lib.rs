@@ -17,6 +17,7 @@ mod delete;
 mod error;
 mod exec;
 mod features;
+pub mod image;
 mod lower;
 mod store;
 mod template;

@@ -1,0 +1,202 @@
+//! Applying stored layers to a root, whose files are hard links to theirs.
+//!
+//! A path's directory is opened by `openat2` within the root. Its last component is then used
+//! only in calls that follow no link, and no file is ever opened for writing again.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::entries::{self, Entry, Kind, split};
+use super::error::{Context, Error, Result};
+use super::lease::Lease;
+use super::limits::Budget;
+use super::tree;
+
+const MOUNT_DIRECTORIES: [(&str, u32); 5] = [
+    ("dev", 0o755),
+    ("etc", 0o755),
+    ("proc", 0o755),
+    ("sys", 0o755),
+    ("tmp", 0o1777),
+];
+const MOUNT_FILES_IN_ETC: [&str; 3] = ["hostname", "hosts", "resolv.conf"];
+
+pub struct Assembly {
+    root: OwnedFd,
+    /// The directory used last, and its path. Any removal may change where that leads.
+    recent: Option<(Vec<u8>, Rc<OwnedFd>)>,
+    entries: Budget,
+    /// Of the files in all layers so far.
+    pub size: u64,
+}
+
+impl Assembly {
+    pub fn new(parent: impl AsFd, name: &str) -> Result<Self> {
+        make_directory(&parent, name.as_bytes(), 0o755)?;
+        Ok(Self {
+            root: fs::openat(parent, name, tree::DIRECTORY, Mode::empty())?,
+            recent: None,
+            entries: Budget::entries(),
+            size: 0,
+        })
+    }
+
+    pub fn apply(&mut self, layer: &Lease) -> Result<()> {
+        let pass = |step: &mut dyn FnMut(u64, &Entry) -> Result<()>| {
+            entries::for_each(&layer.path, |index, entry| {
+                step(index, entry).at(OsStr::from_bytes(&entry.path))
+            })
+        };
+        // Whiteouts come first wherever they stand, since they hide only what lower layers made.
+        pass(&mut |_, entry| self.hide(entry))?;
+        self.recent = None;
+        pass(&mut |index, entry| self.add(layer, index, entry))?;
+        pass(&mut |_, entry| self.date_directory(entry))
+    }
+
+    /// Makes what a runtime mounts on, in the place of anything else that has its name.
+    pub fn add_mount_points(self) -> Result<()> {
+        for (name, mode) in MOUNT_DIRECTORIES {
+            if kind_of(&self.root, name.as_bytes()) != Some(FileType::Directory) {
+                tree::remove(&self.root, name)?;
+                make_directory(&self.root, name.as_bytes(), mode)?;
+            }
+        }
+        let etc = self.open(b"etc", ResolveFlags::NO_SYMLINKS)?;
+        for name in MOUNT_FILES_IN_ETC {
+            if kind_of(&etc, name.as_bytes()) != Some(FileType::RegularFile) {
+                tree::remove(&etc, name)?;
+                let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                fs::openat(&etc, name, flags, Mode::from(0o644))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn hide(&mut self, entry: &Entry) -> Result<()> {
+        let (directory, name) = match entry.kind {
+            Kind::Whiteout => split(&entry.path),
+            Kind::Opaque => (&entry.path[..], &b""[..]),
+            _ => return Ok(()),
+        };
+        // No link is followed: this layer may be about to put a directory in its place.
+        match self.open(directory, ResolveFlags::NO_SYMLINKS) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(()),
+            found if entry.kind == Kind::Opaque => Ok(tree::empty(found?)?),
+            found => Ok(tree::remove(found?, name)?),
+        }
+    }
+
+    fn add(&mut self, layer: &Lease, index: u64, entry: &Entry) -> Result<()> {
+        self.entries.spend(1)?;
+        self.size += entry.size;
+        let is_link_to_itself = entry.kind == Kind::HardLink && entry.path == entry.target;
+        if matches!(entry.kind, Kind::Whiteout | Kind::Opaque) || is_link_to_itself {
+            return Ok(());
+        }
+        if entry.path.is_empty() {
+            return Ok(fs::fchmod(&self.root, Mode::from(entry.mode))?);
+        }
+        let (parent, name) = split(&entry.path);
+        let parent = self.directory(parent)?;
+        let no_follow = AtFlags::empty();
+        let make = |this: &Self| match entry.kind {
+            Kind::Directory => make_directory(&parent, name, entry.mode),
+            Kind::Symlink => {
+                fs::symlinkat(&entry.target[..], &parent, name)?;
+                fs::utimensat(&parent, name, &entry.times(), AtFlags::SYMLINK_NOFOLLOW)
+            }
+            Kind::HardLink => {
+                let (directory, target) = split(&entry.target);
+                let directory = this.open(directory, ResolveFlags::empty())?;
+                fs::linkat(directory, target, &parent, name, no_follow)
+            }
+            _ => fs::linkat(layer, index.to_string(), &parent, name, no_follow),
+        };
+        let mut made = make(self);
+        if made == Err(Errno::EXIST) {
+            if entry.kind == Kind::Directory && kind_of(&parent, name) == Some(FileType::Directory)
+            {
+                return Ok(fs::chmodat(
+                    &parent,
+                    name,
+                    Mode::from(entry.mode),
+                    AtFlags::empty(),
+                )?);
+            }
+            self.recent = None;
+            tree::remove(&parent, name)?;
+            made = make(self);
+        }
+        if entry.kind == Kind::HardLink {
+            let target = String::from_utf8_lossy(&entry.target);
+            return made.context(format_args!("cannot link to {target}"));
+        }
+        made.map_err(Error::from)
+    }
+
+    /// Once the layer has put its files there.
+    fn date_directory(&self, entry: &Entry) -> Result<()> {
+        if entry.kind == Kind::Directory
+            && let Ok(directory) = self.open(&entry.path, ResolveFlags::empty())
+        {
+            fs::futimens(directory, &entry.times())?;
+        }
+        Ok(())
+    }
+
+    /// Opens a directory. Any part of its path that leads to none becomes one.
+    fn directory(&mut self, path: &[u8]) -> Result<Rc<OwnedFd>> {
+        if let Some((_, directory)) = self.recent.as_ref().filter(|(recent, _)| recent == path) {
+            return Ok(directory.clone());
+        }
+        let mut existing = path;
+        let mut directory = loop {
+            match self.open(existing, ResolveFlags::empty()) {
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if !existing.is_empty() => {
+                    existing = split(existing).0;
+                }
+                found => break found?,
+            }
+        };
+        let missing = path[existing.len()..].split(|&byte| byte == b'/');
+        for name in missing.filter(|name| !name.is_empty()) {
+            self.entries.spend(1)?;
+            tree::remove(&directory, name)?;
+            make_directory(&directory, name, 0o755)?;
+            directory = fs::openat(&directory, name, tree::DIRECTORY, Mode::empty())?;
+        }
+        let directory = Rc::new(directory);
+        self.recent = Some((path.to_vec(), directory.clone()));
+        Ok(directory)
+    }
+
+    fn open(&self, path: &[u8], resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+        let path = if path.is_empty() { b"." } else { path };
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let resolve = resolve | ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV;
+        loop {
+            // A rename or a mount anywhere on the machine makes the kernel doubt a `..`.
+            match fs::openat2(&self.root, path, flags, Mode::empty(), resolve) {
+                Err(Errno::AGAIN) => {}
+                other => return other,
+            }
+        }
+    }
+}
+
+fn kind_of(parent: impl AsFd, name: &[u8]) -> Option<FileType> {
+    let status = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    Some(FileType::from_raw_mode(status.st_mode))
+}
+
+/// With exactly this mode, whatever the umask is.
+fn make_directory(parent: impl AsFd, name: &[u8], mode: u32) -> Result<(), Errno> {
+    fs::mkdirat(&parent, name, Mode::from(mode))?;
+    fs::chmodat(&parent, name, Mode::from(mode), AtFlags::empty())
+}

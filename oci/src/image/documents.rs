@@ -1,0 +1,119 @@
+//! The parts that we use of indexes, manifests and configurations, in OCI's and Docker's form.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
+
+use super::Digest;
+use super::error::{Result, refuse};
+
+/// Go writes an empty list or map as `null`.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
+/// How an image asks to be run. What it leaves out is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Config {
+    /// Each is `NAME=VALUE`.
+    #[serde(deserialize_with = "or_default")]
+    pub env: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub entrypoint: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub cmd: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub working_dir: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Configuration {
+    #[serde(flatten)]
+    pub platform: Platform,
+    #[serde(default, deserialize_with = "or_default")]
+    pub config: Config,
+    pub rootfs: Rootfs,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Rootfs {
+    /// The digests of the uncompressed layers, the lowest first.
+    #[serde(default, deserialize_with = "or_default")]
+    pub diff_ids: Vec<Digest>,
+}
+
+/// An index or a manifest. Older ones do not say which they are.
+#[derive(Deserialize)]
+pub(super) struct Manifest {
+    pub manifests: Option<Vec<Descriptor>>,
+    pub config: Option<Descriptor>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub layers: Vec<Descriptor>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Descriptor {
+    #[serde(default)]
+    pub media_type: String,
+    pub digest: Digest,
+    pub size: u64,
+    pub platform: Option<Platform>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Platform {
+    pub os: String,
+    pub architecture: String,
+    #[serde(deserialize_with = "or_default")]
+    pub variant: String,
+}
+
+/// This machine in Go's words, and the variants that every such machine runs, the best first.
+pub(super) fn this_machine() -> (&'static str, &'static [&'static str]) {
+    match std::env::consts::ARCH {
+        "x86_64" => ("amd64", &["v1", ""]),
+        "x86" => ("386", &[""]),
+        "aarch64" => ("arm64", &["v8", "v8.0", ""]),
+        "arm" => ("arm", &["v7", "", "v6", "v5"]),
+        "powerpc64" if cfg!(target_endian = "little") => ("ppc64le", &[""]),
+        "powerpc64" => ("ppc64", &[""]),
+        "loongarch64" => ("loong64", &[""]),
+        other => (other, &[""]),
+    }
+}
+
+/// The entry of an index that suits this machine best.
+pub(super) fn choose(entries: &[Descriptor]) -> Result<&Descriptor> {
+    let (architecture, variants) = this_machine();
+    // After the safe variants come entries for any platform, then variants that need a newer CPU.
+    let rank = |entry: &Descriptor| match &entry.platform {
+        None => Some(variants.len()),
+        Some(platform) if platform.os == "linux" && platform.architecture == architecture => {
+            let known = variants.iter().position(|name| *name == platform.variant);
+            Some(known.unwrap_or(variants.len() + 1))
+        }
+        Some(_) => None,
+    };
+    let ranked = entries
+        .iter()
+        .filter_map(|entry| Some((rank(entry)?, entry)));
+    if let Some((_, best)) = ranked.min_by_key(|(rank, _)| *rank) {
+        return Ok(best);
+    }
+    let platforms = entries.iter().filter_map(|entry| entry.platform.as_ref());
+    let offered: Vec<String> = platforms
+        .filter(|platform| platform.os != "unknown")
+        .map(|platform| format!("{}/{}", platform.os, platform.architecture))
+        .collect();
+    refuse!(
+        "it has no image for linux/{architecture}; it has [{}]",
+        offered.join(", ")
+    )
+}

@@ -1,0 +1,125 @@
+//! Locks on the store's directories: shared to use one, exclusive to build or remove it.
+//!
+//! They are flock(2) locks on the directory itself, so they follow a rename and end with their
+//! holder. Only the holder of an exclusive lock may rename or remove the directory.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, CWD, FlockOperation, Mode};
+use rustix::io::Errno;
+
+use super::error::if_present;
+use super::tree;
+
+#[derive(Debug)]
+pub struct Lease {
+    directory: OwnedFd,
+    pub path: PathBuf,
+}
+
+impl Lease {
+    /// `None` if there is no such directory.
+    pub fn shared(path: &Path) -> io::Result<Option<Self>> {
+        Self::take(path, FlockOperation::LockShared)
+    }
+
+    /// `None` if there is no such directory, or it is in use.
+    pub fn exclusive(path: &Path) -> io::Result<Option<Self>> {
+        Self::take(path, FlockOperation::NonBlockingLockExclusive)
+    }
+
+    /// `None` if there is no such directory.
+    pub fn exclusive_when_free(path: &Path) -> io::Result<Option<Self>> {
+        Self::take(path, FlockOperation::LockExclusive)
+    }
+
+    fn take(path: &Path, operation: FlockOperation) -> io::Result<Option<Self>> {
+        loop {
+            let Some(directory) = if_present(fs::open(path, tree::DIRECTORY, Mode::empty()))?
+            else {
+                return Ok(None);
+            };
+            match rustix::io::retry_on_intr(|| fs::flock(&directory, operation)) {
+                Err(Errno::WOULDBLOCK) => return Ok(None),
+                other => other?,
+            }
+            // The last holder may have moved it.
+            let (held, named) = (fs::fstat(&directory)?, if_present(fs::lstat(path))?);
+            if named.is_some_and(|named| (named.st_dev, named.st_ino) == (held.st_dev, held.st_ino))
+            {
+                return Ok(Some(Self {
+                    directory,
+                    path: path.to_owned(),
+                }));
+            }
+        }
+    }
+
+    /// Moves an exclusively held directory, over nothing or an empty directory.
+    pub fn move_to(&mut self, path: PathBuf) -> io::Result<()> {
+        fs::rename(&self.path, &path)?;
+        self.path = path;
+        Ok(())
+    }
+
+    /// Removes an exclusively held directory.
+    pub fn remove(&self) -> io::Result<()> {
+        Ok(tree::remove(CWD, &self.path)?)
+    }
+}
+
+impl AsFd for Lease {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.directory.as_fd()
+    }
+}
+
+/// A directory under construction, which is removed unless it is published.
+pub struct Draft(Option<Lease>);
+
+impl Draft {
+    /// Makes `path` an empty directory of ours. If another process has it, calls `waiting` first.
+    pub fn begin(path: &Path, waiting: impl Fn()) -> io::Result<Self> {
+        loop {
+            match fs::mkdir(path, Mode::RWXU) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+            let mut lease = Lease::exclusive(path)?;
+            if lease.is_none() {
+                waiting();
+                lease = Lease::exclusive_when_free(path)?;
+            }
+            if let Some(lease) = lease {
+                // A process that was killed may have left something.
+                tree::empty(&lease)?;
+                return Ok(Self(Some(lease)));
+            }
+        }
+    }
+
+    pub fn lease(&self) -> &Lease {
+        self.0.as_ref().expect("only publishing takes it")
+    }
+
+    /// Gives it its final name, and keeps a shared lease. Linux changes a lock that nothing
+    /// conflicts with in one step, so no one can remove the directory in between.
+    pub fn publish(mut self, path: PathBuf) -> io::Result<Lease> {
+        let lease = self.0.as_mut().expect("only publishing takes it");
+        lease.move_to(path)?;
+        let lease = self.0.take().expect("it was just used");
+        fs::flock(&lease, FlockOperation::LockShared)?;
+        Ok(lease)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(lease) = &self.0 {
+            // What is left is removed by the next pull or prune.
+            let _ = lease.remove();
+        }
+    }
+}

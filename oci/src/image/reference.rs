@@ -1,0 +1,207 @@
+//! The names of images, as Docker and Podman read them.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use orka_runtime::Printable;
+
+use super::Digest;
+use super::error::{Context, Result, refuse};
+
+/// Where a name without a registry is looked for.
+pub(super) const DEFAULT_REGISTRY: &str = "docker.io";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reference {
+    Remote(Remote),
+    /// Using one reads the caller's files.
+    Local(Local),
+}
+
+/// An image in a registry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// A host in lower case, with or without a port.
+    pub registry: String,
+    pub repository: String,
+    /// A tag, or a digest with its `sha256:`.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Local {
+    pub format: Format,
+    /// Absolute.
+    pub path: PathBuf,
+    /// Picks one of several images.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    OciLayout,
+    OciArchive,
+    DockerArchive,
+}
+
+impl Format {
+    const ALL: [Self; 3] = [Self::OciLayout, Self::OciArchive, Self::DockerArchive];
+
+    pub(super) fn prefix(self) -> &'static str {
+        match self {
+            Self::OciLayout => "oci:",
+            Self::OciArchive => "oci-archive:",
+            Self::DockerArchive => "docker-archive:",
+        }
+    }
+}
+
+impl Reference {
+    /// A relative path is taken from the current directory. No file is read.
+    pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
+        let text = text.as_ref();
+        let local = Format::ALL.into_iter().find_map(|format| {
+            let rest = text.as_bytes().strip_prefix(format.prefix().as_bytes())?;
+            Some(Local::parse(format, rest).map(Self::Local))
+        });
+        let name = text.to_string_lossy();
+        // What stands before an @ that starts no digest may be a password.
+        let shown = match name.rsplit_once('@') {
+            Some((_, rest)) if local.is_none() && !rest.starts_with("sha") => format!("...@{rest}"),
+            _ => name.to_string(),
+        };
+        local
+            .unwrap_or_else(|| Remote::parse(&name).map(Self::Remote))
+            .context(format_args!("\"{shown}\" is not an image name"))
+    }
+}
+
+impl Local {
+    fn parse(format: Format, text: &[u8]) -> Result<Self> {
+        let mut parts = text.splitn(2, |&byte| byte == b':');
+        let path = OsStr::from_bytes(parts.next().unwrap_or_default());
+        if path.is_empty() {
+            refuse!("a path must follow {}", format.prefix());
+        }
+        let name = parts.next().filter(|name| !name.is_empty());
+        Ok(Self {
+            format,
+            path: std::path::absolute(path)?.components().collect(),
+            name: name.map(|name| String::from_utf8_lossy(name).into_owned()),
+        })
+    }
+}
+
+impl Remote {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let text = text.strip_prefix("docker://").unwrap_or(text);
+        if text.contains("://") {
+            refuse!("write REGISTRY/NAME:TAG, with no scheme");
+        }
+        let (text, digest) = match text.split_once('@') {
+            Some((name, digest)) => (name, Some(digest.parse::<Digest>()?)),
+            None => (text, None),
+        };
+        let (name, tag) = match text.rsplit_once(':') {
+            Some((name, tag)) if !tag.contains('/') => (name, tag),
+            _ => (text, "latest"),
+        };
+        let (registry, repository) = match name.split_once('/') {
+            Some((host, rest)) if host.contains(['.', ':']) || host == "localhost" => (host, rest),
+            _ => (DEFAULT_REGISTRY, name),
+        };
+        if !is_authority(registry) {
+            refuse!(
+                "the registry must be HOST or HOST:PORT; for files, start with oci:, oci-archive: or docker-archive:"
+            );
+        }
+        if name.len() > 255 || !repository.split('/').all(is_name_component) {
+            refuse!(
+                "a name is up to 255 lower-case letters and digits, joined by '/', '.', '_' or '-'; for files, start with oci:, oci-archive: or docker-archive:"
+            );
+        }
+        if !is_tag(tag) {
+            refuse!(
+                "a tag is 1 to 128 letters, digits, '_', '.' and '-', and starts with neither of the last two"
+            );
+        }
+        let registry = canonical_registry(registry);
+        let is_official = registry == DEFAULT_REGISTRY && !repository.contains('/');
+        Ok(Self {
+            registry,
+            repository: format!("{}{repository}", if is_official { "library/" } else { "" }),
+            version: digest.map_or_else(|| tag.to_owned(), String::from),
+        })
+    }
+
+    /// Of the manifest or index, if the name pins one.
+    pub fn digest(&self) -> Option<Digest> {
+        self.version.parse().ok()
+    }
+}
+
+/// One name for a registry that has several.
+pub(super) fn canonical_registry(host: &str) -> String {
+    match host.to_ascii_lowercase().as_str() {
+        "index.docker.io" | "registry-1.docker.io" => DEFAULT_REGISTRY.to_owned(),
+        other => other.to_owned(),
+    }
+}
+
+fn is_authority(text: &str) -> bool {
+    let host = match text.rsplit_once(':') {
+        Some((host, port)) if !port.starts_with('+') && port.parse::<u16>().is_ok() => host,
+        _ => text,
+    };
+    let is_label = |label: &str| {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+        !label.is_empty() && label.trim_matches('-') == label && label.bytes().all(is_plain)
+    };
+    match host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => host.split('.').all(is_label),
+    }
+}
+
+fn is_name_component(text: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
+    let is_separator =
+        |run: &str| matches!(run, "." | "_" | "__") || run.bytes().all(|byte| byte == b'-');
+    text.starts_with(is_plain) && text.ends_with(is_plain) && text.split(is_plain).all(is_separator)
+}
+
+fn is_tag(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    (1..=128).contains(&text.len()) && !text.starts_with(['.', '-']) && text.bytes().all(is_allowed)
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = if self.version.contains(':') { '@' } else { ':' };
+        write!(
+            out,
+            "{}/{}{mark}{}",
+            self.registry, self.repository, self.version
+        )
+    }
+}
+
+/// The full name, under which the store keeps it.
+impl fmt::Display for Reference {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Remote(remote) => remote.fmt(out),
+            Self::Local(Local { format, path, name }) => {
+                write!(out, "{}{}", format.prefix(), Printable(path))?;
+                name.iter()
+                    .try_for_each(|name| write!(out, ":{}", Printable(name)))
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What registries, layouts and archives have in common.
+
+use std::io::Read;
+
+use orka_runtime::user_file::read_to_limit;
+
+use super::documents::{Descriptor, Manifest, choose};
+use super::error::{Context, Result, refuse};
+use super::{Digest, limits};
+
+pub type Stream<'a> = Box<dyn Read + Send + 'a>;
+
+pub trait Source: Sync {
+    fn open(&self, blob: &Blob) -> Result<Stream<'_>>;
+}
+
+pub struct Blob {
+    /// Below the repository's URL, or in the layout or archive.
+    pub path: String,
+    /// Docker's archives give none. Their layers are checked by diff id alone.
+    pub digest: Option<Digest>,
+    pub size: u64,
+}
+
+/// The blobs of one image.
+pub struct Recipe {
+    pub id: Digest,
+    pub config: Blob,
+    pub layers: Vec<Blob>,
+}
+
+/// Where a source keeps a manifest, and where any other blob.
+pub struct Prefixes {
+    pub manifests: &'static str,
+    pub blobs: &'static str,
+}
+
+impl Blob {
+    pub fn described(prefix: &str, descriptor: &Descriptor) -> Self {
+        Self {
+            path: format!("{prefix}{}", descriptor.digest.hex()),
+            digest: Some(descriptor.digest.clone()),
+            size: descriptor.size,
+        }
+    }
+
+    /// The whole of a small blob, verified.
+    pub fn read(&self, source: &dyn Source) -> Result<Vec<u8>> {
+        let read = || -> Result<Vec<u8>> {
+            let bytes = read_to_limit(source.open(self)?, self.size, limits::DOCUMENT_BYTES)?;
+            if let Some(digest) = &self.digest {
+                digest.check(&Digest::of(&bytes))?;
+            }
+            Ok(bytes)
+        };
+        read().context(&self.path)
+    }
+}
+
+impl Recipe {
+    /// Follows a manifest or an index to the image for this machine.
+    pub fn resolve(
+        source: &dyn Source,
+        prefixes: &Prefixes,
+        mut document: Vec<u8>,
+    ) -> Result<Self> {
+        for _ in 0..=limits::NESTED_INDEXES {
+            let manifest: Manifest =
+                serde_json::from_slice(&document).context("its manifest is not valid")?;
+            match (manifest.manifests, manifest.config) {
+                (Some(entries), None) => {
+                    document =
+                        Blob::described(prefixes.manifests, choose(&entries)?).read(source)?;
+                }
+                (None, Some(config)) => {
+                    return Self::new(prefixes.blobs, &config, &manifest.layers);
+                }
+                _ => refuse!(
+                    "its manifest is neither OCI's nor Docker's schema 2; push it again with a current engine"
+                ),
+            }
+        }
+        refuse!(
+            "its indexes are nested beyond the limit of {}",
+            limits::NESTED_INDEXES
+        )
+    }
+
+    fn new(prefix: &str, config: &Descriptor, layers: &[Descriptor]) -> Result<Self> {
+        const CONFIGS: [&str; 4] = [
+            "application/vnd.oci.image.config.v1+json",
+            "application/vnd.docker.container.image.v1+json",
+            // Early Docker releases wrote these two.
+            "application/octet-stream",
+            "",
+        ];
+        if !CONFIGS.contains(&config.media_type.as_str()) {
+            refuse!("it is not a container image, but {}", config.media_type);
+        }
+        if layers
+            .iter()
+            .any(|layer| layer.media_type.ends_with("+encrypted"))
+        {
+            refuse!("its layers are encrypted; decrypt it first, for example with skopeo");
+        }
+        Ok(Self {
+            id: config.digest.clone(),
+            config: Blob::described(prefix, config),
+            layers: (layers.iter().map(|layer| Blob::described(prefix, layer))).collect(),
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! The store's layout, and finding images in it.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::documents::Configuration;
+use super::error::{Context, Result, if_present, refuse};
+use super::lease::{Draft, Lease};
+use super::local::{self, Files};
+use super::{Config, Digest, Image, Progress, Reference, entries};
+
+const FORMAT_FILE: &str = "format";
+const FORMAT: &str = "1";
+
+// In an image's directory.
+pub const ROOT: &str = "root";
+pub const CONFIG: &str = "config.json";
+pub const SIZE: &str = "size";
+/// The boot in which the image was last known to be whole.
+pub const BOOT: &str = "boot";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Area {
+    Names,
+    Images,
+    Layers,
+    Drafts,
+}
+
+impl Area {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Names => "names",
+            Self::Images => "images",
+            Self::Layers => "layers",
+            Self::Drafts => "tmp",
+        }
+    }
+}
+
+/// What a name stands for.
+#[derive(PartialEq, Eq, Deserialize, Serialize)]
+pub struct Record {
+    pub name: String,
+    pub id: Digest,
+    /// Of the archive that it was read from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+}
+
+/// One user's images. Any number of processes may use it at once.
+#[derive(Debug)]
+pub struct Store {
+    directory: PathBuf,
+}
+
+impl Store {
+    /// The caller's store: `orka/images` in `XDG_DATA_HOME` or `~/.local/share`.
+    pub fn of_user() -> Result<Self> {
+        let absolute = |name| {
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
+        match absolute("XDG_DATA_HOME").or_else(|| Some(absolute("HOME")?.join(".local/share"))) {
+            Some(data) => Self::open(data.join("orka/images")),
+            None => refuse!(
+                "there is nowhere to keep images; set HOME or XDG_DATA_HOME to an absolute path"
+            ),
+        }
+    }
+
+    /// Nothing is made in `directory` until an image is pulled.
+    pub fn open(directory: PathBuf) -> Result<Self> {
+        let format = if_present(fs::read_link(directory.join(FORMAT_FILE))).at(&directory)?;
+        if let Some(format) = format.filter(|format| format != Path::new(FORMAT)) {
+            refuse!(
+                "the image store {} has format {}, and this release knows {FORMAT}; upgrade orka, or set XDG_DATA_HOME to another directory",
+                directory.display(),
+                format.display()
+            );
+        }
+        Ok(Self { directory })
+    }
+
+    /// The image, pulled only if it is absent. Files that have changed are read again.
+    pub fn get(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
+        let is_current = |record: &Record| match reference {
+            Reference::Remote(_) => true,
+            Reference::Local(local) => {
+                record.stamp.is_some() && record.stamp == local::stamp(&local.path)
+            }
+        };
+        if let Some(record) =
+            read_record(&self.name_path(&reference.to_string()))?.filter(is_current)
+            && let Some(image) = self.image(&record.id)?
+        {
+            return Ok(image);
+        }
+        self.pull(reference, progress)
+    }
+
+    /// The image that `reference` stands for now. Layers that are present are not fetched.
+    pub fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
+        let pull = || -> Result<Image> {
+            let (image, stamp) = match reference {
+                Reference::Remote(_) => {
+                    refuse!("this build reads only oci:, oci-archive: and docker-archive:")
+                }
+                Reference::Local(local) => {
+                    let stamp = local::stamp(&local.path);
+                    let files = Files::open(local, || self.spool())?;
+                    (self.obtain(&files, &files.recipe(local)?, progress)?, stamp)
+                }
+            };
+            self.write_record(&Record {
+                name: reference.to_string(),
+                id: image.id.clone(),
+                stamp,
+            })?;
+            Ok(image)
+        };
+        pull().context(format_args!("cannot pull {reference}"))
+    }
+
+    /// `None` if it is absent or damaged.
+    pub(super) fn image(&self, id: &Digest) -> Result<Option<Image>> {
+        let path = self.path(Area::Images, id);
+        let Some(lease) = Lease::shared(&path).at(&path)? else {
+            return Ok(None);
+        };
+        let Some(configuration) = self.configuration(id)? else {
+            return Ok(None);
+        };
+        // A pull does not wait for the disk, so the first use after a restart checks instead.
+        let boot = boot_id();
+        if fs::read(path.join(BOOT)).ok().as_ref() != Some(&boot) {
+            let mut layers = configuration.rootfs.diff_ids.iter();
+            if !layers.all(|layer| entries::is_whole(&self.path(Area::Layers, layer))) {
+                return Ok(None);
+            }
+            // If this fails, the next use checks again.
+            let _ = fs::write(path.join(BOOT), boot);
+        }
+        Ok(Some(leased(id.clone(), configuration.config, lease)))
+    }
+
+    pub(super) fn configuration(&self, id: &Digest) -> Result<Option<Configuration>> {
+        read_json(&self.path(Area::Images, id).join(CONFIG))
+    }
+
+    /// Makes the store if need be, and clears away what killed processes left.
+    pub(super) fn prepare(&self) -> Result<()> {
+        for area in [Area::Names, Area::Images, Area::Layers, Area::Drafts] {
+            let made = DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(self.area(area));
+            made.context(format_args!(
+                "cannot make the image store {}",
+                self.directory.display()
+            ))?;
+        }
+        // A link appears whole or not at all.
+        match rustix::fs::symlink(FORMAT, self.directory.join(FORMAT_FILE)) {
+            Err(rustix::io::Errno::EXIST) => {}
+            other => other.at(&self.directory)?,
+        }
+        self.remove_drafts()
+    }
+
+    fn write_record(&self, record: &Record) -> Result<()> {
+        let path = self.name_path(&record.name);
+        if read_record(&path)?.as_ref() == Some(record) {
+            return Ok(());
+        }
+        let draft = self.scratch()?;
+        let file = draft.lease().path.join("record");
+        fs::write(&file, serde_json::to_vec(record)?).at(&file)?;
+        fs::rename(&file, &path).at(&path)
+    }
+
+    /// A file that has no name.
+    fn spool(&self) -> Result<File> {
+        self.prepare()?;
+        let draft = self.scratch()?;
+        let path = draft.lease().path.join("archive");
+        File::create_new(&path).at(&path)
+    }
+
+    fn scratch(&self) -> Result<Draft> {
+        let path = self
+            .area(Area::Drafts)
+            .join(format!("process-{}", std::process::id()));
+        Draft::begin(&path, || ()).at(&path)
+    }
+
+    pub(super) fn area(&self, area: Area) -> PathBuf {
+        self.directory.join(area.name())
+    }
+
+    pub(super) fn path(&self, area: Area, digest: &Digest) -> PathBuf {
+        self.area(area).join(digest.hex())
+    }
+
+    pub(super) fn name_path(&self, name: &str) -> PathBuf {
+        self.path(Area::Names, &Digest::of(name.as_bytes()))
+    }
+}
+
+pub fn leased(id: Digest, config: Config, lease: Lease) -> Image {
+    Image {
+        id,
+        config,
+        root: lease.path.join(ROOT),
+        _lease: lease,
+    }
+}
+
+pub fn read_record(path: &Path) -> Result<Option<Record>> {
+    read_json(path)
+}
+
+/// A file that a power cut has emptied counts as absent.
+fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = if_present(fs::read(path)).at(path)?;
+    Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+}
+
+pub fn boot_id() -> Vec<u8> {
+    fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}

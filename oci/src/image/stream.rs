@@ -1,0 +1,96 @@
+//! Bytes on their way to the store: decompressed, and read as tar with bounded memory.
+
+use std::cell::Cell;
+use std::io::{self, BufReader, Cursor, Read};
+
+use super::limits;
+use super::source::Stream;
+
+pub const CHUNK_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub const MAGIC_BYTES: usize = 6;
+
+    /// By content: archives do not say, and media types are often wrong.
+    pub fn of(start: &[u8]) -> io::Result<Self> {
+        match start {
+            [0x1f, 0x8b, 8, ..] => Ok(Self::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Ok(Self::Zstd),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] | [b'B', b'Z', b'h', _, b'1', b'A', ..] => Err(
+                io::Error::other("it is compressed with xz or bzip2; use gzip, zstd or neither"),
+            ),
+            _ => Ok(Self::None),
+        }
+    }
+}
+
+pub fn decompressed<'a>(mut input: impl Read + Send + 'a) -> io::Result<Stream<'a>> {
+    let mut start = Vec::new();
+    (input.by_ref().take(Compression::MAGIC_BYTES as u64)).read_to_end(&mut start)?;
+    let compression = Compression::of(&start)?;
+    let input = BufReader::with_capacity(CHUNK_BYTES, Cursor::new(start).chain(input));
+    Ok(match compression {
+        Compression::None => Box::new(input),
+        Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+        Compression::Zstd => {
+            let mut decoder = zstd::Decoder::with_buffer(input)?;
+            decoder.window_log_max(limits::ZSTD_WINDOW_LOG)?;
+            Box::new(decoder)
+        }
+    })
+}
+
+/// Shows `watch` the result of each read, and fails if that does.
+pub struct Watched<R, F>(pub R, pub F);
+
+impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1(&buffer[..count])?;
+        Ok(count)
+    }
+}
+
+impl<R: io::Seek, F> io::Seek for Watched<R, F> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
+/// The tar crate reads long names and extended headers into memory, whatever their size.
+#[derive(Default)]
+pub struct HeaderGuard(Cell<Option<u64>>);
+
+impl HeaderGuard {
+    pub fn watch<R>(&self, input: R) -> Watched<R, impl FnMut(&[u8]) -> io::Result<()>> {
+        Watched(input, |bytes: &[u8]| {
+            self.0
+                .set(self.0.get().map(|seen| seen + bytes.len() as u64));
+            if self.0.get() > Some(limits::HEADER_BYTES) {
+                return Err(io::Error::other(format!(
+                    "an entry's header is over the limit of {} MiB",
+                    limits::HEADER_BYTES >> 20
+                )));
+            }
+            Ok(())
+        })
+    }
+
+    /// The next of `entries`, which read from [`HeaderGuard::watch`].
+    pub fn next<T>(
+        &self,
+        entries: &mut impl Iterator<Item = io::Result<T>>,
+    ) -> io::Result<Option<T>> {
+        self.0.set(Some(0));
+        let next = entries.next().transpose();
+        self.0.set(None);
+        next
+    }
+}

@@ -1,0 +1,294 @@
+//! From a blob to a stored layer: numbered files and a list of entries.
+//!
+//! One thread fetches, hashes and decompresses; another hashes the result and writes the files.
+
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use rustix::fs::{Mode, OFlags};
+use tar::EntryType;
+
+use super::Digest;
+use super::digest::Hasher;
+use super::entries::{self, Entry, Kind};
+use super::error::{Context, Result, refuse};
+use super::limits::{self, Budget};
+use super::source::{Blob, Stream};
+use super::stream::{CHUNK_BYTES, HeaderGuard, Watched, decompressed};
+
+const CHUNKS_IN_FLIGHT: usize = 4;
+const TAR_BLOCK: u64 = 512;
+const WHITEOUT: &[u8] = b".wh.";
+
+/// What the layers of one image share.
+pub struct Budgets {
+    /// Of the decompressed archives, and of the files, which can be sparse there.
+    streams: Budget,
+    files: Budget,
+    entries: Budget,
+}
+
+impl Budgets {
+    pub fn new() -> Self {
+        Self {
+            streams: Budget::bytes(),
+            files: Budget::bytes(),
+            entries: Budget::entries(),
+        }
+    }
+}
+
+pub struct Unpacking<'a> {
+    pub blob: &'a Blob,
+    pub diff_id: &'a Digest,
+    pub budgets: &'a Budgets,
+    /// Hears of each read's size, and stops the work by failing.
+    pub advance: &'a (dyn Fn(u64) -> io::Result<()> + Sync),
+}
+
+impl Unpacking<'_> {
+    pub fn run(&self, input: Stream<'_>, directory: BorrowedFd<'_>) -> Result<()> {
+        let (sender, receiver) = sync_channel(CHUNKS_IN_FLIGHT);
+        std::thread::scope(|scope| {
+            let decoder =
+                std::thread::Builder::new().spawn_scoped(scope, || self.decode(input, sender))?;
+            let written = self.write(receiver, directory);
+            // A bad blob explains a bad archive.
+            super::build::join(decoder).and(written)
+        })
+    }
+
+    fn decode(&self, input: Stream<'_>, chunks: SyncSender<Vec<u8>>) -> Result<()> {
+        let (mut hasher, mut seen) = (Hasher::new(), 0);
+        let mut input = Watched(input, |bytes: &[u8]| {
+            seen += bytes.len() as u64;
+            if seen > self.blob.size {
+                return Err(io::Error::other("it is larger than its manifest says"));
+            }
+            hasher.update(bytes);
+            (self.advance)(bytes.len() as u64)
+        });
+        let mut archive = decompressed(&mut input)?;
+        loop {
+            let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+            let count = archive
+                .by_ref()
+                .take(CHUNK_BYTES as u64)
+                .read_to_end(&mut chunk)?;
+            self.budgets.streams.spend(count as u64)?;
+            if count == 0 {
+                break;
+            }
+            if chunks.send(chunk).is_err() {
+                // The writer has failed, and says why.
+                return Ok(());
+            }
+        }
+        drop(archive);
+        if seen != self.blob.size {
+            refuse!("it has {seen} bytes instead of {}", self.blob.size);
+        }
+        (self.blob.digest.as_ref()).map_or(Ok(()), |digest| digest.check(&hasher.finish()))
+    }
+
+    fn write(&self, chunks: Receiver<Vec<u8>>, directory: BorrowedFd<'_>) -> Result<()> {
+        let (guard, has_ended) = (HeaderGuard::default(), Cell::new(false));
+        let mut input = Chunks {
+            chunks,
+            current: io::Cursor::default(),
+            hasher: Hasher::new(),
+            total: 0,
+            has_ended: &has_ended,
+        };
+        let mut list = BufWriter::new(create(directory, entries::FILE_NAME, 0o600)?);
+        let mut buffer = vec![0; CHUNK_BYTES];
+        let mut archive = tar::Archive::new(guard.watch(&mut input));
+        let (mut members, mut index) = (archive.entries()?, 0u64);
+        while let Some(mut member) = guard.next(&mut members)? {
+            self.budgets.entries.spend(1)?;
+            let name = member.path_bytes().into_owned();
+            let mut store = || -> Result<()> {
+                self.budgets.files.spend(member.size())?;
+                if let Some(entry) = describe(&mut member, &name)? {
+                    if entry.kind == Kind::File {
+                        let file = create(directory, &index.to_string(), entry.mode)?;
+                        fill(file, &entry, &mut member, &mut buffer)?;
+                    }
+                    entry.write(&mut list)?;
+                    index += 1;
+                }
+                io::copy(&mut member, &mut io::sink())?;
+                if has_ended.get() {
+                    refuse!("the archive is cut off");
+                }
+                Ok(())
+            };
+            store().at(OsStr::from_bytes(
+                &name[..name.len().min(limits::PATH_BYTES)],
+            ))?;
+        }
+        drop(archive);
+        Entry::default().write(&mut list)?;
+        list.flush()?;
+        io::copy(&mut input, &mut io::sink())?;
+        self.diff_id
+            .check(&input.hasher.finish())
+            .context("decompressed")
+    }
+}
+
+fn create(directory: BorrowedFd<'_>, name: &str, mode: u32) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(directory, name, flags, Mode::from(mode))?.into())
+}
+
+fn fill(mut file: File, entry: &Entry, content: &mut impl Read, buffer: &mut [u8]) -> Result<()> {
+    let mut left = entry.size;
+    while left > 0 {
+        let part = &mut buffer[..left.min(CHUNK_BYTES as u64) as usize];
+        content.read_exact(part).context("the archive is cut off")?;
+        file.write_all(part)?;
+        left -= part.len() as u64;
+    }
+    // Whatever the umask is.
+    rustix::fs::fchmod(&file, Mode::from(entry.mode))?;
+    Ok(rustix::fs::futimens(&file, &entry.times())?)
+}
+
+/// What a member of the archive becomes, if anything.
+fn describe(member: &mut tar::Entry<'_, impl Read>, name: &[u8]) -> Result<Option<Entry>> {
+    let kind = member.header().entry_type();
+    if kind.is_pax_global_extensions() {
+        return Ok(None);
+    }
+    let path = clean(name)?;
+    let (parent, last) = entries::split(&path);
+    if parent
+        .split(|&byte| byte == b'/')
+        .any(|part| part.starts_with(WHITEOUT))
+    {
+        // Within a removed directory, or the bookkeeping of AUFS.
+        return Ok(None);
+    }
+    if let Some(hidden) = last.strip_prefix(WHITEOUT) {
+        let (kind, path) = match hidden {
+            b"" | b"." | b".." => refuse!("the whiteout names no file"),
+            b".wh..opq" => (Kind::Opaque, parent.to_vec()),
+            _ => (
+                Kind::Whiteout,
+                [&path[..path.len() - last.len()], hidden].concat(),
+            ),
+        };
+        return Ok(Some(Entry {
+            kind,
+            path,
+            ..Entry::default()
+        }));
+    }
+    let target = member.link_name_bytes().unwrap_or_default().into_owned();
+    let (kind, size, target) = match kind {
+        EntryType::Directory => (Kind::Directory, 0, Vec::new()),
+        EntryType::Regular if name.ends_with(b"/") => (Kind::Directory, 0, Vec::new()),
+        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+            refuse_pax_sparse(member)?;
+            (Kind::File, member.size(), Vec::new())
+        }
+        // A FIFO would connect all who run the image, even on a read-only mount.
+        EntryType::Char | EntryType::Block | EntryType::Fifo => (Kind::File, 0, Vec::new()),
+        EntryType::Symlink => (Kind::Symlink, 0, checked(&target)?.to_vec()),
+        EntryType::Link => (Kind::HardLink, 0, clean(&target)?),
+        other => refuse!(
+            "its type '{}' is not one that a layer may hold",
+            other.as_byte().escape_ascii()
+        ),
+    };
+    if path.is_empty() && kind != Kind::Directory {
+        refuse!("the root must be a directory");
+    }
+    // Some writers leave these fields blank.
+    let (mode, mtime) = (
+        member.header().mode().unwrap_or(0),
+        member.header().mtime().unwrap_or(0),
+    );
+    // The one owner stands for every user, so it may do what any of them could.
+    let mode = match kind {
+        Kind::Directory => mode & 0o1777 | 0o700,
+        _ if mode & 0o111 != 0 => mode & 0o777 | 0o500,
+        _ => mode & 0o777 | 0o400,
+    };
+    Ok(Some(Entry {
+        kind,
+        mode,
+        mtime: mtime as i64,
+        size,
+        path,
+        target,
+    }))
+}
+
+/// The tar crate would give such a file's map of holes as its content.
+fn refuse_pax_sparse(member: &mut tar::Entry<'_, impl Read>) -> Result<()> {
+    let mut extensions = member.pax_extensions()?.into_iter().flatten().flatten();
+    if extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")) {
+        refuse!("it is a sparse file in PAX form; write the layer without --sparse");
+    }
+    Ok(())
+}
+
+fn checked(name: &[u8]) -> Result<&[u8]> {
+    if name.len() > limits::PATH_BYTES {
+        refuse!("a path is over the limit of {} bytes", limits::PATH_BYTES);
+    }
+    if name.contains(&0) {
+        refuse!("a path holds a NUL byte");
+    }
+    Ok(name)
+}
+
+fn clean(name: &[u8]) -> Result<Vec<u8>> {
+    let mut parts = Vec::new();
+    for part in checked(name)?.split(|&byte| byte == b'/') {
+        match part {
+            b"" | b"." => {}
+            b".." if parts.pop().is_none() => refuse!("it leads out of the image's root"),
+            b".." => {}
+            _ => parts.push(part),
+        }
+    }
+    Ok(parts.join(&b'/'))
+}
+
+/// The decompressed archive, hashed as it passes.
+struct Chunks<'a> {
+    chunks: Receiver<Vec<u8>>,
+    current: io::Cursor<Vec<u8>>,
+    hasher: Hasher,
+    total: u64,
+    has_ended: &'a Cell<bool>,
+}
+
+impl Read for Chunks<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let is_used_up = self.current.position() == self.current.get_ref().len() as u64;
+        if is_used_up && !buffer.is_empty() && !self.has_ended.get() {
+            self.current = io::Cursor::new(match self.chunks.recv() {
+                Ok(chunk) => {
+                    self.hasher.update(&chunk);
+                    self.total += chunk.len() as u64;
+                    chunk
+                }
+                // Go's reader, and so every engine, lets the last file go without its padding.
+                Err(_) => {
+                    self.has_ended.set(true);
+                    vec![0; (self.total.next_multiple_of(TAR_BLOCK) - self.total) as usize]
+                }
+            });
+        }
+        self.current.read(buffer)
+    }
+}
