@@ -1,5 +1,6 @@
 //! Resolving a host path while keeping the symbolic links met on the way.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -50,10 +51,10 @@ fn follow(path: &Path, resolved: &mut Resolved, lenient: bool) -> io::Result<()>
             Component::ParentDir => drop(resolved.real.pop()),
             Component::Normal(name) => {
                 resolved.real.push(name);
-                let target = match rustix::fs::readlink(&resolved.real, Vec::new()) {
+                let target = match read_link(&resolved.real) {
                     Err(Errno::INVAL) => continue,
                     Err(_) if lenient => continue,
-                    other => PathBuf::from(OsStr::from_bytes(other?.as_bytes())),
+                    other => other?,
                 };
                 if resolved.links.len() == MOST_LINKS {
                     return Err(Errno::LOOP.into());
@@ -68,6 +69,42 @@ fn follow(path: &Path, resolved: &mut Resolved, lenient: bool) -> io::Result<()>
         }
     }
     Ok(())
+}
+
+thread_local! {
+    /// Within [`remembering`]: the paths that have been found to exist and not be links.
+    static NOT_LINKS: RefCell<Option<Vec<PathBuf>>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, during which the same few parents are not looked at again for every path. For
+/// working out one launch, which sees the host at one moment anyway.
+pub fn remembering<T>(work: impl FnOnce() -> T) -> T {
+    let outer = NOT_LINKS.replace(Some(Vec::new()));
+    let result = work();
+    NOT_LINKS.set(outer);
+    result
+}
+
+fn read_link(path: &Path) -> rustix::io::Result<PathBuf> {
+    // Enough for the usual parents, and few enough to scan.
+    const MOST_REMEMBERED: usize = 64;
+    NOT_LINKS.with_borrow_mut(|known| {
+        if known
+            .iter()
+            .flatten()
+            .any(|known| known.as_os_str() == path.as_os_str())
+        {
+            return Err(Errno::INVAL);
+        }
+        let target = rustix::fs::readlink(path, Vec::new());
+        if let (Err(Errno::INVAL), Some(known)) = (
+            &target,
+            known.as_mut().filter(|known| known.len() < MOST_REMEMBERED),
+        ) {
+            known.push(path.to_owned());
+        }
+        Ok(OsStr::from_bytes(target?.as_bytes()).into())
+    })
 }
 
 /// `path` relative to `directory`, if it is that or lies below it. Both must be in normal form,

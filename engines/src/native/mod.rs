@@ -37,6 +37,10 @@ pub enum Purpose {
 }
 
 pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Error> {
+    host_path::remembering(|| describe(job, caller, purpose))
+}
+
+fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Error> {
     let mut notices = Vec::new();
     let mut trees = shares::resolve(job, caller, &mut notices)?;
     let seccomp = seccomp::filters(job, &mut notices)?;

@@ -27,41 +27,13 @@ const PROGRAM_DIRECTORIES: [&str; 10] = [
     "/libx32",
 ];
 
-/// What programs need of /etc. None of it holds credentials; a trailing `*` matches a version.
-const SETTINGS: &[(&str, &[&str])] = &[
-    ("alternatives", &[]),
-    ("ld.so.cache", &[]),
-    ("ld-musl-*", &[]),
-    ("localtime", &[]),
-    ("os-release", &[]),
-    // Name resolution.
-    ("resolv.conf", &[]),
-    ("hosts", &[]),
-    ("gai.conf", &[]),
-    ("services", &[]),
-    ("protocols", &[]),
-    // Certificates, without the private keys beside them.
-    (
-        "ssl",
-        &["certs", "cert.pem", "ca-bundle.pem", "openssl.cnf"],
-    ),
-    (
-        "pki",
-        &[
-            "ca-trust",
-            "java",
-            "tls/certs",
-            "tls/cert.pem",
-            "tls/openssl.cnf",
-        ],
-    ),
-    ("ca-certificates", &["extracted"]),
-    ("crypto-policies", &[]),
-    // Files that distributions move out of /usr and link to.
-    ("java", &[]),
-    ("java-*", &[]),
-    ("fonts", &[]),
-];
+/// What programs need of /etc, as names with the parts of each that are shown. None of it holds
+/// credentials: the certificates come without the private keys beside them.
+const SETTINGS: &str = "\
+    alternatives, ld.so.cache, ld-musl-x86_64.path, ld-musl-aarch64.path, localtime, os-release, \
+    resolv.conf, hosts, gai.conf, services, protocols, fonts, java, crypto-policies, \
+    ssl certs cert.pem ca-bundle.pem openssl.cnf, ca-certificates extracted, \
+    pki ca-trust java tls/certs tls/cert.pem tls/openssl.cnf";
 
 /// The sandbox has no sockets for the host's other name services.
 const NAME_SERVICES: &[u8] =
@@ -139,22 +111,36 @@ pub(super) fn is_program_directory(path: &Path) -> bool {
         || names.iter().any(|name| path.ends_with(name))
 }
 
+/// Looks for each by name, which costs less than listing /etc.
 fn settings() -> Vec<Resolved> {
     let mut found = Vec::new();
-    for entry in std::fs::read_dir("/etc").into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let is_meant = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(start) => name.as_bytes().starts_with(start.as_bytes()),
-            None => name == pattern,
-        };
-        match SETTINGS.iter().find(|(pattern, _)| is_meant(pattern)) {
-            None => {}
-            Some((_, [])) => found.extend(host_path::resolve(&entry.path())),
-            Some((_, parts)) => found.extend(
+    for entry in SETTINGS.split(", ") {
+        let (name, parts) = entry.split_once(' ').unwrap_or((entry, ""));
+        let path = Path::new("/etc").join(name);
+        match host_path::resolve(&path) {
+            Ok(whole) if parts.is_empty() => found.push(whole),
+            Ok(_) => found.extend(
                 parts
-                    .iter()
-                    .flat_map(|part| host_path::resolve(&entry.path().join(part))),
+                    .split(' ')
+                    .flat_map(|part| host_path::resolve(&path.join(part))),
             ),
+            Err(_) => {}
+        }
+    }
+    // Debian keeps the settings of /usr/lib/jvm/NAME-ARCHITECTURE in /etc/NAME.
+    for java in std::fs::read_dir("/usr/lib/jvm")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if let Some((name, _)) = java
+            .file_name()
+            .to_str()
+            .and_then(|name| name.rsplit_once('-'))
+            && name.starts_with("java")
+            && java.file_type().is_ok_and(|kind| kind.is_dir())
+        {
+            found.extend(host_path::resolve(&Path::new("/etc").join(name)));
         }
     }
     found

@@ -70,7 +70,7 @@ impl<'a> Builder<'a> {
             sandbox,
             sources,
             stage,
-            resolver: Resolver { root },
+            resolver: Resolver::new(root),
             rules,
             masks: [None, None],
             operations_done: 0,
@@ -246,7 +246,9 @@ impl<'a> Builder<'a> {
 
     /// The last mount's target may have been the root, under any name.
     fn refresh_root(&mut self) -> Result<()> {
-        if let Some(stage) = &self.stage {
+        if self.resolver.note_mount()
+            && let Some(stage) = &self.stage
+        {
             self.resolver.root = stage.root()?;
         }
         Ok(())
@@ -361,9 +363,7 @@ impl<'a> Builder<'a> {
         };
         let stage = self.stage()?;
         let mut prepare = || {
-            let copy = Resolver {
-                root: mount::clone_tree(&tree, "")?,
-            };
+            let copy = Resolver::new(mount::clone_tree(&tree, "")?);
             mount::attach(&copy.root, stage.new_directory(0o700)?)?;
             Ok::<_, Errno>((copy, stage.new_directory(0o700)?))
         };

@@ -3,10 +3,12 @@
 //! Every lookup is an `openat2` confined to the root, and everything is created relative to a
 //! descriptor that came from one. No symbolic link, whoever planted it, leads to the host.
 
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -48,13 +50,34 @@ impl Node {
 
 pub(crate) struct Resolver {
     pub(super) root: OwnedFd,
+    /// Operations come in runs within one directory, so the last parent is kept open.
+    last_parent: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
+    /// Whether the last lookup made what it returned.
+    just_made: Cell<bool>,
 }
 
 impl Resolver {
+    pub(super) fn new(root: OwnedFd) -> Self {
+        Self {
+            root,
+            last_parent: RefCell::default(),
+            just_made: Cell::default(),
+        }
+    }
+
+    /// To be told of each mount on the directory that was last looked up. Returns whether that can
+    /// have changed where other paths lead, which a directory that was just made cannot.
+    pub(super) fn note_mount(&self) -> bool {
+        if !self.just_made.get() {
+            self.last_parent.take();
+        }
+        !self.just_made.get()
+    }
+
     /// For a process that has entered the root.
     pub(crate) fn of_own_root() -> Result<Self> {
         let root = super::stage::open_path(rustix::fs::CWD, "/").during(Step::EnterRoot)?;
-        Ok(Self { root })
+        Ok(Self::new(root))
     }
 
     pub(crate) fn open(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
@@ -63,6 +86,8 @@ impl Resolver {
 
     /// Opens exactly `path`, which may itself be a link, or nothing if it is not there.
     pub(super) fn open_exact(&self, path: &Path) -> Result<Option<OwnedFd>> {
+        // It may be a link on the way to the last parent, about to be covered.
+        self.last_parent.take();
         match self.open_with(
             path,
             OFlags::PATH | OFlags::NOFOLLOW,
@@ -88,6 +113,7 @@ impl Resolver {
     ) -> rustix::io::Result<OwnedFd> {
         // The kernel gives up on ".." whenever anything on the machine is renamed or mounted.
         const ATTEMPTS: u32 = 10_000;
+        self.just_made.set(false);
         let path = if path.as_os_str().is_empty() {
             Path::new("/")
         } else {
@@ -121,34 +147,40 @@ impl Resolver {
         parent_mode: Option<u32>,
         links_left: usize,
     ) -> Result<OwnedFd> {
+        if parent_mode.is_none() || path.parent().is_none() {
+            return of_kind(
+                self.open(path, OFlags::PATH)
+                    .during(Step::FindDestination)?,
+                node.is_directory,
+            );
+        }
+        // In a new root most things are missing, so trying to make one is the quickest test.
+        let (parent, name) = self.ensure_parent_following(path, parent_mode, links_left)?;
+        let Err(refusal) = node.create(&parent, name) else {
+            self.just_made.set(true);
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            return rustix::fs::openat(&parent, name, flags, Mode::empty())
+                .during(Step::MakeDestination);
+        };
         match self.open(path, OFlags::PATH) {
             Ok(found) => return of_kind(found, node.is_directory),
-            Err(Errno::NOENT | Errno::NOTDIR) if parent_mode.is_some() => {}
+            Err(Errno::NOENT | Errno::NOTDIR) => {}
             Err(errno) => return Err(errno).during(Step::FindDestination),
         }
-        let (parent, name) = self.ensure_parent_following(path, parent_mode, links_left)?;
-        match node.create(&parent, name) {
-            Ok(()) => {}
-            Err(Errno::EXIST) => {
-                // A dangling link: make what it points at.
-                if let Ok(target) = rustix::fs::readlinkat(&parent, name, Vec::new()) {
-                    let links_left = links_left
-                        .checked_sub(1)
-                        .ok_or(Errno::LOOP)
-                        .during(Step::MakeDestination)?;
-                    let target = path.with_file_name(OsStr::from_bytes(target.as_bytes()));
-                    return self.ensure_following(&target, node, parent_mode, links_left);
-                }
-                return of_kind(
-                    self.open(path, OFlags::PATH)
-                        .during(Step::MakeDestination)?,
-                    node.is_directory,
-                );
-            }
-            Err(errno) => return Err(errno).during(Step::MakeDestination),
-        }
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        rustix::fs::openat(&parent, name, flags, Mode::empty()).during(Step::MakeDestination)
+        // A dangling link: make what it points at.
+        let target = rustix::fs::readlinkat(&parent, name, Vec::new())
+            .map_err(|_| refusal)
+            .during(Step::MakeDestination)?;
+        let links_left = links_left
+            .checked_sub(1)
+            .ok_or(Errno::LOOP)
+            .during(Step::MakeDestination)?;
+        self.ensure_following(
+            &path.with_file_name(OsStr::from_bytes(target.as_bytes())),
+            node,
+            parent_mode,
+            links_left,
+        )
     }
 
     /// The directory that `path` is in, made if need be, and the name within it.
@@ -156,7 +188,7 @@ impl Resolver {
         &self,
         path: &'a Path,
         mode: Option<u32>,
-    ) -> Result<(OwnedFd, &'a OsStr)> {
+    ) -> Result<(Rc<OwnedFd>, &'a OsStr)> {
         let ensured = self.ensure_parent_following(path, mode, MOST_LINKS);
         ensured.map_err(|failure| Failure {
             subject: path.into(),
@@ -169,20 +201,29 @@ impl Resolver {
         path: &'a Path,
         mode: Option<u32>,
         links_left: usize,
-    ) -> Result<(OwnedFd, &'a OsStr)> {
-        let node = Node::directory(mode.unwrap_or(0));
-        let parent = self.ensure_following(
+    ) -> Result<(Rc<OwnedFd>, &'a OsStr)> {
+        // "/" and ".." name a directory that exists once its parent does, as "." does.
+        let (parent, name) = (
             path.parent().unwrap_or(Path::new("/")),
-            node,
-            mode,
-            links_left,
+            path.file_name().unwrap_or(OsStr::new(".")),
         );
-        let parent = parent.map_err(|failure| Failure {
+        if let Some((last, directory)) = &*self.last_parent.borrow()
+            && last.as_os_str() == parent.as_os_str()
+        {
+            return Ok((directory.clone(), name));
+        }
+        let make =
+            |_| self.ensure_following(parent, Node::directory(mode.unwrap_or(0)), mode, links_left);
+        let directory = self
+            .open(parent, OFlags::PATH | OFlags::DIRECTORY)
+            .or_else(make);
+        let directory = Rc::new(directory.map_err(|failure| Failure {
             step: Step::MakeParents,
             ..failure
-        })?;
-        // "/" and ".." name a directory that exists once its parent does, as "." does.
-        Ok((parent, path.file_name().unwrap_or(OsStr::new("."))))
+        })?);
+        self.last_parent
+            .replace(Some((parent.to_owned(), directory.clone())));
+        Ok((directory, name))
     }
 }
 

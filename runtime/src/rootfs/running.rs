@@ -30,7 +30,7 @@ impl<'a> Running<'a> {
         let stage_device = (status.stx_dev_major, status.stx_dev_minor);
         Ok(Self {
             sandbox,
-            resolver: Resolver { root },
+            resolver: Resolver::new(root),
             stage: Some(Stage::resume(stage)),
             stage_device,
         })
@@ -57,9 +57,7 @@ impl<'a> Running<'a> {
         let mut builder = Builder {
             sandbox: self.sandbox,
             sources: &Sources::default(),
-            resolver: Resolver {
-                root: self.resolver.root.try_clone().during(Step::PrepareRoot)?,
-            },
+            resolver: Resolver::new(self.resolver.root.try_clone().during(Step::PrepareRoot)?),
             rules: &mut Rules::new(Enforcement::default())?,
             stage: self.stage.take(),
             masks: [None, None],

@@ -1,6 +1,6 @@
 //! A pattern's outline: enough of its shape to rule out most names, and whole directories, cheaply.
 //!
-//! A name that the pattern matches always fits the outline. The reverse need not hold.
+//! A name that the pattern matches always fits. The reverse holds if the outline is exact.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -11,6 +11,8 @@ pub(super) struct Outline {
     pub(super) directories_only: bool,
     /// It has no slash but at its end, so it matches a name at any depth.
     pub(super) floating: bool,
+    /// No name in it has any wildcard but a single `*`.
+    pub(super) exact: bool,
     /// One for each part between slashes.
     pub(super) parts: Vec<Part>,
 }
@@ -32,7 +34,9 @@ impl Part {
                 [whole] => name == whole,
                 [first, middle @ .., last] => {
                     let contains = |run: &Vec<u8>| memchr::memmem::find(name, run).is_some();
-                    name.starts_with(first) && name.ends_with(last) && middle.iter().all(contains)
+                    name.strip_prefix(first.as_slice())
+                        .is_some_and(|rest| rest.ends_with(last))
+                        && middle.iter().all(contains)
                 }
             },
         }
@@ -77,6 +81,7 @@ impl Outline {
             negated,
             directories_only,
             floating: !body.contains('/'),
+            exact: !body.contains(['?', '[']),
             parts: Vec::new(),
         };
 
@@ -92,6 +97,7 @@ impl Outline {
             } else {
                 parse_name(part)?
             };
+            outline.exact &= !matches!(&part, Part::Name(runs) if runs.len() > 2);
             if !(part == Part::AnyDepth && outline.parts.last() == Some(&part)) {
                 outline.parts.push(part);
                 globs.push(glob);

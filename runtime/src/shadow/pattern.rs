@@ -1,7 +1,7 @@
 //! One line of .gitignore syntax.
 //!
-//! The `ignore` crate decides whether a path matches. Building its matcher costs more than the
-//! rest of a small search, so that waits until a name fits the pattern's [`Outline`].
+//! The `ignore` crate decides whether a path matches. Building its matcher costs a twentieth of a
+//! launch, so that waits until a name fits the pattern's [`Outline`] and the outline cannot tell.
 
 use std::fmt;
 use std::path::Path;
@@ -38,7 +38,8 @@ pub struct Pattern {
     pub text: String,
     pub origin: Origin,
     pub(super) outline: Outline,
-    builder: GitignoreBuilder,
+    /// In the dialect of the `ignore` crate.
+    glob: String,
     matcher: OnceLock<Result<Gitignore, String>>,
 }
 
@@ -61,19 +62,11 @@ impl Pattern {
         else {
             return Ok(None);
         };
-        let mut builder = GitignoreBuilder::new(".");
-        builder
-            .allow_unclosed_class(false)
-            .add_line(None, &glob)
-            .map_err(|error| match error {
-                ignore::Error::Glob { err, .. } => bad(err),
-                other => bad(other.to_string()),
-            })?;
         Ok(Some(Self {
             text: text.to_owned(),
             origin,
             outline,
-            builder,
+            glob,
             matcher: OnceLock::new(),
         }))
     }
@@ -121,9 +114,15 @@ impl Pattern {
 
     /// `path` is relative to the directory that the pattern belongs to.
     pub(super) fn matches(&self, path: &Path, is_directory: bool) -> Result<bool, Error> {
+        let build = || {
+            GitignoreBuilder::new(".")
+                .allow_unclosed_class(false)
+                .add_line(None, &self.glob)?
+                .build()
+        };
         match self
             .matcher
-            .get_or_init(|| self.builder.build().map_err(|error| error.to_string()))
+            .get_or_init(|| build().map_err(|error| error.to_string()))
         {
             Ok(matcher) => Ok(!matcher.matched(path, is_directory).is_none()),
             Err(cause) => Err(Error::Pattern {

@@ -232,7 +232,8 @@ impl Rules {
                 && Some(index) > decisive
                 && (is_directory || !outline.directories_only)
                 && let Some(parent) = below(directory, base)
-                && pattern.matches(&parent.join(super::os_name(name)), is_directory)?
+                && (outline.exact
+                    || pattern.matches(&parent.join(super::os_name(name)), is_directory)?)
             {
                 decisive = Some(index);
             }

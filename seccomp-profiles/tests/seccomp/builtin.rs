@@ -32,15 +32,19 @@ fn source(name: &str) -> Vec<u8> {
 }
 
 /// A built-in profile compiled for each machine, whichever one runs the tests.
-struct Filter([Program; 2]);
+/// The flag says whether it covers x32.
+struct Filter([Program; 2], bool);
 
 impl Filter {
     fn new(name: &str, nested: bool) -> Filter {
         let capabilities: &[&str] = if nested { &["CAP_SYS_ADMIN"] } else { &[] };
-        Filter([Arch::X86_64, Arch::Aarch64].map(|arch| {
-            let profile = Profile::from_json(&source(name), &host(arch, capabilities)).unwrap();
-            profile.compile(arch).unwrap()
-        }))
+        Filter(
+            [Arch::X86_64, Arch::Aarch64].map(|arch| {
+                let profile = Profile::from_json(&source(name), &host(arch, capabilities)).unwrap();
+                profile.compile(arch).unwrap()
+            }),
+            name == "minimal",
+        )
     }
 
     fn program(&self, arch: Arch) -> &Program {
@@ -56,6 +60,11 @@ impl Filter {
                     continue;
                 };
                 let verdict = bpf::verdict(self.program(arch), arch, number, arguments);
+                let action = if arch == Arch::X32 && !self.1 {
+                    Action::KillThread
+                } else {
+                    action
+                };
                 assert_eq!(
                     verdict,
                     action.return_value(),
