@@ -46,6 +46,18 @@ pub enum Error {
         describe(source)
     )]
     OwnDirectory { path: PathBuf, source: io::Error },
+    #[error("the {engine} engine cannot enforce {what}; leave that out, or use --engine native")]
+    Unsupported { engine: &'static str, what: String },
+    #[error("cannot {action} {}: {}{remedy}", Printable(path), describe(source))]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+        remedy: &'static str,
+    },
+    /// Complete as it stands: the cause and the remedy.
+    #[error("{0}")]
+    Refused(String),
     #[error(transparent)]
     Records(#[from] trust::Error),
     #[error(transparent)]
@@ -57,6 +69,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// For `map_err`: "cannot ACTION PATH: cause".
+    pub fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io {
+            action,
+            path: path.into(),
+            source,
+            remedy: "",
+        }
+    }
+
     /// The status to exit with: as a shell's if the command could not be run, otherwise 125.
     pub fn status(&self) -> u8 {
         match self {

@@ -9,6 +9,7 @@ use std::time::Duration;
 pub struct Job {
     /// The program and its arguments; not empty.
     pub command: Vec<OsString>,
+    pub project: Project,
     /// Of two with the same destination, the later counts.
     pub shares: Vec<Share>,
     pub variables: Vec<Variable>,
@@ -31,6 +32,15 @@ pub struct Job {
     pub seccomp_profile: Option<PathBuf>,
     /// Inherited descriptors to pass on besides 0, 1 and 2.
     pub descriptors: Vec<RawFd>,
+}
+
+/// What the job gets of the current directory, unless a share takes its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Project {
+    #[default]
+    Writable,
+    ReadOnly,
+    Absent,
 }
 
 /// For all of the job's processes together. An engine that cannot enforce one refuses the job.

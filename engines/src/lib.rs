@@ -1,10 +1,16 @@
 //! A [`Job`] says what to run and what it may reach; an engine turns that into a way to run it.
 
 mod caller;
+pub mod config;
+pub mod container;
+mod engine;
 mod error;
 mod job;
 pub mod native;
+mod view;
 
 pub use caller::Caller;
+pub use engine::Engine;
 pub use error::Error;
-pub use job::{Job, Limits, Network, Share, Variable};
+pub use job::{Job, Limits, Network, Project, Share, Variable};
+pub use view::Purpose;

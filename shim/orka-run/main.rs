@@ -2,16 +2,18 @@
 #![no_main]
 
 mod bwrap;
+#[path = "../common/mod.rs"]
+mod common;
 mod doctor;
 mod dry_run;
 mod interfaces;
 mod limits;
-mod message;
 mod network_options;
 mod oci;
 mod standalone;
 mod trust;
 
+use common::message;
 use orka_runtime::sys::Arguments;
 
 orka_runtime::entry_point!(run);

@@ -203,6 +203,7 @@ impl Options {
             limits: self.limits.into(),
             seccomp_profile: self.seccomp_profile,
             descriptors: self.keep_fd,
+            ..Job::default()
         })
     }
 }

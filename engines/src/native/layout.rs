@@ -11,7 +11,7 @@ use orka_runtime::host_path::{self, Link, Resolved, below, is_within};
 use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 use orka_runtime::shadow::Shadows;
 
-use super::shares::Tree;
+use crate::view::shares::Tree;
 
 /// Fresh even when the user mounts `/`.
 const ALWAYS_FRESH: [&str; 4] = ["/proc", "/dev", "/tmp", "/run"];

@@ -6,11 +6,8 @@ mod git;
 mod layout;
 mod limits;
 mod network;
-mod own_files;
 mod seccomp;
-mod secrets;
 mod session;
-mod shares;
 mod system;
 
 use std::path::{Path, PathBuf};
@@ -23,30 +20,26 @@ use orka_runtime::sandbox::{
 use orka_runtime::shadow::Reason;
 use orka_runtime::{Plan, Sandbox, toolchain, watch};
 
+use crate::view::{View, shares, workdir};
 use crate::{Caller, Error, Job, Network};
 use layout::Layout;
-use shares::Tree;
 
+pub use crate::Purpose;
 pub use session::Session;
-
-/// Whether lowering may create the directories that a run keeps its caches in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Run,
-    Describe,
-}
 
 pub fn lower(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Error> {
     host_path::remembering(|| describe(job, caller, purpose))
 }
 
 fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Error> {
-    let mut notices = Vec::new();
-    let mut trees = shares::resolve(job, caller, &mut notices)?;
+    let View {
+        trees,
+        mut shadows,
+        git,
+        mut notices,
+    } = View::survey(job, caller, purpose)?;
     let seccomp = seccomp::filters(job, &mut notices)?;
     let config_home = caller.config_home();
-    let mut shadows = secrets::find(job, caller, purpose, &trees, &mut notices)?;
-    let git = git::protect(job, caller, purpose, &mut trees, &mut shadows, &mut notices);
 
     let mut layout = Layout::new(&trees);
     let system = system::add_to(&mut layout, job, caller);
@@ -186,19 +179,4 @@ fn add_home(layout: &mut Layout, caller: &Caller, system: &[PathBuf]) -> PathBuf
     layout.add_links(&resolved.links);
     layout.add(resolved.real, Action::Scratch { mode: 0o700 });
     caller.home.clone()
-}
-
-/// Where the current directory shows in the sandbox; failing that, the home.
-fn workdir(job: &Job, caller: &Caller, trees: &[Tree], home: &Path) -> PathBuf {
-    let views = trees.iter().filter_map(|tree| {
-        let relative = host_path::below(&caller.current_directory, &tree.host.real)?;
-        Some(host_path::join(&tree.dest, relative))
-    });
-    let default = views
-        .min_by_key(|view| *view != caller.current_directory)
-        .unwrap_or_else(|| home.to_owned());
-    job.workdir.as_ref().map_or_else(
-        || default.clone(),
-        |chosen| default.join(chosen).components().collect(),
-    )
 }

@@ -77,7 +77,7 @@ pub(super) fn add_to(layout: &mut Layout, job: &Job, caller: &Caller) -> Vec<Pat
 
 pub(super) fn add_devices(layout: &mut Layout, job: &Job, caller: &Caller) -> Result<(), Error> {
     for path in &job.devices {
-        let device = super::shares::find(path, caller)?;
+        let device = crate::view::shares::find(path, caller)?;
         let kind = device.real.metadata().map(|found| found.file_type());
         let is_directory_of_them = |kind: FileType| {
             kind.is_dir()

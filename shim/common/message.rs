@@ -1,4 +1,4 @@
-//! How `orka-run` speaks for itself.
+//! How each program speaks for itself.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -11,7 +11,7 @@ pub const OWN_ERROR: u8 = 125;
 pub fn say(text: impl Display) {
     let _ = rustix::io::write(
         rustix::stdio::stderr(),
-        format!("orka-run: {text}\n").as_bytes(),
+        format!("{}: {text}\n", env!("CARGO_BIN_NAME")).as_bytes(),
     );
 }
 

@@ -5,20 +5,20 @@ use std::path::{Component, Path, PathBuf};
 use orka_runtime::Printable;
 use orka_runtime::host_path::{self, Resolved, is_within};
 
-use crate::{Caller, Error, Job, Share};
+use crate::{Caller, Error, Job, Project, Share};
 
 #[derive(Clone, Debug)]
-pub(super) struct Tree {
-    pub(super) host: Resolved,
-    pub(super) dest: PathBuf,
+pub(crate) struct Tree {
+    pub(crate) host: Resolved,
+    pub(crate) dest: PathBuf,
     /// Whether writes reach the host.
-    pub(super) writable: bool,
+    pub(crate) writable: bool,
     /// Whether it takes writes all the same, into an overlay.
-    pub(super) discards_writes: bool,
+    pub(crate) discards_writes: bool,
 }
 
 /// The real paths of the trees whose writes reach the host.
-pub(super) fn writable(trees: &[Tree]) -> Vec<&Path> {
+pub(crate) fn writable(trees: &[Tree]) -> Vec<&Path> {
     trees
         .iter()
         .filter(|tree| tree.writable)
@@ -26,7 +26,7 @@ pub(super) fn writable(trees: &[Tree]) -> Vec<&Path> {
         .collect()
 }
 
-pub(super) fn resolve(
+pub(crate) fn resolve(
     job: &Job,
     caller: &Caller,
     notices: &mut Vec<String>,
@@ -39,10 +39,10 @@ pub(super) fn resolve(
     }
     let current = &caller.current_directory;
     match reason_not_to_mount(caller) {
-        _ if trees.iter().any(|tree| tree.dest == *current) => {}
+        _ if job.project == Project::Absent || trees.iter().any(|tree| tree.dest == *current) => {}
         None => {
             let host = Resolved { real: current.clone(), links: Vec::new() };
-            trees.push(Tree { host, dest: current.clone(), writable: true, discards_writes: false });
+            trees.push(Tree { host, dest: current.clone(), writable: job.project == Project::Writable, discards_writes: false });
         }
         Some(_) if trees.iter().any(|tree| is_within(current, &tree.host.real)) => {}
         Some(reason) => notices.push(format!(
@@ -61,7 +61,7 @@ pub(super) fn resolve(
 
 /// Finds a path that the user named. A link that a sandbox may have planted could lead anywhere,
 /// so it is followed only within its own directory.
-pub(super) fn find(path: &Path, caller: &Caller) -> Result<Resolved, Error> {
+pub(crate) fn find(path: &Path, caller: &Caller) -> Result<Resolved, Error> {
     let found = host_path::resolve(&caller.current_directory.join(path));
     let found = found.map_err(|source| Error::Share {
         path: path.to_owned(),

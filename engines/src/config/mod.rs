@@ -1,0 +1,6 @@
+//! The user's files in `~/.config/orka`.
+
+mod settings;
+pub mod yaml;
+
+pub use settings::{Config, Setting};

@@ -1,0 +1,67 @@
+//! Reading YAML that users write, with errors that name the file, the line and the nearest name.
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use orka_runtime::{Printable, user_file};
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// The default if there is no such file, or nothing but comments in it.
+pub(super) fn read<T: DeserializeOwned + Default>(file: &Path) -> Result<T, Error> {
+    let bytes = match user_file::read(file, LARGEST_FILE) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(T::default());
+        }
+        other => other.map_err(Error::io("read", file))?.0,
+    };
+    let text = str::from_utf8(&bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| {
+        Error::Refused(format!(
+            "{}: it is not UTF-8 text; save it as UTF-8",
+            Printable(file)
+        ))
+    })?;
+    let parsed: Option<T> = serde_saphyr::from_str(text).map_err(|error| explain(file, &error))?;
+    Ok(parsed.unwrap_or_default())
+}
+
+/// Quotes no line of the file, since one may hold a secret.
+pub fn explain(file: &Path, error: &serde_saphyr::Error) -> Error {
+    let line = error.location().map_or(1, |location| location.line());
+    match error.without_snippet() {
+        serde_saphyr::Error::SerdeUnknownField {
+            field, expected, ..
+        } => at(file, line, unknown("key", field, expected.iter().copied())),
+        other => at(
+            file,
+            line,
+            Printable(other.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
+        ),
+    }
+}
+
+pub fn at(file: &Path, line: u64, problem: impl Display) -> Error {
+    Error::Refused(format!("{}:{line}: {problem}", Printable(file)))
+}
+
+/// Says that `name` is no known `kind` of thing, and which of `known` is nearest.
+pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let name: String = name.chars().take(80).collect();
+    let likeness = |other: &&str| (strsim::jaro_winkler(&name, other) * 1e6) as u32;
+    let hint = known
+        .into_iter()
+        .max_by_key(likeness)
+        .map(|nearest| format!("; the nearest is '{}'", Printable(nearest)));
+    format!(
+        "unknown {kind} '{}'{}",
+        Printable(&name),
+        hint.unwrap_or_default()
+    )
+}

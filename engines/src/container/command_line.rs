@@ -1,0 +1,81 @@
+//! A program and its arguments, to run or to print.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::io;
+use std::process::Command;
+
+use crate::Error;
+
+/// Displays as a shell would need it.
+#[derive(Clone, Debug)]
+pub struct CommandLine(Vec<OsString>);
+
+impl CommandLine {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self(vec![program.as_ref().to_owned()])
+    }
+
+    pub fn push(&mut self, word: impl AsRef<OsStr>) -> &mut Self {
+        self.extend([word])
+    }
+
+    pub fn option(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.push(name).push(value)
+    }
+
+    pub fn extend(&mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
+        self.0
+            .extend(words.into_iter().map(|word| word.as_ref().to_owned()));
+        self
+    }
+
+    /// Gives the first `option` another value.
+    pub(super) fn set(&mut self, option: &str, value: impl Into<OsString>) {
+        if let Some(word) = self.0.iter_mut().skip_while(|word| *word != option).nth(1) {
+            *word = value.into();
+        }
+    }
+
+    pub fn to_command(&self) -> Command {
+        let mut command = Command::new(&self.0[0]);
+        command.args(&self.0[1..]);
+        command
+    }
+
+    pub fn cannot_start(&self, source: io::Error) -> Error {
+        let remedy = match source.kind() {
+            io::ErrorKind::ArgumentListTooLong => {
+                "; shadow whole directories rather than many files"
+            }
+            _ => "; install it, or choose another --engine",
+        };
+        Error::Io {
+            action: "run",
+            path: self.0[0].clone().into(),
+            source,
+            remedy,
+        }
+    }
+}
+
+impl fmt::Display for CommandLine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, word) in self.0.iter().enumerate() {
+            out.write_str(if index == 0 { "" } else { " " })?;
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(&byte);
+            match word
+                .to_str()
+                .filter(|text| !text.contains(char::is_control))
+            {
+                Some(text) if !text.is_empty() && text.bytes().all(is_plain) => {
+                    out.write_str(text)?
+                }
+                Some(text) => write!(out, "'{}'", text.replace('\'', r"'\''"))?,
+                // A raw control character could drive the terminal.
+                None => write!(out, "$'{}'", word.as_encoded_bytes().escape_ascii())?,
+            }
+        }
+        Ok(())
+    }
+}

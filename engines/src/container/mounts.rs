@@ -1,0 +1,220 @@
+//! A view of the host as bind mounts.
+//!
+//! Engines order mounts by depth, refuse two on one place, create a missing mount point and follow
+//! links on both sides. So each place gets one mount, and a link or a missing path gets none.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::Printable;
+use orka_runtime::git::Content;
+use orka_runtime::host_path::{below, join};
+use orka_runtime::sandbox::Action;
+
+use super::masks::Store;
+use super::{CommandLine, Container, Tool};
+use crate::Error;
+use crate::view::View;
+use crate::view::git::IGNORE_FILE;
+use crate::view::shares::Tree;
+
+/// Not `/etc/gitconfig`, which an image with a read-only root may lack.
+const GIT_CONFIG: &str = "/run/orka/gitconfig";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Writable,
+    ReadOnly,
+    /// Read-only, with nothing of the host's below it.
+    Cover,
+}
+
+#[derive(Default)]
+struct Mounts(BTreeMap<PathBuf, (PathBuf, Kind)>);
+
+pub(super) fn add_to(
+    run: &mut CommandLine,
+    tool: Tool,
+    view: &View,
+    container: &Container,
+    variables: &mut Vec<(&'static str, OsString)>,
+    store: Store,
+) -> Result<(), Error> {
+    let mut mounts = Mounts::default();
+    let mut trees: Vec<&Tree> = view.trees.iter().collect();
+    trees.sort_by_key(|tree| &tree.dest);
+    for tree in trees {
+        mounts.add_tree(tree, view, &store)?;
+    }
+    let config = view.git.config_file(Path::new(IGNORE_FILE));
+    for (dest, content) in [(GIT_CONFIG, &config), (IGNORE_FILE, &view.git.ignored)] {
+        if !content.is_empty() && !view.trees.is_empty() {
+            mounts
+                .0
+                .insert(dest.into(), (store.file(content)?, Kind::Cover));
+            variables.extend((dest == GIT_CONFIG).then(|| ("GIT_CONFIG_SYSTEM", dest.into())));
+        }
+    }
+    for (host, dest) in &container.extras {
+        mounts
+            .0
+            .insert(dest.clone(), (host.clone(), Kind::ReadOnly));
+    }
+
+    for directory in container
+        .scratch
+        .iter()
+        .filter(|directory| !mounts.0.contains_key(*directory))
+    {
+        let options = if tool == Tool::Apple {
+            ""
+        } else {
+            ":rw,exec,nosuid,nodev,mode=1777"
+        };
+        run.option("--tmpfs", format!("{}{options}", text_of(tool, directory)?));
+    }
+    for (dest, (source, kind)) in &mounts.0 {
+        add_bind(
+            run,
+            tool,
+            text_of(tool, source)?,
+            text_of(tool, dest)?,
+            *kind != Kind::Writable,
+        )?;
+    }
+    Ok(())
+}
+
+impl Mounts {
+    /// Outer trees must come first.
+    fn add_tree(&mut self, tree: &Tree, view: &View, store: &Store) -> Result<(), Error> {
+        let (host, root) = (&tree.host.real, &tree.dest);
+        self.cover(
+            root.clone(),
+            host.clone(),
+            if tree.writable {
+                Kind::Writable
+            } else {
+                Kind::ReadOnly
+            },
+        );
+        let host_of = |dest: &Path| {
+            let path = join(host, below(dest, root)?);
+            path.symlink_metadata()
+                .is_ok_and(|found| !found.is_symlink())
+                .then_some(path)
+        };
+        let mut pins = Vec::new();
+        for operation in view.shadows.operations(host, root, tree.writable) {
+            let Some(source) = host_of(&operation.dest) else {
+                continue;
+            };
+            match operation.action {
+                Action::Pin(directories) => pins = directories,
+                Action::Rebind { .. } => self.cover(operation.dest, source, Kind::ReadOnly),
+                Action::Replica(names) => {
+                    self.cover(operation.dest, store.replica(&names)?, Kind::Cover)
+                }
+                _ => self.cover(operation.dest, store.file(b"")?, Kind::Cover),
+            }
+        }
+        for replacement in &view.git.replacements {
+            let dest = below(&replacement.path, host).map(|relative| join(root, relative));
+            let is_shown = |dest: &PathBuf| {
+                host_of(dest).is_some()
+                    && dest
+                        .parent()
+                        .is_none_or(|parent| self.kind_at(parent) != Some(Kind::Cover))
+            };
+            if let Some(dest) = dest.filter(is_shown) {
+                let source = match &replacement.content {
+                    Content::File(content) => store.file(content)?,
+                    Content::Directory(files) => store.directory(files)?,
+                };
+                self.cover(dest, source, Kind::Cover);
+            }
+        }
+        // A mount point cannot be renamed.
+        for dest in pins.iter().map(|relative| root.join(relative)) {
+            if let (Some(source), Some(Kind::Writable)) = (host_of(&dest), self.kind_at(&dest)) {
+                self.0.insert(dest, (source, Kind::Writable));
+            }
+        }
+        Ok(())
+    }
+
+    /// Mounts on `dest`, in place of whatever was at or below it.
+    fn cover(&mut self, dest: PathBuf, source: PathBuf, kind: Kind) {
+        let inner = self.0.range(dest.clone()..).map(|(inner, _)| inner);
+        let inner: Vec<PathBuf> = inner
+            .take_while(|inner| inner.starts_with(&dest))
+            .cloned()
+            .collect();
+        for place in inner {
+            self.0.remove(&place);
+        }
+        self.0.insert(dest, (source, kind));
+    }
+
+    fn kind_at(&self, path: &Path) -> Option<Kind> {
+        path.ancestors()
+            .find_map(|place| self.0.get(place))
+            .map(|(_, kind)| *kind)
+    }
+}
+
+/// The engines keep paths in JSON, and their CSV reader turns CRLF into LF.
+fn text_of(tool: Tool, path: &Path) -> Result<&str, Error> {
+    let text = path
+        .to_str()
+        .filter(|text| !text.contains("\r\n") && text.trim_end() == *text);
+    text.ok_or_else(|| cannot_mount(tool, path))
+}
+
+fn cannot_mount(tool: Tool, path: &Path) -> Error {
+    Error::Refused(format!(
+        "{} cannot be given the path '{}'; rename it, or use --engine native",
+        tool.program(),
+        Printable(path)
+    ))
+}
+
+fn add_bind(
+    run: &mut CommandLine,
+    tool: Tool,
+    source: &str,
+    dest: &str,
+    read_only: bool,
+) -> Result<(), Error> {
+    let holds = |characters: &[char]| source.contains(characters) || dest.contains(characters);
+    if tool == Tool::Apple {
+        // It splits --volume at colons and --mount at commas and equals signs, with no quoting.
+        if !holds(&[':']) {
+            run.option(
+                "--volume",
+                format!("{source}:{dest}{}", if read_only { ":ro" } else { "" }),
+            );
+            return Ok(());
+        } else if holds(&[',', '=']) {
+            return Err(cannot_mount(tool, Path::new(dest)));
+        }
+    }
+    let field = |key: &str, path: &str| {
+        if tool != Tool::Apple && path.contains([',', '"', '\n', '\r']) {
+            format!("\"{key}={}\"", path.replace('"', "\"\""))
+        } else {
+            format!("{key}={path}")
+        }
+    };
+    let access = if read_only { ",readonly" } else { "" };
+    run.option(
+        "--mount",
+        format!(
+            "type=bind,{},{}{access}",
+            field("source", source),
+            field("target", dest)
+        ),
+    );
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! A lowered job, and running its engine.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
+use nix::unistd::Pid;
+use orka_runtime::trust::Records;
+use orka_runtime::{Outcome, Printable};
+use rustix::process::{WaitId, WaitIdOptions};
+
+use super::environment::{VALUES_FILE, Values};
+use super::{CommandLine, Tool};
+use crate::Error;
+use crate::view::{View, shares};
+
+/// How long a container has to end by itself after SIGTERM or SIGHUP.
+const GRACE: Duration = Duration::from_secs(5);
+const KILL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub struct Session {
+    pub(super) tool: Tool,
+    /// The container's name.
+    pub name: String,
+    pub(super) command: CommandLine,
+    pub(super) values: Values,
+    pub(super) timeout: Option<Duration>,
+    pub(super) records: Records,
+    pub(super) view: View,
+}
+
+impl Session {
+    /// What the user should hear about before the run, a line each.
+    pub fn notices(&self) -> &[String] {
+        &self.view.notices
+    }
+
+    /// The dry run: whole lines for a shell.
+    pub fn describe(&self) -> String {
+        let names = self
+            .values
+            .0
+            .iter()
+            .map(|(name, _)| format!(" {}", Printable(name)));
+        match names.collect::<String>().as_str() {
+            "" => format!("{}\n", self.command),
+            names => format!("# {VALUES_FILE} sets{names}\n{}\n", self.command),
+        }
+    }
+
+    /// Runs the job to its end, on our standard streams. `notify` gets what the user should hear
+    /// about. Other threads must have SIGALRM and the signals that end a program blocked.
+    pub fn run(&self, notify: fn(&str)) -> Result<Outcome, Error> {
+        let mut command = self.command.clone();
+        let values = self
+            .values_file()
+            .map_err(Error::io("write to", std::env::temp_dir()))?;
+        if let Some(file) = &values {
+            command.set("--env-file", format!("/dev/fd/{}", file.as_raw_fd()));
+        }
+        let writable: Vec<PathBuf> = shares::writable(&self.view.trees)
+            .into_iter()
+            .map(Path::to_owned)
+            .collect();
+        let run = self.records.begin_run(&writable)?;
+        let engine = command.to_command().spawn();
+        drop(values);
+        let outcome = engine.and_then(|engine| self.supervise(engine));
+        self.view
+            .git
+            .audit(&self.view.shadows)
+            .iter()
+            .for_each(|notice| notify(notice));
+        run.end();
+        outcome.map_err(|error| command.cannot_start(error))
+    }
+
+    /// A file with no name, which the engine inherits.
+    fn values_file(&self) -> io::Result<Option<File>> {
+        if self.values.0.is_empty() {
+            return Ok(None);
+        }
+        let mut file = tempfile::tempfile()?;
+        file.write_all(&self.values.file())?;
+        file.rewind()?;
+        rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
+        Ok(Some(file))
+    }
+
+    /// Outlasts the signals that would end us, so that the audit is made and no container is left.
+    fn supervise(&self, mut engine: Child) -> io::Result<Outcome> {
+        use Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+        let signals = SigSet::from_iter([SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM]);
+        let earlier = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let pid = rustix::process::Pid::from_child(&engine);
+        let deadline = self
+            .timeout
+            .and_then(|timeout| Instant::now().checked_add(timeout));
+        let has_ended = AtomicBool::new(false);
+        let mut last_signal = None;
+        let timed_out = std::thread::scope(|scope| {
+            let timer = deadline.map(|deadline| {
+                let has_ended = &has_ended;
+                scope.spawn(move || self.kill_at(deadline, has_ended))
+            });
+            scope.spawn(|| {
+                // It stays a zombie, so that its id cannot be another process's while we signal it.
+                let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+                let _ = rustix::io::retry_on_intr(|| {
+                    rustix::process::waitid(WaitId::Pid(pid), options)
+                });
+                has_ended.store(true, Ordering::SeqCst);
+                let _ = kill(Pid::this(), SIGALRM);
+            });
+            let mut grace = None;
+            while let Ok(signal) = signals.wait() {
+                match signal {
+                    SIGALRM if has_ended.load(Ordering::SeqCst) => break,
+                    SIGALRM => continue,
+                    // The terminal has sent it to the engine too.
+                    SIGINT | SIGQUIT if is_in_foreground() => {}
+                    _ => drop(kill(Pid::from_raw(pid.as_raw_pid()), signal)),
+                }
+                last_signal = Some(signal);
+                if matches!(signal, SIGTERM | SIGHUP) {
+                    grace.get_or_insert_with(|| {
+                        scope.spawn(|| self.kill_at(Instant::now() + GRACE, &has_ended))
+                    });
+                }
+            }
+            timer
+                .iter()
+                .chain(&grace)
+                .for_each(|killer| killer.thread().unpark());
+            timer.is_some_and(|timer| timer.join().unwrap_or(false))
+        });
+        let status = engine.wait();
+        // The engine's client can end while its container goes on.
+        if last_signal.is_some()
+            || status
+                .as_ref()
+                .is_ok_and(|status| status.signal().is_some())
+        {
+            self.kill();
+        }
+        earlier.thread_set_mask()?;
+        let status = status?;
+        Ok(match status.signal() {
+            _ if timed_out => Outcome::TimedOut,
+            Some(signal) => Outcome::Exited(128 + signal as u8),
+            None => Outcome::Exited(status.code().unwrap_or(125) as u8),
+        })
+    }
+
+    /// Returns whether `deadline` came before the end. The container may not exist yet by then.
+    fn kill_at(&self, deadline: Instant, has_ended: &AtomicBool) -> bool {
+        let mut is_late = false;
+        while !has_ended.load(Ordering::SeqCst) {
+            let left = deadline.checked_duration_since(Instant::now());
+            if left.is_none() {
+                is_late = true;
+                self.kill();
+            }
+            std::thread::park_timeout(left.unwrap_or(KILL_INTERVAL));
+        }
+        is_late
+    }
+
+    fn kill(&self) {
+        let mut command = self
+            .tool
+            .command()
+            .push("kill")
+            .push(&self.name)
+            .to_command();
+        let _ = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status();
+    }
+}
+
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|terminal| {
+        rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
+    })
+}
