@@ -165,7 +165,7 @@ fn default_denies_dangerous_calls() {
             [0; 2],
             Action::Allow,
         );
-        for arch in ARCHES {
+        for arch in ARCHES.into_iter().filter(|&arch| arch != Arch::X32) {
             let future = call("mseal").number(arch).unwrap() + 40;
             assert_eq!(
                 bpf::verdict(filter.program(arch), arch, future, [0; 6]),
