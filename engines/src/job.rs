@@ -32,6 +32,8 @@ pub struct Job {
     pub seccomp_profile: Option<PathBuf>,
     /// Inherited descriptors to pass on besides 0, 1 and 2.
     pub descriptors: Vec<RawFd>,
+    /// For the native engine: in place of the host's programs and the caller's account.
+    pub root: Option<ImageRoot>,
 }
 
 /// What the job gets of the current directory, unless a share takes its place.
@@ -41,6 +43,34 @@ pub enum Project {
     Writable,
     ReadOnly,
     Absent,
+}
+
+/// An unpacked image as a read-only root. Nothing of the caller's environment is passed on.
+#[derive(Clone, Debug)]
+pub struct ImageRoot {
+    /// It is never written to.
+    pub directory: PathBuf,
+    /// The user and the group that the command runs as.
+    pub id: u32,
+    /// Empty writable directories, besides `/tmp`.
+    pub scratch: Vec<PathBuf>,
+    pub secrets: Option<SecretFiles>,
+}
+
+/// Read-only files that exist only in memory.
+#[derive(Clone)]
+pub struct SecretFiles {
+    pub directory: PathBuf,
+    /// Names and contents.
+    pub files: Vec<(String, Vec<u8>)>,
+}
+
+impl std::fmt::Debug for SecretFiles {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("SecretFiles")
+            .field(&self.directory)
+            .finish_non_exhaustive()
+    }
 }
 
 /// For all of the job's processes together. An engine that cannot enforce one refuses the job.

@@ -12,5 +12,5 @@ mod view;
 pub use caller::Caller;
 pub use engine::Engine;
 pub use error::Error;
-pub use job::{Job, Limits, Network, Project, Share, Variable};
+pub use job::{ImageRoot, Job, Limits, Network, Project, SecretFiles, Share, Variable};
 pub use view::Purpose;

@@ -8,6 +8,9 @@ use crate::program::Program;
 /// The names that [`program`] and [`nested`] know.
 pub const NAMES: &[&str] = &["default", "minimal"];
 
+/// The source of `default`, for a runtime that compiles its own filter.
+pub const DEFAULT_JSON: &str = include_str!("../profiles/default.json");
+
 macro_rules! compiled {
     ($name:literal) => {
         Program::from_static(include!(concat!(env!("OUT_DIR"), "/", $name, ".rs")))

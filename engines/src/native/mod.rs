@@ -3,6 +3,7 @@
 mod caches;
 mod environment;
 mod git;
+mod image;
 mod layout;
 mod limits;
 mod network;
@@ -10,14 +11,16 @@ mod seccomp;
 mod session;
 mod system;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use orka_runtime::git::Protection;
 use orka_runtime::host_path::{self, is_within};
 use orka_runtime::sandbox::{
     Action, Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process,
     Supervision, Workdir,
 };
-use orka_runtime::shadow::Reason;
+use orka_runtime::shadow::{Reason, Shadows};
 use orka_runtime::{Plan, Sandbox, toolchain, watch};
 
 use crate::view::{View, shares, workdir};
@@ -39,52 +42,21 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
         mut notices,
     } = View::survey(job, caller, purpose)?;
     let seccomp = seccomp::filters(job, &mut notices)?;
-    let config_home = caller.config_home();
 
     let mut layout = Layout::new(&trees);
-    let system = system::add_to(&mut layout, job, caller);
-    system::add_devices(&mut layout, job, caller)?;
-    let home = add_home(&mut layout, caller, &system);
-    system::add_accounts(&mut layout, caller, &home);
-
-    let path = environment::search_path(job, caller);
     let writable = shares::writable(&trees);
-    let workdir = workdir(job, caller, &trees, &home);
-    let search = toolchain::Search {
-        path,
-        home: &host_path::resolve(&caller.home)
-            .map_or_else(|_| caller.home.clone(), |home| home.real),
-        workdir: &workdir,
-        system: &system,
-        writable: &writable,
-        config_home: &config_home,
-        rustup_home: caller.variable("RUSTUP_HOME").map(Path::new),
+    let (environment, workdir) = match &job.root {
+        Some(root) => image::add_to(&mut layout, job, root, caller, &git),
+        None => add_host(
+            &mut layout,
+            job,
+            caller,
+            purpose,
+            &trees,
+            &git,
+            &mut shadows,
+        )?,
     };
-    let toolchains = toolchain::find(search, &job.command[0]);
-    layout.add_links(&toolchains.path_links);
-    layout.mirror_all(toolchains.installations);
-    for (dest, content) in toolchains.settings {
-        layout.add(
-            dest,
-            Action::File {
-                mode: 0o644,
-                content: content.into(),
-            },
-        );
-    }
-    // Unless the user has asked for them, with the directory that they are in.
-    for file in toolchains
-        .credentials
-        .into_iter()
-        .filter(|file| layout.mirrors(file))
-    {
-        shadows.hide(file, Reason::Policy("it holds a toolchain's credentials"));
-    }
-
-    let mut variables = toolchains.variables;
-    variables.extend(caches::add_to(&mut layout, caller, purpose));
-    variables.extend(git::add_to(&mut layout, &git, caller));
-    let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
     let egress = network::add_to(&mut layout, job, caller)?;
     let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
@@ -120,6 +92,9 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
         },
         ..Sandbox::default()
     };
+    if let Some(root) = &job.root {
+        image::lay_under(&mut sandbox, root);
+    }
     network::connect(&mut sandbox, job, egress.as_ref());
     let watched = shadows.need_watching();
     sandbox
@@ -135,6 +110,64 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
         shadows,
         notices,
     })
+}
+
+type Environment = Vec<(OsString, OsString)>;
+
+/// Adds the host's programs and a private home. Returns the environment and the working directory.
+fn add_host(
+    layout: &mut Layout,
+    job: &Job,
+    caller: &Caller,
+    purpose: Purpose,
+    trees: &[shares::Tree],
+    git: &Protection,
+    shadows: &mut Shadows,
+) -> Result<(Environment, PathBuf), Error> {
+    let system = system::add_to(layout, job, caller);
+    system::add_devices(layout, job, caller)?;
+    let home = add_home(layout, caller, &system);
+    system::add_accounts(layout, caller, &home);
+
+    let path = environment::search_path(job, caller);
+    let writable = shares::writable(trees);
+    let workdir = workdir(job, caller, trees, &home);
+    let search = toolchain::Search {
+        path,
+        home: &host_path::resolve(&caller.home)
+            .map_or_else(|_| caller.home.clone(), |home| home.real),
+        workdir: &workdir,
+        system: &system,
+        writable: &writable,
+        config_home: &caller.config_home(),
+        rustup_home: caller.variable("RUSTUP_HOME").map(Path::new),
+    };
+    let toolchains = toolchain::find(search, &job.command[0]);
+    layout.add_links(&toolchains.path_links);
+    layout.mirror_all(toolchains.installations);
+    for (dest, content) in toolchains.settings {
+        layout.add(
+            dest,
+            Action::File {
+                mode: 0o644,
+                content: content.into(),
+            },
+        );
+    }
+    // Unless the user has asked for them, with the directory that they are in.
+    for file in toolchains
+        .credentials
+        .into_iter()
+        .filter(|file| layout.mirrors(file))
+    {
+        shadows.hide(file, Reason::Policy("it holds a toolchain's credentials"));
+    }
+
+    let mut variables = toolchains.variables;
+    variables.extend(caches::add_to(layout, caller, purpose));
+    variables.extend(git::add_to(layout, git, caller));
+    let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
+    Ok((environment, workdir))
 }
 
 fn namespaces(job: &Job, caller: &Caller) -> Namespaces {

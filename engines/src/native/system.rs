@@ -45,22 +45,10 @@ pub(super) fn add_to(layout: &mut Layout, job: &Job, caller: &Caller) -> Vec<Pat
         layout.add(temporary, Action::Scratch { mode: 0o1777 });
     }
     layout.add("/run", Action::Scratch { mode: 0o755 });
-    add_proc(layout, job, caller);
     if !layout.root_is_ours() {
         layout.add("/dev", Action::Scratch { mode: 0o755 });
     }
-    let streams = [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ];
-    for device in devices::populate(
-        Path::new("/dev"),
-        streams.into_iter().find_map(devices::terminal_of),
-        false,
-    ) {
-        layout.add(device.dest, device.action);
-    }
+    add_kernel_files(layout, job, caller);
 
     let programs: Vec<Resolved> = PROGRAM_DIRECTORIES
         .iter()
@@ -73,6 +61,23 @@ pub(super) fn add_to(layout: &mut Layout, job: &Job, caller: &Caller) -> Vec<Pat
     layout.mirror_all(programs);
     layout.mirror_all(settings());
     directories
+}
+
+/// `/proc`, and what is in `/dev`.
+pub(super) fn add_kernel_files(layout: &mut Layout, job: &Job, caller: &Caller) {
+    add_proc(layout, job, caller);
+    let streams = [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ];
+    for device in devices::populate(
+        Path::new("/dev"),
+        streams.into_iter().find_map(devices::terminal_of),
+        false,
+    ) {
+        layout.add(device.dest, device.action);
+    }
 }
 
 pub(super) fn add_devices(layout: &mut Layout, job: &Job, caller: &Caller) -> Result<(), Error> {

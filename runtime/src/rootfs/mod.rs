@@ -137,7 +137,7 @@ impl<'a> Builder<'a> {
                 let target = self.mount_point(operation, FileType::Directory)?;
                 overlay::mount(overlay, self.stage()?, &target, dest)?;
                 self.refresh_root()?;
-                if matches!(overlay.upper, Upper::ReadOnly) {
+                if matches!(overlay.upper, Upper::ReadOnly | Upper::Seeded(_)) {
                     return Ok(());
                 }
                 self.rules

@@ -25,6 +25,13 @@ pub(super) fn mount(
     let upper = match &overlay.upper {
         Upper::ReadOnly => None,
         Upper::Discarded { mode } => Some((scratch(*mode)?, scratch(0o755)?)),
+        Upper::Seeded(entries) => {
+            let work = scratch(0o755)?;
+            Some((
+                stage.new_replica(entries).during_on(Step::Mount, dest)?,
+                work,
+            ))
+        }
         Upper::Host { writes, work } => Some((host(writes)?, host(work)?)),
     };
     let lower = overlay

@@ -271,6 +271,9 @@ pub enum Upper {
     Discarded {
         mode: u32,
     },
+    /// To memory, and by set-up alone. These empty files and directories are there from the start,
+    /// and cover whatever else the lower layers have under their names.
+    Seeded(Vec<ReplicaEntry>),
     Host {
         writes: PathBuf,
         work: PathBuf,

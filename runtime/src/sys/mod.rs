@@ -15,6 +15,7 @@ pub(crate) use descriptors::{
 };
 pub use descriptors::{close_inherited, inherited, take_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
+pub use process::fork_keeping;
 pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use program::{Arguments, environment, start_program};

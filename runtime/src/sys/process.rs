@@ -7,7 +7,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::{Errno, Result};
@@ -127,6 +127,12 @@ pub(crate) fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
         0 => run_to_exit(child),
         returned => pid_of(returned.into()),
     }
+}
+
+/// [`fork`], with every descriptor above 2 closed in the child unless it is in `keep`. `child`
+/// must own and borrow no other.
+pub fn fork_keeping(keep: Vec<RawFd>, child: impl FnOnce() -> u8) -> Result<Pid> {
+    fork(|| super::close_all_except(keep).map_or(u8::MAX, |()| child()))
 }
 
 /// Runs `child` in a new process that borrows this single-threaded one's memory, and resumes when
