@@ -2,6 +2,7 @@
 
 use std::io::Seek;
 use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use crate::cases;
 use crate::measure::{Contender, compare};
@@ -17,7 +18,7 @@ pub fn cases() -> Vec<Case> {
             .needs(Need::File(PODMAN_PROFILE))
     });
     start_up
-        .chain(cases![large_tree])
+        .chain(cases![large_tree, many_matches, watching])
         .map(Case::user_only)
         .collect()
 }
@@ -118,5 +119,77 @@ fn large_tree(world: &World) {
     compare(
         "`true` among 100,000 files in 10,000 directories",
         contenders,
+    );
+}
+
+fn many_matches(world: &World) {
+    let inputs = [
+        ("ten", "d0/", 10),
+        ("scattered", "*.key", 10_000),
+        ("directory", "/d*/", 10_000),
+    ];
+    let contenders = inputs.map(|(name, pattern, count)| {
+        (0..count).for_each(|index| {
+            world.write(format!("{name}/d{}/{index}.key", index / 1000), "secret")
+        });
+        let run = |words: &[&str]| {
+            let mut command = world.orka_run(&[&["--shadow", pattern, "--"], words].concat());
+            command.current_dir(world.path(name));
+            command
+        };
+        assert_eq!(run(&["grep", "-rq", "secret", "."]).run().status, 1);
+        run(&["true"])
+    });
+    let labels = [
+        "10 files in one shadowed directory",
+        "10,000 shadowed files",
+        "10,000 files in 10 shadowed directories",
+    ];
+    compare(
+        "`true` with many shadows",
+        labels
+            .into_iter()
+            .zip(contenders)
+            .map(|(label, command)| Contender::new(label, [command]))
+            .collect(),
+    );
+}
+
+/// What the watch adds to a run, and how long a file that is saved by rename stays readable.
+fn watching(world: &World) {
+    world.write(".env", "secret");
+    let sleep = |options: &[&str]| [world.orka_run(&[options, &["--", "sleep", "0.02"]].concat())];
+    let contenders = vec![
+        Contender::new("no patterns, no watch", sleep(&[])),
+        Contender::new("a shadow, watched", sleep(&["--shadow", ".env"])),
+    ];
+    compare("`sleep 0.02`", contenders);
+
+    let mut running = world
+        .sandboxed(&["--shadow", ".env"], "echo ready; cat")
+        .start();
+    running.line();
+    let child_of = |pid: &str| {
+        world
+            .host(&format!("cut -d' ' -f1 /proc/{pid}/task/{pid}/children"))
+            .ok()
+    };
+    let command = child_of(&child_of(&running.pid().to_string()));
+    let seen_inside = format!("/proc/{command}/root{}", world.text(".env"));
+    let mut windows: Vec<Duration> = (0..500)
+        .map(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            world.write("draft", "secret");
+            let start = Instant::now();
+            std::fs::rename(world.path("draft"), world.path(".env")).unwrap();
+            while std::fs::metadata(&seen_inside).unwrap().len() > 0 {}
+            start.elapsed()
+        })
+        .collect();
+    running.finish().ok();
+    windows.sort_unstable();
+    println!(
+        "From a save to the new mask: median {:.2?}, p95 {:.2?}, worst of 500 {:.2?}\n",
+        windows[250], windows[475], windows[499]
     );
 }

@@ -52,16 +52,16 @@ impl Inside {
             self.ask(&format!("cat {names}")).is_empty()
         });
     }
+}
 
-    /// The process that watches for it.
-    fn watcher(&self, world: &World) -> Pid {
-        let launcher = self.0.pid();
-        let find = format!(
-            "for pid in $(cat /proc/{launcher}/task/*/children); do grep -lx sandbox-watch /proc/$pid/comm; done | tr -dc 0-9"
-        );
-        eventually("the watch starts", || !world.host(&find).stdout.is_empty());
-        Pid::from_raw(world.host(&find).stdout.parse().unwrap()).unwrap()
-    }
+/// The process that watches for the sandbox of `running`, once it has started.
+pub fn watcher(world: &World, running: &Running) -> Pid {
+    let launcher = running.pid();
+    let find = format!(
+        "for pid in $(cat /proc/{launcher}/task/*/children); do grep -lx sandbox-watch /proc/$pid/comm; done | tr -dc 0-9"
+    );
+    eventually("the watch starts", || !world.host(&find).stdout.is_empty());
+    Pid::from_raw(world.host(&find).stdout.parse().unwrap()).unwrap()
 }
 
 const SAVE: &str = "echo saved >.draft && mv .draft .env";
@@ -109,7 +109,7 @@ fn new_matches_are_shadowed_and_reported(world: &World) {
             "!public.key",
         ],
     );
-    inside.watcher(world);
+    watcher(world, &inside.0);
     plant(world, "config/.env new/deep/er/b.key vault/c public.key");
     world
         .host("mv ~/staged moved && echo target >linked && ln -s linked link.key")
@@ -187,7 +187,7 @@ fn a_flood_of_changes_loses_nothing(world: &World) {
     let mut inside = Inside::new(world, &["--shadow", "*.key"]);
     plant(world, "first.key");
     inside.await_shadows("first.key");
-    let watcher = inside.watcher(world);
+    let watcher = watcher(world, &inside.0);
     let queue: usize = world
         .host("cat /proc/sys/fs/inotify/max_queued_events")
         .ok()
@@ -230,7 +230,7 @@ fn running_out_of_watches_is_reported_and_survived(world: &World) {
 
 fn ctrl_z_does_not_stop_the_watch(world: &World) {
     let mut inside = Inside::new(world, &["--shadow", ".env"]);
-    inside.watcher(world);
+    watcher(world, &inside.0);
     inside.0.signal(Signal::STOP);
     world.host(SAVE).ok();
     inside.await_shadows(".env");
@@ -240,7 +240,7 @@ fn ctrl_z_does_not_stop_the_watch(world: &World) {
 
 fn losing_the_watch_ends_the_sandbox(world: &World) {
     let inside = Inside::start(world.sandboxed(&["--shadow", ".env"], "echo ready; sleep 1000"));
-    rustix::process::kill_process(inside.watcher(world), Signal::KILL).unwrap();
+    rustix::process::kill_process(watcher(world, &inside.0), Signal::KILL).unwrap();
     inside
         .0
         .finish()
@@ -260,7 +260,7 @@ fn the_watch_ends_with_the_launcher(world: &World) {
     for signal in [Signal::TERM, Signal::KILL] {
         let inside =
             Inside::start(world.sandboxed(&["--shadow", ".env"], "echo ready; exec sleep 1000"));
-        let watcher = inside.watcher(world);
+        let watcher = watcher(world, &inside.0);
         inside.0.signal(signal);
         // It shares the output, so this returns only when it has ended.
         inside.0.finish();

@@ -25,25 +25,34 @@ pub struct Session {
 }
 
 impl Session {
-    /// Runs the job to its end. `notify` gets what the user should hear about meanwhile; it
+    /// Runs the job to its end, once. `notify` gets what the user should hear about meanwhile; it
     /// is called from other threads and from a forked process, so it must take no lock.
     pub fn run(&self, notify: fn(&str)) -> Result<Outcome, Error> {
         let run = self.records.begin_run(&self.writable)?;
+        let tidy_up = || {
+            self.git
+                .audit(&self.shadows)
+                .iter()
+                .for_each(|notice| notify(notice));
+            self.git.release();
+            run.end();
+        };
+        let descriptors: Vec<_> = run.descriptors().chain(self.git.descriptors()).collect();
         let outcome = self.supervise(Duty {
             shadows: &self.shadows,
-            run: &run,
+            tidy_up: &tidy_up,
+            descriptors: &descriptors,
             notify,
         });
-        run.end();
+        tidy_up();
         outcome
     }
 
     fn supervise(&self, duty: Duty<'_>) -> Result<Outcome, Error> {
-        let notify = duty.notify;
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
         let mut handles = child.handles()?.into_iter();
-        let egress = ports.map(|ports| ports.start(&mut handles, notify));
+        let egress = ports.map(|ports| ports.start(&mut handles, duty.notify));
         let egress = egress.transpose()?;
         // The watch's handles are the last, if it has any.
         let handles = <[_; 3]>::try_from(handles.collect::<Vec<_>>()).ok();
@@ -51,12 +60,7 @@ impl Session {
             .map(|handles| Watch::start(&mut child, handles, duty))
             .transpose()?
             .flatten();
-        let outcome = child.wait();
-        self.git
-            .audit(&self.shadows)
-            .iter()
-            .for_each(|notice| notify(notice));
-        let outcome = outcome?;
+        let outcome = child.wait()?;
         watch.map_or(Ok(()), |watch| watch.finish(outcome))?;
         if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
             egress.finish();

@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -62,14 +62,22 @@ impl Placeholder {
         }
         Ok(Self { git_dir: directory })
     }
-}
 
-impl Drop for Placeholder {
-    fn drop(&mut self) {
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.git_dir.as_fd()
+    }
+
+    pub(super) fn release(&self) {
         // Removing it would also remove another run's mount on it.
         if is_alone(&self.git_dir) {
             let _ = rustix::fs::unlinkat(&self.git_dir, Self::NAME, AtFlags::empty());
         }
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

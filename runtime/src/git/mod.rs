@@ -28,6 +28,7 @@ mod user;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -119,7 +120,7 @@ pub struct Protection {
     overrides: Vec<Setting>,
     trees: Vec<Tree>,
     baseline: Baseline,
-    _placeholders: Vec<Placeholder>,
+    placeholders: Vec<Placeholder>,
     _journal: Option<Journal>,
 }
 
@@ -228,7 +229,7 @@ impl Protection {
             },
             trees,
             baseline,
-            _placeholders: placeholders,
+            placeholders,
             _journal: journal,
         }
     }
@@ -270,6 +271,16 @@ impl Protection {
             variables.push(("GIT_CONFIG_COUNT", (variables.len() / 2).to_string().into()));
         }
         variables
+    }
+
+    /// What [`Protection::release`] needs.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.placeholders.iter().map(Placeholder::descriptor)
+    }
+
+    /// Takes our files out of the git directories, for a process that cannot drop this.
+    pub fn release(&self) {
+        self.placeholders.iter().for_each(Placeholder::release);
     }
 
     /// Disarms what the command planted for the host's git, and returns what the user should hear.

@@ -50,7 +50,7 @@ impl Run {
         self.0.iter().for_each(Entry::end);
     }
 
-    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.0.iter().map(|entry| entry.file.as_fd())
     }
 }

@@ -12,6 +12,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
+use rustix::mount::UnmountFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use crate::failure::{During, Failure, Step};
@@ -19,7 +20,7 @@ use crate::launch::{Child, Outcome};
 use crate::rootfs::Running;
 use crate::sandbox::{Handle, Kinds, Sandbox};
 use crate::shadow::{self, Shadows};
-use crate::{sys, trust};
+use crate::sys;
 use directories::Directories;
 use keeper::Keeper;
 use views::Views;
@@ -53,11 +54,14 @@ pub struct Watch {
 }
 
 /// What the watching process works with.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations)]
 pub struct Duty<'a> {
     pub shadows: &'a Shadows,
-    /// Ended by the watching process too, which outlives a launcher that is killed.
-    pub run: &'a trust::Run,
+    /// What the launcher does once the sandbox has ended. If it is killed, the watching process
+    /// does this in its place, with `descriptors` still open.
+    pub tidy_up: &'a dyn Fn(),
+    pub descriptors: &'a [BorrowedFd<'a>],
     /// Called in a forked process, so it must take no lock.
     pub notify: fn(&str),
 }
@@ -139,9 +143,10 @@ fn watch(
         .map(AsFd::as_fd)
         .chain([init])
         .chain(directories.events())
-        .chain(duty.run.descriptors());
+        .chain(duty.descriptors.iter().copied());
     sys::close_all_except(kept.map(|descriptor| descriptor.as_raw_fd()).collect())
         .during(Step::Descriptors)?;
+    let launcher = rustix::process::getppid();
     rustix::process::setsid().during(Step::Session)?;
     rustix::thread::set_name(c"sandbox-watch").during(Step::Supervise)?;
 
@@ -151,6 +156,7 @@ fn watch(
     let host_root = open_root()?;
     nix::sched::setns(user, Kinds::CLONE_NEWUSER).during_on(Step::Join, "user")?;
     nix::sched::setns(mounts, Kinds::CLONE_NEWNS).during_on(Step::Join, "mnt")?;
+    let sandbox_root = open_root()?;
     let root = Running::new(sandbox, open_root()?, stage)?;
     // Paths are the host's again, while mounts are made by descriptor in the sandbox.
     rustix::process::fchdir(host_root)
@@ -158,6 +164,12 @@ fn watch(
         .during(Step::Join)?;
 
     Keeper::new(duty, Views::of(&sandbox.filesystem), directories, root).keep(init)?;
-    duty.run.end();
+    if rustix::process::getppid() != launcher {
+        // What has a mount on it in our namespace could not be renamed or removed.
+        rustix::process::fchdir(sandbox_root)
+            .and_then(|()| rustix::mount::unmount(c".", UnmountFlags::DETACH))
+            .during(Step::Supervise)?;
+        (duty.tidy_up)();
+    }
     Ok(())
 }

@@ -4,6 +4,7 @@ use rustix::process::Signal;
 
 use super::{fresh_repository, host, inside, repository};
 use crate::cases;
+use crate::standalone::changes::watcher;
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
@@ -15,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         what_no_mount_can_guard_is_set_aside.user_only(),
         a_harmless_new_repository_is_left_alone,
         the_users_own_rebase_goes_on,
+        the_watcher_audits_for_a_killed_launcher,
         the_next_launch_audits_a_killed_run,
         runs_share_the_placeholder,
         the_hosts_git_works_meanwhile,
@@ -306,13 +308,32 @@ fn the_users_own_rebase_goes_on(world: &World) {
     assert_eq!(world.read("log"), "ran\nran\n");
 }
 
+fn the_watcher_audits_for_a_killed_launcher(world: &World) {
+    repository(world, "");
+    let mut running = world
+        .sandboxed(&[], &format!("{TOOLS}{GITLINK}; echo done; read never"))
+        .start();
+    running.line();
+    watcher(world, &running);
+    running.signal(Signal::KILL);
+    running.finish().fails(-9, &["config.untrusted"]);
+    host(
+        world,
+        "git status; test ! -e ~/ran; test ! -e .git/commondir",
+    );
+}
+
 fn the_next_launch_audits_a_killed_run(world: &World) {
     repository(world, "");
     let mut running = world
         .sandboxed(&[], &format!("{TOOLS}{GITLINK}; echo done; read never"))
         .start();
     running.line();
+    // As a power cut would: neither of the two gets to tidy up.
+    let watcher = watcher(world, &running);
+    rustix::process::kill_process(watcher, Signal::STOP).unwrap();
     running.signal(Signal::KILL);
+    rustix::process::kill_process(watcher, Signal::KILL).unwrap();
     running.finish();
     assert_eq!(world.read(".git/commondir"), "./\n");
     world.sandbox(&[], "true").fails(0, &["config.untrusted"]);
