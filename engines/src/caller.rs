@@ -92,6 +92,11 @@ impl Caller {
         self.base_directory("XDG_CACHE_HOME", ".cache")
     }
 
+    pub fn data_directory(&self) -> PathBuf {
+        self.base_directory("XDG_DATA_HOME", ".local/share")
+            .join("orka")
+    }
+
     pub fn state_directory(&self) -> PathBuf {
         self.base_directory("XDG_STATE_HOME", ".local/state")
             .join("orka")

@@ -1,7 +1,8 @@
 //! What to run, and what it may reach besides the defaults.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,10 @@ pub struct Job {
     pub project: Project,
     /// Of two with the same destination, the later counts.
     pub shares: Vec<Share>,
+    /// Shown whatever the shares are.
+    pub fixtures: Vec<Fixture>,
+    /// Absolute host paths that stay as they are wherever they show, with the links that lead to them.
+    pub frozen: Vec<PathBuf>,
     pub variables: Vec<Variable>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
@@ -92,11 +97,66 @@ pub struct Share {
     pub writable: bool,
 }
 
+impl Share {
+    /// `PATH[:DEST]`. DEST is absolute, so it starts at the last ":/"; other colons belong to the names.
+    pub fn parse(text: &OsStr, writable: bool) -> Result<Self, &'static str> {
+        let bytes = text.as_bytes();
+        let (host, dest) = match bytes.windows(2).rposition(|pair| pair == b":/") {
+            Some(colon) => (&bytes[..colon], Some(&bytes[colon + 1..])),
+            None => (bytes, None),
+        };
+        let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+        if host.is_empty() {
+            return Err("PATH is empty");
+        }
+        Ok(Self {
+            host: path(host),
+            dest: dest.map(path),
+            writable,
+        })
+    }
+
+    /// `PATH[:DEST][:ro|:rw]`.
+    pub fn parse_volume(text: &OsStr) -> Result<Self, &'static str> {
+        let bytes = text.as_bytes();
+        let read_only = bytes.strip_suffix(b":ro");
+        let rest = read_only.or(bytes.strip_suffix(b":rw")).unwrap_or(bytes);
+        Self::parse(OsStr::from_bytes(rest), read_only.is_none())
+    }
+}
+
+/// A mount that the program itself needs. It is not searched for shadows or repositories.
+#[derive(Clone, Debug)]
+pub struct Fixture {
+    pub dest: PathBuf,
+    /// A real path; with `None`, an empty directory in memory.
+    pub host: Option<PathBuf>,
+    pub writable: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub name: OsString,
     /// `None` passes on the caller's value, if it has one.
     pub value: Option<OsString>,
+}
+
+impl Variable {
+    /// `NAME[=VALUE]`.
+    pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
+        let mut parts = text
+            .as_bytes()
+            .splitn(2, |&byte| byte == b'=')
+            .map(|part| OsStr::from_bytes(part).to_owned());
+        let name = parts
+            .next()
+            .filter(|name| !name.is_empty())
+            .ok_or("--env needs a name: write --env NAME or --env NAME=VALUE")?;
+        Ok(Self {
+            name,
+            value: parts.next(),
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

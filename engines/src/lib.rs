@@ -1,5 +1,6 @@
 //! A [`Job`] says what to run and what it may reach; an engine turns that into a way to run it.
 
+pub mod agents;
 mod caller;
 pub mod config;
 pub mod container;
@@ -12,5 +13,5 @@ mod view;
 pub use caller::Caller;
 pub use engine::Engine;
 pub use error::Error;
-pub use job::{ImageRoot, Job, Limits, Network, Project, SecretFiles, Share, Variable};
+pub use job::{Fixture, ImageRoot, Job, Limits, Network, Project, SecretFiles, Share, Variable};
 pub use view::Purpose;

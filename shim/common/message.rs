@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use orka_engines::{Error, Job};
+use orka_runtime::Outcome;
+
 /// The status for an error of ours, as opposed to the command's.
 pub const OWN_ERROR: u8 = 125;
 
@@ -41,4 +44,23 @@ pub fn usage(error: &clap::Error) -> u8 {
     } else {
         print(text)
     }
+}
+
+/// Says what went wrong, if anything did, and returns the status to exit with.
+pub fn status(result: Result<u8, Error>) -> u8 {
+    result.unwrap_or_else(|error| {
+        say(&error);
+        error.status()
+    })
+}
+
+/// Says so if the job timed out, and returns the status to exit with.
+pub fn ended(outcome: Outcome, job: &Job) -> u8 {
+    if let (Outcome::TimedOut, Some(timeout)) = (outcome, job.timeout) {
+        say(format_args!(
+            "timed out after {}",
+            humantime::format_duration(timeout)
+        ));
+    }
+    outcome.status()
 }

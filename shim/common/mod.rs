@@ -1,3 +1,7 @@
 //! What `orka` and `orka-run` share. Each compiles it as a module of its own.
 
+pub mod dry_run;
+pub mod job_options;
+pub mod limits;
 pub mod message;
+pub mod network_options;

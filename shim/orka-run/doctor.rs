@@ -8,7 +8,7 @@ use orka_engines::native::{self, Purpose};
 use orka_engines::{Caller, Job, Limits, Network};
 use orka_runtime::{Enforcement, Kernel};
 
-use crate::{dry_run, message};
+use crate::common::{dry_run, message};
 
 const APPARMOR_PROFILE: &str = include_str!("../packaging/orka-run.apparmor");
 

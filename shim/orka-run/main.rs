@@ -5,10 +5,7 @@ mod bwrap;
 #[path = "../common/mod.rs"]
 mod common;
 mod doctor;
-mod dry_run;
 mod interfaces;
-mod limits;
-mod network_options;
 mod oci;
 mod standalone;
 mod trust;

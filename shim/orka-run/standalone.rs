@@ -2,18 +2,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use orka_engines::native::{self, Purpose};
-use orka_engines::{Caller, Job, Share, Variable};
-use orka_runtime::{Outcome, Printable};
+use orka_engines::{Caller, Job, Share};
+use orka_runtime::Printable;
 
-use crate::network_options::NetworkOptions;
-use crate::{dry_run, interfaces, message};
+use crate::common::dry_run;
+use crate::common::job_options::JobOptions;
+use crate::{interfaces, message};
 
 const AFTER_HELP: &str = "\
 Exit status: the command's, or 128+N if signal N killed it; 124 after --timeout; 125 for an error
@@ -29,42 +27,16 @@ Other commands:
 #[command(args_override_self = true)]
 struct Options {
     /// Show a host path read-only, at DEST or at its own place
-    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| share(&text, false)))]
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| Share::parse(&text, false)))]
     ro: Vec<Share>,
     /// Show a host path writable, at DEST or at its own place
-    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| share(&text, true)))]
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| Share::parse(&text, true)))]
     rw: Vec<Share>,
-    /// Pass on a variable, or set it to VALUE
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
-    /// Hide the content of matching files (.gitignore syntax)
-    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
-    shadow: Vec<String>,
-    /// Show a repository's git data even if it holds a shadowed file
-    #[arg(long)]
-    git_history: bool,
     #[command(flatten)]
-    network: NetworkOptions,
-    /// Let the command change the current directory, and throw the changes away
-    #[arg(long)]
-    discard_writes: bool,
-    /// Show a host device, or a directory of them such as /dev/dri
-    #[arg(long, value_name = "PATH")]
-    device: Vec<PathBuf>,
+    sandbox: JobOptions,
     /// Let the command make sandboxes of its own; turns Landlock's filesystem rules off
     #[arg(long)]
     allow_nested: bool,
-    /// Start in this directory of the sandbox
-    #[arg(long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
-    /// Kill everything after this long: 90, 1.5, 500ms, 10m, 1h30m
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
-    #[command(flatten)]
-    limits: crate::limits::LimitOptions,
-    /// 'default', 'minimal', or a Docker or Podman profile in JSON
-    #[arg(long, value_name = "NAME|FILE")]
-    seccomp_profile: Option<PathBuf>,
     /// Pass on this open descriptor, besides 0, 1 and 2
     #[arg(long, value_name = "FD", value_parser = clap::value_parser!(RawFd).range(0..))]
     keep_fd: Vec<RawFd>,
@@ -99,19 +71,12 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         if dry_run {
             return Ok(message::print(dry_run::describe(&job, &session, json)));
         }
-        let outcome = session.run(|notice| message::say(notice))?;
-        if let (Outcome::TimedOut, Some(timeout)) = (outcome, job.timeout) {
-            message::say(format_args!(
-                "timed out after {}",
-                humantime::format_duration(timeout)
-            ));
-        }
-        Ok(outcome.status())
+        Ok(message::ended(
+            session.run(|notice| message::say(notice))?,
+            &job,
+        ))
     });
-    finished.unwrap_or_else(|error| {
-        message::say(&error);
-        error.status()
-    })
+    message::status(finished)
 }
 
 /// The options, or the status to exit with.
@@ -187,67 +152,9 @@ impl Options {
         Ok(Job {
             command: self.command,
             shares: self.rw,
-            variables: self
-                .env
-                .iter()
-                .map(|text| variable(text))
-                .collect::<Result<_, _>>()?,
-            shadows: self.shadow,
-            git_history: self.git_history,
-            network: self.network.into_network()?,
-            discard_writes: self.discard_writes,
-            devices: self.device,
             allow_nested: self.allow_nested,
-            workdir: self.workdir,
-            timeout: self.timeout,
-            limits: self.limits.into(),
-            seccomp_profile: self.seccomp_profile,
             descriptors: self.keep_fd,
-            ..Job::default()
+            ..self.sandbox.into_job()?
         })
     }
-}
-
-/// DEST is absolute, so it starts at the last ":/"; other colons belong to the names.
-fn share(text: &OsStr, writable: bool) -> Result<Share, &'static str> {
-    let bytes = text.as_bytes();
-    let (host, dest) = match bytes.windows(2).rposition(|pair| pair == b":/") {
-        Some(colon) => (&bytes[..colon], Some(&bytes[colon + 1..])),
-        None => (bytes, None),
-    };
-    let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
-    if host.is_empty() {
-        return Err("PATH is empty");
-    }
-    Ok(Share {
-        host: path(host),
-        dest: dest.map(path),
-        writable,
-    })
-}
-
-/// Not a clap parser, whose errors would repeat the value.
-fn variable(text: &OsStr) -> Result<Variable, &'static str> {
-    let mut parts = text
-        .as_bytes()
-        .splitn(2, |&byte| byte == b'=')
-        .map(|part| OsStr::from_bytes(part).to_owned());
-    let name = parts
-        .next()
-        .filter(|name| !name.is_empty())
-        .ok_or("--env needs a name: write --env NAME or --env NAME=VALUE")?;
-    Ok(Variable {
-        name,
-        value: parts.next(),
-    })
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed
-        .filter(|duration| !duration.is_zero())
-        .ok_or("give a time above zero, such as 90, 500ms or 1h30m")
 }

@@ -1,9 +1,12 @@
 //! `orka`: runs coding agents and container Tasks on an engine.
 #![no_main]
 
+mod agent;
 #[path = "../common/mod.rs"]
 mod common;
+mod config;
 mod parse;
+mod scratch;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
@@ -15,17 +18,19 @@ use orka_runtime::sys::Arguments;
 orka_runtime::entry_point!(run);
 
 /// Run a coding agent that sees this project and little else
-#[derive(Debug, Parser)]
+#[derive(Debug, Default, Parser)]
 #[command(name = "orka", version, args_override_self = true)]
 struct Cli {
     #[command(flatten)]
     globals: Globals,
+    #[command(flatten)]
+    agent: agent::Options,
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 /// The options of every subcommand.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 struct Globals {
     /// What runs the sandbox [default: native on Linux, docker elsewhere]
     #[arg(long, global = true, value_parser = PossibleValuesParser::new(Engine::NAMES.map(|(name, _)| name)).try_map(|name| name.parse::<Engine>()))]
@@ -42,9 +47,15 @@ struct Globals {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
-    /// Print the path of config.yaml
-    Config,
+    /// Run the agent in a fresh directory, which is kept
+    Tmp(Box<agent::Options>),
+    /// Run the agent in a named directory under ~/.local/share/orka/scratch
+    Scratchpad(Box<scratch::Scratchpad>),
+    /// Set up the files in ~/.config/orka, and shell completion
+    #[command(subcommand)]
+    Config(config::Command),
 }
 
 /// What every subcommand gets. The options have config.yaml's values applied.
@@ -59,12 +70,16 @@ pub struct Context {
 }
 
 fn run(arguments: Arguments) -> u8 {
-    let (context, command) = match parse::parse(&arguments) {
+    let (context, cli) = match parse::parse(&arguments) {
         Ok(parsed) => parsed,
         Err(status) => return status,
     };
-    match command {
-        Some(Command::Config) => message::print(format!("{}\n", context.config.file.display())),
-        None => message::fail("name a subcommand; see orka --help"),
+    match cli.command {
+        None => message::status(agent::main(&context, cli.agent)),
+        Some(Command::Tmp(options)) => message::status(scratch::tmp(context, *options)),
+        Some(Command::Scratchpad(options)) => {
+            message::status(scratch::scratchpad(context, *options))
+        }
+        Some(Command::Config(command)) => message::status(config::main(&context, command)),
     }
 }

@@ -1,38 +1,195 @@
-//! The command line, with config.yaml's settings put before the user's own options.
+//! The command line. The settings of config.yaml become options before the user's own, so one
+//! parser judges both, the command line wins and lists add up.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 
-use clap::{CommandFactory, FromArgMatches};
-use orka_engines::Caller;
-use orka_engines::config::Config;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, CommandFactory, FromArgMatches, ValueHint};
+use orka_engines::config::{Access, Config, Setting, expand, yaml};
+use orka_engines::{Caller, Engine, Error};
+use orka_runtime::Printable;
 
-use crate::{Cli, Command, Context, message};
+use crate::{Cli, Context, agent, message};
+
+/// Options that would make no sense as a lasting setting.
+const NO_KEYS: [&str; 3] = ["help", "version", "dry-run"];
 
 /// An error is the status to exit with.
-pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Option<Command>), u8> {
-    let matches = Cli::command().try_get_matches_from(arguments);
-    let Cli { globals, command } = matches
-        .and_then(|matches| Cli::from_arg_matches(&matches))
-        .map_err(|error| message::usage(&error))?;
+pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     let caller = Caller::current().map_err(message::fail)?;
-    let config = Config::load(&caller).map_err(message::fail)?;
-    let configured = config
-        .settings
-        .iter()
-        .filter(|setting| setting.key == "engine")
-        .flat_map(|setting| &setting.values)
-        .next_back();
-    let configured = configured
-        .map(|(name, _)| name.parse())
-        .transpose()
+    // Building the parser takes longer than any other step before the launch.
+    let is_plain = arguments.get(1).is_none_or(|first| *first == "--");
+    let mut parser = None;
+    let mut cli = Cli::default();
+    let mut words: Vec<OsString> = arguments.iter().map(OsString::from).collect();
+    let mut subcommands = Vec::new();
+    if is_plain {
+        cli.agent.arguments.extend(words.iter().skip(2).cloned());
+    } else {
+        let parser = parser.insert(Cli::command());
+        let matches = parser
+            .try_get_matches_from_mut(arguments)
+            .map_err(|error| misuse(&error))?;
+        let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
+        subcommands.extend(levels.map(|(name, _)| name.to_owned()));
+        cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
+        bring_forward(parser, &subcommands, &mut words);
+    }
+
+    let first = subcommands.first().map(String::as_str);
+    // It must work while the file is broken.
+    let config = if first == Some("config") {
+        Config::default()
+    } else {
+        Config::load(&caller).map_err(message::fail)?
+    };
+    let mut settings = Vec::new();
+    if !config.settings.is_empty() {
+        let configured = config
+            .values("engine")
+            .last()
+            .and_then(|(name, _)| name.parse().ok());
+        let scope = Scope {
+            runs_agent: matches!(first, None | Some("tmp" | "scratchpad")),
+            is_native: cli.globals.engine.or(configured).unwrap_or_default() == Engine::Native,
+        };
+        settings = options_of(
+            &config,
+            parser.get_or_insert_with(Cli::command),
+            scope,
+            &caller,
+        )
         .map_err(message::fail)?;
+    }
+    let at = 1 + subcommands.len();
+    words.splice(at..at, settings.iter().map(|(word, _)| word.clone()));
+    if let Some(parser) = parser.as_mut().filter(|_| words != arguments) {
+        let matches = parser.try_get_matches_from_mut(&words).map_err(|error| {
+            blame(&config, &settings, parser).map_or_else(|| misuse(&error), message::fail)
+        })?;
+        cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
+    }
     let context = Context {
         caller,
         config,
-        engine: globals.engine.or(configured).unwrap_or_default(),
-        dry_run: globals.dry_run,
-        quiet: globals.quiet,
-        verbose: globals.verbose,
+        engine: cli.globals.engine.unwrap_or_default(),
+        dry_run: cli.globals.dry_run,
+        quiet: cli.globals.quiet,
+        verbose: cli.globals.verbose,
     };
-    Ok((context, command))
+    Ok((context, cli))
+}
+
+/// Moves the subcommands' names to the front, so that options on both sides of them count alike.
+fn bring_forward(parser: &mut clap::Command, subcommands: &[String], words: &mut [OsString]) {
+    for (name, place) in subcommands.iter().zip(1..) {
+        // The same word can be an option's value.
+        let mut lacks_value = |before: &[OsString]| {
+            let error = parser.try_get_matches_from_mut(before).err();
+            error.is_some_and(|error| error.kind() == ErrorKind::InvalidValue)
+        };
+        let found = (place..words.len()).find(|&index| {
+            words[index] == **name && (index == place || !lacks_value(&words[..index]))
+        });
+        words[place..=found.unwrap_or(place)].rotate_right(1);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Scope {
+    runs_agent: bool,
+    is_native: bool,
+}
+
+/// The options that `config` stands for, each with its line.
+fn options_of(
+    config: &Config,
+    parser: &clap::Command,
+    scope: Scope,
+    caller: &Caller,
+) -> Result<Vec<(OsString, u64)>, Error> {
+    let mut options = Vec::new();
+    for Setting { key, line, values } in &config.settings {
+        let Some(option) = parser
+            .get_arguments()
+            .find(|option| keys_of(option).any(|name| name == key))
+        else {
+            let known = parser
+                .get_arguments()
+                .flat_map(keys_of)
+                .chain(["harness-args"]);
+            return Err(yaml::at(
+                &config.file,
+                *line,
+                yaml::unknown("key", key, known),
+            ));
+        };
+        let is_passed_over = Access::KEYS.contains(&key.as_str())
+            || scope.is_native && agent::IMAGE_KEYS.contains(&key.as_str());
+        if is_passed_over || !(scope.runs_agent || option.is_global_set()) {
+            continue;
+        }
+        for (value, line) in values {
+            let invalid =
+                |problem: &str| yaml::at(&config.file, *line, format_args!("{key}: {problem}"));
+            let mut word = OsString::from(format!("--{key}"));
+            if option.get_action().takes_values() {
+                word.push("=");
+                word.push(match option.get_value_hint() {
+                    ValueHint::AnyPath => {
+                        expand(value, caller).map_err(|problem| invalid(&problem))?
+                    }
+                    _ => value.into(),
+                });
+            } else {
+                match value.to_ascii_lowercase().as_str() {
+                    "true" | "yes" | "on" => {}
+                    "false" | "no" | "off" => continue,
+                    _ => return Err(invalid("write true or false")),
+                }
+            }
+            options.push((word, *line));
+        }
+    }
+    Ok(options)
+}
+
+fn keys_of(option: &Arg) -> impl Iterator<Item = &str> {
+    let names = option
+        .get_long()
+        .into_iter()
+        .chain(option.get_all_aliases().unwrap_or_default());
+    names.filter(|name| !NO_KEYS.contains(name))
+}
+
+/// The error for the first of the settings that the parser refuses, if it refuses one.
+fn blame(
+    config: &Config,
+    settings: &[(OsString, u64)],
+    parser: &mut clap::Command,
+) -> Option<Error> {
+    settings.iter().find_map(|(word, line)| {
+        let text = parser
+            .try_get_matches_from_mut([OsStr::new("orka"), word])
+            .err()?
+            .to_string();
+        let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+        let problem: Vec<&str> = lines
+            .filter(|line| !line.is_empty() && !line.starts_with("For more"))
+            .collect();
+        Some(yaml::at(&config.file, *line, Printable(problem.join(" "))))
+    })
+}
+
+fn misuse(error: &clap::Error) -> u8 {
+    let status = message::usage(error);
+    let is_stray = matches!(
+        error.kind(),
+        ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand
+    );
+    let usage = error.get(ContextKind::Usage).map(ToString::to_string);
+    if is_stray && usage.is_some_and(|usage| usage.contains("<ARGS>")) {
+        message::say("the agent's own arguments go after --");
+    }
+    status
 }

@@ -41,6 +41,15 @@ pub struct Setting {
 }
 
 impl Config {
+    /// The values of `key`, each with its line.
+    pub fn values(&self, key: &str) -> impl Iterator<Item = &(String, u64)> {
+        let settings = self
+            .settings
+            .iter()
+            .filter(move |setting| setting.key == key);
+        settings.flat_map(|setting| &setting.values)
+    }
+
     pub fn load(caller: &Caller) -> Result<Self, Error> {
         let file = caller.config_home().join("orka/config.yaml");
         Ok(Self {

@@ -1,4 +1,4 @@
-//! The files and directories that an engine mounts over host paths.
+//! The files and directories that an engine mounts over host paths, or builds from.
 //!
 //! Each is named after its content, so runs share them and a preserved container keeps working.
 
@@ -16,13 +16,13 @@ use crate::{Caller, Error, Purpose};
 /// A relative path, and the content if it is a file. The empty path is the mask itself.
 type Entry<'a> = (PathBuf, Option<&'a [u8]>);
 
-pub(super) struct Store {
+pub(crate) struct Store {
     directory: PathBuf,
     purpose: Purpose,
 }
 
 impl Store {
-    pub(super) fn new(caller: &Caller, purpose: Purpose) -> Self {
+    pub(crate) fn new(caller: &Caller, purpose: Purpose) -> Self {
         Self {
             directory: caller.cache_home().join("orka/masks-v1"),
             purpose,
@@ -33,7 +33,7 @@ impl Store {
         self.provide(&[(PathBuf::new(), Some(content))])
     }
 
-    pub(super) fn directory(&self, files: &[(&str, Vec<u8>)]) -> Result<PathBuf, Error> {
+    pub(crate) fn directory(&self, files: &[(&str, Vec<u8>)]) -> Result<PathBuf, Error> {
         let mut entries = vec![(PathBuf::new(), None)];
         entries.extend(
             files

@@ -5,7 +5,8 @@
 
 mod command_line;
 mod environment;
-mod masks;
+mod links;
+pub(crate) mod masks;
 mod mounts;
 mod session;
 
@@ -98,9 +99,10 @@ pub fn lower(
     add_limits(&mut run, tool, job);
 
     let mut variables = view::git::variables(&view.git, caller);
-    mounts::add_to(
+    let links = mounts::add_to(
         &mut run,
         tool,
+        job,
         &view,
         container,
         &mut variables,
@@ -122,11 +124,17 @@ pub fn lower(
         values,
         timeout: job.timeout,
         records: caller.records(),
+        links,
+        writable: view::journaled(job, &view.trees),
         view,
     })
 }
 
-fn refuse_unenforceable(tool: Tool, job: &Job, container: &Container) -> Result<(), Error> {
+pub(crate) fn refuse_unenforceable(
+    tool: Tool,
+    job: &Job,
+    container: &Container,
+) -> Result<(), Error> {
     if container.image.is_empty() || container.image.starts_with('-') {
         return Err(Error::Refused(format!(
             "{:?} is no image name",

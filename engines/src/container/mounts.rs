@@ -12,12 +12,12 @@ use orka_runtime::git::Content;
 use orka_runtime::host_path::{below, join};
 use orka_runtime::sandbox::Action;
 
+use super::links::Links;
 use super::masks::Store;
 use super::{CommandLine, Container, Tool};
-use crate::Error;
 use crate::view::View;
 use crate::view::git::IGNORE_FILE;
-use crate::view::shares::Tree;
+use crate::{Error, Job};
 
 /// Not `/etc/gitconfig`, which an image with a read-only root may lack.
 const GIT_CONFIG: &str = "/run/orka/gitconfig";
@@ -28,6 +28,7 @@ enum Kind {
     ReadOnly,
     /// Read-only, with nothing of the host's below it.
     Cover,
+    Scratch,
 }
 
 #[derive(Default)]
@@ -36,16 +37,29 @@ struct Mounts(BTreeMap<PathBuf, (PathBuf, Kind)>);
 pub(super) fn add_to(
     run: &mut CommandLine,
     tool: Tool,
+    job: &Job,
     view: &View,
     container: &Container,
     variables: &mut Vec<(&'static str, OsString)>,
     store: Store,
-) -> Result<(), Error> {
-    let mut mounts = Mounts::default();
-    let mut trees: Vec<&Tree> = view.trees.iter().collect();
-    trees.sort_by_key(|tree| &tree.dest);
-    for tree in trees {
-        mounts.add_tree(tree, view, &store)?;
+) -> Result<Links, Error> {
+    let (mut mounts, mut links) = (Mounts::default(), Links::default());
+    let scratch = container.scratch.iter().map(|dest| (dest, None, true));
+    let fixtures = job
+        .fixtures
+        .iter()
+        .map(|fixture| (&fixture.dest, fixture.host.as_ref(), fixture.writable));
+    let trees = view
+        .trees
+        .iter()
+        .map(|tree| (&tree.dest, Some(&tree.host.real), tree.writable));
+    let mut grounds: Vec<_> = scratch.chain(fixtures).chain(trees).collect();
+    grounds.sort_by_key(|(dest, ..)| *dest);
+    for (dest, host, writable) in grounds {
+        match host {
+            Some(host) => mounts.add_tree(host, dest, writable, view, &store, &mut links)?,
+            None => mounts.cover(dest.clone(), PathBuf::new(), Kind::Scratch),
+        }
     }
     let config = view.git.config_file(Path::new(IGNORE_FILE));
     for (dest, content) in [(GIT_CONFIG, &config), (IGNORE_FILE, &view.git.ignored)] {
@@ -62,38 +76,37 @@ pub(super) fn add_to(
             .insert(dest.clone(), (host.clone(), Kind::ReadOnly));
     }
 
-    for directory in container
-        .scratch
-        .iter()
-        .filter(|directory| !mounts.0.contains_key(*directory))
-    {
-        let options = if tool == Tool::Apple {
-            ""
-        } else {
-            ":rw,exec,nosuid,nodev,mode=1777"
-        };
-        run.option("--tmpfs", format!("{}{options}", text_of(tool, directory)?));
-    }
     for (dest, (source, kind)) in &mounts.0 {
-        add_bind(
-            run,
-            tool,
-            text_of(tool, source)?,
-            text_of(tool, dest)?,
-            *kind != Kind::Writable,
-        )?;
+        let dest = text_of(tool, dest)?;
+        match kind {
+            Kind::Scratch => add_scratch(run, tool, dest)?,
+            _ => add_bind(
+                run,
+                tool,
+                text_of(tool, source)?,
+                dest,
+                *kind != Kind::Writable,
+            )?,
+        }
     }
-    Ok(())
+    Ok(links)
 }
 
 impl Mounts {
     /// Outer trees must come first.
-    fn add_tree(&mut self, tree: &Tree, view: &View, store: &Store) -> Result<(), Error> {
-        let (host, root) = (&tree.host.real, &tree.dest);
+    fn add_tree(
+        &mut self,
+        host: &Path,
+        root: &Path,
+        writable: bool,
+        view: &View,
+        store: &Store,
+        links: &mut Links,
+    ) -> Result<(), Error> {
         self.cover(
-            root.clone(),
-            host.clone(),
-            if tree.writable {
+            root.to_owned(),
+            host.to_owned(),
+            if writable {
                 Kind::Writable
             } else {
                 Kind::ReadOnly
@@ -106,8 +119,11 @@ impl Mounts {
                 .then_some(path)
         };
         let mut pins = Vec::new();
-        for operation in view.shadows.operations(host, root, tree.writable) {
+        for operation in view.shadows.operations(host, root, writable) {
             let Some(source) = host_of(&operation.dest) else {
+                if let Some(relative) = below(&operation.dest, root).filter(|_| writable) {
+                    links.note(join(host, relative));
+                }
                 continue;
             };
             match operation.action {
@@ -180,6 +196,44 @@ fn cannot_mount(tool: Tool, path: &Path) -> Error {
     ))
 }
 
+/// One of the fields of `--mount`, unless the engine has no way to take `path` there.
+fn field(tool: Tool, key: &str, path: &str) -> Option<String> {
+    match tool {
+        Tool::Docker | Tool::Podman if path.contains([',', '"', '\n', '\r']) => {
+            Some(format!("\"{key}={}\"", path.replace('"', "\"\"")))
+        }
+        // These two split it without regard to quotes.
+        Tool::Nerdctl if path.contains(',') => None,
+        Tool::Apple if path.contains([',', '=']) => None,
+        _ => Some(format!("{key}={path}")),
+    }
+}
+
+fn add_scratch(run: &mut CommandLine, tool: Tool, dest: &str) -> Result<(), Error> {
+    // Podman would fill it with what the mount below has there.
+    let copy = if tool == Tool::Podman {
+        ",notmpcopyup"
+    } else {
+        ""
+    };
+    if tool == Tool::Apple {
+        run.option("--tmpfs", dest);
+    } else if !dest.contains([':', ',']) {
+        run.option(
+            "--tmpfs",
+            format!("{dest}:rw,exec,nosuid,nodev,mode=1777{copy}"),
+        );
+    } else {
+        let target =
+            field(tool, "target", dest).ok_or_else(|| cannot_mount(tool, Path::new(dest)))?;
+        run.option(
+            "--mount",
+            format!("type=tmpfs,{target},tmpfs-mode=1777{copy}"),
+        );
+    }
+    Ok(())
+}
+
 fn add_bind(
     run: &mut CommandLine,
     tool: Tool,
@@ -187,34 +241,22 @@ fn add_bind(
     dest: &str,
     read_only: bool,
 ) -> Result<(), Error> {
-    let holds = |characters: &[char]| source.contains(characters) || dest.contains(characters);
-    if tool == Tool::Apple {
-        // It splits --volume at colons and --mount at commas and equals signs, with no quoting.
-        if !holds(&[':']) {
-            run.option(
-                "--volume",
-                format!("{source}:{dest}{}", if read_only { ":ro" } else { "" }),
-            );
-            return Ok(());
-        } else if holds(&[',', '=']) {
-            return Err(cannot_mount(tool, Path::new(dest)));
-        }
-    }
-    let field = |key: &str, path: &str| {
-        if tool != Tool::Apple && path.contains([',', '"', '\n', '\r']) {
-            format!("\"{key}={}\"", path.replace('"', "\"\""))
-        } else {
-            format!("{key}={path}")
-        }
-    };
-    let access = if read_only { ",readonly" } else { "" };
-    run.option(
-        "--mount",
-        format!(
-            "type=bind,{},{}{access}",
-            field("source", source),
-            field("target", dest)
+    let fits_volume = !source.contains(':') && !dest.contains(':');
+    let fields = field(tool, "source", source).zip(field(tool, "target", dest));
+    // Apple's --mount takes only directories.
+    match fields.filter(|_| tool != Tool::Apple || !fits_volume) {
+        Some((source, target)) => run.option(
+            "--mount",
+            format!(
+                "type=bind,{source},{target}{}",
+                if read_only { ",readonly" } else { "" }
+            ),
         ),
-    );
+        None if fits_volume => run.option(
+            "--volume",
+            format!("{source}:{dest}{}", if read_only { ":ro" } else { "" }),
+        ),
+        None => return Err(cannot_mount(tool, Path::new(dest))),
+    };
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -16,9 +16,10 @@ use orka_runtime::{Outcome, Printable};
 use rustix::process::{WaitId, WaitIdOptions};
 
 use super::environment::{VALUES_FILE, Values};
+use super::links::Links;
 use super::{CommandLine, Tool};
 use crate::Error;
-use crate::view::{View, shares};
+use crate::view::View;
 
 /// How long a container has to end by itself after SIGTERM or SIGHUP.
 const GRACE: Duration = Duration::from_secs(5);
@@ -33,6 +34,8 @@ pub struct Session {
     pub(super) values: Values,
     pub(super) timeout: Option<Duration>,
     pub(super) records: Records,
+    pub(super) writable: Vec<PathBuf>,
+    pub(super) links: Links,
     pub(super) view: View,
 }
 
@@ -65,14 +68,11 @@ impl Session {
         if let Some(file) = &values {
             command.set("--env-file", format!("/dev/fd/{}", file.as_raw_fd()));
         }
-        let writable: Vec<PathBuf> = shares::writable(&self.view.trees)
-            .into_iter()
-            .map(Path::to_owned)
-            .collect();
-        let run = self.records.begin_run(&writable)?;
+        let run = self.records.begin_run(&self.writable)?;
         let engine = command.to_command().spawn();
         drop(values);
         let outcome = engine.and_then(|engine| self.supervise(engine));
+        self.links.restore(notify);
         self.view
             .git
             .audit(&self.view.shadows)

@@ -11,6 +11,7 @@ use orka_runtime::host_path::{self, Link, Resolved, below, is_within};
 use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 use orka_runtime::shadow::Shadows;
 
+use crate::Fixture;
 use crate::view::shares::Tree;
 
 /// Fresh even when the user mounts `/`.
@@ -82,6 +83,21 @@ impl<'a> Layout<'a> {
             self.defaults.push(Operation::new(dest, action));
         }
         is_free
+    }
+
+    /// Unlike other defaults, these show inside the user's trees too.
+    pub(super) fn add_fixtures(&mut self, fixtures: &[Fixture]) {
+        for fixture in fixtures {
+            let action = match &fixture.host {
+                Some(host) => Action::Bind(Bind {
+                    source: Source::Resolved(host.clone()),
+                    ..Bind::of("", fixture.writable)
+                }),
+                None => Action::Scratch { mode: 0o700 },
+            };
+            self.defaults
+                .push(Operation::new(self.through_links(&fixture.dest), action));
+        }
     }
 
     pub(super) fn add_links(&mut self, links: &[Link]) {

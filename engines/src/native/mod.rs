@@ -44,7 +44,6 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
     let seccomp = seccomp::filters(job, &mut notices)?;
 
     let mut layout = Layout::new(&trees);
-    let writable = shares::writable(&trees);
     let (environment, workdir) = match &job.root {
         Some(root) => image::add_to(&mut layout, job, root, caller, &git),
         None => add_host(
@@ -57,6 +56,7 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
             &mut shadows,
         )?,
     };
+    layout.add_fixtures(&job.fixtures);
     let egress = network::add_to(&mut layout, job, caller)?;
     let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
@@ -103,7 +103,7 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
         .extend(watch::HANDLES.into_iter().filter(|_| watched));
     Ok(Session {
         records: caller.records(),
-        writable: writable.into_iter().map(Path::to_owned).collect(),
+        writable: crate::view::journaled(job, &trees),
         plan: Plan::new(sandbox)?,
         egress,
         git,

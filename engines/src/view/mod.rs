@@ -4,6 +4,7 @@
 pub(crate) mod git;
 mod own_files;
 mod secrets;
+pub(crate) mod set_aside;
 pub(crate) mod shares;
 
 use std::path::{Path, PathBuf};
@@ -36,6 +37,13 @@ impl View {
         let mut notices = Vec::new();
         let mut trees = shares::resolve(job, caller, &mut notices)?;
         let mut shadows = secrets::find(job, caller, purpose, &trees, &mut notices)?;
+        for path in &job.frozen {
+            let found = host_path::resolve_as_far_as_it_exists(path);
+            let links = found.links.into_iter().map(|link| link.path);
+            links
+                .chain([found.real])
+                .for_each(|path| shadows.keep(path));
+        }
         let git = git::protect(job, caller, purpose, &mut trees, &mut shadows, &mut notices);
         Ok(Self {
             trees,
@@ -44,6 +52,19 @@ impl View {
             notices,
         })
     }
+}
+
+/// The host paths whose run the trust journal must know of.
+pub(crate) fn journaled(job: &Job, trees: &[Tree]) -> Vec<PathBuf> {
+    let fixtures = job.fixtures.iter().filter(|fixture| fixture.writable);
+    let directories = fixtures
+        .filter_map(|fixture| fixture.host.as_deref())
+        .filter(|host| host.is_dir());
+    shares::writable(trees)
+        .into_iter()
+        .chain(directories)
+        .map(Path::to_owned)
+        .collect()
 }
 
 /// Where the current directory shows in the sandbox; failing that, the home.

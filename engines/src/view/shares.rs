@@ -67,6 +67,14 @@ pub(crate) fn find(path: &Path, caller: &Caller) -> Result<Resolved, Error> {
         path: path.to_owned(),
         source,
     })?;
+    refuse_planted(path, found, caller)
+}
+
+pub(crate) fn refuse_planted(
+    path: &Path,
+    found: Resolved,
+    caller: &Caller,
+) -> Result<Resolved, Error> {
     let records = caller.records();
     let leads_away = |link: &Path| {
         !link

@@ -159,7 +159,7 @@ struct Events {
     /// Print the usage once
     #[arg(long)]
     stats: bool,
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = crate::standalone::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = crate::common::job_options::duration)]
     interval: Duration,
     id: String,
 }

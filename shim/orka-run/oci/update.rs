@@ -50,7 +50,7 @@ struct Update {
 fn size(text: &str) -> Result<i64, &'static str> {
     match text {
         "-1" => Ok(-1),
-        _ => crate::limits::bytes(text)
+        _ => crate::common::limits::bytes(text)
             .map(|bytes| bytes as i64)
             .ok_or("give a size such as 512m or 1.5g, or -1"),
     }

@@ -1,0 +1,5 @@
+ARG VERSION
+RUN npm install --global "@openai/codex@$VERSION" \
+ && npm cache clean --force && command -v codex
+USER $ORKA_UID:$ORKA_GID
+CMD ["codex"]

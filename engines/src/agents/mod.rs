@@ -1,0 +1,172 @@
+//! Coding agents: a [`Job`] that has the user's options gets an agent's command, keys and files.
+
+mod catalog;
+mod image;
+mod mirror;
+mod state;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::Printable;
+use orka_runtime::host_path::{self, is_within};
+use rustix::fs::Access;
+
+use crate::{Caller, Engine, Error, Fixture, Job, Project, Purpose, Share, Variable};
+
+pub use catalog::{AGENTS, Agent};
+pub use image::{Chatter, Image};
+pub use state::State;
+
+const KEYS: [&str; 3] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPEN_ROUTER_KEY"];
+
+/// Container engines pass on nothing by themselves; the native one has its own list.
+const TERMINAL: [&str; 3] = ["TERM", "COLORTERM", "NO_COLOR"];
+
+/// Read-only, whichever volume shows them.
+const SYSTEM: [&str; 9] = [
+    "/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/sbin", "/usr",
+];
+
+#[derive(Debug)]
+pub struct Launch {
+    pub agent: &'static Agent,
+    pub engine: Engine,
+    /// For the native engine, in place of the agent on `PATH`.
+    pub program: Option<PathBuf>,
+    pub arguments: Vec<OsString>,
+    /// If there are any, they are all that shows of the project.
+    pub files: Vec<PathBuf>,
+    /// For the project and all shares.
+    pub read_only: bool,
+}
+
+impl Launch {
+    pub fn complete(
+        self,
+        job: &mut Job,
+        caller: &Caller,
+        purpose: Purpose,
+    ) -> Result<State, Error> {
+        host_path::remembering(|| {
+            self.add_trees(job, caller);
+            let program = match self.engine {
+                Engine::Native => self.find_program(job, caller)?.into(),
+                _ => self.agent.program.into(),
+            };
+            job.command = [program]
+                .into_iter()
+                .chain(self.agent.arguments.iter().map(OsString::from))
+                .chain(self.arguments)
+                .collect();
+            let inherited = KEYS.iter().chain(&TERMINAL).map(|&name| (name, None));
+            let fixed = self
+                .agent
+                .variables
+                .iter()
+                .map(|&(name, value)| (name, Some(value.into())));
+            job.variables.splice(
+                ..0,
+                inherited.chain(fixed).map(|(name, value)| Variable {
+                    name: name.into(),
+                    value,
+                }),
+            );
+            State::add_to(job, self.agent, caller, purpose)
+        })
+    }
+
+    fn add_trees(&self, job: &mut Job, caller: &Caller) {
+        let project = &caller.current_directory;
+        if !self.files.is_empty() {
+            job.project = Project::Absent;
+            job.workdir = Some(host_path::join(
+                project,
+                job.workdir.as_deref().unwrap_or(Path::new("")),
+            ));
+            if project.parent().is_some() && *project != caller.home {
+                job.fixtures.push(Fixture {
+                    dest: project.clone(),
+                    host: None,
+                    writable: true,
+                });
+            }
+            job.shares.extend(self.files.iter().map(|file| Share {
+                host: file.clone(),
+                dest: None,
+                writable: true,
+            }));
+        } else if self.read_only {
+            job.project = Project::ReadOnly;
+        }
+        for share in &mut job.shares {
+            let real = host_path::resolve_as_far_as_it_exists(&project.join(&share.host)).real;
+            let is_users = is_within(&real, project) && project.parent().is_some()
+                || is_within(&real, &caller.home);
+            let is_system = real == Path::new("/opt")
+                || !is_users
+                    && SYSTEM
+                        .iter()
+                        .any(|system| is_within(&real, Path::new(system)));
+            share.writable &= !self.read_only && !is_system;
+            if share.writable && real.parent().is_none() {
+                job.frozen.extend(
+                    SYSTEM
+                        .iter()
+                        .chain(&["/opt"])
+                        .map(PathBuf::from)
+                        .filter(|path| path.exists()),
+                );
+            }
+        }
+    }
+
+    /// Also freezes its installation, which a volume or the agent's own directory may hold.
+    fn find_program(&self, job: &mut Job, caller: &Caller) -> Result<PathBuf, Error> {
+        let Agent {
+            name,
+            program,
+            package,
+            ..
+        } = self.agent;
+        let is_program =
+            |path: &PathBuf| rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file();
+        let found = match &self.program {
+            Some(path) => Some(caller.current_directory.join(path))
+                .filter(is_program)
+                .ok_or_else(|| format!("{program}-path: {} is not a program", Printable(path))),
+            None => std::env::split_paths(caller.variable("PATH").unwrap_or_default())
+                .filter(|directory| directory.is_absolute())
+                .map(|directory| directory.join(program))
+                .find(is_program)
+                .ok_or_else(|| format!("{program} is not on PATH, and {program}-path is not set")),
+        };
+        let found = found.map_err(|cause| {
+            Error::Refused(format!(
+                "{cause}; to install {name}, run: npm install -g {package}"
+            ))
+        })?;
+        let real = host_path::resolve(&found)
+            .map_err(Error::io("find", &found))?
+            .real;
+        let modules = real
+            .ancestors()
+            .filter(|part| part.ends_with("node_modules"))
+            .last();
+        let is_reachable = |path: &Path| {
+            let own = [
+                caller.current_directory.clone(),
+                caller.home.join(self.agent.directory),
+            ];
+            job.shares.iter().any(|share| share.writable)
+                || own.iter().any(|tree| is_within(path, tree))
+        };
+        let installation = [found.as_path()]
+            .into_iter()
+            .chain(modules)
+            .filter(|path| is_reachable(path) || is_reachable(&real));
+        let installation: Vec<PathBuf> = installation.map(Path::to_owned).collect();
+        job.frozen.extend(installation);
+        Ok(found)
+    }
+}

@@ -1,0 +1,303 @@
+//! An agent's own files: writable, except for those that would make it run something on the host.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use orka_runtime::failure::describe;
+use orka_runtime::host_path::{self, is_within};
+use orka_runtime::{Printable, user_file};
+
+use super::catalog::{Agent, Rule};
+use super::mirror::{self, Mirror};
+use crate::config::templates::create;
+use crate::view::set_aside::set_aside;
+use crate::view::shares;
+use crate::{Caller, Error, Fixture, Job, Project, Purpose};
+
+const SCRIPT_EXTENSIONS: [&str; 8] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb"];
+
+/// Keep it until the sandbox has ended, then call [`State::settle`].
+#[derive(Debug, Default)]
+pub struct State {
+    mirrors: Vec<Mirror>,
+    /// Real paths that could not be made read-only, because nothing is there.
+    vacant: Vec<PathBuf>,
+    _placeholder: Option<Placeholder>,
+}
+
+struct Builder<'a> {
+    job: &'a mut Job,
+    caller: &'a Caller,
+    is_real: bool,
+    /// The real paths of the project and the volumes, where they are writable.
+    writable: Vec<PathBuf>,
+    /// The agent's directory as the sandbox names it, and its real path.
+    directory: (PathBuf, PathBuf),
+    state: State,
+}
+
+impl State {
+    /// Adds the agent's mounts and guards to `job`, whose shares must be complete.
+    pub(super) fn add_to(
+        job: &mut Job,
+        agent: &Agent,
+        caller: &Caller,
+        purpose: Purpose,
+    ) -> Result<Self, Error> {
+        let trees = shares::resolve(job, caller, &mut Vec::new())?;
+        let named = caller.home.join(agent.directory);
+        let is_real = purpose == Purpose::Run;
+        if is_real && !named.is_dir() {
+            make_directory(&named).map_err(Error::io("create", &named))?;
+        }
+        let mut builder = Builder {
+            job,
+            caller,
+            is_real,
+            writable: shares::writable(&trees)
+                .into_iter()
+                .map(Path::to_owned)
+                .collect(),
+            directory: (named.clone(), real_path(&named, caller)?),
+            state: Self::default(),
+        };
+        builder.add_home(agent)?;
+        builder.add_project(agent)?;
+        Ok(builder.state)
+    }
+
+    /// Saves logins, and disarms what appeared where the agent on the host would run it.
+    pub fn settle(self, notify: fn(&str)) {
+        for path in &self.vacant {
+            match set_aside(path) {
+                Ok(None) => {}
+                Ok(Some(new)) => notify(&format!(
+                    "{} appeared during the run, and could make the agent run programs outside the sandbox; it is now {}",
+                    Printable(path),
+                    Printable(new)
+                )),
+                Err(error) => notify(&format!(
+                    "cannot check {}: {}; read it before you run the agent outside the sandbox",
+                    Printable(path),
+                    describe(&error)
+                )),
+            }
+        }
+        let failures = self
+            .mirrors
+            .iter()
+            .filter_map(|mirror| mirror.synchronize().err());
+        failures.for_each(|error| notify(&error.to_string()));
+    }
+}
+
+impl Builder<'_> {
+    fn add_home(&mut self, agent: &Agent) -> Result<(), Error> {
+        let (named, real) = self.directory.clone();
+        self.show(named.clone(), real, true);
+        let skills = self.caller.home.join(".agents");
+        if skills.exists() {
+            self.show(skills.clone(), real_path(&skills, self.caller)?, false);
+        }
+        self.guard_other_views(&skills);
+
+        for &(name, rule) in agent.home_entries {
+            let path = self.caller.home.join(name);
+            let is_inside = is_within(&path, &named);
+            let mut found = path.symlink_metadata().ok();
+            if found.is_none() && self.is_real && is_inside {
+                let made = match rule {
+                    Rule::Directory | Rule::Private => make_directory(&path),
+                    Rule::File(content) => create(&path, content.as_bytes()).map(drop),
+                    Rule::Mirror(_) => create(&path, mirror::EMPTY).map(drop),
+                    Rule::Optional => Ok(()),
+                };
+                made.map_err(Error::io("create", &path))?;
+                found = path.symlink_metadata().ok();
+            }
+            // The sandbox follows a link too, so what it leads to is the place to mount on.
+            let is_link = found.as_ref().is_some_and(|found| found.is_symlink());
+            let dest = if is_link && is_inside {
+                self.job.frozen.push(path.clone());
+                real_path(&path, self.caller)?
+            } else {
+                path.clone()
+            };
+            match rule {
+                Rule::Private => {
+                    self.guard_other_views(&path);
+                    self.job.fixtures.push(Fixture {
+                        dest,
+                        host: None,
+                        writable: true,
+                    });
+                }
+                Rule::Mirror(policy) => {
+                    self.guard_other_views(&path);
+                    let copy = self.caller.data_directory().join("agents-v1").join(name);
+                    let mirror = Mirror {
+                        host: real_path(&path, self.caller)?,
+                        copy: host_path::resolve_as_far_as_it_exists(&copy).real,
+                        policy,
+                        is_mounted_on: is_inside,
+                    };
+                    if self.is_real {
+                        mirror.synchronize()?;
+                    }
+                    self.show(dest, mirror.copy.clone(), true);
+                    self.state.mirrors.push(mirror);
+                }
+                _ => {
+                    if is_link && dest.exists() {
+                        self.show(dest.clone(), dest, false);
+                    }
+                    if found.as_ref().is_some_and(|found| !found.is_dir()) {
+                        self.freeze_scripts_named_in(&path, agent);
+                    }
+                    self.freeze(&path);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_project(&mut self, agent: &Agent) -> Result<(), Error> {
+        let project = &self.caller.current_directory;
+        let is_writable = self.writable.iter().any(|tree| is_within(project, tree));
+        if !is_writable || *project == self.caller.home {
+            return Ok(());
+        }
+        for name in agent.project_entries.iter().chain([&agent.directory]) {
+            let path = project.join(name);
+            // Sharing exactly that path is how the user asks for it to be writable.
+            if self.writable.contains(&path) {
+                continue;
+            }
+            if *name == agent.directory && self.is_real && self.job.project != Project::Absent {
+                self.state._placeholder =
+                    Placeholder::hold(&path).map_err(Error::io("create", &path))?;
+            }
+            self.freeze(&path);
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, dest: PathBuf, host: PathBuf, writable: bool) {
+        self.job.fixtures.push(Fixture {
+            dest,
+            host: Some(host),
+            writable,
+        });
+    }
+
+    fn freeze(&mut self, path: &Path) {
+        let exists = path.exists();
+        if exists || path.is_symlink() {
+            self.job.frozen.push(path.to_owned());
+        }
+        if !exists {
+            self.state
+                .vacant
+                .push(host_path::resolve_as_far_as_it_exists(path).real);
+        }
+    }
+
+    /// A fixture covers `path` in the home, but a volume may show it somewhere else.
+    fn guard_other_views(&mut self, path: &Path) {
+        let real = host_path::resolve_as_far_as_it_exists(path).real;
+        if self
+            .writable
+            .iter()
+            .any(|tree| is_within(&real, tree) && *tree != real)
+        {
+            self.freeze(path);
+        }
+    }
+
+    /// Hooks and status lines often run a script that is kept in the agent's directory.
+    fn freeze_scripts_named_in(&mut self, settings: &Path, agent: &Agent) {
+        let text = user_file::read(settings, 1 << 20)
+            .map(|(bytes, _)| bytes)
+            .unwrap_or_default();
+        for rest in String::from_utf8_lossy(&text)
+            .split(&format!("{}/", agent.directory))
+            .skip(1)
+        {
+            let name = rest
+                .split(|c: char| c.is_whitespace() || "\"'\\;&|)".contains(c))
+                .next();
+            let script = self.directory.0.join(name.unwrap_or_default());
+            let is_source = script
+                .extension()
+                .is_some_and(|ending| SCRIPT_EXTENSIONS.iter().any(|known| ending == *known));
+            if script.metadata().is_ok_and(|found| {
+                found.is_file() && (is_source || found.permissions().mode() & 0o111 != 0)
+            }) {
+                // With the modules beside it, unless it sits among the agent's data.
+                let directory = script.parent().filter(|parent| *parent != self.directory.0);
+                self.job
+                    .frozen
+                    .push(directory.unwrap_or(&script).to_owned());
+            }
+        }
+    }
+}
+
+fn make_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Where `path` is or would be, unless a link on the way may be a sandbox's.
+fn real_path(path: &Path, caller: &Caller) -> Result<PathBuf, Error> {
+    let found = host_path::resolve_as_far_as_it_exists(path);
+    shares::refuse_planted(path, found, caller).map(|found| found.real)
+}
+
+/// A directory that is there to be mounted on. If it is empty, the last run removes it.
+#[derive(Debug)]
+struct Placeholder {
+    path: PathBuf,
+    lock: File,
+}
+
+impl Placeholder {
+    /// `None` if something else has the name, or the project is not ours to write to.
+    fn hold(path: &Path) -> io::Result<Option<Self>> {
+        loop {
+            match fs::create_dir(path).map_err(|error| (error.kind(), error)) {
+                Ok(()) => {}
+                Err((ErrorKind::AlreadyExists, _)) => match path.symlink_metadata() {
+                    Ok(found) if !found.is_dir() => return Ok(None),
+                    _ => {}
+                },
+                Err((ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem, _)) => {
+                    return Ok(None);
+                }
+                Err((_, error)) => return Err(error),
+            }
+            let lock = match File::open(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(_) => return Ok(None),
+                Ok(lock) => lock,
+            };
+            // Where there are no locks, it is never removed.
+            let _ = lock.lock_shared();
+            if rustix::fs::fstat(&lock)?.st_nlink > 0 {
+                return Ok(Some(Self {
+                    path: path.to_owned(),
+                    lock,
+                }));
+            }
+        }
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        if self.lock.try_lock().is_ok() {
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Symbolic links that should be read-only. No engine can mount on one, so they are put back
+//! after the run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use orka_runtime::Printable;
+use orka_runtime::failure::describe;
+
+use crate::view::set_aside::set_aside;
+
+/// Each link's real path, and its target.
+#[derive(Debug, Default)]
+pub(super) struct Links(BTreeMap<PathBuf, PathBuf>);
+
+impl Links {
+    pub(super) fn note(&mut self, path: PathBuf) {
+        if let Ok(target) = path.read_link() {
+            self.0.insert(path, target);
+        }
+    }
+
+    pub(super) fn restore(&self, notify: fn(&str)) {
+        for (path, target) in &self.0 {
+            if path.read_link().is_ok_and(|now| now == *target) {
+                continue;
+            }
+            let restored = set_aside(path).and_then(|_| std::os::unix::fs::symlink(target, path));
+            let result = restored.map_or_else(
+                |error| format!("cannot be put back: {}", describe(&error)),
+                |()| "is put back".to_owned(),
+            );
+            notify(&format!(
+                "the link {} was changed during the run, and {result}",
+                Printable(path)
+            ));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The options that mean the same to both programs.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use orka_engines::{Job, Variable};
+
+use super::limits::LimitOptions;
+use super::network_options::NetworkOptions;
+
+#[derive(Debug, Default, Args)]
+pub struct JobOptions {
+    /// Pass on a variable, or set it to VALUE
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Hide the content of matching files (.gitignore syntax)
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    shadow: Vec<String>,
+    /// Show a repository's git data even if it holds a shadowed file
+    #[arg(long)]
+    git_history: bool,
+    #[command(flatten)]
+    network: NetworkOptions,
+    /// Let the command change the current directory, and throw the changes away
+    #[arg(long)]
+    discard_writes: bool,
+    /// Show a host device, or a directory of them such as /dev/dri
+    #[arg(long, value_name = "PATH")]
+    device: Vec<PathBuf>,
+    /// Start in this directory of the sandbox
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Kill everything after this long: 90, 1.5, 500ms, 10m, 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: LimitOptions,
+    /// 'default', 'minimal', or a Docker or Podman profile in JSON
+    #[arg(long, value_name = "NAME|FILE")]
+    seccomp_profile: Option<PathBuf>,
+}
+
+impl JobOptions {
+    /// A job with no command or shares yet.
+    pub fn into_job(self) -> Result<Job, &'static str> {
+        Ok(Job {
+            // Not by a clap parser, whose errors would repeat the value.
+            variables: self
+                .env
+                .iter()
+                .map(|text| Variable::parse(text))
+                .collect::<Result<_, _>>()?,
+            shadows: self.shadow,
+            git_history: self.git_history,
+            network: self.network.into_network()?,
+            discard_writes: self.discard_writes,
+            devices: self.device,
+            workdir: self.workdir,
+            timeout: self.timeout,
+            limits: self.limits.into(),
+            seccomp_profile: self.seccomp_profile,
+            ..Job::default()
+        })
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed
+        .filter(|duration| !duration.is_zero())
+        .ok_or("give a time above zero, such as 90, 500ms or 1h30m")
+}
