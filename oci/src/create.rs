@@ -71,6 +71,11 @@ impl Runtime<'_> {
     pub fn start(&self, id: &str) -> Result<()> {
         let container = self.locked(id)?;
         let init = container.require("start", &[Status::Created])?;
+        if !container.record.has_process {
+            // As with crun, it is the container that fails, and not the call.
+            (self.warn)("process: it is missing, so the container stops at once");
+            return container.kill(libc::SIGKILL, false);
+        }
         let socket = container.directory.start_socket();
         let started = container.start(init.identity.pid(), || Starting::at(&socket));
         match &started {
@@ -123,6 +128,12 @@ impl Runtime<'_> {
             hooks,
             delegate,
         } = self.prepare(creation)?;
+        if !waits && !record.has_process {
+            return Err(Error::field(
+                "process",
+                "it is missing, so there is nothing to run",
+            ));
+        }
         let container = Container {
             directory: Directory::claim(&self.root, &creation.id, &record)?,
             record,
@@ -223,6 +234,7 @@ impl Runtime<'_> {
         let record = Record {
             created: humantime::format_rfc3339_nanos(SystemTime::now()).to_string(),
             cgroup,
+            has_process: process.is_some(),
             namespaces: isolation.own.bits(),
             is_pid_one: isolation.namespaces.create.contains(Kinds::CLONE_NEWPID),
             covered_mount: (!isolation.has(Kinds::CLONE_NEWNS))

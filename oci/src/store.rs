@@ -46,6 +46,7 @@ pub(crate) struct Record {
     pub annotations: BTreeMap<String, String>,
     pub hooks: Option<oci_spec::runtime::Hooks>,
     pub cgroup: Cgroup,
+    pub has_process: bool,
     /// The clone flags of the namespaces that it does not share with its launcher.
     pub namespaces: i32,
     /// Whether the end of its first process is the end of all.

@@ -11,6 +11,7 @@ use crate::support::{Case, Run, Terminal, World, eventually};
 pub fn cases() -> Vec<Case> {
     cases![
         a_container_passes_through_each_status,
+        a_container_without_a_process_holds_its_namespaces,
         run_gives_the_status_and_forwards_signals,
         exec_joins_the_container,
         exec_takes_a_process_file_and_detaches,
@@ -61,6 +62,16 @@ fn a_container_passes_through_each_status(world: &World) {
     bundle.call("delete one").fails(1, &["does not exist"]);
     bundle.call("delete --force one").ok();
     bundle.assert_nothing_left();
+}
+
+fn a_container_without_a_process_holds_its_namespaces(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle.set("process", Value::Null).detach("create one").ok();
+    assert_eq!(bundle.state("one")["status"], "created");
+    bundle
+        .call("start one")
+        .fails(0, &["process: it is missing"]);
+    bundle.await_status("one", "stopped");
 }
 
 fn run_gives_the_status_and_forwards_signals(world: &World) {

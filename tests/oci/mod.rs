@@ -3,6 +3,7 @@
 mod bundle;
 mod cgroups;
 mod crashes;
+mod docker;
 mod errors;
 mod hooks;
 mod hostile;
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
     let cases = [
         cgroups::cases(),
         crashes::cases(),
+        docker::cases(),
         errors::cases(),
         hooks::cases(),
         hostile::cases(),

@@ -68,11 +68,13 @@ pub(crate) fn container(
     context: &Context<'_>,
 ) -> Result<Sandbox> {
     let isolation = context.isolation;
-    let process = config.process.as_ref();
-    let process = process
-        .ok_or_else(|| Error::field("process", "it is missing, so there is nothing to run"))?;
-    let mut sandbox = process::lower(process, isolation.has(Kinds::CLONE_NEWUSER), context.warn)?;
-    isolation.check_user(&process.user)?;
+    let mut sandbox = match &config.process {
+        Some(process) => {
+            isolation.check_user(&process.user)?;
+            process::lower(process, isolation.has(Kinds::CLONE_NEWUSER), context.warn)?
+        }
+        None => process::placeholder(),
+    };
     sandbox.namespaces = isolation.namespaces.clone();
     for (field, name, slot) in [
         ("hostname", &config.hostname, &mut sandbox.hostname),
@@ -110,10 +112,10 @@ pub(crate) fn container(
     mounts
         .operations
         .extend(devices::lower(linux, mounts.has_hosts_dev)?);
-    mounts.operations.push(Operation::new(
-        &process.cwd,
-        Action::Directory { mode: 0o755 },
-    ));
+    let workdirs = sandbox.process.workdir.candidates.iter();
+    mounts
+        .operations
+        .extend(workdirs.map(|path| Operation::new(path, Action::Directory { mode: 0o755 })));
     sandbox.filesystem = mounts.operations;
 
     let mut last_operations = mounts.last_operations;

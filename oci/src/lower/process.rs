@@ -55,6 +55,20 @@ pub(crate) fn lower(
     })
 }
 
+/// For a configuration without a process: it holds the namespaces, and is never started.
+pub(super) fn placeholder() -> Sandbox {
+    let process = sandbox::Process {
+        new_session: true,
+        undumpable: true,
+        ..sandbox::Process::default()
+    };
+    Sandbox {
+        process,
+        credentials: Credentials::powerless(),
+        ..Sandbox::default()
+    }
+}
+
 /// Of two variables with one name, the later counts.
 fn environment(entries: &[String]) -> Result<Vec<(OsString, OsString)>> {
     let mut variables: Vec<(OsString, OsString)> = Vec::with_capacity(entries.len());

@@ -76,6 +76,9 @@ impl<'a> Command<'a> {
             }
         };
         let plan = self.launch.plan;
+        if plan.program_paths.is_empty() {
+            return Ok(());
+        }
         search(plan, probe).during_on(Step::Exec, &plan.sandbox.process.program)
     }
 

@@ -19,11 +19,14 @@ pub(super) fn of_user(uid: u32) -> OsString {
 
 fn look_up(uid: u32) -> Option<OsString> {
     let (root, path) = (Resolver::of_own_root().ok()?, Path::new("/etc/passwd"));
-    // A pipe would block, and opening is enough to set off some devices.
-    File::from(root.open(path, OFlags::PATH).ok()?)
-        .metadata()
-        .ok()
-        .filter(|found| found.is_file())?;
+    // A pipe would block, opening is enough to set off some devices, and procfs would show this
+    // process's own secrets.
+    let found = File::from(root.open(path, OFlags::PATH).ok()?);
+    if !found.metadata().ok()?.is_file()
+        || rustix::fs::fstatfs(found).ok()?.f_type == rustix::fs::PROC_SUPER_MAGIC
+    {
+        return None;
+    }
     let file = File::from(root.open(path, OFlags::NONBLOCK | OFlags::NOCTTY).ok()?);
     let uid = uid.to_string();
     let mut lines = BufReader::new(file.take(MOST_BYTES))

@@ -27,12 +27,7 @@ pub(super) fn open(root: &Resolver) -> Result<Pair> {
         let path = Path::new(MULTIPLEXER);
         // Opening is enough to set off some devices, so the node is looked at first.
         check_multiplexer(&root.open(path, OFlags::PATH)?)?;
-        let master = match root.open(path, OFlags::RDWR | OFlags::NOCTTY) {
-            Err(Errno::ACCESS) => {
-                root.open(Path::new("/dev/ptmx"), OFlags::RDWR | OFlags::NOCTTY)?
-            }
-            other => other?,
-        };
+        let master = root.open(path, OFlags::RDWR | OFlags::NOCTTY)?;
         pty::unlockpt(&master)?;
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         Ok::<_, Errno>(Pair {

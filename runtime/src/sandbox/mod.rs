@@ -150,5 +150,6 @@ pub enum Pause {
     /// The mounts are made, and the new root has not been entered.
     Mounted,
     /// The program has been found, and only the last hooks, the filters and `execve` remain.
+    /// A sandbox without a program gets this far too.
     Ready,
 }
