@@ -16,6 +16,8 @@ pub const BUSYBOX: Need = Need::Condition("busybox-static", || {
 
 pub const IMAGE: &str = "localhost/busybox";
 
+const DROP_INS: &str = "/etc/containers/containers.conf.d";
+
 /// The rootless user, who exists only in the enclosure.
 pub const USER_ID: u32 = 54322;
 
@@ -58,7 +60,7 @@ impl<'a> Podman<'a> {
             .unwrap();
         add_user(world);
         let drop_in = include_str!("../../shim/packaging/containers.conf");
-        let directory = Path::new("/etc/containers/containers.conf.d");
+        let directory = Path::new(DROP_INS);
         world.write(
             directory.join("50-orka-run.conf"),
             drop_in.replace("/usr/local/bin", world.programs.to_str().unwrap()),
@@ -71,8 +73,13 @@ impl<'a> Podman<'a> {
                 if rootless { USER_ID } else { 0 }
             ))
             .ok();
+        let runtime = if rootless {
+            format!("/run/user/{USER_ID}")
+        } else {
+            "/run".to_owned()
+        };
         let paths = format!(
-            "graphroot = '{storage}'\nrootless_storage_path = '{storage}'\nrunroot = '/run/containers/storage'"
+            "graphroot = '{storage}'\nrootless_storage_path = '{storage}'\nrunroot = '{runtime}/containers/storage'"
         );
         world.write(
             "/etc/containers/storage.conf",
@@ -105,6 +112,15 @@ impl<'a> Podman<'a> {
             command
                 .env("USER", "rootless")
                 .env("XDG_RUNTIME_DIR", format!("/run/user/{USER_ID}"));
+        }
+        // A build with another prefix looks for its settings there.
+        if !self.program.starts_with("/usr") {
+            command.env("CONTAINERS_CONF", format!("{DROP_INS}/50-orka-run.conf"));
+            command.env(
+                "CONTAINERS_CONF_OVERRIDE",
+                format!("{DROP_INS}/60-test.conf"),
+            );
+            command.env("CONTAINERS_STORAGE_CONF", "/etc/containers/storage.conf");
         }
         command.args(["--runtime", runtime]).args(words.split(' '));
         command
