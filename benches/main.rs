@@ -1,6 +1,7 @@
 //! Whole processes, timed side by side with the real peers. See docs/benchmarks.md.
 
 mod bwrap;
+mod image;
 mod measure;
 mod network;
 mod oci;
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     let cases = [
         standalone::cases(),
         bwrap::cases(),
+        image::cases(),
         network::cases(),
         oci::cases(),
     ];

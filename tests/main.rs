@@ -1,11 +1,17 @@
 //! Black-box tests: the real binaries, on the real kernel, as an unprivileged user and as root.
 
 mod bwrap;
+mod image;
 mod oci;
 mod standalone;
 mod support;
 
 fn main() -> std::process::ExitCode {
-    let cases = [bwrap::cases(), oci::cases(), standalone::cases()];
+    let cases = [
+        bwrap::cases(),
+        image::cases(),
+        oci::cases(),
+        standalone::cases(),
+    ];
     support::run(&cases.concat(), support::Mode::Test)
 }

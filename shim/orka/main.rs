@@ -5,6 +5,7 @@ mod agent;
 #[path = "../common/mod.rs"]
 mod common;
 mod config;
+mod image;
 mod parse;
 mod scratch;
 
@@ -56,6 +57,9 @@ enum Command {
     /// Set up the files in ~/.config/orka, and shell completion
     #[command(subcommand)]
     Config(config::Command),
+    /// Pull, list and remove the images that Tasks run from
+    #[command(subcommand)]
+    Image(image::Command),
 }
 
 /// What every subcommand gets. The options have config.yaml's values applied.
@@ -81,5 +85,6 @@ fn run(arguments: Arguments) -> u8 {
             message::status(scratch::scratchpad(context, *options))
         }
         Some(Command::Config(command)) => message::status(config::main(&context, command)),
+        Some(Command::Image(command)) => image::run(&context, command),
     }
 }

@@ -22,7 +22,7 @@ const UNPRIVILEGED_ID: u32 = 54321;
 /// Tells a copy of this program to run one case.
 const CASE_FLAG: &str = "--run-one-case";
 
-const PROGRAMS: &[&str] = &[env!("CARGO_BIN_EXE_orka-run")];
+const PROGRAMS: &[&str] = &[env!("CARGO_BIN_EXE_orka-run"), env!("CARGO_BIN_EXE_orka")];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use tar::EntryType;
 
-use super::error::{Context, Result, refuse};
+use super::error::{Result, refuse};
 use super::limits;
 use super::stream::HeaderGuard;
 
@@ -42,10 +42,7 @@ impl Archive {
         let mut archive = tar::Archive::new(guard.watch(&file));
         let mut entries = archive.entries_with_seek()?;
         let mut count = 0;
-        while let Some(entry) = guard
-            .next(&mut entries)
-            .context("it is not a whole tar archive")?
-        {
+        while let Some(entry) = guard.next(&mut entries)? {
             count += 1;
             if count > limits::ARCHIVE_MEMBERS {
                 refuse!(

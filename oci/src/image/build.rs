@@ -19,7 +19,7 @@ use super::{Digest, Image, Progress, entries};
 
 /// Layers in flight. A few hide the network's latency even on one core; each takes memory.
 const FEWEST_WORKERS: usize = 4;
-const MOST_WORKERS: usize = 6;
+pub const MOST_WORKERS: usize = 6;
 
 struct Build<'a> {
     store: &'a Store,

@@ -87,16 +87,14 @@ impl Draft {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(errno) => return Err(errno.into()),
             }
-            let mut lease = Lease::exclusive(path)?;
-            if lease.is_none() {
-                waiting();
-                lease = Lease::exclusive_when_free(path)?;
-            }
-            if let Some(lease) = lease {
+            if let Some(lease) = Lease::exclusive(path)? {
                 // A process that was killed may have left something.
                 tree::empty(&lease)?;
                 return Ok(Self(Some(lease)));
             }
+            waiting();
+            // Not for an exclusive lock: the builder keeps a shared one for as long as it runs.
+            Lease::shared(path)?;
         }
     }
 

@@ -22,6 +22,7 @@ mod lease;
 mod limits;
 mod local;
 mod reference;
+mod registry;
 mod source;
 mod store;
 mod stream;

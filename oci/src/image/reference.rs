@@ -205,3 +205,69 @@ impl fmt::Display for Reference {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::Reference;
+
+    #[test]
+    fn names_are_completed_as_docker_does() {
+        let digest = format!("sha256:{}", "ab".repeat(32));
+        for (given, full) in [
+            ("golang", "docker.io/library/golang:latest"),
+            ("golang:1.26", "docker.io/library/golang:1.26"),
+            ("docker://team/tool", "docker.io/team/tool:latest"),
+            ("index.docker.io/golang", "docker.io/library/golang:latest"),
+            ("localhost/a", "localhost/a:latest"),
+            ("localhost:5000", "docker.io/library/localhost:5000"),
+            (
+                "A.Example:5000/a__b/c--d:V_1",
+                "a.example:5000/a__b/c--d:V_1",
+            ),
+            ("[::1]:5000/a", "[::1]:5000/a:latest"),
+            (
+                &format!("a.example/b:1@{digest}"),
+                &format!("a.example/b@{digest}"),
+            ),
+            ("oci:/a/./b/:c:1", "oci:/a/b:c:1"),
+            ("docker-archive:/a b.tar", "docker-archive:/a b.tar"),
+        ] {
+            assert_eq!(Reference::parse(given).unwrap().to_string(), full);
+        }
+    }
+
+    #[test]
+    fn bad_names_say_what_is_wrong() {
+        for (given, words) in [
+            ("", "lower-case"),
+            ("Golang", "lower-case"),
+            ("a.example/../b", "lower-case"),
+            ("a/b?c", "lower-case"),
+            ("./image.tar", "oci-archive:"),
+            ("a.example:99999/b", "HOST:PORT"),
+            ("https://a.example/b", "no scheme"),
+            ("a:", "a tag"),
+            ("a:-b", "a tag"),
+            ("a@sha256:12", "64"),
+            ("me:hunter2@a.example/b", "\"...@a.example/b\""),
+            ("oci:", "a path"),
+        ] {
+            let error = Reference::parse(given).unwrap_err().to_string();
+            assert!(error.contains(words), "{given}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_full_name_parses_to_itself(text in "(a|b1|localhost|docker\\.io|oci:|[./:_é@A-]){1,7}") {
+            if let Ok(reference) = Reference::parse(&text) {
+                prop_assert_eq!(Reference::parse(reference.to_string()).unwrap(), reference);
+            }
+        }
+    }
+}

@@ -10,6 +10,7 @@ use super::documents::Configuration;
 use super::error::{Context, Result, if_present, refuse};
 use super::lease::{Draft, Lease};
 use super::local::{self, Files};
+use super::registry::Registry;
 use super::{Config, Digest, Image, Progress, Reference, entries};
 
 const FORMAT_FILE: &str = "format";
@@ -107,8 +108,9 @@ impl Store {
     pub fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
         let pull = || -> Result<Image> {
             let (image, stamp) = match reference {
-                Reference::Remote(_) => {
-                    refuse!("this build reads only oci:, oci-archive: and docker-archive:")
+                Reference::Remote(remote) => {
+                    let registry = Registry::connect(remote, progress)?;
+                    (self.obtain(&registry, &registry.recipe()?, progress)?, None)
                 }
                 Reference::Local(local) => {
                     let stamp = local::stamp(&local.path);

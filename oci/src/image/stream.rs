@@ -90,7 +90,12 @@ impl HeaderGuard {
     ) -> io::Result<Option<T>> {
         self.0.set(Some(0));
         let next = entries.next().transpose();
-        self.0.set(None);
-        next
+        // The crate's own words would quote a whole header of whatever this is.
+        match (next, self.0.take()) {
+            (Err(error), Some(..=limits::HEADER_BYTES)) if error.raw_os_error().is_none() => {
+                Err(io::Error::other("it is cut off, or not a tar archive"))
+            }
+            (next, _) => next,
+        }
     }
 }

@@ -19,7 +19,7 @@ pub use process::fork_keeping;
 pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use program::{Arguments, environment, start_program};
-pub(crate) use resolver::resolve;
+pub use resolver::resolve;
 pub(crate) use signals::{
     kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
 };

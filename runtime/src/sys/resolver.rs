@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 /// The addresses of `name`, in the order to try them.
-pub(crate) fn resolve(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub fn resolve(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_services()?;
     Ok((name, port).to_socket_addrs()?.collect())

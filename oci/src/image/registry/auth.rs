@@ -1,0 +1,155 @@
+//! Answering a registry's challenge: with a password, or with a token from its token service.
+
+use base64::Engine;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::challenge::{self, Challenge};
+use super::credentials::{self, Credential, Secret};
+use super::http::{Client, Reply, Request};
+use super::url::Url;
+use crate::image::error::{Context, Result, refuse};
+use crate::image::{Progress, Remote};
+
+pub struct Login<'a> {
+    remote: &'a Remote,
+    progress: &'a dyn Progress,
+    /// Looked for at the first challenge, since a helper can be slow or can prompt.
+    credential: Option<Option<Credential>>,
+    /// The header's value.
+    pub authorization: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    token: Option<String>,
+    access_token: Option<String>,
+}
+
+impl<'a> Login<'a> {
+    pub fn new(remote: &'a Remote, progress: &'a dyn Progress) -> Self {
+        Self {
+            remote,
+            progress,
+            credential: None,
+            authorization: None,
+        }
+    }
+
+    /// What to try after `refusal` of the authorization that was `used`, if anything.
+    pub fn answer(
+        &mut self,
+        client: &Client<'_>,
+        refusal: &Reply,
+        used: Option<&str>,
+    ) -> Result<Option<String>> {
+        if self.authorization.as_deref() != used {
+            // Another thread has renewed it.
+            return Ok(self.authorization.clone());
+        }
+        if self.credential.is_none() {
+            self.credential = Some(credentials::find(self.remote, self.progress)?);
+        }
+        let headers = refusal
+            .response
+            .headers()
+            .get_all("www-authenticate")
+            .iter();
+        let challenges: Vec<Challenge> = headers
+            .filter_map(|value| value.to_str().ok())
+            .flat_map(challenge::parse)
+            .collect();
+        let offered = |scheme| {
+            challenges
+                .iter()
+                .find(|challenge| challenge.scheme == scheme)
+        };
+        self.authorization = match (offered("bearer"), offered("basic")) {
+            (Some(bearer), _) => Some(format!("Bearer {}", self.token(client, bearer)?)),
+            (None, Some(_)) => self.basic(),
+            (None, None) => None,
+        };
+        Ok(self.authorization.clone())
+    }
+
+    /// What the user can do about a refusal.
+    pub fn remedy(&self) -> String {
+        let registry = &self.remote.registry;
+        let login = format!("`podman login {registry}` or `docker login {registry}`");
+        match self.credential.iter().flatten().next() {
+            Some(Credential { origin, .. }) => {
+                format!("check the name, or renew the login from {origin} with {login}")
+            }
+            None => format!("check the name, or log in with {login}"),
+        }
+    }
+
+    fn secret(&self) -> Option<&Secret> {
+        Some(&self.credential.as_ref()?.as_ref()?.secret)
+    }
+
+    fn basic(&self) -> Option<String> {
+        let Secret::Password(pair) = self.secret()? else {
+            return None;
+        };
+        Some(format!(
+            "Basic {}",
+            base64::engine::general_purpose::STANDARD.encode(pair)
+        ))
+    }
+
+    fn token(&self, client: &Client<'_>, challenge: &Challenge) -> Result<String> {
+        let Some(realm) = challenge.parameters.get("realm") else {
+            refuse!("the registry asks for a token, but names no service that gives one");
+        };
+        // Whatever scope the challenge names, we need no more than this.
+        let scope = format!("repository:{}:pull", self.remote.repository);
+        let mut fields = vec![("scope", scope.as_str())];
+        fields.extend(
+            challenge
+                .parameters
+                .get("service")
+                .map(|service| ("service", service.as_str())),
+        );
+        let (address, form) = match self.secret() {
+            Some(Secret::RefreshToken(token)) => {
+                fields.extend([
+                    ("grant_type", "refresh_token"),
+                    ("client_id", "orka"),
+                    ("refresh_token", token),
+                ]);
+                (realm.clone(), Some(encode(&fields)))
+            }
+            _ => {
+                let mark = if realm.contains('?') { '&' } else { '?' };
+                (format!("{realm}{mark}{}", encode(&fields)), None)
+            }
+        };
+        let (url, basic) = (Url::parse(&address)?, self.basic());
+        let request = Request {
+            url: &url,
+            headers: &[],
+            authorization: basic.as_deref(),
+            form: form.as_deref(),
+        };
+        let reply = client.send(&request).context("cannot get a token")?;
+        if !reply.status().is_success() {
+            refuse!("cannot get a token: {}; {}", reply.summary(), self.remedy());
+        }
+        let tokens = reply
+            .json::<Grant>()
+            .into_iter()
+            .flat_map(|grant| [grant.token, grant.access_token]);
+        match tokens.flatten().find(|token| !token.is_empty()) {
+            Some(token) => Ok(token),
+            None => refuse!("the answer of {} holds no token", url.origin()),
+        }
+    }
+}
+
+fn encode(fields: &[(&str, &str)]) -> String {
+    let pair = |(name, value): &(&str, &str)| {
+        format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
+    };
+    fields.iter().map(pair).collect::<Vec<_>>().join("&")
+}

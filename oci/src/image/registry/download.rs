@@ -1,0 +1,73 @@
+//! A body that goes on from where it was when its connection breaks.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use orka_runtime::failure::describe;
+use ureq::BodyReader;
+use ureq::http::StatusCode;
+
+use super::Registry;
+use crate::image::error::{Result, refuse};
+
+pub struct Download<'a, 'b> {
+    registry: &'a Registry<'b>,
+    path: String,
+    body: BodyReader<'static>,
+    offset: u64,
+    /// How much of `body` has been passed on before, if the server knows no ranges.
+    repeated: u64,
+    /// Since the last new byte.
+    retries: u32,
+}
+
+impl<'a, 'b> Download<'a, 'b> {
+    pub fn start(registry: &'a Registry<'b>, path: &str) -> Result<Self> {
+        let body = registry.get(path, 0)?.response.into_body().into_reader();
+        Ok(Self {
+            registry,
+            path: path.to_owned(),
+            body,
+            offset: 0,
+            repeated: 0,
+            retries: 0,
+        })
+    }
+
+    fn resume(&mut self, cause: &io::Error) -> Result<()> {
+        let cause = format!("the download broke off: {}", describe(cause));
+        if !self
+            .registry
+            .client
+            .pause(self.retries, Duration::ZERO, &cause)
+        {
+            refuse!("{cause}");
+        }
+        self.retries += 1;
+        let reply = self.registry.get(&self.path, self.offset)?;
+        let is_partial = reply.status() == StatusCode::PARTIAL_CONTENT;
+        self.repeated = if is_partial { 0 } else { self.offset };
+        self.body = reply.response.into_body().into_reader();
+        Ok(())
+    }
+
+    fn read_new(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        io::copy(&mut self.body.by_ref().take(self.repeated), &mut io::sink())?;
+        self.repeated = 0;
+        self.body.read(buffer)
+    }
+}
+
+impl Read for Download<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.read_new(buffer) {
+                Ok(count) => {
+                    (self.offset, self.retries) = (self.offset + count as u64, 0);
+                    return Ok(count);
+                }
+                Err(cause) => self.resume(&cause).map_err(io::Error::other)?,
+            }
+        }
+    }
+}

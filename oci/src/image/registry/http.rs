@@ -1,0 +1,255 @@
+//! Requests, with redirects and retries.
+
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use orka_runtime::failure::describe;
+use orka_runtime::user_file::read_to_limit;
+use serde::de::DeserializeOwned;
+use ureq::http::{self, Response, StatusCode};
+use ureq::{Agent, Body};
+
+use super::transport;
+use super::url::Url;
+use crate::image::Progress;
+use crate::image::error::{Error, Result};
+
+const MOST_REDIRECTS: usize = 10;
+const RETRIES: u32 = 4;
+/// It doubles with each retry.
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// Of a token or an error.
+const SMALL_BODY_BYTES: u64 = 1 << 20;
+
+pub struct Client<'a> {
+    /// By whether the address is secure and whether it is loopback, each made at its first use.
+    agents: Mutex<[[Option<Agent>; 2]; 2]>,
+    registry_is_loopback: bool,
+    /// Until then, a host that cannot be found or refuses is more likely mistyped than down.
+    has_been_answered: AtomicBool,
+    progress: &'a dyn Progress,
+}
+
+pub struct Request<'a> {
+    pub url: &'a Url,
+    pub headers: &'a [(&'static str, String)],
+    /// For the origin of `url` alone.
+    pub authorization: Option<&'a str>,
+    /// Makes it a POST, which follows no redirect.
+    pub form: Option<&'a str>,
+}
+
+pub struct Reply {
+    pub response: Response<Body>,
+    origin: String,
+    /// Whether a redirect has led away from the origin that was asked.
+    pub is_from_elsewhere: bool,
+}
+
+/// Why an exchange failed.
+enum Fault {
+    Passing(Error),
+    Certificate(Error),
+    Lasting(Error),
+}
+
+impl Reply {
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
+    }
+
+    pub fn summary(&self) -> String {
+        format!("{} answers {}", self.origin, self.status())
+    }
+
+    pub fn json<T: DeserializeOwned>(self) -> Option<T> {
+        let body = self.response.into_body().into_reader();
+        serde_json::from_slice(&read_to_limit(body, 0, SMALL_BODY_BYTES).ok()?).ok()
+    }
+}
+
+impl<'a> Client<'a> {
+    /// Also returns the address of the API, which only on loopback can be plain HTTP.
+    pub fn connect(authority: &str, progress: &'a dyn Progress) -> Result<(Self, Url)> {
+        let secure = Url::parse(&format!("https://{authority}/v2/"))?;
+        let client = Self {
+            agents: Mutex::default(),
+            registry_is_loopback: secure.is_loopback(),
+            has_been_answered: AtomicBool::new(false),
+            progress,
+        };
+        if !client.registry_is_loopback {
+            return Ok((client, secure));
+        }
+        let plain = Url::parse(&format!("http://{authority}/v2/"))?;
+        let probe = |url| {
+            let request = Request {
+                url,
+                headers: &[],
+                authorization: None,
+                form: None,
+            };
+            client.exchange(&request, url, None)
+        };
+        // A TLS server answers plain HTTP with this status, or with no HTTP at all.
+        let speaks_tls = match probe(&plain) {
+            Ok(response) => response.status() == StatusCode::BAD_REQUEST,
+            Err(_) => matches!(probe(&secure), Ok(_) | Err(Fault::Certificate(_))),
+        };
+        Ok((client, if speaks_tls { secure } else { plain }))
+    }
+
+    /// Tries again while the failure may pass. The reply can have any status.
+    pub fn send(&self, request: &Request<'_>) -> Result<Reply> {
+        let mut retry = 0;
+        loop {
+            match self.follow(request) {
+                Ok(reply) => {
+                    let may_pass = matches!(reply.status().as_u16(), 408 | 429 | 500 | 502..=504);
+                    let asked = reply
+                        .header("retry-after")
+                        .and_then(|text| text.parse().ok());
+                    let asked = Duration::from_secs(asked.unwrap_or(0));
+                    if !may_pass || !self.pause(retry, asked, &reply.summary()) {
+                        return Ok(reply);
+                    }
+                }
+                Err(Fault::Passing(error))
+                    if self.pause(retry, Duration::ZERO, &error.to_string()) => {}
+                Err(Fault::Passing(error) | Fault::Certificate(error) | Fault::Lasting(error)) => {
+                    return Err(error);
+                }
+            }
+            retry += 1;
+        }
+    }
+
+    /// Waits before a retry, for `at_least` so long, or says that there is to be none.
+    pub fn pause(&self, retry: u32, at_least: Duration, cause: &str) -> bool {
+        if retry >= RETRIES || at_least > LONGEST_DELAY {
+            return false;
+        }
+        let delay = at_least.max(FIRST_DELAY * (1 << retry));
+        self.progress
+            .note(&format!("{cause}; trying again in {delay:?}"));
+        std::thread::sleep(delay);
+        true
+    }
+
+    fn follow(&self, request: &Request<'_>) -> Result<Reply, Fault> {
+        let (mut url, mut is_from_elsewhere) = (request.url.clone(), false);
+        for _ in 0..=MOST_REDIRECTS {
+            is_from_elsewhere |= url.origin() != request.url.origin();
+            let authorization = request.authorization.filter(|_| !is_from_elsewhere);
+            let response = self.exchange(request, &url, authorization)?;
+            let reply = Reply {
+                response,
+                origin: url.origin(),
+                is_from_elsewhere,
+            };
+            let is_redirect = matches!(reply.status().as_u16(), 301..=303 | 307 | 308);
+            match reply
+                .header("location")
+                .filter(|_| is_redirect && request.form.is_none())
+            {
+                Some(location) => url = url.join(location).map_err(Fault::Lasting)?,
+                None => return Ok(reply),
+            }
+        }
+        let words = format!(
+            "{} redirects more than {MOST_REDIRECTS} times",
+            request.url.origin()
+        );
+        Err(Fault::Lasting(Error::new(words)))
+    }
+
+    fn exchange(
+        &self,
+        request: &Request<'_>,
+        url: &Url,
+        authorization: Option<&str>,
+    ) -> Result<Response<Body>, Fault> {
+        let agent = self.agent(url).map_err(Fault::Lasting)?;
+        let mut message = http::Request::builder().uri(url.uri());
+        let headers = request
+            .headers
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()));
+        for (name, value) in headers.chain(authorization.map(|value| ("authorization", value))) {
+            message = message.header(name, value);
+        }
+        let run = || match request.form {
+            Some(form) => {
+                let message = message.header("content-type", "application/x-www-form-urlencoded");
+                agent.run(message.method("POST").body(form)?)
+            }
+            None => agent.run(message.body(())?),
+        };
+        let response = run().map_err(|error| self.fault(url, &agent, error))?;
+        self.has_been_answered.store(true, Ordering::Relaxed);
+        Ok(response)
+    }
+
+    fn agent(&self, url: &Url) -> Result<Agent> {
+        url.check(self.registry_is_loopback)?;
+        let mut agents = self.agents.lock().expect("a panic ends the pull");
+        let (is_secure, is_loopback) = (url.is_secure(), url.is_loopback());
+        match &mut agents[usize::from(is_secure)][usize::from(is_loopback)] {
+            Some(agent) => Ok(agent.clone()),
+            empty => Ok(empty
+                .insert(transport::agent(is_secure, is_loopback)?)
+                .clone()),
+        }
+    }
+
+    fn fault(&self, url: &Url, agent: &Agent, error: ureq::Error) -> Fault {
+        let proxy = agent
+            .config()
+            .proxy()
+            .filter(|proxy| !proxy.is_no_proxy(url.uri()));
+        let route =
+            proxy.map(|proxy| format!(" through the proxy {}:{}", proxy.host(), proxy.port()));
+        let worded = |cause: &str| {
+            Error::new(format_args!(
+                "cannot reach {}{}: {cause}",
+                url.origin(),
+                route.as_deref().unwrap_or("")
+            ))
+        };
+        let unless_first = |error| match self.has_been_answered.load(Ordering::Relaxed) {
+            true => Fault::Passing(error),
+            false => Fault::Lasting(error),
+        };
+        let tls = match &error {
+            ureq::Error::Rustls(tls) => Some(tls),
+            ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+            _ => None,
+        };
+        match (tls, &error) {
+            (Some(tls @ rustls::Error::InvalidCertificate(_)), _) => {
+                Fault::Certificate(worded(&format!(
+                    "{tls}; to trust a private authority, set SSL_CERT_FILE to its certificate"
+                )))
+            }
+            (Some(tls), _) => Fault::Lasting(worded(&format!(
+                "TLS failed ({tls}), and plain HTTP is only for loopback"
+            ))),
+            (_, ureq::Error::HostNotFound) => unless_first(worded("the host name is not known")),
+            (_, ureq::Error::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                unless_first(worded(&describe(error)))
+            }
+            (_, ureq::Error::Io(error)) => Fault::Passing(worded(&describe(error))),
+            (_, ureq::Error::Timeout(_)) => Fault::Passing(worded("it does not answer in time")),
+            // Its own words quote the address.
+            (_, ureq::Error::BadUri(_)) => Fault::Lasting(worded("the address is not valid")),
+            (_, other) => unless_first(worded(&other.to_string())),
+        }
+    }
+}
