@@ -17,7 +17,7 @@ use self::registry::{CURL, REGISTRY, Registry};
 use crate::cases;
 use crate::measure::{Contender, compare};
 use crate::support::podman::{BUSYBOX, PODMAN, Podman};
-use crate::support::{Case, Run, World};
+use crate::support::{Case, World};
 
 const LAYERS: usize = 24;
 const FILES: usize = 8000;

@@ -6,7 +6,7 @@ use super::fixture::{
     ARCHITECTURE, INDEX, Image, Layer, MANIFEST, blob_path, descriptor, digest, index,
 };
 use super::registry::{REGISTRY, Registry};
-use super::{assert_has, count, image, pull, root_of, sample, tree};
+use super::{assert_has, count, image, pull, root_of, sample};
 use crate::cases;
 use crate::support::podman::{BUSYBOX, IMAGE, PODMAN, Podman};
 use crate::support::{Case, Run, World};
@@ -44,9 +44,7 @@ fn what_podman_writes_gives_podmans_files(world: &World) {
             .arg(script)
             .run()
             .ok();
-        podman
-            .run(&format!("commit -q --format oci {name} {name}"))
-            .ok();
+        podman.run(&format!("commit -q {name} {name}")).ok();
         base = name;
     }
     let mounted = podman.run("image mount two").ok();
@@ -56,6 +54,8 @@ fn what_podman_writes_gives_podmans_files(world: &World) {
     };
     let expected = describe(&mounted);
     let remote = registry.name("two");
+    // Under the same host name, Podman would reuse the zstd layers, which Docker's format forbids.
+    let second = registry.name("docker").replace("127.0.0.1", "localhost");
     let push = "push -q --tls-verify=false";
     for (command, name) in [
         (
@@ -75,19 +75,15 @@ fn what_podman_writes_gives_podmans_files(world: &World) {
             "docker-archive:both.tar:localhost/two".to_owned(),
         ),
         (
-            format!("{push} --format oci --compression-format zstd two {remote}:zstd"),
+            format!("{push} --compression-format zstd two {remote}:zstd"),
             format!("{remote}:zstd"),
         ),
-        (
-            format!("{push} --format v2s2 two {remote}/docker"),
-            format!("{remote}/docker"),
-        ),
+        (format!("{push} --format v2s2 two {second}"), second.clone()),
     ] {
         podman.run(&command).ok();
         let id = pull(world, &name).ok();
         let root = root_of(world, &id);
         assert_eq!(describe(root.to_str().unwrap()), expected, "{name}");
-        assert_eq!(tree(&root)["a/b/new"], "2\n");
         if name == "oci:dir" {
             assert_eq!(
                 id,

@@ -18,6 +18,8 @@ pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
     "amd64"
 };
 
+pub type Compress = fn(&[u8]) -> Vec<u8>;
+
 /// A tar archive, without the blocks that end one.
 #[derive(Clone, Default)]
 pub struct Layer(pub Vec<u8>);
@@ -134,10 +136,7 @@ impl Image {
         Self::of_archives(layers.iter().map(Layer::tar), gzip)
     }
 
-    pub fn of_archives(
-        archives: impl IntoIterator<Item = Vec<u8>>,
-        compress: fn(&[u8]) -> Vec<u8>,
-    ) -> Self {
+    pub fn of_archives(archives: impl IntoIterator<Item = Vec<u8>>, compress: Compress) -> Self {
         let (ids, layers): (Vec<String>, _) = archives
             .into_iter()
             .map(|tar| (digest(&tar), compress(&tar)))

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use proptest::prelude::*;
 use tar::EntryType;
 
-use super::fixture::{Image, Layer, MTIME, gzip, noise};
+use super::fixture::{Compress, Image, Layer, MTIME, gzip, noise};
 use super::{assert_prunes_to_nothing, image, imported, pull, root_of, tree};
 use crate::cases;
 use crate::support::{Case, Run, World, for_each_sample};
@@ -19,7 +19,6 @@ pub fn cases() -> Vec<Case> {
         the_owner_can_read_and_remove_everything,
         each_compression_gives_the_same_files.user_only(),
         every_tar_format_gives_the_same_files.user_only(),
-        mount_points_exist.user_only(),
         random_stacks_match_a_model.user_only(),
     ]
 }
@@ -127,7 +126,7 @@ fn each_compression_gives_the_same_files(world: &World) {
     fn zstd(bytes: &[u8]) -> Vec<u8> {
         zstd::encode_all(bytes, 1).unwrap()
     }
-    let compressors: [fn(&[u8]) -> Vec<u8>; 5] = [
+    let compressors: [Compress; 5] = [
         <[u8]>::to_vec,
         gzip,
         zstd,
@@ -170,21 +169,6 @@ fn every_tar_format_gives_the_same_files(world: &World) {
         let root = root_of(world, &pull(world, "oci:layout").ok());
         assert!(tree(&root) == tree(&world.path("in")), "{options}");
     }
-}
-
-fn mount_points_exist(world: &World) {
-    let layer = Layer::new()
-        .symlink("proc", "/x")
-        .symlink("etc/resolv.conf", "../run/x")
-        .file("etc/hosts", "own");
-    let script =
-        "cd $0; stat -c %F dev proc sys tmp etc/resolv.conf etc/hostname | uniq; cat etc/hosts";
-    let found = world
-        .shell(script)
-        .arg(imported(world, &[layer]))
-        .run()
-        .ok();
-    assert_eq!(found, "directory\nregular empty file\nown");
 }
 
 #[derive(Clone, Debug)]

@@ -77,7 +77,7 @@ fn assert_has(world: &World, pulled: &Ran, expected: &Image) {
     assert_eq!(tree(&root_of(world, &expected.id()))["base"], "base");
 }
 
-/// Each path but the mount points: `/` for a directory, `-> TARGET` for a link, or the content.
+/// Each path: `/` for a directory, `-> TARGET` for a link, or the content.
 fn tree(root: &Path) -> BTreeMap<String, String> {
     let (mut found, mut pending) = (BTreeMap::new(), vec![root.to_owned()]);
     while let Some(directory) = pending.pop() {
@@ -88,9 +88,6 @@ fn tree(root: &Path) -> BTreeMap<String, String> {
                 .unwrap()
                 .to_string_lossy()
                 .into_owned();
-            if ["dev", "etc", "proc", "sys", "tmp"].contains(&name.as_str()) {
-                continue;
-            }
             let description = if kind.is_dir() {
                 pending.push(path);
                 "/".to_owned()

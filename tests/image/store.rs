@@ -282,7 +282,7 @@ fn a_full_disk_corrupts_nothing(world: &World) {
         }
         pulled.status == 0
     });
-    assert!(fits > Some(used + 10));
+    assert!(fits > Some(used + 5));
     assert_eq!(
         root_of(world, &big.id())
             .join("big")

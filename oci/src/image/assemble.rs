@@ -17,15 +17,6 @@ use super::lease::Lease;
 use super::limits::Budget;
 use super::tree;
 
-const MOUNT_DIRECTORIES: [(&str, u32); 5] = [
-    ("dev", 0o755),
-    ("etc", 0o755),
-    ("proc", 0o755),
-    ("sys", 0o755),
-    ("tmp", 0o1777),
-];
-const MOUNT_FILES_IN_ETC: [&str; 3] = ["hostname", "hosts", "resolv.conf"];
-
 pub struct Assembly {
     root: OwnedFd,
     /// The directory used last, and its path. Any removal may change where that leads.
@@ -57,25 +48,6 @@ impl Assembly {
         self.recent = None;
         pass(&mut |index, entry| self.add(layer, index, entry))?;
         pass(&mut |_, entry| self.date_directory(entry))
-    }
-
-    /// Makes what a runtime mounts on, in the place of anything else that has its name.
-    pub fn add_mount_points(self) -> Result<()> {
-        for (name, mode) in MOUNT_DIRECTORIES {
-            if kind_of(&self.root, name.as_bytes()) != Some(FileType::Directory) {
-                tree::remove(&self.root, name)?;
-                make_directory(&self.root, name.as_bytes(), mode)?;
-            }
-        }
-        let etc = self.open(b"etc", ResolveFlags::NO_SYMLINKS)?;
-        for name in MOUNT_FILES_IN_ETC {
-            if kind_of(&etc, name.as_bytes()) != Some(FileType::RegularFile) {
-                tree::remove(&etc, name)?;
-                let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                fs::openat(&etc, name, flags, Mode::from(0o644))?;
-            }
-        }
-        Ok(())
     }
 
     fn hide(&mut self, entry: &Entry) -> Result<()> {

@@ -75,7 +75,6 @@ impl Store {
             (store::SIZE, root.size.to_string().into_bytes()),
             (store::BOOT, store::boot_id()),
         ];
-        root.add_mount_points()?;
         for (name, content) in files {
             std::fs::write(directory.join(name), content).at(directory)?;
         }

@@ -45,9 +45,6 @@ pub struct Image {
     pub id: Digest,
     pub config: Config,
     /// All layers, flattened. It shares files with other images: mount it read-only.
-    ///
-    /// `dev`, `etc`, `proc`, `sys` and `tmp` are directories in it, and `etc/hostname`,
-    /// `etc/hosts` and `etc/resolv.conf` are regular files, so each can be mounted on.
     pub root: PathBuf,
     _lease: lease::Lease,
 }
