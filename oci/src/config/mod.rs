@@ -46,7 +46,7 @@ pub struct Config<'a> {
 }
 
 /// The content of a JSON file, which may be a pipe; of the standard input if `path` is `-`.
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let read = |source: &mut dyn Read, size| user_file::read_to_limit(source, size, MOST_BYTES);
     if path == Path::new("-") {
         return read(&mut std::io::stdin(), 0).to("read the standard input");
@@ -59,7 +59,11 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Parses what was [`read`] from `path`. The specification has unknown properties ignored.
-pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], path: &Path, warn: Warn<'_>) -> Result<T> {
+pub(crate) fn parse<'a, T: Deserialize<'a>>(
+    json: &'a [u8],
+    path: &Path,
+    warn: Warn<'_>,
+) -> Result<T> {
     let json = json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json);
     let file = Printable(path);
     let json = str::from_utf8(json)
@@ -79,6 +83,20 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], path: &Path, warn: Warn<'_>
     let parsed = parsed.map_err(|error| Error::field(&file, error))?;
     parser.end().map_err(|error| Error::field(&file, error))?;
     Ok(parsed)
+}
+
+impl Process {
+    /// Reads the file at `path`, or with `-` the standard input.
+    pub fn load(path: &Path, warn: Warn<'_>) -> Result<Self> {
+        parse(&read(path)?, path, warn)
+    }
+}
+
+impl Resources {
+    /// Reads the file at `path`, or with `-` the standard input.
+    pub fn load(path: &Path, warn: Warn<'_>) -> Result<Self> {
+        parse(&read(path)?, path, warn)
+    }
 }
 
 /// The elements of a list that may be absent or `null`.

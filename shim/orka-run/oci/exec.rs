@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use orka_oci::Execution;
-use orka_oci::config::{self, Process};
+use orka_oci::config::Process;
 
 use super::lifecycle::AttachmentOptions;
 use super::{Call, Stop, refusal};
@@ -87,7 +87,7 @@ pub fn exec(call: &Call<'_>) -> Result<u8, Stop> {
         options.words.remove(0);
     }
     let mut process = match (&options.process, options.words.is_empty()) {
-        (Some(path), true) => config::parse(&config::read(path)?, path, call.warn)?,
+        (Some(path), true) => Process::load(path, call.warn)?,
         (None, false) => Process {
             args: Some(std::mem::take(&mut options.words)),
             terminal: None,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use orka_oci::config::{self, Resources};
+use orka_oci::config::Resources;
 use orka_runtime::cgroup::Limits;
 
 use super::{Call, Stop};
@@ -59,9 +59,7 @@ fn size(text: &str) -> Result<i64, &'static str> {
 pub fn update(call: &Call<'_>) -> Result<u8, Stop> {
     let options: Update = call.parse()?;
     let mut limits = match &options.resources {
-        Some(path) => {
-            config::parse::<Resources>(&config::read(path)?, path, call.warn)?.limits()?
-        }
+        Some(path) => Resources::load(path, call.warn)?.limits()?,
         None => Limits::default(),
     };
     fn set<T>(limit: &mut Option<T>, option: Option<T>) {
