@@ -6,6 +6,7 @@
 pub mod advice;
 pub mod cgroup;
 pub mod devices;
+mod dispose;
 pub mod egress;
 pub mod failure;
 pub mod git;

@@ -88,6 +88,7 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
                 ..Init::default()
             }),
             die_with_launcher: true,
+            leave_mounts_to_kernel: true,
             ..Supervision::default()
         },
         ..Sandbox::default()

@@ -81,6 +81,8 @@ pub struct Child<'a> {
     signals: Blocked,
     /// A pidfd of a process that the sandbox dies with.
     lifeline: Option<OwnedFd>,
+    /// Keeps the last process from taking the mounts down as it exits.
+    mount_namespace: Option<OwnedFd>,
     /// Reaped, or left to live on.
     released: bool,
     /// The master of a terminal that follows the size of the launcher's.
@@ -139,7 +141,12 @@ impl Plan {
             relay::spawn(launch, &mut ours)?
         };
         let channel = ours.expect("only children close the launcher's end");
+        let mount_namespace = supervision
+            .leave_mounts_to_kernel
+            .then(|| sys::mount_namespace_of(pidfd.as_fd()).ok())
+            .flatten();
         let mut child = Child {
+            mount_namespace,
             plan: self,
             pid,
             pidfd,
@@ -222,5 +229,9 @@ impl Drop for Child<'_> {
         if !self.released && sys::send_signal(self.pidfd.as_fd(), libc::SIGKILL).is_ok() {
             let _ = self.reap();
         }
+        self.mount_namespace
+            .take()
+            .into_iter()
+            .for_each(crate::dispose::in_background);
     }
 }

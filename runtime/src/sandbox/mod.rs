@@ -101,6 +101,8 @@ pub struct Supervision {
     /// PID 1 ignores the signals that it has no handler for. If the command is PID 1, kill it when
     /// such a signal would have ended any other process.
     pub enforce_fatal_signals: bool,
+    /// Do not wait while the kernel takes the mounts down, which it does some milliseconds later.
+    pub leave_mounts_to_kernel: bool,
     /// Where set-up waits for the launcher: see [`crate::Child::reach`].
     pub pauses: Vec<Pause>,
     /// What the launcher wants from inside: see [`crate::Child::handles`].

@@ -97,3 +97,16 @@ pub(crate) fn replace(target: BorrowedFd<'_>, source: BorrowedFd<'_>) -> Result<
     // SAFETY: the number stays open throughout, so its owner still has a descriptor to close.
     check(unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
 }
+
+/// The mount namespace of the process behind `pidfd`. Linux 6.11 added this.
+pub(crate) fn mount_namespace_of(pidfd: BorrowedFd<'_>) -> Result<OwnedFd> {
+    // SAFETY: the request takes no argument, and returns a new descriptor that nobody else owns.
+    unsafe {
+        check(libc::ioctl(
+            pidfd.as_raw_fd(),
+            libc::PIDFD_GET_MNT_NAMESPACE,
+            0,
+        ))
+        .map(|number| OwnedFd::from_raw_fd(number))
+    }
+}

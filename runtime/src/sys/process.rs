@@ -16,7 +16,7 @@ use rustix::process::Pid;
 use super::check;
 
 /// Ends this process at once, without the exit handlers that belong to the parent.
-fn exit(status: u8) -> ! {
+pub(super) fn exit(status: u8) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status.into()) }
 }

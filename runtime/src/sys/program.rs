@@ -45,7 +45,9 @@ pub unsafe fn start_program(arguments: *const *const c_char, run: fn(Arguments) 
         }
     }
     // SAFETY: the caller vouches for the vector, whose strings last as long as the process.
-    run(unsafe { strings(arguments) }).into()
+    let status = run(unsafe { strings(arguments) });
+    // Nothing here uses the C library's buffers or exit handlers.
+    super::process::exit(status)
 }
 
 /// The names and values in the environment, without copying them: a copy on the heap would

@@ -1,7 +1,6 @@
 //! inotify: which host directories are watched, and what has arrived in them.
 
 use std::collections::HashMap;
-use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -9,9 +8,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
-use rustix::net::{
-    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
 
 use crate::failure::os_str;
 
@@ -102,27 +98,10 @@ impl Directories {
         }
     }
 
-    /// Closing the last descriptor of an instance with watches blocks for many milliseconds. Sent
-    /// to a socket along with that socket itself, it is left to the kernel's garbage collector.
+    /// Closing the last descriptor of an instance with watches blocks for many milliseconds.
     pub(super) fn discard(self) {
-        let pair = rustix::net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            None,
-        );
-        if let (Ok(instance), Ok((sender, receiver))) = (self.instance, pair) {
-            let cycle = [instance.as_fd(), receiver.as_fd()];
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&cycle));
-            let _ = rustix::net::sendmsg(
-                &sender,
-                &[IoSlice::new(&[0])],
-                &mut control,
-                SendFlags::DONTWAIT,
-            );
-            drop(instance);
-        }
+        self.instance
+            .into_iter()
+            .for_each(crate::dispose::in_background);
     }
 }

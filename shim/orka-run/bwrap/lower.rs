@@ -284,6 +284,8 @@ fn supervision(options: &Options) -> Supervision {
         die_with_parent: options.die_with_parent,
         enforce_fatal_signals: options.as_pid_1,
         pauses: is_reported.then_some(Pause::Cloned).into_iter().collect(),
+        // The next run may want the same upper directory, which only one overlay can have.
+        leave_mounts_to_kernel: !options.mounts.has_overlay_on_host(),
         gate: options.descriptor(Slot::Block),
         ..Supervision::default()
     }

@@ -75,6 +75,18 @@ impl Mounts {
         self.add(dest, Action::Overlay(Overlay { lower, upper }));
     }
 
+    pub fn has_overlay_on_host(&self) -> bool {
+        self.operations.iter().any(|operation| {
+            matches!(
+                operation.action,
+                Action::Overlay(Overlay {
+                    upper: Upper::Host { .. },
+                    ..
+                })
+            )
+        })
+    }
+
     pub fn proc(&mut self, dest: Word) {
         self.procs.push(self.operations.len());
         self.add(dest, Action::Mount(Filesystem::proc()));
