@@ -9,6 +9,7 @@ mod standalone;
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod task;
 mod workloads;
 
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     measure::serve_as_memory_gauge();
     let cases = [
-        standalone::cases(),
+        standalone::cases(), task::cases(),
         bwrap::cases(),
         image::cases(),
         network::cases(),

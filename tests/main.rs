@@ -5,6 +5,7 @@ mod image;
 mod oci;
 mod standalone;
 mod support;
+mod task;
 
 fn main() -> std::process::ExitCode {
     let cases = [
@@ -12,6 +13,7 @@ fn main() -> std::process::ExitCode {
         image::cases(),
         oci::cases(),
         standalone::cases(),
+        task::cases(),
     ];
     support::run(&cases.concat(), support::Mode::Test)
 }

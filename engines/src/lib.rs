@@ -7,7 +7,9 @@ pub mod container;
 mod engine;
 mod error;
 mod job;
+pub mod kubernetes;
 pub mod native;
+pub mod task;
 mod view;
 
 pub use caller::Caller;

@@ -32,6 +32,9 @@ pub struct Options {
     /// Make the project and all volumes read-only
     #[arg(long)]
     read_only: bool,
+    /// Let the agent run container Tasks, with no more access than its own
+    #[arg(long)]
+    tasks: bool,
     #[command(flatten)]
     job: JobOptions,
     /// Run this program as pi
@@ -181,10 +184,16 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
         read_only: options.read_only,
     };
     let state = launch.complete(&mut job, caller, context.purpose())?;
-    let status = match &image {
+    let runtime = image
+        .as_ref()
+        .and_then(|(_, container, _)| container.oci_runtime.clone());
+    let service = options
+        .tasks
+        .then(|| crate::mcp::offer(context, agent, &mut job, runtime));
+    let status = service.transpose().and_then(|_service| match &image {
         Some((tool, container, image)) => in_container(context, &job, *tool, container, image),
         None => natively(context, &job),
-    };
+    });
     if !context.dry_run {
         state.settle(say);
     }

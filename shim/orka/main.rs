@@ -6,8 +6,10 @@ mod agent;
 mod common;
 mod config;
 mod image;
+mod mcp;
 mod parse;
 mod scratch;
+mod task;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
@@ -60,6 +62,11 @@ enum Command {
     /// Pull, list and remove the images that Tasks run from
     #[command(subcommand)]
     Image(image::Command),
+    /// Run a build, test or lint step from an image
+    #[command(subcommand)]
+    Task(task::Command),
+    /// Offer container Tasks to an agent, as an MCP server on standard input and output
+    Mcp(mcp::Options),
 }
 
 /// What every subcommand gets. The options have config.yaml's values applied.
@@ -86,5 +93,7 @@ fn run(arguments: Arguments) -> u8 {
         }
         Some(Command::Config(command)) => message::status(config::main(&context, command)),
         Some(Command::Image(command)) => image::run(&context, command),
+        Some(Command::Task(command)) => task::run(&context, command),
+        Some(Command::Mcp(options)) => mcp::run(&context, options),
     }
 }

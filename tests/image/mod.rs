@@ -1,13 +1,13 @@
 //! `orka image`. Every registry here is one that the case has started on loopback.
 
 mod archives;
-mod fixture;
+pub mod fixture;
 mod hostile;
 mod layers;
 mod logins;
 mod mock;
 mod network;
-mod registry;
+pub mod registry;
 mod store;
 
 use std::collections::BTreeMap;

@@ -63,7 +63,10 @@ pub(super) fn protect(
         }
     }
     if let Some(root) = &protection.outer_work_tree
-        && Path::new(&job.command[0]).ends_with("git")
+        && job
+            .command
+            .first()
+            .is_some_and(|program| Path::new(program).ends_with("git"))
     {
         notices.push(format!(
             "the repository at {} is outside the sandbox; to use git, start there and add --workdir {}",

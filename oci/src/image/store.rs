@@ -56,6 +56,7 @@ pub struct Record {
 #[derive(Debug)]
 pub struct Store {
     directory: PathBuf,
+    is_anonymous: bool,
 }
 
 impl Store {
@@ -84,24 +85,38 @@ impl Store {
                 format.display()
             );
         }
-        Ok(Self { directory })
+        Ok(Self {
+            directory,
+            is_anonymous: false,
+        })
+    }
+
+    /// The same store, pulling with none of the user's logins.
+    pub fn anonymous(self) -> Self {
+        Self {
+            is_anonymous: true,
+            ..self
+        }
     }
 
     /// The image, pulled only if it is absent. Files that have changed are read again.
     pub fn get(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
+        self.find(reference)?
+            .map_or_else(|| self.pull(reference, progress), Ok)
+    }
+
+    /// The image, if it is present and current.
+    pub fn find(&self, reference: &Reference) -> Result<Option<Image>> {
         let is_current = |record: &Record| match reference {
             Reference::Remote(_) => true,
             Reference::Local(local) => {
                 record.stamp.is_some() && record.stamp == local::stamp(&local.path)
             }
         };
-        if let Some(record) =
-            read_record(&self.name_path(&reference.to_string()))?.filter(is_current)
-            && let Some(image) = self.image(&record.id)?
-        {
-            return Ok(image);
-        }
-        self.pull(reference, progress)
+        let record = read_record(&self.name_path(&reference.to_string()))?;
+        record
+            .filter(is_current)
+            .map_or(Ok(None), |record| self.image(&record.id))
     }
 
     /// The image that `reference` stands for now. Layers that are present are not fetched.
@@ -109,7 +124,7 @@ impl Store {
         let pull = || -> Result<Image> {
             let (image, stamp) = match reference {
                 Reference::Remote(remote) => {
-                    let registry = Registry::connect(remote, progress)?;
+                    let registry = Registry::connect(remote, self.is_anonymous, progress)?;
                     (self.obtain(&registry, &registry.recipe()?, progress)?, None)
                 }
                 Reference::Local(local) => {

@@ -22,6 +22,8 @@ pub enum Command {
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<OsString>,
     },
+    /// Run a command in an image, under the rules of a Task
+    Run(Box<crate::task::OneOff>),
     /// List the images
     #[command(alias = "list")]
     Ls {
@@ -43,7 +45,7 @@ pub enum Command {
 }
 
 pub fn run(context: &Context, command: Command) -> u8 {
-    if context.dry_run && !matches!(command, Command::Ls { .. }) {
+    if context.dry_run && !matches!(command, Command::Ls { .. } | Command::Run(_)) {
         return message::fail("this command has no --dry-run; `orka image ls` shows the store");
     }
     let store = match Store::of_user() {
@@ -60,6 +62,7 @@ pub fn run(context: &Context, command: Command) -> u8 {
             let image = store.pull(&Reference::parse(name)?, &Bars::new(context.quiet))?;
             Ok(format!("{}\n", image.id))
         }),
+        Command::Run(options) => crate::task::run_image(context, *options),
         Command::Ls { json: false } => show(store.list().map(table)),
         Command::Ls { json: true } => show(store.list().map(records)),
         Command::Rm { images } => each(images, &|name| store.remove(&name).map(report)),

@@ -27,11 +27,11 @@ struct Grant {
 }
 
 impl<'a> Login<'a> {
-    pub fn new(remote: &'a Remote, progress: &'a dyn Progress) -> Self {
+    pub fn new(remote: &'a Remote, is_anonymous: bool, progress: &'a dyn Progress) -> Self {
         Self {
             remote,
             progress,
-            credential: None,
+            credential: is_anonymous.then_some(None),
             authorization: None,
         }
     }

@@ -55,13 +55,17 @@ fn endpoint(registry: &str) -> &str {
 }
 
 impl<'a> Registry<'a> {
-    pub fn connect(remote: &'a Remote, progress: &'a dyn Progress) -> Result<Self> {
+    pub fn connect(
+        remote: &'a Remote,
+        is_anonymous: bool,
+        progress: &'a dyn Progress,
+    ) -> Result<Self> {
         let (client, api) = Client::connect(endpoint(&remote.registry), progress)?;
         Ok(Self {
             remote,
             client,
             base: api.join(&format!("/v2/{}/", remote.repository))?,
-            login: Mutex::new(Login::new(remote, progress)),
+            login: Mutex::new(Login::new(remote, is_anonymous, progress)),
         })
     }
 

@@ -1,0 +1,217 @@
+//! Doing one step of a Task in a forked process, with no input and no terminal.
+
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use orka_runtime::Outcome;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use super::stop::{self, TICK};
+use super::{Output, Stop};
+use crate::Error;
+
+/// How long a step has to end by itself once it is told to stop. A container engine's is shorter.
+const GRACE: Duration = Duration::from_secs(8);
+
+/// What a pipe can hold at the most, unless root has raised the limit.
+const LARGEST_PIPE: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Ending {
+    Exited(u8),
+    TimedOut,
+    /// A failure that is not the command's, and that another attempt may not meet.
+    Setback(String),
+    /// The command cannot be run: the status, and why.
+    Refused(u8, String),
+}
+
+impl From<Result<Outcome, Error>> for Ending {
+    fn from(result: Result<Outcome, Error>) -> Self {
+        match result {
+            Ok(Outcome::Exited(status)) => Self::Exited(status),
+            Ok(Outcome::TimedOut) => Self::TimedOut,
+            Err(error) => error.into(),
+        }
+    }
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        Self::Refused(error.status(), error.to_string())
+    }
+}
+
+/// What the steps of one run of a Task share.
+pub(crate) struct Child<'a> {
+    pub(crate) output: &'a mut Output,
+    pub(crate) stop: &'a Stop,
+    pub(crate) deadline: Option<Instant>,
+}
+
+impl Child<'_> {
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        self.deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Runs a program on the host, and kills it at the deadline.
+    pub(crate) fn run_program(&mut self, command: &mut Command) -> Ending {
+        self.supervise(Signal::SIGKILL, self.deadline, || {
+            Error::io("run", command.get_program().to_owned())(command.exec()).into()
+        })
+    }
+
+    /// Runs `work`, which keeps to the deadline itself, and gets `farewell` if we are killed.
+    pub(super) fn run(&mut self, farewell: Signal, work: impl FnOnce() -> Ending) -> Ending {
+        self.supervise(
+            farewell,
+            self.deadline.map(|deadline| deadline + GRACE),
+            work,
+        )
+    }
+
+    fn supervise(
+        &mut self,
+        farewell: Signal,
+        deadline: Option<Instant>,
+        work: impl FnOnce() -> Ending,
+    ) -> Ending {
+        let started = start(self.output.is_merged(), farewell, work);
+        let ended =
+            started.and_then(|(pid, pipes, report)| self.wait(pid, pipes, report, deadline));
+        ended.unwrap_or_else(|error| {
+            Error::Refused(format!("cannot start a process for the Task: {error}")).into()
+        })
+    }
+
+    /// The end of the output is no sign of the step's: an engine may leave a helper holding it.
+    fn wait(
+        &mut self,
+        pid: Pid,
+        mut pipes: [Option<PipeReader>; 2],
+        report: PipeReader,
+        deadline: Option<Instant>,
+    ) -> io::Result<Ending> {
+        let target = nix::unistd::Pid::from_raw(pid.as_raw_pid());
+        let mut report = Some(report);
+        let (mut reported, mut told_to_stop, mut timed_out) = (Vec::new(), None, false);
+        let mut buffer = vec![0; LARGEST_PIPE];
+        let status = loop {
+            // The report is closed by the exit, or earlier by an exec.
+            let ended = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG)?;
+            let patience = match (ended, &report) {
+                (Some(_), _) => Duration::ZERO,
+                (None, None) if pipes.iter().all(Option::is_none) => Duration::from_micros(100),
+                _ => TICK,
+            };
+            let sources = pipes.iter().chain([&report]).flatten();
+            let mut sources: Vec<_> = sources
+                .map(|pipe| PollFd::new(pipe, PollFlags::IN))
+                .collect();
+            let _ = rustix::event::poll(&mut sources, Timespec::try_from(patience).ok().as_ref());
+            for (stream, pipe) in pipes.iter_mut().enumerate() {
+                drain(pipe, &mut buffer, |bytes| self.output.write(stream, bytes));
+            }
+            drain(&mut report, &mut buffer, |bytes| {
+                reported.write_all(bytes).is_ok()
+            });
+            if let Some((_, status)) = ended {
+                break status;
+            }
+            if let (None, Some(signal)) = (told_to_stop, self.stop.signal()) {
+                told_to_stop = Some(Instant::now());
+                let _ = kill(target, signal);
+            }
+            timed_out = deadline.is_some_and(|deadline| deadline <= Instant::now());
+            if timed_out || told_to_stop.is_some_and(|time| time.elapsed() > GRACE) {
+                let _ = kill(target, Signal::SIGKILL);
+            }
+        };
+        if status.signaled() {
+            // What it has started keeps the group's id from being used again.
+            let _ = killpg(target, Signal::SIGKILL);
+        }
+        let code = status
+            .exit_status()
+            .or(status.terminating_signal().map(|signal| 128 + signal));
+        let unreported = if timed_out {
+            Ending::TimedOut
+        } else {
+            Ending::Exited(code.unwrap_or(125) as u8)
+        };
+        Ok(serde_json::from_slice(&reported).unwrap_or(unreported))
+    }
+}
+
+/// Takes what `pipe` holds now. Closes it at its end, or when `take` wants no more.
+fn drain(pipe: &mut Option<PipeReader>, buffer: &mut [u8], take: impl FnOnce(&[u8]) -> bool) {
+    let is_open = match pipe.as_mut().map(|pipe| pipe.read(buffer)) {
+        Some(Ok(count)) => count > 0 && take(&buffer[..count]),
+        Some(Err(error)) => matches!(
+            error.kind(),
+            io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+        ),
+        None => false,
+    };
+    pipe.take_if(|_| !is_open);
+}
+
+/// Returns the process, its standard output and error, and the pipe for its [`Ending`].
+fn start(
+    is_merged: bool,
+    farewell: Signal,
+    work: impl FnOnce() -> Ending,
+) -> io::Result<(Pid, [Option<PipeReader>; 2], PipeReader)> {
+    let pipe = || {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        io::Result::Ok((reader, writer))
+    };
+    let ((out, out_end), (report, mut report_end)) = (pipe()?, pipe()?);
+    let (errors, errors_end) = (!is_merged).then(pipe).transpose()?.unzip();
+    let errors_end = errors_end.map_or_else(|| out_end.try_clone(), Ok)?;
+    let kept = vec![
+        out_end.as_raw_fd(),
+        errors_end.as_raw_fd(),
+        report_end.as_raw_fd(),
+    ];
+    let pid = fork(kept, farewell, move || {
+        let prepare = move || {
+            rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+            rustix::stdio::dup2_stdout(out_end)?;
+            io::Result::Ok(rustix::stdio::dup2_stderr(errors_end)?)
+        };
+        let ending = prepare().map_or_else(
+            |error| Error::io("open", "/dev/null")(error).into(),
+            |()| work(),
+        );
+        serde_json::to_vec(&ending).map_or(125, |report| {
+            report_end.write_all(&report).map_or(125, |()| 0)
+        })
+    })?;
+    Ok((pid, [Some(out), errors], report))
+}
+
+/// A copy of this process in a session of its own, which gets `farewell` when this thread ends.
+pub(super) fn fork(kept: Vec<i32>, farewell: Signal, work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    let parent = rustix::process::getpid();
+    let child = orka_runtime::sys::fork_keeping(kept, move || {
+        stop::unblock_signals();
+        let is_tied = nix::sys::prctl::set_pdeathsig(farewell).is_ok()
+            && rustix::process::getppid() == Some(parent);
+        if is_tied && rustix::process::setsid().is_ok() {
+            work()
+        } else {
+            125
+        }
+    });
+    Ok(child?)
+}

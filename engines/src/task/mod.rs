@@ -1,0 +1,253 @@
+//! Container Tasks: one command in an image, under the same rules on every engine.
+//!
+//! [`Manifests`] validates, and a [`Runner`] turns each attempt into a [`Job`] for the engine's own
+//! lowering. An attempt runs in a forked process, so that the runner can keep its output, stop it,
+//! and look after several at once.
+
+mod agent;
+mod attempt;
+mod child;
+mod document;
+mod external;
+mod hints;
+mod manifest;
+pub mod mcp;
+mod output;
+mod process;
+mod runner;
+mod schedule;
+mod script;
+mod secrets;
+mod stop;
+mod tool;
+mod units;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use orka_runtime::Printable;
+
+use crate::{Caller, Engine, Error, Job, Share};
+
+pub use agent::Service;
+pub use attempt::Lowered;
+pub(crate) use child::{Child, Ending};
+pub use manifest::Manifests;
+pub use output::Output;
+pub use process::Process;
+pub use runner::{Phase, Record, Runner};
+pub use schedule::Schedule;
+pub use stop::Stop;
+pub(crate) use workspace::{CLONE_SCRIPT, CLONE_VARIABLES};
+
+pub const WORKSPACE: &str = "/workspace";
+pub const HOME: &str = "/home/worker";
+pub const SECRETS: &str = "/secrets/task";
+/// The user and the group.
+pub const ID: u32 = 1000;
+/// The variable that has Secrets delivered.
+pub const DIRECT_SECRETS: &str = "ORKA_AGENT_DIRECT_SECRET_MOUNTS";
+
+#[derive(Clone, Debug, Default)]
+pub struct Task {
+    /// Its file and line.
+    pub origin: String,
+    pub name: String,
+    pub namespace: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub image: String,
+    /// With its `$(NAME)` references.
+    pub written: Process,
+    /// For all attempts together.
+    pub timeout: Option<Duration>,
+    pub retry: Retry,
+    pub requests: Quantities,
+    pub limits: Quantities,
+    pub runtime_class: Option<String>,
+    pub workspace: Option<Workspace>,
+    pub secret: Option<SecretRef>,
+    pub schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retry {
+    /// Attempts after the first.
+    pub most: u32,
+    pub initial_delay: Duration,
+    pub multiplier: f64,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            most: 0,
+            initial_delay: Duration::from_secs(10),
+            multiplier: 2.0,
+        }
+    }
+}
+
+impl Retry {
+    fn delay_after(&self, failures: u32) -> Duration {
+        const LONGEST_SECONDS: f64 = 300.0;
+        let factor = self
+            .multiplier
+            .powf(f64::from(failures) - 1.0)
+            .min(f64::MAX);
+        Duration::from_secs_f64((self.initial_delay.as_secs_f64() * factor).min(LONGEST_SECONDS))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quantities {
+    pub millicpus: Option<u64>,
+    /// In bytes.
+    pub memory: Option<u64>,
+}
+
+/// Without a repository, it is an empty directory.
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    pub repository: Option<String>,
+    pub branch: Option<String>,
+    pub revision: Option<String>,
+    pub sub_path: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SecretRef {
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Secret {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub files: BTreeMap<String, Vec<u8>>,
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Secret")
+            .field(&self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What whoever runs a Task decides, as opposed to its manifest.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub engine: Engine,
+    /// The network, the shadows and the highest limits. With `workspace`, its shares make that up.
+    pub policy: Job,
+    /// The real path of a local directory, which takes the place of a clone.
+    pub workspace: Option<PathBuf>,
+    pub ignores_resources: bool,
+    pub delivers_secrets: bool,
+    /// On a container engine, for Tasks that name no runtime class.
+    pub oci_runtime: Option<OsString>,
+    /// The image that clones on Kubernetes.
+    pub git_image: String,
+    /// The Task comes from an agent, so it may use none of the user's credentials or other files.
+    pub for_agent: bool,
+    /// The command gets our own standard streams, and nothing is retried.
+    pub interactive: bool,
+}
+
+impl Settings {
+    /// Makes `directory` the workspace.
+    pub fn use_directory(&mut self, directory: &Path, caller: &Caller) -> Result<(), Error> {
+        let real = crate::view::shares::find(directory, caller)?.real;
+        if !real.is_dir() {
+            return Err(Error::Refused(format!(
+                "{} cannot be a workspace; name a directory",
+                Printable(directory)
+            )));
+        }
+        self.policy.shares = vec![Share {
+            host: real.clone(),
+            dest: Some(WORKSPACE.into()),
+            writable: true,
+        }];
+        self.workspace = Some(real);
+        Ok(())
+    }
+}
+
+impl Task {
+    fn process(&self, has_workspace: bool) -> Result<Process, Error> {
+        let too_large = || {
+            Error::Refused(format!(
+                "command, args and env expand to more than {} KiB; shorten them",
+                process::MOST_BYTES / 1024
+            ))
+        };
+        self.written.expanded(has_workspace).ok_or_else(too_large)
+    }
+
+    /// The known mistakes that its text shows, and `output`, if a run has failed with that.
+    pub fn hints(&self, has_workspace: bool, output: &str) -> Result<Vec<String>, Error> {
+        Ok(hints::find(
+            &self.process(has_workspace)?,
+            has_workspace,
+            output,
+        ))
+    }
+
+    /// `None` leaves it to the image.
+    pub(crate) fn workdir(&self, has_workspace: bool) -> Option<PathBuf> {
+        let sub_path = self
+            .workspace
+            .as_ref()
+            .and_then(|workspace| workspace.sub_path.as_deref());
+        has_workspace.then(|| {
+            PathBuf::from(WORKSPACE)
+                .join(sub_path.unwrap_or_default())
+                .components()
+                .collect()
+        })
+    }
+}
+
+/// Whether an engine would take `text` for an image, and not for an option.
+fn is_image_name(text: &str) -> bool {
+    !text.is_empty() && !text.starts_with('-') && !text.contains(char::is_control)
+}
+
+/// Whether Podman, if not every engine, reads this image from the host and not from a registry.
+pub(crate) fn is_local_image(name: &str) -> bool {
+    const TRANSPORTS: &str = "oci oci-archive docker-archive docker-daemon dir containers-storage tarball sif ostree atomic";
+    name.split_once(':')
+        .is_some_and(|(prefix, _)| TRANSPORTS.split(' ').any(|transport| transport == prefix))
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..Default::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_from_ten_seconds_to_five_minutes() {
+        let delays =
+            [1, 2, 3, 5, 6, 1000].map(|failures| Retry::default().delay_after(failures).as_secs());
+        assert_eq!(delays, [10, 20, 40, 160, 300, 300]);
+        let at_once = Retry {
+            most: 9,
+            initial_delay: Duration::ZERO,
+            multiplier: 1e300,
+        };
+        assert_eq!(at_once.delay_after(9), Duration::ZERO);
+    }
+}

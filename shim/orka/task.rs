@@ -1,0 +1,353 @@
+//! `orka task` and `orka image run`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use orka_engines::config::yaml;
+use orka_engines::task::{
+    self, DIRECT_SECRETS, Lowered, Manifests, Output, Phase, Process, Record, Runner, Secret,
+    Settings, Stop, Task,
+};
+use orka_engines::{Engine, Error, Job, kubernetes};
+
+use crate::common::dry_run;
+use crate::common::limits::LimitOptions;
+use crate::common::network_options::NetworkOptions;
+use crate::image::progress::Bars;
+use crate::{Context, message};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run the Tasks in manifests, in order, until one fails
+    Run(RunOptions),
+    /// Validate manifests and look for known mistakes; the status is 1 if there are any
+    Check(Selection),
+}
+
+#[derive(Debug, Args)]
+pub struct Selection {
+    /// YAML files with Tasks and Secrets; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Only the Task with this name
+    #[arg(long)]
+    name: Option<String>,
+    /// Use this directory as /workspace, with its shadows, instead of a clone
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    selection: Selection,
+    /// Print a result record for each run; the Task's own output then goes to standard error
+    #[arg(long)]
+    json: bool,
+    /// Run now, and ignore the schedule
+    #[arg(long)]
+    once: bool,
+    /// Ignore spec.resources
+    #[arg(long)]
+    no_limits: bool,
+    /// On Kubernetes, the image that clones; it needs git and sh
+    #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:scm")]
+    git_image: String,
+    #[command(flatten)]
+    policy: Policy,
+}
+
+#[derive(Debug, Args)]
+pub struct OneOff {
+    image: String,
+    /// In place of the image's ENTRYPOINT and CMD
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// Use this directory as /workspace, with its shadows
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Pass on a variable, or set it to VALUE
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Kill everything after this long: 90s, 20m
+    #[arg(long, value_name = "DURATION", value_parser = crate::common::job_options::duration)]
+    timeout: Option<std::time::Duration>,
+    #[command(flatten)]
+    policy: Policy,
+}
+
+#[derive(Debug, Args)]
+pub struct Policy {
+    /// Hide the content of matching files (.gitignore syntax)
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    shadow: Vec<String>,
+    /// Show a repository's git data even if it holds a shadowed file
+    #[arg(long)]
+    git_history: bool,
+    #[command(flatten)]
+    network: NetworkOptions,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+impl Policy {
+    pub fn into_settings(
+        self,
+        context: &Context,
+        workspace: Option<&Path>,
+    ) -> Result<Settings, Error> {
+        let policy = Job {
+            shadows: context
+                .config
+                .values("shadow")
+                .map(|(pattern, _)| pattern.clone())
+                .chain(self.shadow)
+                .collect(),
+            git_history: self.git_history,
+            network: self
+                .network
+                .into_network()
+                .map_err(|text| Error::Refused(text.into()))?,
+            limits: self.limits.into(),
+            ..Job::default()
+        };
+        let mut settings = Settings {
+            engine: context.engine,
+            policy,
+            ..Settings::default()
+        };
+        workspace
+            .map(|directory| settings.use_directory(directory, &context.caller))
+            .transpose()?;
+        Ok(settings)
+    }
+}
+
+pub fn run(context: &Context, command: Command) -> u8 {
+    let status = match command {
+        Command::Run(options) => run_all(context, options),
+        Command::Check(selection) => check(&selection),
+    };
+    status.unwrap_or_else(message::fail)
+}
+
+impl Selection {
+    fn read(&self) -> Result<Manifests, Error> {
+        let mut manifests = Manifests::default();
+        for file in &self.files {
+            match file.to_str() {
+                Some("-") => manifests.read(Path::new("stdin"), std::io::stdin())?,
+                _ => manifests.read(file, File::open(file).map_err(Error::io("read", file))?)?,
+            }
+        }
+        if let Some(name) = &self.name {
+            let unknown = yaml::unknown(
+                "Task",
+                name,
+                manifests.tasks.iter().map(|task| task.name.as_str()),
+            );
+            manifests.tasks.retain(|task| task.name == *name);
+            manifests.tasks.first().ok_or(Error::Refused(unknown))?;
+        }
+        match manifests.tasks.is_empty() {
+            true => Err(Error::Refused(
+                "there is no Task in the input; name a file with a document of kind Task".into(),
+            )),
+            false => Ok(manifests),
+        }
+    }
+}
+
+fn check(selection: &Selection) -> Result<u8, Error> {
+    let mut report = String::new();
+    for task in selection.read()?.tasks {
+        let hints = task.hints(
+            selection.workspace.is_some() || task.workspace.is_some(),
+            "",
+        );
+        for hint in hints.map_err(|error| at(&task, &error))? {
+            report += &format!("{}: {}: {hint}\n", task.origin, task.name);
+        }
+    }
+    Ok(message::print(&report).max(u8::from(!report.is_empty())))
+}
+
+fn at(task: &Task, error: &Error) -> Error {
+    Error::Refused(format!("{}: {error}", task.origin))
+}
+
+fn delivers_secrets(context: &Context) -> Result<bool, Error> {
+    let value = context.caller.variable(DIRECT_SECRETS).unwrap_or_default();
+    match value.to_string_lossy().trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "" | "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err(Error::Refused(format!(
+            "set {DIRECT_SECRETS} to true or false"
+        ))),
+    }
+}
+
+pub fn runner<'a>(
+    context: &'a Context,
+    settings: &'a Settings,
+    progress: &'a dyn orka_oci::image::Progress,
+) -> Runner<'a> {
+    Runner {
+        caller: &context.caller,
+        settings,
+        notify: |notice| message::say(notice),
+        progress,
+    }
+}
+
+fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
+    let mut manifests = options.selection.read()?;
+    manifests
+        .tasks
+        .iter_mut()
+        .filter(|_| options.once)
+        .for_each(|task| task.schedule = None);
+    let settings = &Settings {
+        ignores_resources: options.no_limits,
+        delivers_secrets: delivers_secrets(context)?,
+        git_image: options.git_image,
+        ..options
+            .policy
+            .into_settings(context, options.selection.workspace.as_deref())?
+    };
+    let tasks = || {
+        manifests
+            .tasks
+            .iter()
+            .map(|task| (task, manifests.secret_of(task)))
+    };
+    for (task, secret) in tasks() {
+        runner(context, settings, &Bars::new(true))
+            .admit(task, secret)
+            .map_err(|error| at(task, &error))?;
+    }
+    if context.dry_run {
+        let described =
+            tasks().map(|(task, secret)| describe(context, settings, task, secret, options.json));
+        return Ok(message::print(described.collect::<Result<String, _>>()?));
+    }
+
+    Stop::on_signals();
+    let run = &|task: &Task, secret: Option<&Secret>, stop: &Stop| {
+        let mut output = Output::passed_through(options.json);
+        let record = runner(context, settings, &Bars::new(context.quiet)).run(
+            task,
+            secret,
+            &mut output,
+            stop,
+        );
+        (report(&record, options.json), record.phase)
+    };
+    // A cluster keeps schedules itself.
+    let own_schedule = |task| -> Option<&task::Schedule> {
+        Option::as_ref(task).filter(|_| context.engine != Engine::Kubernetes)
+    };
+    for (task, secret) in tasks().filter(|(task, _)| own_schedule(&task.schedule).is_none()) {
+        if let (status @ 1.., _) | (status, Phase::Cancelled) = run(task, secret, &Stop::default())
+        {
+            return Ok(status);
+        }
+    }
+    std::thread::scope(|scope| {
+        for (task, secret) in tasks() {
+            let say = move |text: &str| message::say(format_args!("{}: {text}", task.name));
+            match own_schedule(&task.schedule) {
+                None => {}
+                Some(schedule) if schedule.suspend => {
+                    say("it is suspended; to run it now, add --once")
+                }
+                Some(schedule) => drop(scope.spawn(move || {
+                    schedule.keep(say, |stop| {
+                        if let (status @ 1.., Phase::Failed) = run(task, secret, stop) {
+                            say(&format!("the run failed with status {status}"));
+                        }
+                    });
+                })),
+            }
+        }
+    });
+    Ok(Stop::default()
+        .signal()
+        .map_or(0, |signal| 128 + signal as u8))
+}
+
+fn describe(
+    context: &Context,
+    settings: &Settings,
+    task: &Task,
+    secret: Option<&Secret>,
+    json: bool,
+) -> Result<String, Error> {
+    if context.engine == Engine::Kubernetes {
+        return kubernetes::describe(task, secret, settings);
+    }
+    Ok(
+        match runner(context, settings, &Bars::new(true)).describe(task, secret)? {
+            Lowered::Native(job, session) => dry_run::describe(&job, &session, json),
+            Lowered::Container(session) => session.describe(),
+        },
+    )
+}
+
+/// Returns the status to exit with.
+fn report(record: &Record, json: bool) -> u8 {
+    record
+        .message
+        .iter()
+        .for_each(|text| message::say(format_args!("{}: {text}", record.name)));
+    record
+        .hints
+        .iter()
+        .for_each(|hint| message::say(format_args!("hint: {hint}")));
+    match serde_json::to_string(record)
+        .ok()
+        .filter(|_| json)
+        .map(|line| message::print(line + "\n"))
+    {
+        Some(status @ 1..) => status,
+        _ => record.exit_code,
+    }
+}
+
+pub fn run_image(context: &Context, options: OneOff) -> u8 {
+    let run = || {
+        let variable = |text: &String| match text.split_once('=') {
+            Some((name, value)) => Some((name.to_owned(), value.to_owned())),
+            None => Some((
+                text.clone(),
+                context.caller.variable(text)?.to_str()?.to_owned(),
+            )),
+        };
+        let env: Vec<_> = options.env.iter().filter_map(variable).collect();
+        let task = Task {
+            name: "image run".into(),
+            image: options.image,
+            written: Process::verbatim(&options.command, &env),
+            timeout: options.timeout,
+            ..Task::default()
+        };
+        let settings = Settings {
+            interactive: true,
+            ..options
+                .policy
+                .into_settings(context, options.workspace.as_deref())?
+        };
+        let progress = Bars::new(context.quiet);
+        let runner = runner(context, &settings, &progress);
+        runner.admit(&task, None)?;
+        Ok::<_, Error>(match context.dry_run {
+            true => message::print(describe(context, &settings, &task, None, false)?),
+            false => report(
+                &runner.run(&task, None, &mut Output::default(), &Stop::default()),
+                false,
+            ),
+        })
+    };
+    run().unwrap_or_else(message::fail)
+}

@@ -1,0 +1,192 @@
+//! The Kubernetes engine against a real API server and Job controller. The test plays the kubelet.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::fixture::*;
+use crate::cases;
+use crate::support::needs::Need;
+use crate::support::{Case, Run, World, eventually};
+
+/// Where `fetch` installs etcd, kube-apiserver, kube-controller-manager and kubectl.
+const PROGRAMS: &str = "/var/cache/orka-tests/kubernetes/bin";
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        a_restricted_namespace_runs_tasks
+            .root_only()
+            .enclosed()
+            .needs(Need::File(PROGRAMS))
+            .seconds(300)
+    ]
+}
+
+struct Cluster<'a>(&'a World);
+
+impl Cluster<'_> {
+    fn with(&self, mut command: Command) -> Command {
+        let path = self.0.search_path(&[PROGRAMS]);
+        command
+            .env("PATH", path)
+            .env("KUBECONFIG", self.0.path("~/cluster/kubeconfig"))
+            .env(DELIVER, "true");
+        command
+    }
+
+    fn host(&self, script: &str) -> crate::support::Ran {
+        self.with(self.0.shell(script)).run()
+    }
+
+    fn task(&self, options: &str, mut spec: Value) -> Command {
+        spec["image"] = "busybox".into();
+        self.with(task(
+            self.0,
+            &format!("--engine kubernetes {options}"),
+            spec,
+        ))
+    }
+
+    /// Waits for the controller to make a pod, and returns it.
+    fn pending_pod(&self) -> Value {
+        let mut pod = Value::Null;
+        eventually("a pod is admitted", || {
+            let pods = self
+                .host("kubectl get pods --field-selector=status.phase=Pending -o json")
+                .ok();
+            pod = serde_json::from_str::<Value>(&pods).unwrap()["items"][0].clone();
+            !pod.is_null()
+        });
+        pod
+    }
+
+    fn end(&self, pod: &Value, code: u8) {
+        let container = json!({ "name": "task", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": { "terminated": { "exitCode": code } } });
+        let status = json!({ "status": { "phase": if code == 0 { "Succeeded" } else { "Failed" }, "containerStatuses": [container] } });
+        self.host(&format!(
+            "kubectl patch pod {} --subresource=status --type=merge -p '{status}'",
+            pod["metadata"]["name"]
+        ))
+        .ok();
+    }
+}
+
+fn a_restricted_namespace_runs_tasks(world: &World) {
+    let cluster = Cluster(world);
+    world.write_program("~/control-plane", include_str!("control-plane"));
+    cluster.host("~/control-plane ~/cluster").ok();
+    cluster
+        .host("kubectl run plain --image=busybox")
+        .fails(1, &["violates PodSecurity \"restricted"]);
+
+    world.write("~/secret.yaml", SECRET);
+    let words = json!([
+        "on",
+        "1e3",
+        "0777",
+        "null",
+        "a: b",
+        "two\nlines\n",
+        "2001-01-01",
+        "$(A)",
+        ""
+    ]);
+    let spec = json!({
+        "args": words,
+        "env": [{ "name": "A", "value": "yes" }],
+        "workspace": { "gitRepo": "https://example.com/app", "ref": "v1", "subPath": "sub" },
+        "secretRef": { "name": "keys" },
+        "resources": { "requests": { "cpu": "0.1" }, "limits": { "cpu": 2, "memory": "1Gi" } },
+        "retryPolicy": { "maxRetries": 1, "initialDelay": "0s" },
+        "timeout": "10m",
+    });
+    world.write(
+        "job.yaml",
+        cluster
+            .task("--dry-run ../secret.yaml", spec.clone())
+            .run()
+            .ok(),
+    );
+    let job: Value = serde_json::from_str(
+        &cluster
+            .host("kubectl create --dry-run=server --validate=strict -o json -f job.yaml")
+            .ok(),
+    )
+    .unwrap();
+    assert_eq!(
+        (
+            &job["spec"]["template"]["spec"]["containers"][0]["args"],
+            &job["spec"]["activeDeadlineSeconds"]
+        ),
+        (&words, &json!(600))
+    );
+
+    let running = cluster.task("--json ../secret.yaml", spec).start();
+    let pod = cluster.pending_pod();
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(
+        (&container["workingDir"], &container["resources"]["limits"]),
+        (
+            &json!("/workspace/sub"),
+            &json!({ "cpu": "2", "memory": "1Gi" })
+        )
+    );
+    let secret = &pod["spec"]["volumes"][3]["secret"]["secretName"];
+    eventually("the Secret is there", || {
+        cluster
+            .host(&format!(
+                "kubectl get secret {secret} -o jsonpath={{.data.token}}"
+            ))
+            .stdout
+            == "aHVudGVyMg=="
+    });
+    cluster.end(&pod, 1);
+    cluster.end(&cluster.pending_pod(), 7);
+    let ran = running.finish();
+    assert_eq!(
+        (ran.status, &record(&ran)["attempts"]),
+        (7, &json!(2)),
+        "{ran:#?}"
+    );
+    cluster.host("kubectl delete jobs --all").ok();
+    eventually("the Secrets go with their Jobs", || {
+        cluster.host("kubectl get secrets -o name").ok().is_empty()
+    });
+
+    let running = cluster.task("", json!({})).start();
+    cluster.pending_pod();
+    running.signal(Signal::INT);
+    assert_eq!(running.finish().status, 130);
+    cluster
+        .task("", json!({ "timeout": "1s" }))
+        .run()
+        .fails(124, &["timed out"]);
+    cluster
+        .task("", json!({ "execution": { "runtimeClassName": "gvisor" } }))
+        .run()
+        .fails(125, &["RuntimeClass \"gvisor\" not found"]);
+    assert_eq!(cluster.host("kubectl get jobs -o name").ok(), "");
+
+    let scheduled = json!({ "schedule": "0 3 * * *", "timeZone": "Asia/Tokyo", "suspend": true, "retryPolicy": { "maxRetries": 2 } });
+    assert_eq!(
+        record(&cluster.task("--json", scheduled).run())["phase"],
+        "Scheduled"
+    );
+    let fields = "{.spec.timeZone} {.spec.concurrencyPolicy} {.spec.suspend} {.spec.jobTemplate.spec.backoffLimit}";
+    assert_eq!(
+        cluster
+            .host(&format!("kubectl get cronjob probe -o 'jsonpath={fields}'"))
+            .ok(),
+        "Asia/Tokyo Forbid true 2"
+    );
+    cluster
+        .host("kubectl create job --from=cronjob/probe by-hand")
+        .ok();
+    eventually("the CronJob's pod is admitted", || {
+        cluster
+            .host("kubectl get pods -o name")
+            .ok()
+            .contains("by-hand")
+    });
+}

@@ -1,0 +1,160 @@
+//! `orka task check`: what is refused, and on which line.
+
+use super::fixture::orka;
+use crate::cases;
+use crate::support::{Case, Ran, Run, World, for_each_sample};
+
+pub fn cases() -> Vec<Case> {
+    let all = cases![
+        each_fault_names_its_line,
+        errors_never_quote_a_secret,
+        files_may_be_saved_in_any_usual_way,
+        check_finds_known_mistakes,
+        damaged_files_are_refused_cleanly,
+    ];
+    all.into_iter().map(Case::user_only).collect()
+}
+
+const TASK: &str = r#"apiVersion: core.orka.ai/v1alpha1
+kind: Task
+metadata: {name: unit-tests, namespace: orka-system}
+spec:
+  type: container
+  image: golang:1.26
+  command: ["sh", "-c"]
+  args: ["export GOCACHE=/tmp/gocache && go test fmt"]
+"#;
+
+fn check(world: &World, content: impl AsRef<[u8]>) -> Ran {
+    world.write("task.yaml", content);
+    orka(world, "task check task.yaml").run()
+}
+
+fn each_fault_names_its_line(world: &World) {
+    check(world, TASK).ok();
+    for (line, word) in [
+        ("timout: 20m", "the nearest is 'timeout'"),
+        ("image: other", "image"),
+        ("timeout: 20", "Go duration"),
+        ("timeout: 0s", "zero"),
+        ("env: [{name: A, valueFrom: {}}]", "valueFrom"),
+        ("env: [{name: A=b}]", "variable's name"),
+        ("env: [{name: A, value: \"\\0\"}]", "NUL"),
+        ("retryPolicy: {maxRetries: -1}", ""),
+        ("retryPolicy: {backoffMultiplier: 0.5}", "at least 1"),
+        ("resources: {limits: {memory: 512m}}", "512Mi"),
+        ("resources: {limits: {memory: 1GB}}", "512Mi"),
+        ("resources: {limits: {gpu: 1}}", "gpu"),
+        (
+            "resources: {limits: {cpu: 1}, requests: {cpu: 1001m}}",
+            "above its limit",
+        ),
+        ("execution: {runtimeClassName: ../x}", "runtimeClassName"),
+        ("schedule: 61 * * * *", "schedule"),
+        ("suspend: true", "needs a schedule"),
+        ("concurrencyPolicy: Never", "Forbid"),
+        ("timeZone: Mars/Base\n  schedule: '@daily'", "tzdata"),
+        ("workspace: {gitRepo: --upload-pack=x}", "gitRepo"),
+        ("workspace: {gitRepo: 'ext::sh -c x'}", "gitRepo"),
+        ("workspace: {gitRepo: a, branch: --orphan}", "branch"),
+        ("workspace: {gitRepo: a, ref: 'a:refs/heads/b'}", "ref"),
+        ("workspace: {branch: main}", "needs a gitRepo"),
+        ("workspace: {subPath: a/../..}", "subPath"),
+        ("workspace: {subPath: /etc}", "subPath"),
+    ] {
+        check(world, format!("{TASK}  {line}\n")).fails(125, &["task.yaml:9: ", word]);
+    }
+    for (from, to, line, word) in [
+        ("container", "ai", 5, "the only type is container"),
+        ("kind: Task", "kind: Pod", 2, "Pod"),
+        ("v1alpha1", "v1", 1, "v1alpha1"),
+        ("unit-tests", "Unit_Tests", 3, "lower-case"),
+        ("golang:1.26", "--privileged", 6, "image"),
+        ("[\"sh\", \"-c\"]", "sh -c", 7, ""),
+        ("spec:", "type: container\nspec:", 4, "type"),
+    ] {
+        check(world, TASK.replace(from, to)).fails(125, &[&format!("task.yaml:{line}: "), word]);
+    }
+    check(world, format!("{TASK}---\n{TASK}")).fails(125, &["task.yaml:12: ", "twice"]);
+    check(world, "# nothing\n").fails(125, &["no Task"]);
+    orka(world, "task check /dev/zero")
+        .run()
+        .fails(125, &["limit"]);
+}
+
+fn errors_never_quote_a_secret(world: &World) {
+    let secret =
+        |line: &str| format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: keys}}\n{line}\n");
+    let lines = [
+        "data: {a: hunter2}",
+        "data: hunter2",
+        "stringData: {a: *hunter2}",
+        "stringData: {a: [hunter2]}",
+        "stringData: {a: \"hunter2}",
+        "stringData: {../a: hunter2}",
+        "stringdata: {a: hunter2}",
+    ];
+    let url = format!("{TASK}  workspace: {{gitRepo: 'https://me:hunter2@example.com/a'}}");
+    for content in lines.map(secret).into_iter().chain([url]) {
+        let ran = check(world, &content);
+        ran.fails(125, &["task.yaml:"]);
+        assert!(!ran.stderr.contains("hunter2"), "{ran:#?}");
+    }
+}
+
+fn files_may_be_saved_in_any_usual_way(world: &World) {
+    let describe = |content: &[u8]| {
+        world.write("task.yaml", content);
+        orka(world, "task run --dry-run task.yaml").run().ok()
+    };
+    let windows = format!("\u{feff}\n{TASK}\n").replace('\n', "\r\n");
+    let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let plain = describe(TASK.as_bytes());
+    assert!(plain.contains("go test fmt"), "{plain}");
+    for content in [
+        windows.as_bytes(),
+        &wide,
+        format!("---\n# first\n---\n{TASK}---\n").as_bytes(),
+    ] {
+        assert_eq!(describe(content), plain);
+    }
+}
+
+fn check_finds_known_mistakes(world: &World) {
+    for (from, to, word) in [
+        ("/tmp/gocache", "/cache", "GOCACHE=/tmp/gocache"),
+        (
+            "export GOCACHE=/tmp/gocache",
+            "GOCACHE=/tmp/gocache go vet fmt",
+            "export GOCACHE=",
+        ),
+        ("\"sh\", \"-c\"", "bash, -lc", "resets the image's PATH"),
+        ("go test fmt", "cd /workspace", "spec.workspace"),
+    ] {
+        let ran = check(world, TASK.replace(from, to));
+        assert!(
+            ran.status == 1
+                && ran.stdout.starts_with("task.yaml:3: unit-tests: ")
+                && ran.stdout.contains(word),
+            "{ran:#?}"
+        );
+    }
+    orka(world, "task check --workspace . task.yaml").run().ok();
+}
+
+fn damaged_files_are_refused_cleanly(world: &World) {
+    for_each_sample(
+        60,
+        (0..TASK.len(), "[-:{}\\[\\]&*!|>'\"#%\\x00\t\n ]{1,3}"),
+        |(place, noise)| {
+            let mut content = TASK.to_owned();
+            content.insert_str(place, &noise);
+            let ran = check(world, &content);
+            assert!(
+                matches!(ran.status, 0 | 1)
+                    || (ran.status == 125 && ran.stderr.contains("task.yaml:")),
+                "{content}\n{ran:#?}"
+            );
+        },
+    );
+}
