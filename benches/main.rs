@@ -17,7 +17,8 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     measure::serve_as_memory_gauge();
     let cases = [
-        standalone::cases(), task::cases(),
+        standalone::cases(),
+        task::cases(),
         bwrap::cases(),
         image::cases(),
         network::cases(),

@@ -129,7 +129,7 @@ fn a_restricted_namespace_runs_tasks(world: &World) {
         (&container["workingDir"], &container["resources"]["limits"]),
         (
             &json!("/workspace/sub"),
-            &json!({ "cpu": "2", "memory": "1Gi" })
+            &json!({ "cpu": "2", "memory": "1073741824" })
         )
     );
     let secret = &pod["spec"]["volumes"][3]["secret"]["secretName"];

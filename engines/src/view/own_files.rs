@@ -21,6 +21,7 @@ pub(super) fn guard(
         caller.config_home().join("orka"),
         caller.cache_home().join("orka"),
         caller.state_directory(),
+        caller.data_directory().join("images"),
     ] {
         let Resolved { real, links } = host_path::resolve_as_far_as_it_exists(&directory);
         let mut paths = links.iter().map(|link| &link.path).chain([&real]);
