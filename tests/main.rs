@@ -3,6 +3,7 @@
 mod bwrap;
 mod image;
 mod oci;
+mod orka;
 mod standalone;
 mod support;
 mod task;
@@ -12,6 +13,7 @@ fn main() -> std::process::ExitCode {
         bwrap::cases(),
         image::cases(),
         oci::cases(),
+        orka::cases(),
         standalone::cases(),
         task::cases(),
     ];

@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, CommandFactory, FromArgMatches, ValueHint};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, ValueHint};
 use orka_engines::config::{Access, Config, Setting, expand, yaml};
 use orka_engines::{Caller, Engine, Error};
 use orka_runtime::Printable;
@@ -109,7 +109,13 @@ fn options_of(
     caller: &Caller,
 ) -> Result<Vec<(OsString, u64)>, Error> {
     let mut options = Vec::new();
-    for Setting { key, line, values } in &config.settings {
+    for Setting {
+        key,
+        line,
+        values,
+        is_mapping,
+    } in &config.settings
+    {
         let Some(option) = parser
             .get_arguments()
             .find(|option| keys_of(option).any(|name| name == key))
@@ -124,6 +130,19 @@ fn options_of(
                 yaml::unknown("key", key, known),
             ));
         };
+        let takes_list = matches!(option.get_action(), ArgAction::Append);
+        if *is_mapping || values.len() > 1 && !takes_list {
+            let form = if takes_list {
+                "a list, such as [a, b]"
+            } else {
+                "one value"
+            };
+            return Err(yaml::at(
+                &config.file,
+                *line,
+                format_args!("{key}: give {form}"),
+            ));
+        }
         let is_passed_over = Access::KEYS.contains(&key.as_str())
             || scope.is_native && agent::IMAGE_KEYS.contains(&key.as_str());
         if is_passed_over || !(scope.runs_agent || option.is_global_set()) {

@@ -252,7 +252,14 @@ fn make_directory(path: &Path) -> io::Result<()> {
 /// Where `path` is or would be, unless a link on the way may be a sandbox's.
 fn real_path(path: &Path, caller: &Caller) -> Result<PathBuf, Error> {
     let found = host_path::resolve_as_far_as_it_exists(path);
-    shares::refuse_planted(path, found, caller).map(|found| found.real)
+    match shares::refuse_planted(path, found, caller) {
+        Err(Error::PlantedLink { link, target, .. }) => Err(Error::Refused(format!(
+            "the link {} appeared while a sandbox could write there, and leads to {}; remove it, and if it is yours make it again while no sandbox runs",
+            Printable(link),
+            Printable(target)
+        ))),
+        other => other.map(|found| found.real),
+    }
 }
 
 /// A directory that is there to be mounted on. If it is empty, the last run removes it.

@@ -39,7 +39,7 @@ pub struct Presets {
 impl Presets {
     pub fn load(caller: &Caller) -> Result<Self, Error> {
         let file = caller.config_home().join("orka/environments.yaml");
-        let document: Document = yaml::read(&file)?;
+        let document: Document = yaml::parse(&file, &yaml::read(&file)?)?;
         let presets = document
             .environments
             .into_iter()

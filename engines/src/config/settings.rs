@@ -5,24 +5,12 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
 use super::yaml;
 use crate::{Caller, Error};
-
-/// The keys that take a list. The type must be known before a value is read, or `1.10` would be a number.
-const LISTS: [&str; 9] = [
-    "preset",
-    "env",
-    "volume",
-    "file",
-    "shadow",
-    "allow-host",
-    "allow-port",
-    "publish",
-    "device",
-];
 
 #[derive(Debug, Default)]
 pub struct Config {
@@ -38,6 +26,8 @@ pub struct Setting {
     pub line: u64,
     /// Each with its line. None for a key that is left empty.
     pub values: Vec<(String, u64)>,
+    /// No option takes one, but an unknown key is the better complaint.
+    pub is_mapping: bool,
 }
 
 impl Config {
@@ -52,10 +42,23 @@ impl Config {
 
     pub fn load(caller: &Caller) -> Result<Self, Error> {
         let file = caller.config_home().join("orka/config.yaml");
-        Ok(Self {
-            file: file.clone(),
-            ..yaml::read(&file)?
-        })
+        let text = yaml::read(&file)?;
+        let shapes: Map<String, Value> = yaml::parse(&file, &text)?;
+        let mut config = Self {
+            file,
+            ..Self::default()
+        };
+        if !shapes.is_empty() {
+            let reader = Reader {
+                config: &mut config,
+                shapes,
+            };
+            let read = serde_saphyr::with_deserializer_from_str(&text, |document| {
+                document.deserialize_map(reader)
+            });
+            read.map_err(|error| yaml::explain(&config.file, &error))?;
+        }
+        Ok(config)
     }
 }
 
@@ -68,42 +71,48 @@ impl Setting {
             line: key.referenced.line(),
             key: key.value,
             values: values.collect(),
+            is_mapping: false,
         }
     }
 }
 
-impl<'de> Deserialize<'de> for Config {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
+/// The second pass, which takes each scalar as it was written: in the first, `1.10` is a number.
+struct Reader<'a> {
+    config: &'a mut Config,
+    shapes: Map<String, Value>,
 }
 
-impl<'de> Visitor<'de> for Config {
-    type Value = Self;
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("lines of the form KEY: VALUE")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(key) = map.next_key::<Spanned<String>>()? {
-            let values: Vec<_> = if key.value == "harness-args" {
+            if key.value == "harness-args" {
                 let agents: Option<Entries<Option<Vec<Spanned<String>>>>> = map.next_value()?;
                 let agents = agents.into_iter().flat_map(|agents| agents.0);
-                self.harness_args.extend(
+                self.config.harness_args.extend(
                     agents.map(|(agent, words)| Setting::new(agent, words.unwrap_or_default())),
                 );
                 continue;
-            } else if LISTS.contains(&key.value.as_str()) {
-                map.next_value::<Option<_>>()?.unwrap_or_default()
-            } else {
-                map.next_value::<Option<Spanned<String>>>()?
-                    .into_iter()
-                    .collect()
+            }
+            let setting = match self.shapes.get(&key.value) {
+                Some(Value::Array(_)) => Setting::new(key, map.next_value::<Vec<_>>()?),
+                Some(Value::Object(_)) => {
+                    map.next_value::<IgnoredAny>()?;
+                    Setting {
+                        is_mapping: true,
+                        ..Setting::new(key, None)
+                    }
+                }
+                _ => Setting::new(key, map.next_value::<Option<_>>()?),
             };
-            self.settings.push(Setting::new(key, values));
+            self.config.settings.push(setting);
         }
-        Ok(self)
+        Ok(())
     }
 }
 
@@ -112,9 +121,9 @@ pub(super) struct Entries<T>(pub(super) Vec<(Spanned<String>, T)>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Reader<T>(PhantomData<T>);
+        struct InOrder<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<T> {
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for InOrder<T> {
             type Value = Entries<T>;
 
             fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -127,6 +136,6 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
                     .map(Entries)
             }
         }
-        deserializer.deserialize_map(Reader(PhantomData))
+        deserializer.deserialize_map(InOrder(PhantomData))
     }
 }

@@ -11,23 +11,30 @@ use crate::Error;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// The default if there is no such file, or nothing but comments in it.
-pub(super) fn read<T: DeserializeOwned + Default>(file: &Path) -> Result<T, Error> {
+/// Empty if there is no such file.
+pub(super) fn read(file: &Path) -> Result<String, Error> {
     let bytes = match user_file::read(file, LARGEST_FILE) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(T::default());
+            return Ok(String::new());
         }
         other => other.map_err(Error::io("read", file))?.0,
     };
-    let text = str::from_utf8(&bytes)
+    let text = String::from_utf8(bytes)
         .ok()
         .filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| {
+    text.ok_or_else(|| {
         Error::Refused(format!(
             "{}: it is not UTF-8 text; save it as UTF-8",
             Printable(file)
         ))
-    })?;
+    })
+}
+
+/// The default if `text` has nothing but comments.
+pub(super) fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> Result<T, Error> {
+    if text.is_empty() {
+        return Ok(T::default());
+    }
     let parsed: Option<T> = serde_saphyr::from_str(text).map_err(|error| explain(file, &error))?;
     Ok(parsed.unwrap_or_default())
 }

@@ -3,11 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use orka_runtime::Printable;
 use orka_runtime::failure::describe;
 
 use crate::view::set_aside::set_aside;
+
+/// File stamps lag by up to this, and a link stamped within the run would not be followed again.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// Each link's real path, and its target.
 #[derive(Debug, Default)]
@@ -25,6 +29,7 @@ impl Links {
             if path.read_link().is_ok_and(|now| now == *target) {
                 continue;
             }
+            std::thread::sleep(CLOCK_TICK);
             let restored = set_aside(path).and_then(|_| std::os::unix::fs::symlink(target, path));
             let result = restored.map_or_else(
                 |error| format!("cannot be put back: {}", describe(&error)),

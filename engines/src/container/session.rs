@@ -72,13 +72,13 @@ impl Session {
         let engine = command.to_command().spawn();
         drop(values);
         let outcome = engine.and_then(|engine| self.supervise(engine));
-        self.links.restore(notify);
         self.view
             .git
             .audit(&self.view.shadows)
             .iter()
             .for_each(|notice| notify(notice));
         run.end();
+        self.links.restore(notify);
         outcome.map_err(|error| command.cannot_start(error))
     }
 

@@ -1,0 +1,154 @@
+//! Stand-ins on loopback: a model that asks for one shell command, and an npm registry.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::STAND_IN;
+use crate::support::World;
+
+/// What the model says once it has the command's result.
+pub const FINAL_ANSWER: &str = "all done";
+
+/// Answers each request's path and body with a content type and a body. Returns the port.
+fn serve(answer: impl Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let converse = Arc::new(move |mut stream: TcpStream| {
+        let mut reader = BufReader::new(&stream);
+        let head: Vec<String> = (&mut reader)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length = head.iter().find_map(|line| {
+            line.to_lowercase()
+                .strip_prefix("content-length: ")?
+                .parse()
+                .ok()
+        });
+        let mut body = vec![0; length.unwrap_or(0)];
+        reader.read_exact(&mut body).ok()?;
+        let (kind, body) = answer(head.first()?.split(' ').nth(1)?, &body);
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).ok()?;
+        stream.write_all(&body).ok()
+    });
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let converse = converse.clone();
+            std::thread::spawn(move || converse(stream));
+        }
+    });
+    port
+}
+
+/// Speaks Anthropic's Messages and OpenAI's Responses, both streamed.
+pub fn model(script: &'static str) -> u16 {
+    serve(move |path, body| {
+        let request: Value = serde_json::from_slice(body).unwrap_or_default();
+        let events = match path.split('?').next() {
+            Some("/v1/messages") => messages(&request, script),
+            Some("/v1/responses") => responses(&request, script),
+            _ => return ("application/json", b"{}".into()),
+        };
+        let frames = events.iter().map(|event| {
+            format!(
+                "event: {}\ndata: {event}\n\n",
+                event["type"].as_str().unwrap()
+            )
+        });
+        ("text/event-stream", frames.collect::<String>().into())
+    })
+}
+
+fn messages(request: &Value, script: &str) -> Vec<Value> {
+    let mut tools = request["tools"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|tool| tool["name"].as_str());
+    let shell = tools.find(|name| name.eq_ignore_ascii_case("bash"));
+    let (block, delta, reason) = match shell
+        .filter(|_| !request["messages"].to_string().contains("\"tool_result\""))
+    {
+        Some(name) => (
+            json!({"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}),
+            json!({"type": "input_json_delta", "partial_json": json!({"command": script}).to_string()}),
+            "tool_use",
+        ),
+        None => (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": FINAL_ANSWER}),
+            "end_turn",
+        ),
+    };
+    let usage = json!({"input_tokens": 1, "output_tokens": 1});
+    let message = json!({"id": format!("msg_{reason}"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage});
+    vec![
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ]
+}
+
+fn responses(request: &Value, script: &str) -> Vec<Value> {
+    let item = if request["input"]
+        .to_string()
+        .contains("\"function_call_output\"")
+    {
+        json!({"type": "message", "role": "assistant", "id": "msg_1", "content": [{"type": "output_text", "text": FINAL_ANSWER}]})
+    } else {
+        json!({"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({"cmd": script}).to_string()})
+    };
+    vec![
+        json!({"type": "response.created", "response": {"id": "resp_1"}}),
+        json!({"type": "response.output_item.done", "item": item}),
+        json!({"type": "response.completed", "response": {"id": "resp_1"}}),
+    ]
+}
+
+/// Has versions 1.0.0 and 2.0.0 of any package: the stand-in for each agent, with its version in `$version`.
+pub fn registry(world: &World) -> u16 {
+    const VERSIONS: [&str; 2] = ["1.0.0", "2.0.0"];
+    let bin = json!({"pi": "agent", "claude": "agent", "codex": "agent"});
+    for version in VERSIONS {
+        world.write(
+            "~/npm/package/package.json",
+            json!({"name": "agent", "version": version, "bin": bin}).to_string(),
+        );
+        world.write_program(
+            "~/npm/package/agent",
+            STAND_IN.replacen('\n', &format!("\nversion={version}\n"), 1),
+        );
+        world
+            .host(&format!("cd ~/npm && tar -czf {version}.tgz package"))
+            .ok();
+    }
+    let directory = world.path("~/npm");
+    let origin = Arc::new(std::sync::OnceLock::new());
+    let own = origin.clone();
+    let port = serve(move |path, _| {
+        if path.ends_with(".tgz") {
+            return (
+                "application/gzip",
+                std::fs::read(directory.join(&path[1..])).unwrap(),
+            );
+        }
+        let name = path[1..].replace("%2f", "/");
+        let versions = VERSIONS.map(|version| {
+            let tarball = format!("http://127.0.0.1:{}/{version}.tgz", own.wait());
+            (
+                version,
+                json!({"name": name, "version": version, "bin": bin, "dist": {"tarball": tarball}}),
+            )
+        });
+        let package = json!({"name": name, "dist-tags": {"latest": VERSIONS[1]}, "versions": Value::from_iter(versions)});
+        ("application/json", package.to_string().into())
+    });
+    *origin.get_or_init(|| port)
+}

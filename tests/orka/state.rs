@@ -1,0 +1,202 @@
+//! Logins and history persist; what the agent would run on the host does not change.
+
+use serde_json::{Value, json};
+
+use super::{agent, changeable, install_stand_ins, orka};
+use crate::cases;
+use crate::support::{Case, Run, World, eventually};
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        what_runs_on_the_host_is_read_only,
+        guards_hold_in_a_volume_and_through_links,
+        guards_return_when_the_host_saves,
+        what_appears_is_set_aside,
+        logins_persist_and_commands_do_not,
+        a_login_survives_a_killed_run_and_the_hosts_changes,
+        a_damaged_copy_harms_nothing,
+    ]
+}
+
+fn json_of(world: &World, name: &str) -> Value {
+    serde_json::from_str(&world.read(name)).unwrap()
+}
+
+fn what_runs_on_the_host_is_read_only(world: &World) {
+    install_stand_ins(world);
+    world.write("~/.agents/skills/a", "");
+    world.write(".mcp.json", "{}");
+    world.write_program("~/.claude/status.sh", "");
+    world.write(
+        "~/.claude/settings.json",
+        r#"{"statusLine": {"command": "sh ~/.claude/status.sh"}}"#,
+    );
+    for (name, guarded, open) in [
+        (
+            "pi",
+            "~/.pi/agent/extensions ~/.pi/agent/mcp.json ~/.pi/agent/models.json ~/.pi/agent/bin .pi",
+            "~/.pi/agent/history",
+        ),
+        (
+            "claude",
+            "~/.claude/settings.json ~/.claude/status.sh ~/.claude/plugins .mcp.json .claude",
+            "~/.claude/history",
+        ),
+        (
+            "codex",
+            "~/.codex/config.toml ~/.codex/hooks.json ~/.codex/.env ~/.agents/skills .codex",
+            "~/.codex/history",
+        ),
+    ] {
+        let script = changeable(&format!("{guarded} {open}"));
+        assert_eq!(
+            agent(world, &format!("--runtime {name}"), &script).ok(),
+            "history"
+        );
+        assert_eq!(world.read(open), "\n");
+        assert_eq!(world.host(&script).ok().lines().count(), 6);
+        world.host("rm -f .pi .claude .codex").ok();
+    }
+    agent(world, "", "! mv ~/.pi/agent ~/.pi/other").ok();
+    agent(
+        world,
+        "--runtime claude",
+        "echo >~/.claude/shell-snapshots/a",
+    )
+    .ok();
+    assert_eq!(world.host("ls ~/.claude/shell-snapshots").ok(), "");
+    world.host("mkdir .claude").ok();
+    assert_eq!(
+        agent(
+            world,
+            "--runtime claude --volume .claude",
+            &changeable(".claude")
+        )
+        .ok(),
+        ".claude"
+    );
+}
+
+fn guards_hold_in_a_volume_and_through_links(world: &World) {
+    install_stand_ins(world);
+    world.write("~/dotfiles/settings.json", "{}");
+    world.symlink("../dotfiles/settings.json", "~/.claude/settings.json");
+    world.write("~/.claude.json", "{}");
+    let script = format!(
+        "cat ~/.claude/settings.json; {}",
+        changeable("~/.claude/settings.json")
+    );
+    assert_eq!(agent(world, "--runtime claude", &script).ok(), "{}");
+    let script = changeable(
+        "/h/.claude.json /h/.claude/settings.json /h/.claude/session-env /h/dotfiles/settings.json /h/other",
+    );
+    assert_eq!(
+        agent(world, "--runtime claude --volume ..:/h", &script).ok(),
+        "other"
+    );
+}
+
+fn guards_return_when_the_host_saves(world: &World) {
+    install_stand_ins(world);
+    let script = "while read _; do test -w ~/.codex/config.toml && echo open || echo guarded $(cat ~/.codex/config.toml); done";
+    let mut running = orka(world, "--runtime codex --").arg(script).start();
+    running.send("");
+    assert_eq!(running.line(), "guarded");
+    world
+        .host("cd ~/.codex && echo new >draft && mv draft config.toml")
+        .ok();
+    eventually("the new file is read-only", || {
+        running.send("");
+        running.line() == "guarded new"
+    });
+    running.finish().ok();
+}
+
+fn what_appears_is_set_aside(world: &World) {
+    install_stand_ins(world);
+    for _ in 0..2 {
+        let ran = agent(
+            world,
+            "--runtime claude",
+            "echo new | tee .mcp.json >~/.claude/daemon.json",
+        );
+        ran.fails(0, &[".mcp.json.untrusted", "daemon.json.untrusted"]);
+    }
+    assert_eq!(
+        world.host("ls -A").ok(),
+        ".mcp.json.untrusted\n.mcp.json.untrusted-2"
+    );
+    assert!(!world.path("~/.claude/daemon.json").exists());
+}
+
+fn logins_persist_and_commands_do_not(world: &World) {
+    install_stand_ins(world);
+    let servers = json!({"mine": {"command": "mine"}});
+    world.write(
+        "~/.claude.json",
+        json!({"mcpServers": servers, "theme": "dark"}).to_string(),
+    );
+    let new = json!({"mcpServers": {"new": {}}, "oauthAccount": {"id": 1}, "projects": {"/p": {"hasTrustDialogAccepted": true, "mcpServers": {"new": {}}}}});
+    agent(
+        world,
+        "--runtime claude",
+        &format!("grep -q mine ~/.claude.json && echo '{new}' >~/.claude.json"),
+    )
+    .ok();
+    assert_eq!(
+        json_of(world, "~/.claude.json"),
+        json!({"mcpServers": servers, "oauthAccount": {"id": 1}})
+    );
+    agent(world, "--runtime claude", "cp ~/.claude.json inside").ok();
+    let inside = json!({"mcpServers": servers, "oauthAccount": {"id": 1}, "projects": {"/p": {"hasTrustDialogAccepted": true}}});
+    assert_eq!(json_of(world, "inside"), inside);
+
+    let logins = json!({"a": {"key": "plain"}, "b": {"key": "!date"}, "c": {"env": {"A": "1"}}});
+    let settings = json!({"theme": "light", "shellPath": "/bin/dash", "unheardOf": 1});
+    agent(
+        world,
+        "",
+        &format!("cd ~/.pi/agent; echo '{logins}' >auth.json; echo '{settings}' >settings.json"),
+    )
+    .ok();
+    assert_eq!(
+        json_of(world, "~/.pi/agent/auth.json"),
+        json!({"a": {"key": "plain"}})
+    );
+    assert_eq!(
+        json_of(world, "~/.pi/agent/settings.json"),
+        json!({"theme": "light"})
+    );
+}
+
+fn a_login_survives_a_killed_run_and_the_hosts_changes(world: &World) {
+    install_stand_ins(world);
+    let script = r#"echo '{"a": 1, "b": 1}' >~/.pi/agent/auth.json; echo saved; sleep 60"#;
+    let mut running = orka(world, "--").arg(script).start();
+    running.line();
+    running.signal(rustix::process::Signal::KILL);
+    running.finish();
+    world.write("~/.pi/agent/auth.json", r#"{"b": 2, "c": 2}"#);
+    agent(world, "", "cp ~/.pi/agent/auth.json inside").ok();
+    for name in ["inside", "~/.pi/agent/auth.json"] {
+        assert_eq!(json_of(world, name), json!({"a": 1, "b": 2, "c": 2}));
+    }
+}
+
+fn a_damaged_copy_harms_nothing(world: &World) {
+    install_stand_ins(world);
+    let original = r#"{"userID":  "me"}"#;
+    world.write("~/.claude.json", original);
+    for damage in ["echo '{' >", "echo '[]' >", ": >", "chmod 0 "] {
+        assert_eq!(
+            agent(
+                world,
+                "--runtime claude",
+                &format!("cat ~/.claude.json; {damage}~/.claude.json")
+            )
+            .ok(),
+            original
+        );
+        assert_eq!(world.read("~/.claude.json"), original);
+    }
+}
