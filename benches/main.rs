@@ -5,6 +5,7 @@ mod image;
 mod measure;
 mod network;
 mod oci;
+mod orka;
 mod standalone;
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/support/mod.rs"]
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         image::cases(),
         network::cases(),
         oci::cases(),
+        orka::cases(),
     ];
     support::run(&cases.concat(), support::Mode::Benchmark)
 }

@@ -24,7 +24,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// 30 files, three patterns, one match.
-fn make_project(world: &World) {
+pub fn make_project(world: &World) {
     for index in 0..28 {
         world.write(
             format!(

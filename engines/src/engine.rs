@@ -33,7 +33,7 @@ impl Engine {
 
 impl Default for Engine {
     fn default() -> Self {
-        if cfg!(target_os = "linux") {
+        if cfg!(feature = "native") {
             Self::Native
         } else {
             Self::Container(Tool::Docker)

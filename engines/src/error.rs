@@ -4,9 +4,12 @@ use std::io;
 use std::path::PathBuf;
 
 use orka_runtime::failure::describe;
-use orka_runtime::{Failure, Printable, Step, advice, shadow, trust, watch};
-
-use rustix::io::Errno;
+use orka_runtime::{Printable, shadow, trust};
+#[cfg(feature = "native")]
+use {
+    orka_runtime::{Failure, Step, advice, watch},
+    rustix::io::Errno,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -23,6 +26,7 @@ pub enum Error {
     Destination(PathBuf),
     #[error("cannot use the seccomp profile {}: {cause}", Printable(path))]
     Seccomp { path: PathBuf, cause: String },
+    #[cfg(feature = "native")]
     #[error(transparent)]
     Network(#[from] orka_runtime::egress::Error),
     #[error(
@@ -60,10 +64,12 @@ pub enum Error {
     Refused(String),
     #[error(transparent)]
     Records(#[from] trust::Error),
+    #[cfg(feature = "native")]
     #[error(transparent)]
     Watch(#[from] watch::Error),
     #[error(transparent)]
     Shadow(#[from] shadow::Error),
+    #[cfg(feature = "native")]
     #[error("{}{}", .0, advice::remedy(.0).map(|remedy| format!("\n  {remedy}")).unwrap_or_default())]
     Launch(#[from] Failure),
 }
@@ -82,6 +88,7 @@ impl Error {
     /// The status to exit with: as a shell's if the command could not be run, otherwise 125.
     pub fn status(&self) -> u8 {
         match self {
+            #[cfg(feature = "native")]
             Self::Launch(failure) if failure.step == Step::Exec => {
                 match Errno::from_raw_os_error(failure.errno) {
                     Errno::NOENT | Errno::NOTDIR => 127,

@@ -7,8 +7,11 @@ pub mod container;
 mod engine;
 mod error;
 mod job;
+#[cfg(feature = "native")]
 pub mod kubernetes;
+#[cfg(feature = "native")]
 pub mod native;
+#[cfg(feature = "native")]
 pub mod task;
 mod view;
 

@@ -161,6 +161,7 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
+#[cfg(feature = "native")]
 impl From<crate::cgroup::Error> for Failure {
     fn from(error: crate::cgroup::Error) -> Self {
         Self::new(Step::Cgroup, "", 0).explained(error.to_string())

@@ -1,5 +1,6 @@
 //! What `orka` and `orka-run` share. Each compiles it as a module of its own.
 
+#[cfg(feature = "native")]
 pub mod dry_run;
 pub mod job_options;
 pub mod limits;

@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use orka_engines::agents::{AGENTS, Agent, Chatter, Image, Launch};
 use orka_engines::config::{Access, Presets, yaml};
-use orka_engines::container::{self, CommandLine, Container, Tool};
+use orka_engines::container::{self, Container, Tool};
 use orka_engines::{Engine, Error, Job, Purpose, Share};
 use orka_runtime::Printable;
 
@@ -224,6 +224,7 @@ fn configured_arguments(
     Ok(words.into_iter())
 }
 
+#[cfg(feature = "native")]
 fn natively(context: &Context, job: &Job) -> Result<u8, Error> {
     let session = orka_engines::native::lower(job, &context.caller, context.purpose())?;
     session.notices.iter().for_each(message::say);
@@ -232,7 +233,7 @@ fn natively(context: &Context, job: &Job) -> Result<u8, Error> {
         let comments: String = plan.lines().map(|line| format!("# {line}\n")).collect();
         let text = format!(
             "{comments}{}",
-            CommandLine::new(&job.command[0]).extend(&job.command[1..])
+            container::CommandLine::new(&job.command[0]).extend(&job.command[1..])
         );
         if context.dry_run {
             return Ok(message::print(text + "\n"));
@@ -240,6 +241,13 @@ fn natively(context: &Context, job: &Job) -> Result<u8, Error> {
         message::say(text);
     }
     Ok(message::ended(session.run(say)?, job))
+}
+
+#[cfg(not(feature = "native"))]
+fn natively(_: &Context, _: &Job) -> Result<u8, Error> {
+    Err(Error::Refused(
+        "this build has no native engine, which needs Linux; choose another --engine".into(),
+    ))
 }
 
 fn in_container(

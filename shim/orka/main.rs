@@ -1,14 +1,17 @@
 //! `orka`: runs coding agents and container Tasks on an engine.
-#![no_main]
+#![cfg_attr(feature = "native", no_main)]
 
 mod agent;
 #[path = "../common/mod.rs"]
 mod common;
 mod config;
+#[cfg(feature = "native")]
 mod image;
+#[cfg(feature = "native")]
 mod mcp;
 mod parse;
 mod scratch;
+#[cfg(feature = "native")]
 mod task;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -60,11 +63,14 @@ enum Command {
     #[command(subcommand)]
     Config(config::Command),
     /// Pull, list and remove the images that Tasks run from
+    #[cfg(feature = "native")]
     #[command(subcommand)]
     Image(image::Command),
+    #[cfg(feature = "native")]
     /// Run a build, test or lint step from an image
     #[command(subcommand)]
     Task(task::Command),
+    #[cfg(feature = "native")]
     /// Offer container Tasks to an agent, as an MCP server on standard input and output
     Mcp(mcp::Options),
 }
@@ -92,8 +98,11 @@ fn run(arguments: Arguments) -> u8 {
             message::status(scratch::scratchpad(context, *options))
         }
         Some(Command::Config(command)) => message::status(config::main(&context, command)),
+        #[cfg(feature = "native")]
         Some(Command::Image(command)) => image::run(&context, command),
+        #[cfg(feature = "native")]
         Some(Command::Task(command)) => task::run(&context, command),
+        #[cfg(feature = "native")]
         Some(Command::Mcp(options)) => mcp::run(&context, options),
     }
 }

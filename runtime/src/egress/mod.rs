@@ -32,24 +32,13 @@ use inside::Inside;
 use proxy::Gate;
 use serve::Service;
 
-pub use rule::Rule;
+pub use rule::{Allowed, Rule};
 pub use serve::Running;
 pub use target::parse_port;
 pub use upstream::Upstream;
 
 /// Above the range that Linux picks ports from, and no well-known server's.
 const PROXY_PORT: u16 = 63128;
-
-/// What may cross the edge of the sandbox's network.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Allowed {
-    /// Reachable through the proxy.
-    pub hosts: Vec<Rule>,
-    /// Ports of the host's loopback that appear on the sandbox's.
-    pub host_ports: Vec<u16>,
-    /// Ports of the sandbox's loopback that appear on the host's.
-    pub published: Vec<u16>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

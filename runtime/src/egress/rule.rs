@@ -6,6 +6,17 @@ use std::str::FromStr;
 
 use super::target::{Host, Target, parse_authority};
 
+/// What may cross the edge of the sandbox's network.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Allowed {
+    /// Reachable through the proxy.
+    pub hosts: Vec<Rule>,
+    /// Ports of the host's loopback that appear on the sandbox's.
+    pub host_ports: Vec<u16>,
+    /// Ports of the sandbox's loopback that appear on the host's.
+    pub published: Vec<u16>,
+}
+
 /// What a rule without a port allows.
 const WEB_PORTS: [u16; 2] = [80, 443];
 

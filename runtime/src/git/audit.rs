@@ -373,10 +373,7 @@ impl Audit<'_> {
 
 /// Gives the owner back the rights to a directory, which the command can take away.
 fn reclaim(directory: &Path) -> io::Result<()> {
-    let handle = files::open(
-        directory,
-        rustix::fs::OFlags::PATH | rustix::fs::OFlags::DIRECTORY,
-    )?;
+    let handle = files::open(directory, crate::lookup::HANDLE)?;
     let mode = Mode::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode);
     if !mode.contains(Mode::RWXU) {
         rustix::fs::chmodat(&handle, ".", mode | Mode::RWXU, AtFlags::empty())?;

@@ -10,9 +10,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, RenameFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 
 use crate::failure::{Printable, describe};
+use crate::lookup::{self, Entries};
 use crate::user_file;
 
 /// For configuration, pointers and other small text.
@@ -49,7 +50,7 @@ pub(super) fn open(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
         0
     };
     let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
-    rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS)
+    lookup::open_without_links(CWD, path, flags, mode)
 }
 
 fn open_if_present(path: &Path, flags: OFlags) -> io::Result<Option<OwnedFd>> {
@@ -94,7 +95,7 @@ pub(super) fn list(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
         return Ok(found);
     };
     let mut buffer = [MaybeUninit::uninit(); 4096];
-    let mut entries = RawDir::new(&directory, &mut buffer);
+    let mut entries = Entries::new(&directory, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry.map_err(|errno| about(path, errno))?;
         let name = entry.file_name().to_bytes();
@@ -113,7 +114,7 @@ pub(super) fn parent_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
         .parent()
         .zip(path.file_name())
         .ok_or(io::ErrorKind::InvalidInput)?;
-    Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY)?, name))
+    Ok((open(parent, lookup::HANDLE)?, name))
 }
 
 pub(super) fn with_suffix(name: impl AsRef<OsStr>, suffix: &str) -> OsString {

@@ -45,7 +45,6 @@ pub(crate) use id_maps::namespace_with;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub(crate) use signals::reset_all as reset_signals;
 pub use start::Starting;
-pub use supervise::Outcome;
 
 /// What the child inherits from the launcher besides the plan.
 struct Launch<'a> {

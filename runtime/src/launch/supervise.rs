@@ -11,25 +11,9 @@ use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
 use super::{Child, pid_one, signals};
+use crate::Outcome;
 use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// The command's exit code, or 128 plus the number of the signal that killed it.
-    Exited(u8),
-    TimedOut,
-}
-
-impl Outcome {
-    /// The status for the launcher to exit with.
-    pub fn status(self) -> u8 {
-        match self {
-            Self::Exited(status) => status,
-            Self::TimedOut => 124,
-        }
-    }
-}
 
 /// A pidfd of the parent process. A parent-death signal would fire when the thread that started
 /// us ends; it serves only where the parent is outside our PID namespace and has no pid.

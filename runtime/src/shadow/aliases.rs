@@ -23,7 +23,7 @@ pub(super) struct Gatherer<'a> {
 }
 
 struct Linked {
-    device: u64,
+    device: rustix::fs::Dev,
     first_name: PathBuf,
     names_unseen: usize,
 }

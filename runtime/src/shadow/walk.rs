@@ -5,8 +5,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
+
+use crate::lookup::{self, Entries};
 
 /// Directories to read before threads repay their cost.
 const ALONE: usize = 100;
@@ -24,13 +26,7 @@ pub(super) fn open_directory(
     name: impl rustix::path::Arg,
 ) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    rustix::fs::openat2(
-        parent,
-        name,
-        flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
+    lookup::open_without_links(parent, name, flags, Mode::empty())
 }
 
 /// Calls `each` for what is in `directory`. The outer error is the kernel's, the inner is `each`'s.
@@ -39,7 +35,7 @@ pub(super) fn list<E>(
     mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
 ) -> rustix::io::Result<Result<(), E>> {
     let mut buffer = Box::<[u8]>::new_uninit_slice(32 * 1024);
-    let mut entries = RawDir::new(directory.as_fd(), &mut buffer as &mut [MaybeUninit<u8>]);
+    let mut entries = Entries::new(directory.as_fd(), &mut buffer as &mut [MaybeUninit<u8>]);
     while let Some(entry) = entries.next() {
         let entry = match entry {
             // The directory was removed meanwhile.
@@ -91,9 +87,8 @@ pub(super) fn run<Job: Send, Found: Send, E: Send>(
         }),
         changed: Condvar::new(),
     };
-    let processors = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize);
     std::thread::scope(|scope| {
-        for _ in 1..processors.min(MOST_THREADS) {
+        for _ in 1..lookup::processors().min(MOST_THREADS) {
             // A thread that cannot start leaves its share to the others.
             let _ = std::thread::Builder::new().spawn_scoped(scope, || queue.work(&visit));
         }

@@ -16,11 +16,11 @@ use rustix::mount::UnmountFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use crate::failure::{During, Failure, Step};
-use crate::launch::{Child, Outcome};
 use crate::rootfs::Running;
 use crate::sandbox::{Handle, Kinds, Sandbox};
 use crate::shadow::{self, Shadows};
 use crate::sys;
+use crate::{Child, Outcome};
 use directories::Directories;
 use keeper::Keeper;
 use views::Views;

@@ -1,0 +1,73 @@
+//! What the searches for shadows and git data need of the system, and differs between systems.
+
+pub(crate) use system::{Entries, HANDLE, open_without_links, processors};
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::os::fd::{AsFd, OwnedFd};
+
+    use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+    pub(crate) use rustix::fs::RawDir as Entries;
+
+    /// Opens a directory only to name things in it.
+    pub(crate) const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+
+    pub(crate) fn open_without_links(
+        parent: impl AsFd,
+        path: impl rustix::path::Arg,
+        flags: OFlags,
+        mode: Mode,
+    ) -> rustix::io::Result<OwnedFd> {
+        rustix::fs::openat2(parent, path, flags, mode, ResolveFlags::NO_SYMLINKS)
+    }
+
+    /// The standard library would read several files of the cgroup's to answer.
+    pub(crate) fn processors() -> usize {
+        rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize)
+    }
+}
+
+#[cfg(target_os = "macos")]
+mod system {
+    use std::mem::MaybeUninit;
+    use std::os::fd::{AsFd, OwnedFd};
+
+    use rustix::fs::{Dir, DirEntry, Mode, OFlags};
+    use rustix::io::Result;
+
+    pub(crate) const HANDLE: OFlags = OFlags::DIRECTORY;
+
+    pub(crate) struct Entries(Result<Dir>);
+
+    impl Entries {
+        pub(crate) fn new(directory: impl AsFd, _: &mut [MaybeUninit<u8>]) -> Self {
+            Self(Dir::read_from(directory))
+        }
+
+        pub(crate) fn next(&mut self) -> Option<Result<DirEntry>> {
+            self.0
+                .as_mut()
+                .map_or_else(|errno| Some(Err(*errno)), Dir::read)
+        }
+    }
+
+    pub(crate) fn open_without_links(
+        parent: impl AsFd,
+        path: impl rustix::path::Arg,
+        flags: OFlags,
+        mode: Mode,
+    ) -> Result<OwnedFd> {
+        let no_links = OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as u32);
+        rustix::fs::openat(
+            parent,
+            path,
+            flags.difference(OFlags::NOFOLLOW) | no_links,
+            mode,
+        )
+    }
+
+    pub(crate) fn processors() -> usize {
+        std::thread::available_parallelism().map_or(1, usize::from)
+    }
+}
