@@ -30,8 +30,11 @@ fn streams_status_and_arguments_are_the_agents(world: &World) {
         (7, "in --help a b\n", "")
     );
     assert_eq!(
-        agent(world, "--harness codex", "echo $1 $2").ok(),
-        "-c sandbox_mode=\"danger-full-access\""
+        agent(world, "--harness codex", "echo $1 $2 $4").ok(),
+        format!(
+            r#"-c sandbox_mode="danger-full-access" projects={{"{}"={{trust_level="trusted"}}}}"#,
+            world.text("")
+        )
     );
     assert_eq!(
         agent(

@@ -1,5 +1,7 @@
 //! What is known about each agent: how to get it, and which of its files make it run programs.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::mirror::Flow;
@@ -12,8 +14,8 @@ pub struct Agent {
     pub(super) dockerfile: &'static str,
     /// Debian packages for its base image, besides the common ones.
     pub(super) extra_packages: &'static str,
-    /// Put before all others.
-    pub(super) arguments: &'static [&'static str],
+    /// Those to put before all others, given the project.
+    pub(super) arguments: fn(&Path) -> Vec<String>,
     pub(super) variables: &'static [(&'static str, &'static str)],
     /// Its directory, both in the home and in a project.
     pub(super) directory: &'static str,
@@ -47,7 +49,7 @@ pub static AGENTS: [Agent; 3] = [
         package: "@earendil-works/pi-coding-agent",
         dockerfile: include_str!("images/pi.Dockerfile"),
         extra_packages: "chromium",
-        arguments: &[],
+        arguments: |_| Vec::new(),
         variables: &[],
         directory: ".pi",
         home_entries: &[
@@ -72,7 +74,7 @@ pub static AGENTS: [Agent; 3] = [
         package: "@anthropic-ai/claude-code",
         dockerfile: include_str!("images/claude-code.Dockerfile"),
         extra_packages: "",
-        arguments: &[],
+        arguments: |_| Vec::new(),
         // Its installation is read-only.
         variables: &[("DISABLE_AUTOUPDATER", "1")],
         directory: ".claude",
@@ -106,8 +108,7 @@ pub static AGENTS: [Agent; 3] = [
         package: "@openai/codex",
         dockerfile: include_str!("images/codex.Dockerfile"),
         extra_packages: "",
-        // Its own sandbox needs a user namespace, which no engine lets it make.
-        arguments: &["-c", "sandbox_mode=\"danger-full-access\""],
+        arguments: codex_arguments,
         variables: &[],
         directory: ".codex",
         home_entries: &[
@@ -140,6 +141,17 @@ impl Agent {
             .iter()
             .find(|agent| agent.name == name || agent.program == name)
     }
+}
+
+/// Its own sandbox needs a user namespace, which no engine lets it make. And it gets no further
+/// than asking whether to trust the project, since it cannot save the answer.
+fn codex_arguments(project: &Path) -> Vec<String> {
+    // TOML reads JSON's strings.
+    let key = Value::from(project.to_string_lossy());
+    let trust = format!("projects={{{key}={{trust_level=\"trusted\"}}}}");
+    ["-c", "sandbox_mode=\"danger-full-access\"", "-c", &trust]
+        .map(String::from)
+        .into()
 }
 
 /// pi runs a value that starts with `!`, and a login's `env` can name a program.

@@ -56,7 +56,11 @@ impl Launch {
             };
             job.command = [program]
                 .into_iter()
-                .chain(self.agent.arguments.iter().map(OsString::from))
+                .chain(
+                    (self.agent.arguments)(&caller.current_directory)
+                        .into_iter()
+                        .map(OsString::from),
+                )
                 .chain(self.arguments)
                 .collect();
             let inherited = KEYS.iter().chain(&TERMINAL).map(|&name| (name, None));
