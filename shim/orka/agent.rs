@@ -13,6 +13,8 @@ use orka_engines::{Engine, Error, Job, Purpose, Share};
 use orka_runtime::Printable;
 
 use crate::common::job_options::JobOptions;
+#[cfg(feature = "native")]
+use crate::mcp::offer as offer_tasks;
 use crate::{Context, message};
 
 #[derive(Debug, Default, Args)]
@@ -189,7 +191,7 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
         .and_then(|(_, container, _)| container.oci_runtime.clone());
     let service = options
         .tasks
-        .then(|| crate::mcp::offer(context, agent, &mut job, runtime));
+        .then(|| offer_tasks(context, agent, &mut job, runtime));
     let status = service.transpose().and_then(|_service| match &image {
         Some((tool, container, image)) => in_container(context, &job, *tool, container, image),
         None => natively(context, &job),
@@ -247,6 +249,13 @@ fn natively(context: &Context, job: &Job) -> Result<u8, Error> {
 fn natively(_: &Context, _: &Job) -> Result<u8, Error> {
     Err(Error::Refused(
         "this build has no native engine, which needs Linux; choose another --engine".into(),
+    ))
+}
+
+#[cfg(not(feature = "native"))]
+fn offer_tasks(_: &Context, _: &Agent, _: &mut Job, _: Option<OsString>) -> Result<(), Error> {
+    Err(Error::Refused(
+        "this build has no Tasks, which need Linux; leave out --tasks".into(),
     ))
 }
 
