@@ -152,13 +152,16 @@ fn a_failure_brings_its_hint(world: &World) {
 }
 
 fn a_schedule_keeps_its_concurrency_policy(world: &World) {
-    let script = "trap 'echo stopped; exit' TERM; echo started; sleep 1.6 & wait; echo ended";
     let policies = [
         ("Forbid", ["ended", "started"]),
-        ("Allow", ["started", "ended"]),
+        ("Allow", ["started", "started"]),
         ("Replace", ["stopped", "started"]),
     ];
     let all = policies.map(|(policy, expected)| {
+        let seconds = if policy == "Forbid" { 1.6 } else { 100.0 };
+        let script = &format!(
+            "trap 'echo stopped; exit' TERM; echo started; sleep {seconds} & wait; echo ended"
+        );
         let chosen = Some(policy).filter(|policy| *policy != "Forbid");
         world.write(
             policy,

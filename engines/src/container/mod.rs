@@ -173,11 +173,9 @@ fn add_confinement(run: &mut CommandLine, tool: Tool, container: &Container, cal
         Tool::Podman => {
             // By default it copies the host's proxy variables, passwords included.
             run.push("--http-proxy=false");
-            run.extend(
-                container
-                    .read_only_root
-                    .then_some("--read-only-tmpfs=false"),
-            );
+            if container.read_only_root {
+                run.extend(["--read-only-tmpfs=false", "--image-volume=ignore"]);
+            }
             match (caller.uid, container.user) {
                 // Podman 4 has keep-id only when it is rootless.
                 (0, _) => run.option("--user", format!("{uid}:{gid}")),

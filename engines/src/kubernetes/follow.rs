@@ -99,16 +99,16 @@ impl<'a> Follower<'a> {
             )));
         };
         pods.sort_by_key(|pod| text(&pod["metadata"]["creationTimestamp"]));
-        for pod in &pods {
-            if let Some(refusal) = self.look_at_pod(pod, child) {
-                return Ok(Some(refusal));
-            }
-        }
         if read_events {
             let pending = pods.iter().find(|pod| pod["status"]["phase"] == "Pending");
             if let Some(stuck) = pending.or(pods.is_empty().then_some(job))
                 && let Some(refusal) = self.read_warnings(stuck)
             {
+                return Ok(Some(refusal));
+            }
+        }
+        for pod in &pods {
+            if let Some(refusal) = self.look_at_pod(pod, child) {
                 return Ok(Some(refusal));
             }
         }
