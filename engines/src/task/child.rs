@@ -109,7 +109,9 @@ impl Child<'_> {
             let ended = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG)?;
             let patience = match (ended, &report) {
                 (Some(_), _) => Duration::ZERO,
-                (None, None) if pipes.iter().all(Option::is_none) => Duration::from_micros(100),
+                (None, None) if !reported.is_empty() || pipes.iter().all(Option::is_none) => {
+                    Duration::from_micros(100)
+                }
                 _ => TICK,
             };
             let sources = pipes.iter().chain([&report]).flatten();
