@@ -202,6 +202,7 @@ impl Engine<'_> {
 
 fn rootless_podman(world: &World) {
     Podman::new(world, true);
+    world.host("rm -r image image.tar").ok();
     world.write(
         "/etc/containers/containers.conf.d/70-loopback.conf",
         "[containers]\nnetns = 'host'\n",

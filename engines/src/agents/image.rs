@@ -200,6 +200,8 @@ impl<'a> Image<'a> {
             .option("--tag", &recipe.tag)
             .option("--file", context.join("Dockerfile"));
         build.extend(self.no_cache.then_some("--no-cache"));
+        // Its older builder keeps the container of a step that failed.
+        build.extend((self.tool == Tool::Docker).then_some("--force-rm"));
         if self.tool == Tool::Apple {
             build.option("--arch", "arm64");
         }
