@@ -71,10 +71,10 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         if dry_run {
             return Ok(message::print(dry_run::describe(&job, &session, json)));
         }
-        Ok(message::ended(
-            session.run(|notice| message::say(notice))?,
-            &job,
-        ))
+        let outcome = session.run(|notice| message::say(notice))?;
+        // Since the clone, freeing these costs a page fault for each page.
+        std::mem::forget((session.plan, session.shadows));
+        Ok(message::ended(outcome, &job))
     });
     message::status(finished)
 }

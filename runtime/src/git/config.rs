@@ -148,7 +148,7 @@ fn without_logins(mut text: &[u8]) -> Vec<u8> {
             .split(|byte| b"/ \t\n".contains(byte))
             .next()
             .unwrap_or_default();
-        text = match memchr::memrchr(b'@', authority) {
+        text = match authority.iter().rposition(|&byte| byte == b'@') {
             Some(at) if !scheme.ends_with(b"ssh://") || authority[..at].contains(&b':') => {
                 &rest[at + 1..]
             }
@@ -353,7 +353,12 @@ impl Text<'_> {
             kept = value.len();
         }
         // Git's strings end at a zero byte.
-        value.truncate(memchr::memchr(0, &value[..kept]).unwrap_or(kept));
+        value.truncate(
+            value[..kept]
+                .iter()
+                .position(|&byte| byte == 0)
+                .unwrap_or(kept),
+        );
         Some(value)
     }
 }

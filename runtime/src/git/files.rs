@@ -185,7 +185,7 @@ impl<'a> Bytes<'a> {
 
     /// What comes before `end`, which is passed over too.
     pub(super) fn until(&mut self, end: u8) -> Option<&'a [u8]> {
-        let before = self.take(memchr::memchr(end, self.0)?);
+        let before = self.take(self.0.iter().position(|&byte| byte == end)?);
         self.take(1).and(before)
     }
 

@@ -136,7 +136,10 @@ fn fits(pattern: &[u8], text: &[u8]) -> bool {
                 || (0..=text.len()).any(|skipped| fits(rest, &text[skipped..]))
         }
         [b'*', rest @ ..] => {
-            let name = memchr::memchr(b'/', text).unwrap_or(text.len());
+            let name = text
+                .iter()
+                .position(|&byte| byte == b'/')
+                .unwrap_or(text.len());
             (0..=name).any(|skipped| fits(rest, &text[skipped..]))
         }
         [wanted, rest @ ..] => text.split_first().is_some_and(|(byte, text)| {

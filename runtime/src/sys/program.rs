@@ -35,6 +35,7 @@ macro_rules! entry_point {
 /// # Safety
 /// `arguments` must be the vector that the C library passes to `main`.
 pub unsafe fn start_program(arguments: *const *const c_char, run: fn(Arguments) -> u8) -> c_int {
+    prepare_heap();
     // A closed standard stream would be given to the first file that we open.
     for stream in 0..3 {
         if super::inherited(stream).is_err() {
@@ -50,6 +51,18 @@ pub unsafe fn start_program(arguments: *const *const c_char, run: fn(Arguments) 
     super::process::exit(status)
 }
 
+/// Has the kernel supply the heap's first pages in one call, and not in a fault for each.
+fn prepare_heap() {
+    const BYTES: usize = 80 * 1024;
+    let page = rustix::param::page_size();
+    let mut block = Vec::<u8>::with_capacity(BYTES + page);
+    let start = block
+        .as_mut_ptr()
+        .wrapping_add(block.as_ptr().align_offset(page));
+    // SAFETY: the range lies within the block, and this advice changes nothing that it holds.
+    unsafe { libc::madvise(start.cast(), BYTES / page * page, libc::MADV_POPULATE_WRITE) };
+}
+
 /// The names and values in the environment, without copying them: a copy on the heap would
 /// outlast [`wipe_arguments_and_environment`].
 pub fn environment() -> Vec<(&'static OsStr, &'static OsStr)> {
@@ -60,9 +73,10 @@ pub fn environment() -> Vec<(&'static OsStr, &'static OsStr)> {
     // project has none that does.
     let entries = unsafe { strings(environ) };
     let split = |entry: &'static OsStr| {
+        // Not memchr, which starts by asking the processor for its features: slow in a virtual machine.
         let (name, rest) = entry
             .as_bytes()
-            .split_at(memchr::memchr(b'=', entry.as_bytes())?);
+            .split_at(entry.as_bytes().iter().position(|&byte| byte == b'=')?);
         Some((OsStr::from_bytes(name), OsStr::from_bytes(&rest[1..])))
     };
     entries.into_iter().filter_map(split).collect()
