@@ -68,7 +68,7 @@ fn the_caller_is_mirrored(world: &World) {
 fn the_rest_of_the_host_is_invisible(world: &World) {
     world.write("~/.ssh/id", "key");
     world.write("~/other/file", "text");
-    let script = "for path in ~/.ssh/id ../other/file /sys/kernel /var/lib /etc/fstab /proc/self/root/var/lib; do
+    let script = "for path in ~/.ssh/id ../other/file /sys/kernel /var/lib /etc/profile /proc/self/root/var/lib; do
         if [ -e $path ]; then echo $path; fi; done";
     assert_eq!(world.host(script).ok().lines().count(), 6);
     assert_eq!(world.sandbox(&[], script).ok(), "");
@@ -278,7 +278,7 @@ fn a_share_leaves_no_mount_point_on_the_host(world: &World) {
 }
 
 fn the_whole_host_can_be_shared(world: &World) {
-    let script = "test -e /etc/fstab && touch /tmp/file file && echo $$ && touch /var/new";
+    let script = "test -e /etc/profile && touch /tmp/file file && echo $$ && touch /var/new";
     let ran = world.sandbox(&["--ro", "/"], script);
     ran.fails(1, &["/var/new", "Read-only"]);
     assert_eq!(ran.stdout, "2\n");

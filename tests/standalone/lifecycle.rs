@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use rustix::process::{Signal, kill_process_group};
 
 use crate::cases;
-use crate::support::needs::PYTHON;
+use crate::support::needs::{PYTHON, STRACE};
 use crate::support::{Case, Run, Terminal, World, eventually};
 
 pub fn cases() -> Vec<Case> {
@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         signals_reach_the_command,
         a_signal_to_the_group_arrives_once.needs(PYTHON),
         a_signal_during_start_up_is_not_lost,
+        a_signal_just_before_the_commands_birth_is_not_lost.needs(STRACE),
         dispositions_are_the_callers,
         orphans_are_reaped,
         nothing_outlives_the_command,
@@ -93,6 +94,22 @@ fn a_signal_during_start_up_is_not_lost(world: &World) {
         kill_process_group(running.pid(), Signal::TERM).unwrap();
         assert!(matches!(running.finish().status, 143 | -15));
     }
+}
+
+/// strace holds each clone back for a second, and init has its name just before its own.
+fn a_signal_just_before_the_commands_birth_is_not_lost(world: &World) {
+    let script = "exec strace -DDfo/dev/null -etrace=clone -einject=clone:delay_enter=1s orka-run -- sleep 20";
+    let running = world.shell(script).process_group(0).start();
+    let is_named = format!(
+        "grep -x sandbox-init /proc/$(cut -d' ' -f1 /proc/{0}/task/{0}/children)/comm",
+        running.pid()
+    );
+    eventually("init is about to start the command", || {
+        world.host(&is_named).status == 0
+    });
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    kill_process_group(running.pid(), Signal::TERM).unwrap();
+    assert_eq!(running.finish().status, 143);
 }
 
 fn dispositions_are_the_callers(world: &World) {

@@ -57,8 +57,6 @@ pub(super) fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Res
         signals::request(),
     );
     awaited.thread_block().during(Step::Supervise)?;
-    // The command missed these, so the launcher's requests for them must be carried out.
-    while sys::wait_for_signal(&launch.signals.forwarded, Some(Duration::ZERO)).is_ok() {}
 
     let mut kept: Vec<_> = locks
         .iter()
@@ -78,6 +76,10 @@ pub(super) fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Res
         let_go(kept, has_powers)?;
         command
     };
+
+    // The command may have missed these, so the launcher's requests for them must be carried out.
+    // Only now: one that came between an earlier look and the command's birth would be lost.
+    while sys::wait_for_signal(&launch.signals.forwarded, Some(Duration::ZERO)).is_ok() {}
 
     let deadline = init
         .timeout
