@@ -1,6 +1,7 @@
 //! Builds the new root from a sandbox's operations and enters it. Runs in the child.
 
 mod copy_up;
+mod covers;
 mod filesystem;
 mod in_place;
 mod mount;
@@ -15,9 +16,9 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step, os_str};
@@ -206,15 +207,11 @@ impl<'a> Builder<'a> {
                 mount::restrict(&mount, *attributes, false).during_on(Step::Attributes, dest)?;
                 mount::change_all(&mount, operation)
             }
-            Action::Rebind { read_only } => until_settled(|| self.rebind(dest, *read_only)),
+            Action::Rebind { read_only } => self.rebind(dest, *read_only),
             Action::ProtectIfWritable => self.protect_if_writable(dest),
-            Action::Shadow => {
-                until_settled(|| self.cover(dest, FileType::RegularFile, Stage::empty_file_mount))
-            }
-            Action::Replica(entries) => until_settled(|| {
-                self.cover(dest, FileType::Directory, |stage| {
-                    mount::clone_tree(stage.new_replica(entries)?, "")
-                })
+            Action::Shadow => self.cover(dest, FileType::RegularFile, Stage::empty_file_mount),
+            Action::Replica(entries) => self.cover(dest, FileType::Directory, |stage| {
+                mount::clone_tree(stage.new_replica(entries)?, "")
             }),
             Action::Pin(directories) => self.pin(dest, directories),
         }
@@ -337,91 +334,6 @@ impl<'a> Builder<'a> {
             },
         )
     }
-
-    fn rebind(&mut self, dest: &Path, read_only: bool) -> Result<()> {
-        let target = match self.resolver.open(dest, OFlags::PATH | OFlags::NOFOLLOW) {
-            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
-            other => other.during_on(Step::FindDestination, dest)?,
-        };
-        let tree = mount::clone_tree(&target, "").during_on(Step::Mount, dest)?;
-        if read_only {
-            let inert = Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV;
-            mount::restrict(&tree, READ_ONLY | inert, true).during_on(Step::Attributes, dest)?;
-        }
-        self.attach(&tree, Target::Found(target), FileType::Directory, dest)
-    }
-
-    fn protect_if_writable(&mut self, dest: &Path) -> Result<()> {
-        let (parent, name) = self.resolver.ensure_parent(dest, None)?;
-        match rustix::fs::accessat(parent, name, Access::WRITE_OK, AtFlags::empty()) {
-            Ok(()) => self.rebind(dest, true),
-            Err(Errno::ACCESS | Errno::NOENT | Errno::ROFS) => Ok(()),
-            Err(errno) => Err(errno).during_on(Step::FindDestination, dest),
-        }
-    }
-
-    fn cover(
-        &mut self,
-        dest: &Path,
-        kind: FileType,
-        make_cover: impl FnOnce(&mut Stage) -> rustix::io::Result<OwnedFd>,
-    ) -> Result<()> {
-        let Some(target) = self.resolver.open_exact(dest)? else {
-            return Ok(());
-        };
-        let cover = make_cover(self.stage()?).during_on(Step::Mount, dest)?;
-        mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
-        self.attach(&cover, Target::Found(target), kind, dest)
-    }
-
-    /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
-    /// so each gets a mount in a copy of the tree on the stage, where the command cannot see it.
-    fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
-        let Some(tree) = self.resolver.open_exact(dest)? else {
-            return Ok(());
-        };
-        let stage = self.stage()?;
-        let mut prepare = || {
-            let copy = Resolver::new(mount::clone_tree(&tree, "")?);
-            mount::attach(&copy.root, stage.new_directory(0o700)?)?;
-            Ok::<_, Errno>((copy, stage.new_directory(0o700)?))
-        };
-        let (copy, lid) = match prepare() {
-            Err(_) if is_plain_file(&tree) => return Ok(()),
-            prepared => prepared.during_on(Step::Mount, dest)?,
-        };
-        // The last lid goes on the copy itself, which has no shadows.
-        for directory in directories
-            .iter()
-            .map(PathBuf::as_path)
-            .chain([Path::new("")])
-        {
-            until_settled(|| {
-                let Some(target) = copy.open_exact(directory)? else {
-                    return Ok(());
-                };
-                match mount::clone_tree(&lid, "").and_then(|lid| mount::attach(lid, &target)) {
-                    Err(_) if is_plain_file(&target) => Ok(()),
-                    other => other.map_err(|errno| {
-                        Failure::new(Step::Mount, dest.join(directory), errno.raw_os_error())
-                    }),
-                }
-            })?;
-        }
-        Ok(())
-    }
-}
-
-/// Looks a host path up again if it is removed or replaced between the lookup and the mount.
-fn until_settled(mut mount: impl FnMut() -> Result<()>) -> Result<()> {
-    const ATTEMPTS: u32 = 20;
-    for _ in 1..ATTEMPTS {
-        match mount() {
-            Err(failure) if failure.errno == libc::ENOENT => {}
-            other => return other,
-        }
-    }
-    mount()
 }
 
 fn write_all(file: OwnedFd, content: &Content) -> std::io::Result<OwnedFd> {
@@ -436,9 +348,4 @@ fn write_all(file: OwnedFd, content: &Content) -> std::io::Result<OwnedFd> {
         }
     }
     Ok(file.into())
-}
-
-/// One that has taken a directory's place holds nothing, and needs no pin.
-fn is_plain_file(file: &OwnedFd) -> bool {
-    kind_of(file.as_fd()).is_ok_and(|kind| kind == FileType::RegularFile)
 }

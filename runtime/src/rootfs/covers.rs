@@ -1,0 +1,111 @@
+//! Mounts on host paths that show in the new root: shadows, read-only views and pins. The host may
+//! remove or replace such a path at any moment, and one that is gone needs no mount.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, FileType, OFlags};
+use rustix::io::Errno;
+
+use super::resolve::{Target, kind_of};
+use super::stage::Stage;
+use super::{Builder, READ_ONLY, Resolver, mount};
+use crate::failure::{During, Failure, Result, Step};
+use crate::sandbox::Attributes;
+
+impl Builder<'_> {
+    pub(super) fn rebind(&mut self, dest: &Path, read_only: bool) -> Result<()> {
+        until_settled(|| {
+            let target = match self.resolver.open(dest, OFlags::PATH | OFlags::NOFOLLOW) {
+                Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
+                other => other.during_on(Step::FindDestination, dest)?,
+            };
+            let tree = mount::clone_tree(&target, "").during_on(Step::Mount, dest)?;
+            if read_only {
+                let inert = Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV;
+                mount::restrict(&tree, READ_ONLY | inert, true)
+                    .during_on(Step::Attributes, dest)?;
+            }
+            self.attach(&tree, Target::Found(target), FileType::Directory, dest)
+        })
+    }
+
+    pub(super) fn protect_if_writable(&mut self, dest: &Path) -> Result<()> {
+        let (parent, name) = self.resolver.ensure_parent(dest, None)?;
+        match rustix::fs::accessat(parent, name, Access::WRITE_OK, AtFlags::empty()) {
+            Ok(()) => self.rebind(dest, true),
+            Err(Errno::ACCESS | Errno::NOENT | Errno::ROFS) => Ok(()),
+            Err(errno) => Err(errno).during_on(Step::FindDestination, dest),
+        }
+    }
+
+    pub(super) fn cover(
+        &mut self,
+        dest: &Path,
+        kind: FileType,
+        make_cover: impl Fn(&mut Stage) -> rustix::io::Result<OwnedFd>,
+    ) -> Result<()> {
+        until_settled(|| {
+            let Some(target) = self.resolver.open_exact(dest)? else {
+                return Ok(());
+            };
+            let cover = make_cover(self.stage()?).during_on(Step::Mount, dest)?;
+            mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
+            self.attach(&cover, Target::Found(target), kind, dest)
+        })
+    }
+
+    /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
+    /// so each gets a mount in a copy of the tree on the stage, where the command cannot see it.
+    pub(super) fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
+        let Some(tree) = self.resolver.open_exact(dest)? else {
+            return Ok(());
+        };
+        let stage = self.stage()?;
+        let mut prepare = || {
+            let copy = Resolver::new(mount::clone_tree(&tree, "")?);
+            mount::attach(&copy.root, stage.new_directory(0o700)?)?;
+            Ok::<_, Errno>((copy, stage.new_directory(0o700)?))
+        };
+        let (copy, lid) = match prepare() {
+            Err(_) if is_plain_file(&tree) => return Ok(()),
+            prepared => prepared.during_on(Step::Mount, dest)?,
+        };
+        // The last lid goes on the copy itself, which has no shadows.
+        for directory in directories
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([Path::new("")])
+        {
+            until_settled(|| {
+                let Some(target) = copy.open_exact(directory)? else {
+                    return Ok(());
+                };
+                match mount::clone_tree(&lid, "").and_then(|lid| mount::attach(lid, &target)) {
+                    Err(_) if is_plain_file(&target) => Ok(()),
+                    other => other.map_err(|errno| {
+                        Failure::new(Step::Mount, dest.join(directory), errno.raw_os_error())
+                    }),
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// Looks a host path up again if it is removed or replaced between the lookup and the mount.
+fn until_settled(mut mount: impl FnMut() -> Result<()>) -> Result<()> {
+    const ATTEMPTS: u32 = 20;
+    for _ in 1..ATTEMPTS {
+        match mount() {
+            Err(failure) if failure.errno == libc::ENOENT => {}
+            other => return other,
+        }
+    }
+    mount()
+}
+
+/// One that has taken a directory's place holds nothing, and needs no pin.
+fn is_plain_file(file: &OwnedFd) -> bool {
+    kind_of(file.as_fd()).is_ok_and(|kind| kind == FileType::RegularFile)
+}
