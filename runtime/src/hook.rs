@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use rustix::fs::MemfdFlags;
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, WaitStatus};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitStatus};
 
 use crate::failure::{During, Failure, Result, Step, os_str};
 use crate::identity::Pidfd;
@@ -127,11 +127,8 @@ impl Hook {
             let _ = rustix::process::kill_process_group(pid, Signal::KILL);
             let _ = rustix::process::kill_process(pid, Signal::KILL);
         }
-        let ended = rustix::io::retry_on_intr(|| {
-            rustix::process::waitpid(Some(pid), WaitOptions::empty())
-        })?;
-        let in_time = in_time?;
-        Ok(ended.filter(|_| in_time).map(|(_, status)| status))
+        let status = crate::waiting::reap(pid)?;
+        Ok(in_time?.then_some(status))
     }
 }
 

@@ -6,12 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::str::FromStr;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::{apparmor, sys};
+use crate::{apparmor, sys, waiting};
 
 /// A pid, with what tells its process from all others that have had it or will.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,9 +139,7 @@ impl Pidfd {
 
     /// With no `limit` it waits for as long as it takes.
     pub fn ends_within(&self, limit: Option<Duration>) -> io::Result<bool> {
-        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
-        let poll =
-            || rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], limit.as_ref());
-        Ok(rustix::io::retry_on_intr(poll)? > 0)
+        let [ended] = waiting::for_any([&self.0], limit)?;
+        Ok(ended)
     }
 }

@@ -50,6 +50,8 @@ pub mod tree;
 pub mod trust;
 pub mod user_file;
 #[cfg(feature = "native")]
+mod waiting;
+#[cfg(feature = "native")]
 pub mod watch;
 
 #[cfg(feature = "native")]

@@ -15,7 +15,6 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags,
 };
-use rustix::process::WaitOptions;
 
 use super::{dial, loopback};
 use crate::sandbox::Kinds;
@@ -66,10 +65,7 @@ impl Inside {
                 |()| 0,
             )
         })?;
-        let ended = rustix::io::retry_on_intr(|| {
-            rustix::process::waitpid(Some(child), WaitOptions::empty())
-        })?;
-        if let Some(errno @ 1..) = ended.and_then(|(_, status)| status.exit_status()) {
+        if let Some(errno @ 1..) = crate::waiting::reap(child)?.exit_status() {
             return Err(io::Error::from_raw_os_error(errno));
         }
 

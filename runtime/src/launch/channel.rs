@@ -5,8 +5,8 @@ use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::{During, Failure, Result, Step};
 use crate::sandbox::Pause;
+use crate::waiting;
 
 /// Room for a failure that names two of the longest paths.
 const LONGEST_MESSAGE: usize = 64 * 1024;
@@ -202,9 +203,8 @@ impl Channel {
 
     /// Whether [`Channel::receive`] would return at once.
     pub(super) fn is_ready(&self) -> Result<bool> {
-        let mut polled = [PollFd::new(&self.0, PollFlags::IN)];
-        let ready = rustix::event::poll(&mut polled, Some(&Timespec::default()));
-        Ok(ready.during(Step::Supervise)? > 0)
+        let [ready] = waiting::for_any([self], Some(Duration::ZERO)).during(Step::Supervise)?;
+        Ok(ready)
     }
 }
 

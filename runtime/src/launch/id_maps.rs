@@ -5,12 +5,12 @@ use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal};
 
 use super::procfs::Procfs;
 use crate::failure::{During, Failure, Result, Step};
 use crate::sandbox::{IdRange, IdRanges, Kinds};
-use crate::sys;
+use crate::{sys, waiting};
 
 pub(super) fn write(pid: Pid, ranges: &IdRanges) -> Result<()> {
     let procfs = Procfs::open()?;
@@ -73,7 +73,6 @@ pub(crate) fn namespace_with(ranges: &IdRanges) -> Result<OwnedFd> {
     };
     let namespace = open();
     let _ = rustix::process::kill_process(holder, Signal::KILL);
-    let _ =
-        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(holder), WaitOptions::empty()));
+    let _ = waiting::reap(holder);
     namespace
 }

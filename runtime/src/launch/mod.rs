@@ -172,13 +172,6 @@ impl<'a> Child<'a> {
         self.pidfd.as_fd()
     }
 
-    /// All that it holds open.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let optional = [&self.lifeline, &self.mount_namespace, &self.window];
-        let optional = optional.into_iter().flatten().map(AsFd::as_fd);
-        optional.chain([self.pidfd.as_fd(), self.channel.as_fd()])
-    }
-
     /// Its pid in the launcher's namespace.
     pub fn pid(&self) -> i32 {
         self.pid.as_raw_pid()

@@ -6,7 +6,7 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::process::{Pid, PidfdFlags, WaitOptions};
+use rustix::process::{Pid, PidfdFlags};
 
 use super::channel::{Channel, Report};
 use super::child::Birth;
@@ -14,7 +14,7 @@ use super::procfs::Procfs;
 use super::{Launch, child, credentials, namespaces, tuning};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Kinds, Root, Sandbox};
-use crate::sys;
+use crate::{sys, waiting};
 
 /// A child can join namespaces itself, unless they decide its pid or its privileges, or it is born
 /// without the caller's.
@@ -72,9 +72,7 @@ pub(super) fn spawn(
         }
     };
     for relay in relays {
-        let _ = rustix::io::retry_on_intr(|| {
-            rustix::process::waitpid(Some(relay), WaitOptions::empty())
-        });
+        let _ = waiting::reap(relay);
     }
     let child = child?;
     // The pid cannot have been reused: only we can reap it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
-use rustix::event::{PollFd, PollFlags};
+
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{PidfdFlags, getppid};
 
@@ -13,7 +13,10 @@ use super::channel::Report;
 use super::{Child, pid_one, signals};
 use crate::Outcome;
 use crate::failure::{During, Failure, Result, Step};
-use crate::sys;
+use crate::{sys, waiting};
+
+/// A sandbox that is done this long after its start never pays for what only a lasting one needs.
+const HEAD_START: Duration = Duration::from_millis(5);
 
 /// A pidfd of the parent process. A parent-death signal would fire when the thread that started
 /// us ends; it serves only where the parent is outside our PID namespace and has no pid.
@@ -42,16 +45,10 @@ struct Progress {
 }
 
 impl Child<'_> {
-    /// Whether it ends within `limit`. Signals wait meanwhile, so that must be short.
-    pub(crate) fn ends_within(&self, limit: Duration) -> Result<bool> {
-        let limit = rustix::event::Timespec::try_from(limit).ok();
-        let poll = || {
-            rustix::event::poll(
-                &mut [PollFd::new(&self.pidfd, PollFlags::IN)],
-                limit.as_ref(),
-            )
-        };
-        Ok(rustix::io::retry_on_intr(poll).during(Step::Supervise)? > 0)
+    /// Whether it ends within [`HEAD_START`]. Signals wait meanwhile.
+    pub(crate) fn ends_at_once(&self) -> Result<bool> {
+        let [ended] = waiting::for_any([&self.pidfd], Some(HEAD_START)).during(Step::Supervise)?;
+        Ok(ended)
     }
 
     /// Has [`Child::wait`] kill the sandbox when the process behind `pidfd` ends.
@@ -65,8 +62,15 @@ impl Child<'_> {
         let incoming =
             SignalFd::with_flags(&self.signals.forwarded, flags).during(Step::Supervise)?;
         let mut progress = Progress::default();
+        let supervision = &self.plan.sandbox.supervision;
+        let mut close_after = supervision.close_launchers_copies.then_some(HEAD_START);
         loop {
-            let [ended, signalled, orphaned, reported] = self.poll(&incoming, &progress)?;
+            let news = self.poll(&incoming, &progress, close_after)?;
+            if news == [false; 4] && close_after.take().is_some() {
+                // The sandbox is none the worse if this fails.
+                let _ = sys::close_inherited();
+            }
+            let [ended, signalled, orphaned, reported] = news;
             if reported {
                 self.read_reports(&mut progress)?;
             }
@@ -88,7 +92,7 @@ impl Child<'_> {
                 progress.asked_to_stop |= signals::STOPS
                     .iter()
                     .any(|&stop| stop as u32 == signal.ssi_signo);
-                if self.plan.sandbox.supervision.enforce_fatal_signals
+                if supervision.enforce_fatal_signals
                     && pid_one::shrugs_off(self.pid, signal.ssi_signo)
                 {
                     return Ok(Outcome::Exited(128 + signal.ssi_signo as u8));
@@ -99,7 +103,12 @@ impl Child<'_> {
         }
     }
 
-    fn poll(&self, incoming: &SignalFd, progress: &Progress) -> Result<[bool; 4]> {
+    fn poll(
+        &self,
+        incoming: &SignalFd,
+        progress: &Progress,
+        limit: Option<Duration>,
+    ) -> Result<[bool; 4]> {
         // A source that is not to be watched stands in as the pidfd, which ends the wait anyway.
         let pidfd = self.pidfd.as_fd();
         let lifeline = self.lifeline.as_ref().map_or(pidfd, AsFd::as_fd);
@@ -108,12 +117,9 @@ impl Child<'_> {
         } else {
             self.channel.as_fd()
         };
-        let mut sources = [pidfd, incoming.as_fd(), lifeline, channel]
-            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))
-            .during(Step::Supervise)?;
         let [ended, signalled, orphaned, reported] =
-            sources.map(|source| !source.revents().is_empty());
+            waiting::for_any([pidfd, incoming.as_fd(), lifeline, channel], limit)
+                .during(Step::Supervise)?;
         Ok([
             ended,
             signalled,

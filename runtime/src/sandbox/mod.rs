@@ -103,6 +103,9 @@ pub struct Supervision {
     pub enforce_fatal_signals: bool,
     /// Do not wait while the kernel takes the mounts down, which it does some milliseconds later.
     pub leave_mounts_to_kernel: bool,
+    /// The launcher closes the descriptors that it inherited, once the sandbox has its copies. They
+    /// would keep the caller from seeing the end of a pipe.
+    pub close_launchers_copies: bool,
     /// Where set-up waits for the launcher: see [`crate::Child::reach`].
     pub pauses: Vec<Pause>,
     /// What the launcher wants from inside: see [`crate::Child::handles`].

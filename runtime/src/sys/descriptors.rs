@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::{Errno, FdFlags, Result};
 
 use super::check;
@@ -28,12 +29,18 @@ pub fn take_inherited(number: RawFd) -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
-/// Closes the inherited descriptors above 2. `own` must be all that this program has open itself.
-pub fn close_inherited<'a>(own: impl Iterator<Item = BorrowedFd<'a>>) -> Result<()> {
-    close_all_except(own.map(|own| own.as_raw_fd()).collect())
+/// Closes the inherited descriptors above 2.
+pub(crate) fn close_inherited() -> Result<()> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    for entry in Dir::new(rustix::fs::open(c"/proc/self/fd", flags, Mode::empty())?)? {
+        if let Ok(Ok(number @ 3..)) = entry?.file_name().to_str().map(str::parse) {
+            drop(take_inherited(number));
+        }
+    }
+    Ok(())
 }
 
-/// Only for descriptors that have no owner, or in a cloned child, which never returns to it.
+/// Only for a cloned child, which never returns to the code that owns these descriptors.
 pub(crate) fn close_span(first: u32, last: u32) -> Result<()> {
     // SAFETY: takes integers only. Any owners of these descriptors live in stack frames that the
     // child never unwinds, so none is used or closed again.
@@ -89,22 +96,19 @@ pub(crate) fn replace(target: BorrowedFd<'_>, source: BorrowedFd<'_>) -> Result<
 
 /// The mount namespace of the process behind `pidfd`. Linux 6.11 added this.
 pub(crate) fn mount_namespace_of(pidfd: BorrowedFd<'_>) -> Result<OwnedFd> {
-    // SAFETY: the request takes no argument, and returns a new descriptor that nobody else owns.
-    unsafe {
-        check(libc::ioctl(
-            pidfd.as_raw_fd(),
-            libc::PIDFD_GET_MNT_NAMESPACE,
-            0,
-        ))
-        .map(|number| OwnedFd::from_raw_fd(number))
-    }
+    // SAFETY: the kernel's `pidfd_ioctl` insists on no argument, and opens the namespace.
+    unsafe { ask_for_descriptor(pidfd, libc::PIDFD_GET_MNT_NAMESPACE) }
 }
 
 /// The user namespace that owns `namespace`.
 pub(crate) fn owner_of_namespace(namespace: BorrowedFd<'_>) -> Result<OwnedFd> {
-    // SAFETY: the request takes no argument, and returns a new descriptor that nobody else owns.
-    unsafe {
-        check(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS, 0))
-            .map(|number| OwnedFd::from_raw_fd(number))
-    }
+    // SAFETY: ioctl_nsfs(2) gives it no argument, and a new descriptor as its result.
+    unsafe { ask_for_descriptor(namespace, libc::NS_GET_USERNS) }
+}
+
+/// # Safety
+/// `request` must take no argument, and return a new descriptor.
+unsafe fn ask_for_descriptor(file: BorrowedFd<'_>, request: libc::Ioctl) -> Result<OwnedFd> {
+    // SAFETY: the call touches no memory, and nobody else owns what it returns.
+    unsafe { check(libc::ioctl(file.as_raw_fd(), request, 0)).map(|new| OwnedFd::from_raw_fd(new)) }
 }

@@ -11,10 +11,10 @@ mod signals;
 mod tuning;
 
 pub(crate) use descriptors::{
-    close_all_except, close_all_on_exec, close_span, continue_on_input, mount_namespace_of,
-    owner_of_namespace, replace,
+    close_all_except, close_all_on_exec, close_inherited, close_span, continue_on_input,
+    mount_namespace_of, owner_of_namespace, replace,
 };
-pub use descriptors::{close_inherited, inherited, take_inherited};
+pub use descriptors::{inherited, take_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
 pub use process::fork_keeping;
 pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};

@@ -5,22 +5,18 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-
 use super::directories::Directories;
+use super::pace::Pace;
 use super::views::{Place, Views};
 use super::{Duty, Error};
 use crate::failure::{During, Printable, Step, strerror};
 use crate::host_path::{below, is_within};
 use crate::rootfs::Running;
 use crate::sandbox::{Action, Operation};
+use crate::waiting;
 
 /// Without watches, the trees are searched this often, or if they are large, a fifth of the time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-/// Files that arrive in a burst are examined together, or each would take the command's processor.
-const SHORTEST_ROUND: Duration = Duration::from_millis(1);
-/// The quick rounds that make a burst: more than an editor's save takes.
-const BURST: usize = 4;
 const MOST_REPORTS: usize = 20;
 
 pub(super) struct Keeper<'a> {
@@ -55,7 +51,7 @@ impl<'a> Keeper<'a> {
         // Whatever changed between the launch's search and now is caught by the first round.
         let mut arrivals = None;
         let mut next_search: Option<Instant> = None;
-        let mut quick_rounds = 0;
+        let mut pace = Pace::default();
         loop {
             let started = Instant::now();
             let is_due = next_search.is_some_and(|due| due <= started);
@@ -76,23 +72,15 @@ impl<'a> Keeper<'a> {
                 next_search = Some(Instant::now() + SHORTEST_PAUSE.max(started.elapsed() * 4));
             }
 
-            let pause = next_search.and_then(|due| {
-                Timespec::try_from(due.saturating_duration_since(Instant::now())).ok()
-            });
-            let mut sources = [sandbox, self.directories.events().unwrap_or(sandbox)]
-                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-            let rest = Timespec::try_from(SHORTEST_ROUND.saturating_sub(started.elapsed()))
-                .unwrap_or_default();
-            let waits = [(1, Some(&rest)), (2, pause.as_ref())];
-            for &(count, limit) in &waits[usize::from(quick_rounds < BURST)..] {
-                rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources[..count], limit))
-                    .during(Step::Watch)?;
+            if let Some(rest) = pace.rest(started.elapsed()) {
+                waiting::for_any([sandbox], Some(rest)).during(Step::Watch)?;
             }
-            if !sources[0].revents().is_empty() {
+            let pause = next_search.map(|due| due.saturating_duration_since(Instant::now()));
+            let events = self.directories.events().unwrap_or(sandbox);
+            if let [true, _] = waiting::for_any([sandbox, events], pause).during(Step::Watch)? {
                 return Ok(());
             }
-            let is_quick = started.elapsed() < 2 * SHORTEST_ROUND;
-            quick_rounds = if is_quick { quick_rounds + 1 } else { 0 };
+            pace.note_round(started.elapsed());
             arrivals = self.directories.arrivals().during(Step::Watch)?;
         }
     }
@@ -148,8 +136,11 @@ impl<'a> Keeper<'a> {
     fn restore_mounts(&mut self, within: &Path) -> Result<(), Error> {
         // The pins there, if any, were on the directories that have been replaced.
         for place in self.views.places_of(within) {
-            self.pinned
-                .retain(|directory| !is_within(directory, &place.dest));
+            let from = self.pinned.range::<PathBuf, _>(&place.dest..);
+            let stale = from.take_while(|directory| is_within(directory, &place.dest));
+            for directory in stale.cloned().collect::<Vec<_>>() {
+                self.pinned.remove(&directory);
+            }
         }
         let mut dropped = Vec::new();
         let mut watched = BTreeSet::new();

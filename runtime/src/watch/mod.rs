@@ -6,31 +6,27 @@
 
 mod directories;
 mod keeper;
+mod pace;
 mod views;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::UnmountFlags;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
+use rustix::process::{Pid, PidfdFlags, Signal};
 
 use crate::failure::{During, Failure, Step};
 use crate::rootfs::Running;
 use crate::sandbox::{Handle, Kinds, Sandbox};
 use crate::shadow::{self, Shadows};
-use crate::sys;
-use crate::{Child, Outcome};
+use crate::{Child, Outcome, sys, waiting};
 use directories::Directories;
 use keeper::Keeper;
 use views::Views;
 
 /// What [`Watch::start`] needs among the sandbox's handles.
 pub const HANDLES: [Handle; 2] = [Handle::Namespace(Kinds::CLONE_NEWNS), Handle::Stage];
-
-/// A sandbox that is done this long after its start never pays for a watch.
-const HEAD_START: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -73,9 +69,7 @@ impl Watch {
         received: Option<Vec<OwnedFd>>,
         duty: Duty<'_>,
     ) -> Result<Option<Self>, Error> {
-        if !child.sandbox().supervision.handles.ends_with(&HANDLES)
-            || child.ends_within(HEAD_START)?
-        {
+        if !child.sandbox().supervision.handles.ends_with(&HANDLES) || child.ends_at_once()? {
             return Ok(None);
         }
         let handles = received.map_or_else(|| child.handles(), Ok)?;
@@ -130,10 +124,7 @@ impl Watch {
         if rustix::net::send(&self.tether, &[0], SendFlags::NOSIGNAL).is_err() {
             let _ = rustix::process::kill_process(process, Signal::KILL);
         }
-        let waited = rustix::io::retry_on_intr(|| {
-            rustix::process::waitpid(Some(process), WaitOptions::empty())
-        });
-        matches!(waited, Ok(Some((_, status))) if status.exit_status() == Some(0))
+        waiting::reap(process).is_ok_and(|status| status.exit_status() == Some(0))
     }
 }
 

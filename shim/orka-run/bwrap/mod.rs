@@ -12,7 +12,7 @@ mod wording;
 
 use std::io::Write;
 
-use orka_runtime::{Plan, sys};
+use orka_runtime::Plan;
 
 use crate::{interfaces, message};
 use options::Word;
@@ -68,8 +68,6 @@ fn run(words: &[Word], voice: &mut Voice) -> Result<u8, Stop> {
 fn launch(plan: &Plan, mut reports: Reports) -> Result<u8, Stop> {
     let mut child = plan.spawn()?;
     reports.announce(&mut child, plan.sandbox().namespaces.create)?;
-    // The sandbox has its copies. Ours would keep the caller from seeing the end of a pipe.
-    let _ = sys::close_inherited(child.descriptors().chain(reports.descriptors()));
     let status = child.wait()?.status();
     reports.conclude(status);
     Ok(status)

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -50,13 +50,6 @@ impl Reports {
             status,
             maps_written,
         })
-    }
-
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [&self.info, &self.status, &self.maps_written]
-            .into_iter()
-            .flatten()
-            .map(AsFd::as_fd)
     }
 
     /// Names the child and its new namespaces, while it waits.
