@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         rootless_podman_keeps_the_rules.needs(PODMAN),
         gvisor_keeps_the_rules.needs(Need::Program("runsc")),
         runc_keeps_the_rules.needs(Need::Program("runc")),
+        roots_task_gets_none_of_the_kernels_files.needs(Need::Program("runc")),
     ];
     let enclosed = enclosed
         .into_iter()
@@ -129,6 +130,16 @@ fn runc_keeps_the_rules(world: &World) {
     world.host("echo hunter2 >.env && touch go").ok();
     eventually("a new file is shadowed", || running.line() == "hidden");
     running.finish().ok();
+}
+
+/// The Task's user stands for root, who owns them.
+fn roots_task_gets_none_of_the_kernels_files(world: &World) {
+    let script = r#"awk '$5 == "/proc/sys" { print substr($6, 1, 2) }' /proc/self/mountinfo; head -c2 /proc/vmallocinfo"#;
+    assert!(world.host(script).ok().ends_with("0x"));
+    for class in [None, Some("runc")] {
+        let spec = json!({ "execution": { "runtimeClassName": class } });
+        assert_eq!(run(world, "", script, spec).ok(), "ro", "{class:?}");
+    }
 }
 
 fn engines_refuse_what_they_cannot_enforce(world: &World) {

@@ -207,6 +207,14 @@ fn config(job: &Job, task: &Sandbox) -> Result<Value, Error> {
             _ => bind(path, access),
         }));
     }
+    // The runtime mounts its own /proc, where root's Task would own the kernel's settings.
+    let in_proc = |is_wanted: fn(&Action) -> bool| -> Value {
+        let operations = task.filesystem.iter();
+        operations
+            .filter(|operation| operation.dest.starts_with("/proc") && is_wanted(&operation.action))
+            .map(|operation| operation.dest.to_string_lossy())
+            .collect()
+    };
     let none = json!([]);
     Ok(json!({
         "ociVersion": "1.0.2",
@@ -223,7 +231,8 @@ fn config(job: &Job, task: &Sandbox) -> Result<Value, Error> {
         "linux": {
             "namespaces": [{ "type": "mount" }, { "type": "pid" }, { "type": "ipc" }, { "type": "uts" }],
             "rootfsPropagation": "rslave",
-            "maskedPaths": ["/proc/keys"],
+            "maskedPaths": in_proc(|action| matches!(action, Action::Shadow)),
+            "readonlyPaths": in_proc(|action| matches!(action, Action::Rebind { read_only: true })),
             "seccomp": seccomp()?,
         },
     }))
