@@ -23,6 +23,8 @@ pub fn cases() -> Vec<Case> {
         the_owner_can_read_and_remove_everything,
         each_compression_gives_the_same_files.user_only(),
         every_tar_format_gives_the_same_files.user_only(),
+        only_files_have_content.user_only(),
+        pax_records_may_hold_line_breaks.user_only(),
         random_stacks_match_a_model.user_only(),
     ]
 }
@@ -203,6 +205,42 @@ fn every_tar_format_gives_the_same_files(world: &World) {
         let root = root_of(world, &pull(world, "oci:layout").ok());
         assert!(tree(&root) == tree(&world.path("in")), "{options}");
     }
+}
+
+fn only_files_have_content(world: &World) {
+    let mut layer = Layer::new().file("a", "1");
+    for (kind, path, size) in [
+        (EntryType::Directory, "b", 1024),
+        (EntryType::Link, "c", 1),
+        (EntryType::Symlink, "d", 1),
+        (EntryType::Fifo, "e", 4096),
+    ] {
+        let header_end = layer.0.len() + 512;
+        layer = layer.entry(kind, 0o755, path, "a", &vec![0; size]);
+        layer.0.truncate(header_end);
+        layer = layer.file(format!("{path}-next"), "");
+    }
+    assert_tree(
+        world,
+        &[layer],
+        "a 1, b /, b-next , c 1, c-next , d -> a, d-next , e , e-next ",
+    );
+}
+
+fn pax_records_may_hold_line_breaks(world: &World) {
+    let both = [
+        "29 SCHILY.xattr.user.note=x\n\n",
+        "14 path=whole\n",
+        "16 linkpath=a\nb\n",
+    ]
+    .concat();
+    let layer = Layer::new()
+        .file("padded", "1")
+        .extended("path", "a\nb")
+        .file("cut", "2")
+        .entry(EntryType::XHeader, 0, "pax", "", both.as_bytes())
+        .symlink("cut-too", "cut");
+    assert_tree(world, &[layer], "a\nb 2, padded 1, whole -> a\nb");
 }
 
 #[derive(Clone, Debug)]

@@ -42,7 +42,7 @@ impl Archive {
         let mut archive = tar::Archive::new(guard.watch(&file));
         let mut entries = archive.entries_with_seek()?;
         let mut count = 0;
-        while let Some(entry) = guard.next(&mut entries)? {
+        while let Some((entry, _)) = guard.next(&mut entries)? {
             count += 1;
             if count > limits::ARCHIVE_MEMBERS {
                 refuse!(

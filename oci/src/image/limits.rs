@@ -11,7 +11,7 @@ pub const LAYERS: usize = 256;
 pub const IMAGE_BYTES: u64 = 128 << 30;
 pub const IMAGE_ENTRIES: u64 = 4_000_000;
 /// Of all that describes one tar entry.
-pub const HEADER_BYTES: u64 = 1 << 20;
+pub const HEADER_BYTES: usize = 1 << 20;
 pub const PATH_BYTES: usize = 4095;
 pub const ARCHIVE_MEMBERS: usize = 20_000;
 /// The zstd tool's own limit, 128 MiB.

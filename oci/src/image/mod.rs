@@ -23,6 +23,7 @@ mod error;
 mod lease;
 mod limits;
 mod local;
+mod pax;
 mod reference;
 mod registry;
 mod source;

@@ -1,6 +1,6 @@
 //! Bytes on their way to the store: decompressed, and read as tar with bounded memory.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io::{self, BufReader, Cursor, Read};
 
 use super::limits;
@@ -66,14 +66,16 @@ impl<R: io::Seek, F> io::Seek for Watched<R, F> {
 
 /// The tar crate reads long names and extended headers into memory, whatever their size.
 #[derive(Default)]
-pub struct HeaderGuard(Cell<Option<u64>>);
+pub struct HeaderGuard(RefCell<Option<Vec<u8>>>);
 
 impl HeaderGuard {
     pub fn watch<R>(&self, input: R) -> Watched<R, impl FnMut(&[u8]) -> io::Result<()>> {
         Watched(input, |bytes: &[u8]| {
-            self.0
-                .set(self.0.get().map(|seen| seen + bytes.len() as u64));
-            if self.0.get() > Some(limits::HEADER_BYTES) {
+            let Some(seen) = &mut *self.0.borrow_mut() else {
+                return Ok(());
+            };
+            seen.extend(bytes);
+            if seen.len() > limits::HEADER_BYTES {
                 return Err(io::Error::other(format!(
                     "an entry's header is over the limit of {} MiB",
                     limits::HEADER_BYTES >> 20
@@ -83,19 +85,22 @@ impl HeaderGuard {
         })
     }
 
-    /// The next of `entries`, which read from [`HeaderGuard::watch`].
+    /// The next of `entries`, which read from [`HeaderGuard::watch`], and what was read for it.
     pub fn next<T>(
         &self,
         entries: &mut impl Iterator<Item = io::Result<T>>,
-    ) -> io::Result<Option<T>> {
-        self.0.set(Some(0));
-        let next = entries.next().transpose();
-        // The crate's own words would quote a whole header of whatever this is.
-        match (next, self.0.take()) {
-            (Err(error), Some(..=limits::HEADER_BYTES)) if error.raw_os_error().is_none() => {
+    ) -> io::Result<Option<(T, Vec<u8>)>> {
+        self.0.replace(Some(Vec::new()));
+        let (next, seen) = (
+            entries.next().transpose(),
+            self.0.take().unwrap_or_default(),
+        );
+        match next {
+            // The crate's own words would quote a whole header of whatever this is.
+            Err(error) if seen.len() <= limits::HEADER_BYTES && error.raw_os_error().is_none() => {
                 Err(io::Error::other("it is cut off, or not a tar archive"))
             }
-            (next, _) => next,
+            next => Ok(next?.map(|entry| (entry, seen))),
         }
     }
 }

@@ -18,11 +18,11 @@ use super::digest::Hasher;
 use super::entries::{self, Entry, Kind};
 use super::error::{Context, Result, refuse};
 use super::limits::{self, Budget};
+use super::pax::{Records, TAR_BLOCK};
 use super::source::{Blob, Stream};
 use super::stream::{CHUNK_BYTES, HeaderGuard, Watched, decompressed};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
-const TAR_BLOCK: u64 = 512;
 const WHITEOUT: &[u8] = b".wh.";
 
 /// What the layers of one image share.
@@ -55,8 +55,9 @@ impl Unpacking<'_> {
     pub fn run(&self, input: Stream<'_>, directory: BorrowedFd<'_>) -> Result<()> {
         let (sender, receiver) = sync_channel(CHUNKS_IN_FLIGHT);
         std::thread::scope(|scope| {
-            let decoder =
-                std::thread::Builder::new().spawn_scoped(scope, || self.decode(input, sender))?;
+            let decoder = std::thread::Builder::new()
+                .spawn_scoped(scope, || self.decode(input, sender))
+                .context("cannot start a thread")?;
             let written = self.write(receiver, directory);
             // A bad blob explains a bad archive.
             super::build::join(decoder).and(written)
@@ -97,24 +98,31 @@ impl Unpacking<'_> {
     }
 
     fn write(&self, chunks: Receiver<Vec<u8>>, directory: BorrowedFd<'_>) -> Result<()> {
-        let (guard, has_ended) = (HeaderGuard::default(), Cell::new(false));
+        let (guard, has_ended, filler) = (HeaderGuard::default(), Cell::new(false), Cell::new(0));
         let mut input = Chunks {
             chunks,
             current: io::Cursor::default(),
             hasher: Hasher::new(),
             total: 0,
             has_ended: &has_ended,
+            filler: &filler,
         };
         let mut list = BufWriter::new(create(directory, entries::FILE_NAME, 0o600)?);
         let mut buffer = vec![0; CHUNK_BYTES];
         let mut archive = tar::Archive::new(guard.watch(&mut input));
         let (mut members, mut index) = (archive.entries()?, 0u64);
-        while let Some(mut member) = guard.next(&mut members)? {
+        while let Some((mut member, headers)) = guard.next(&mut members)? {
             self.budgets.entries.spend(1)?;
-            let name = member.path_bytes().into_owned();
+            let records = Records::among(&headers);
+            let name = records
+                .get("path")
+                .map_or_else(|| member.path_bytes().into_owned(), Vec::from);
             let mut store = || -> Result<()> {
                 self.budgets.files.spend(member.size())?;
-                if let Some(entry) = describe(&mut member, &name)? {
+                if has_no_content(member.header().entry_type()) {
+                    filler.set(member.size().next_multiple_of(TAR_BLOCK as u64));
+                }
+                if let Some(entry) = describe(&member, &name, &records)? {
                     if entry.kind == Kind::File {
                         let file = create(directory, &index.to_string(), entry.mode)?;
                         fill(file, &entry, &mut member, &mut buffer)?;
@@ -160,8 +168,18 @@ fn fill(mut file: File, entry: &Entry, content: &mut impl Read, buffer: &mut [u8
     Ok(rustix::fs::futimens(&file, &entry.times())?)
 }
 
+/// Whatever size its header gives. The tar crate would skip that much, and so the entries after it.
+fn has_no_content(kind: EntryType) -> bool {
+    use EntryType::{Block, Char, Directory, Fifo, Link, Symlink};
+    matches!(kind, Link | Symlink | Char | Block | Directory | Fifo)
+}
+
 /// What a member of the archive becomes, if anything.
-fn describe(member: &mut tar::Entry<'_, impl Read>, name: &[u8]) -> Result<Option<Entry>> {
+fn describe(
+    member: &tar::Entry<'_, impl Read>,
+    name: &[u8],
+    records: &Records<'_>,
+) -> Result<Option<Entry>> {
     let kind = member.header().entry_type();
     if kind.is_pax_global_extensions() {
         return Ok(None);
@@ -190,18 +208,25 @@ fn describe(member: &mut tar::Entry<'_, impl Read>, name: &[u8]) -> Result<Optio
             ..Entry::default()
         }));
     }
-    let target = member.link_name_bytes().unwrap_or_default().into_owned();
+    let in_header = member.link_name_bytes().unwrap_or_default();
+    let target = records.get("linkpath").unwrap_or(&in_header);
     let (kind, size, target) = match kind {
         EntryType::Directory => (Kind::Directory, 0, Vec::new()),
         EntryType::Regular if name.ends_with(b"/") => (Kind::Directory, 0, Vec::new()),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            refuse_pax_sparse(member)?;
+            // The tar crate would give such a file's map of holes as its content.
+            if records
+                .all()
+                .any(|(key, _)| key.starts_with(b"GNU.sparse."))
+            {
+                refuse!("it is a sparse file in PAX form; write the layer without --sparse");
+            }
             (Kind::File, member.size(), Vec::new())
         }
         // A FIFO would connect all who run the image, even on a read-only mount.
         EntryType::Char | EntryType::Block | EntryType::Fifo => (Kind::File, 0, Vec::new()),
-        EntryType::Symlink => (Kind::Symlink, 0, checked(&target)?.to_vec()),
-        EntryType::Link => (Kind::HardLink, 0, clean(&target)?),
+        EntryType::Symlink => (Kind::Symlink, 0, checked(target)?.to_vec()),
+        EntryType::Link => (Kind::HardLink, 0, clean(target)?),
         other => refuse!(
             "its type '{}' is not one that a layer may hold",
             other.as_byte().escape_ascii()
@@ -229,15 +254,6 @@ fn describe(member: &mut tar::Entry<'_, impl Read>, name: &[u8]) -> Result<Optio
         path,
         target,
     }))
-}
-
-/// The tar crate would give such a file's map of holes as its content.
-fn refuse_pax_sparse(member: &mut tar::Entry<'_, impl Read>) -> Result<()> {
-    let mut extensions = member.pax_extensions()?.into_iter().flatten().flatten();
-    if extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")) {
-        refuse!("it is a sparse file in PAX form; write the layer without --sparse");
-    }
-    Ok(())
 }
 
 fn checked(name: &[u8]) -> Result<&[u8]> {
@@ -270,10 +286,17 @@ struct Chunks<'a> {
     hasher: Hasher,
     total: u64,
     has_ended: &'a Cell<bool>,
+    /// So many bytes come first that are not in the archive.
+    filler: &'a Cell<u64>,
 }
 
 impl Read for Chunks<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let left @ 1.. = self.filler.get() {
+            let count = io::repeat(0).take(left).read(buffer)?;
+            self.filler.set(left - count as u64);
+            return Ok(count);
+        }
         let is_used_up = self.current.position() == self.current.get_ref().len() as u64;
         if is_used_up && !buffer.is_empty() && !self.has_ended.get() {
             self.current = io::Cursor::new(match self.chunks.recv() {
@@ -285,7 +308,7 @@ impl Read for Chunks<'_> {
                 // Go's reader, and so every engine, lets the last file go without its padding.
                 Err(_) => {
                     self.has_ended.set(true);
-                    vec![0; (self.total.next_multiple_of(TAR_BLOCK) - self.total) as usize]
+                    vec![0; (self.total.next_multiple_of(TAR_BLOCK as u64) - self.total) as usize]
                 }
             });
         }
