@@ -71,7 +71,7 @@ fn the_image_and_the_task_combine_as_in_kubernetes(world: &World) {
     ] {
         assert_eq!(task(world, "", spec.clone()).run().ok(), expected, "{spec}");
     }
-    // Engines make a working directory that the image lacks.
+    // Engines make a working directory that the image lacks, or that a fresh mount hides.
     for directory in [
         "/new/place",
         "/bin/new",
@@ -81,10 +81,13 @@ fn the_image_and_the_task_combine_as_in_kubernetes(world: &World) {
         "/dev/shm/new",
         "/proc",
         "/here/new",
+        "/tmp/own",
+        "/dev/shm/own",
     ] {
         let layer = busybox(world).symlink("here", "work");
+        let layer = layer.directory("tmp/own").directory("dev/shm/own");
         save(world, layer, json!({ "WorkingDir": directory }));
-        let found = run(world, "", "pwd -P", json!({})).ok();
+        let found = run(world, "", "touch /tmp/file && pwd -P", json!({})).ok();
         assert_eq!(found, directory.replace("here", "work"));
     }
 }
@@ -258,4 +261,7 @@ fn image_run_passes_input_and_words_on(world: &World) {
     orka(world, "image run --timeout 50ms oci:../image -- sleep 60")
         .run()
         .fails(124, &["timed out"]);
+    orka(world, "image run --timeout 1e19 oci:../image -- true")
+        .run()
+        .ok();
 }

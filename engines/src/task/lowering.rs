@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use orka_oci::image::{Config, Image};
+use orka_oci::image::Config;
 use orka_runtime::Printable;
 
 use super::attempt::Attempt;
@@ -148,8 +148,9 @@ impl Attempt<'_> {
         );
         let mut new_workdir = None;
         if job.workdir.is_none() {
-            // Engines make one that the image lacks.
-            new_workdir = (self.image.as_ref()).and_then(Image::missing_workdir);
+            // Engines make one that the image lacks, or that a fresh mount hides.
+            new_workdir =
+                (self.image.as_ref()).and_then(|image| image.missing_workdir(&["/tmp", "/dev"]));
             job.workdir = new_workdir
                 .clone()
                 .or(Some(config.working_dir.clone().into()));

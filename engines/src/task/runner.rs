@@ -97,7 +97,7 @@ impl Runner<'_> {
         let mut child = Child {
             output,
             stop,
-            deadline: task.timeout.map(|timeout| start + timeout),
+            deadline: task.timeout.and_then(|timeout| start.checked_add(timeout)),
         };
         let (attempts, ending) = match prepared {
             Err(error) => (0, error.into()),
