@@ -5,7 +5,7 @@ pub mod fixture;
 mod hostile;
 mod layers;
 mod logins;
-mod mock;
+pub mod mock;
 mod network;
 pub mod registry;
 mod store;

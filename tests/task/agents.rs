@@ -1,5 +1,7 @@
 //! `orka mcp` and `orka --tasks`, through the official MCP client.
 
+use std::sync::{Arc, Barrier};
+
 use serde_json::{Value, json};
 
 use super::fixture::*;
@@ -7,6 +9,7 @@ use super::rules::server;
 use super::workspaces::PROJECT;
 use crate::cases;
 use crate::image::fixture::Image;
+use crate::image::mock::Mock;
 use crate::image::registry::{CURL, REGISTRY, Registry};
 use crate::support::needs::{GIT, Need};
 use crate::support::{Case, Run, World, eventually};
@@ -22,7 +25,7 @@ pub fn cases() -> Vec<Case> {
         pulls_use_no_stored_login.needs(Need::Program("python3")),
         a_sandboxed_agent_gets_tasks_with_its_own_limits,
         bad_messages_are_answered_and_calls_can_be_cancelled,
-        a_call_at_the_process_limit_is_refused,
+        a_call_that_is_cancelled_during_its_pull_runs_nothing,
     ];
     let needs = [GIT, CURL, REGISTRY, Need::Program("node"), Need::File(SDK)];
     all.into_iter()
@@ -42,7 +45,11 @@ fn registry(world: &World) -> (Registry<'_>, String) {
     (registry, name)
 }
 
-fn call(image: &str, script: &str, mut more: Value) -> Value {
+pub fn request(id: u32, method: &str, params: Value) -> String {
+    json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string()
+}
+
+pub fn call(image: &str, script: &str, mut more: Value) -> Value {
     (more["name"], more["image"]) = ("probe".into(), image.into());
     shell(script, more)
 }
@@ -80,6 +87,7 @@ fn both_kinds_of_client_run_tasks(world: &World) {
         call(&image, "seq 100000; cd /workspace", json!({})),
         call(&image, "sleep 60", json!({ "timeout": "100ms" })),
         call(&image, "true", json!({ "timeout": "soon" })),
+        call(&image, "echo '\x7f\u{9b}\u{ffff}\u{1f980}'", json!({})),
     ];
     for (mode, version) in [("auto", "2026-07-28"), ("legacy", "2025-11-25")] {
         let answer = client(world, mode, "", &calls);
@@ -97,6 +105,7 @@ fn both_kinds_of_client_run_tasks(world: &World) {
                 (true, "only with a workspace"),
                 (true, "\"exitCode\":124"),
                 (true, "Go duration"),
+                (false, "\x7f\u{9b}\u{ffff}\u{1f980}"),
             ],
         );
         let output = |index: usize| {
@@ -304,9 +313,6 @@ fn a_sandboxed_agent_gets_tasks_with_its_own_limits(world: &World) {
 fn bad_messages_are_answered_and_calls_can_be_cancelled(world: &World) {
     let (_registry, image) = registry(world);
     let mut server = orka(world, "mcp").start();
-    let request = |id: u32, method: &str, params: Value| {
-        json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string()
-    };
     for (line, code) in [
         ("{".to_owned(), -32700),
         ("[]".to_owned(), -32600),
@@ -343,17 +349,29 @@ fn bad_messages_are_answered_and_calls_can_be_cancelled(world: &World) {
     );
 }
 
-fn a_call_at_the_process_limit_is_refused(world: &World) {
-    let parameters =
-        json!({ "name": "create_container_task", "arguments": call("box", "true", json!({})) });
-    let request =
-        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": parameters });
-    world.write("~/request", format!("{request}\n"));
-    let answer = world
-        .host("exec prlimit --nproc=1 orka mcp <~/request")
-        .ok();
-    assert!(
-        answer.contains("cannot start the Task: Resource temporarily unavailable"),
-        "{answer}"
+fn a_call_that_is_cancelled_during_its_pull_runs_nothing(world: &World) {
+    let (image, gate) = (
+        Image::of_archives([busybox(world).tar()], <[u8]>::to_vec),
+        Arc::new(Barrier::new(2)),
     );
+    let held = gate.clone();
+    let registry = Mock::registry(&image, move |request, _| {
+        if request.target.ends_with("latest") {
+            held.wait();
+        }
+        false
+    });
+    let arguments = call(&registry.name(), "touch ran", json!({ "workspace": {} }));
+    let mut server = orka(world, "mcp").start();
+    server.send(&request(
+        1,
+        "tools/call",
+        json!({ "name": "create_container_task", "arguments": arguments }),
+    ));
+    server.send(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}"#);
+    server.send(&request(2, "ping", json!({})));
+    assert!(server.line().contains("\"id\":2"));
+    gate.wait();
+    assert_eq!(server.finish().ok(), "");
+    assert!(!world.path("ran").exists());
 }

@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use super::agents::{call, request};
 use super::fixture::*;
 use crate::cases;
 use crate::support::{Case, Run, World};
@@ -18,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         a_failure_brings_its_hint,
         a_schedule_keeps_its_concurrency_policy,
         a_suspended_schedule_runs_only_on_request,
+        a_thread_that_cannot_start_is_reported,
     ];
     all.into_iter().map(Case::user_only).collect()
 }
@@ -207,4 +209,53 @@ fn a_suspended_schedule_runs_only_on_request(world: &World) {
     assert!(running.line().ends_with("03:00:00 JST"));
     running.signal(Signal::INT);
     assert_eq!(running.finish().status, 130);
+}
+
+fn a_thread_that_cannot_start_is_reported(world: &World) {
+    world.write(
+        "scheduled",
+        manifest(world, "tick", json!({ "schedule": "@every 1s" })),
+    );
+    let parameters =
+        json!({ "name": "create_container_task", "arguments": call("box", "true", json!({})) });
+    world.write("request", request(1, "tools/call", parameters) + "\n");
+    let _server = std::os::unix::net::UnixListener::bind(world.path("socket")).unwrap();
+    for (threads, words, status, what) in [
+        (
+            1,
+            "image pull oci:../image",
+            125,
+            "image: cannot start a thread",
+        ),
+        (
+            2,
+            "image pull oci:../image",
+            125,
+            "): cannot start a thread",
+        ),
+        (1, "mcp <request", 0, "cannot start the Task"),
+        (1, "mcp --connect socket", 125, "the Task server at socket"),
+        (2, "task run scheduled", 125, "cannot keep its schedule"),
+        (
+            3,
+            "task run scheduled",
+            143,
+            "skipping this run, which cannot be started",
+        ),
+    ] {
+        // In a user namespace of its own, the limit counts no other process.
+        let script = format!("exec unshare -c prlimit --nproc={threads} orka {words} 2>&1");
+        let mut running = world.shell(&script).start();
+        let said = std::iter::repeat_with(|| running.line())
+            .find(|line| !line.contains("next run"))
+            .unwrap();
+        assert!(
+            said.contains(&format!("{what}: Resource temporarily unavailable")),
+            "{script}: {said}"
+        );
+        if status == 143 {
+            running.signal(Signal::TERM);
+        }
+        assert_eq!(running.finish().status, status, "{script}");
+    }
 }

@@ -85,6 +85,10 @@ impl Child<'_> {
         deadline: Option<Instant>,
         work: impl FnOnce() -> Ending,
     ) -> Ending {
+        // The request may have come during a pull, or the step before.
+        if self.stop.signal().is_some() {
+            return Ending::Setback("stopped".into());
+        }
         let started = start(self.output.is_merged(), farewell, work);
         let ended =
             started.and_then(|(pid, pipes, report)| self.wait(pid, pipes, report, deadline));

@@ -127,8 +127,18 @@ fn task(arguments: &Value) -> Result<Task, String> {
     }
     let manifest =
         json!({ "apiVersion": API_VERSION, "kind": "Task", "metadata": metadata, "spec": spec });
+    // JSON may hold these as they are, and YAML may not.
+    let mut text = String::new();
+    for letter in manifest.to_string().chars() {
+        match letter {
+            '\x7f'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", letter as u32)
+            }
+            _ => text.push(letter),
+        }
+    }
     let mut manifests = Manifests::default();
-    let read = manifests.read(Path::new(FILE), manifest.to_string().as_bytes());
+    let read = manifests.read(Path::new(FILE), text.as_bytes());
     read.map_err(|error| error.to_string().replacen(&format!("{FILE}:1"), FILE, 1))?;
     manifests
         .tasks
