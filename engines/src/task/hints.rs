@@ -160,6 +160,7 @@ pub fn find(process: &Process, workspace: bool, output: &str) -> Vec<String> {
 fn in_commands(process: &Process, commands: &[Simple], workspace: bool) -> BTreeSet<String> {
     /// Each command is compared with the prefixes before it.
     const MOST_COMMANDS: usize = 500;
+    const MOST_PREFIXES: usize = 100;
     let mut hints = BTreeSet::new();
     let mut exported: HashMap<&str, &str> = process
         .env
@@ -204,9 +205,8 @@ fn in_commands(process: &Process, commands: &[Simple], workspace: bool) -> BTree
             .iter()
             .filter(|(name, _)| !variables.contains_key(*name))
         {
-            let is_read = |word: &String| {
-                word.contains(&format!("${name}")) || word.contains(&format!("${{{name}"))
-            };
+            let (plain, braced) = (format!("${name}"), format!("${{{name}"));
+            let is_read = |word: &String| word.contains(&plain) || word.contains(&braced);
             let is_cache = CACHES.iter().any(|cache| cache.variable == *name);
             if (is_cache && *program == command.program())
                 || unwritable.iter().any(|cache| cache.variable == *name)
@@ -221,6 +221,7 @@ fn in_commands(process: &Process, commands: &[Simple], workspace: bool) -> BTree
                 .filter(|cache| !lapsed.contains_key(cache.variable))
                 .map(|cache| cache.hint()),
         );
+        let prefix = prefix.take(MOST_PREFIXES - lapsed.len());
         lapsed.extend(prefix.map(|(name, _)| (name, command.program())));
     }
     hints
@@ -327,6 +328,18 @@ mod tests {
                 "{script}"
             );
         }
+    }
+
+    #[test]
+    fn only_the_first_prefixes_are_followed() {
+        let prefixes: String = (0..1000).map(|index| format!("A{index}_=1 ")).collect();
+        let found = hints(
+            "sh -c",
+            &format!("{prefixes} true; echo $A0_ $A999_"),
+            false,
+            "",
+        );
+        assert!(found.len() == 1 && found[0].contains("A0_"), "{found:?}");
     }
 
     proptest! {
