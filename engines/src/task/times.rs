@@ -120,6 +120,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_fixed_time_that_a_clock_change_repeats_is_due_once() {
+        let new_york = TimeZone::posix("EST5EDT,M3.2.0,M11.1.0").unwrap();
+        // From 05:00 to 07:00, New York's clocks show the hour after 01:00 twice.
+        for (text, now, expected) in [
+            ("30 1 * * *", "07T05:10", "07T05:30"),
+            ("30 1 * * *", "07T05:30", "08T06:30"),
+            ("30 1 * * *", "07T06:10", "08T06:30"),
+            ("*/30 * * * *", "07T05:30", "07T06:00"),
+            ("*/30 * * * *", "07T06:10", "07T06:30"),
+        ] {
+            let at = |time| format!("2027-11-{time}:00Z").parse().unwrap();
+            let next = Times::parse(text).unwrap().after(at(now), new_york.clone());
+            assert_eq!(next, Some(at(expected)), "{text} at {now}");
+        }
+    }
+
+    #[test]
     fn times_are_those_of_a_cron_job() {
         // A Friday, two days before New York's clocks go forward.
         let now = "2027-03-12T12:00:00.5Z".parse().unwrap();
