@@ -37,7 +37,6 @@ impl Session {
                 .audit(&self.shadows)
                 .iter()
                 .for_each(|notice| notify(notice));
-            self.git.release();
             self.vacancies.end(&note, notify);
             run.end();
         };

@@ -10,7 +10,7 @@ use super::aside;
 use super::baseline::Baseline;
 use super::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::files;
-use super::lease::{Placeholder, Voucher};
+use super::lease::{Leases, Placeholder};
 use super::masks::Rules;
 use super::record::Shelf;
 use super::repository::{self, Repository};
@@ -30,8 +30,7 @@ pub(super) struct Guards<'a> {
     pub(super) is_real: bool,
     pub(super) shelf: Shelf<'a>,
     pub(super) baseline: Baseline,
-    pub(super) placeholders: Vec<Placeholder>,
-    pub(super) vouchers: Vec<Voucher>,
+    pub(super) leases: Leases,
     pub(super) replacements: Vec<Replacement>,
     pub(super) notices: Vec<String>,
     /// The git directories and configuration files that have been dealt with.
@@ -203,7 +202,7 @@ impl Guards<'_> {
         entries: Vec<(PathBuf, FileType)>,
         repository: &Repository,
     ) -> io::Result<()> {
-        if self.placeholders.len() == MOST_WRITABLE_REPOSITORIES {
+        if self.leases.placeholders.len() == MOST_WRITABLE_REPOSITORIES {
             return Err(io::Error::other(format!(
                 "there are more than {MOST_WRITABLE_REPOSITORIES} repositories"
             )));
@@ -236,7 +235,8 @@ impl Guards<'_> {
         }
         if is_common {
             if self.is_real {
-                self.placeholders
+                self.leases
+                    .placeholders
                     .push(Placeholder::put_in(directory, self.shelf)?);
             }
             self.freeze(directory.join(Placeholder::NAME));

@@ -19,6 +19,43 @@ use super::record::Shelf;
 use super::repository::Repository;
 use super::{files, staging};
 
+/// All that one run holds. It is released once: after the audit, which may be made by a forked
+/// process that drops nothing, or else by the drop.
+#[derive(Debug, Default)]
+pub(super) struct Leases {
+    pub(super) placeholders: Vec<Placeholder>,
+    pub(super) vouchers: Vec<Voucher>,
+    pub(super) journal: Option<Journal>,
+    are_released: AtomicBool,
+}
+
+impl Leases {
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let placeholders = self.placeholders.iter().map(|held| held.git_dir.as_fd());
+        let vouchers = self.vouchers.iter().map(|held| held.work_tree.as_fd());
+        let journal = self.journal.iter().flat_map(|held| &held.file);
+        placeholders.chain(vouchers).chain(journal.map(AsFd::as_fd))
+    }
+
+    /// Unless all `is_checked`, the journal stays open, and the next launch makes the audit again.
+    pub(super) fn release(&self, is_checked: bool) {
+        if !self.are_released.swap(true, Ordering::Relaxed) {
+            self.placeholders.iter().for_each(Placeholder::release);
+            self.vouchers.iter().for_each(Voucher::release);
+            self.journal
+                .iter()
+                .filter(|_| is_checked)
+                .for_each(Journal::close);
+        }
+    }
+}
+
+impl Drop for Leases {
+    fn drop(&mut self) {
+        self.release(true);
+    }
+}
+
 fn is_alone(file: impl AsFd) -> bool {
     flock(file, FlockOperation::NonBlockingLockExclusive).is_ok()
 }
@@ -86,11 +123,7 @@ impl Placeholder {
             .is_ok_and(|(content, found)| content == Self::CONTENT && found.nlink() == 1)
     }
 
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.git_dir.as_fd()
-    }
-
-    pub(super) fn release(&self) {
+    fn release(&self) {
         // Removing it would also remove another run's mount on it.
         if is_alone(&self.git_dir)
             && let Ok(found) =
@@ -103,12 +136,6 @@ impl Placeholder {
     }
 }
 
-impl Drop for Placeholder {
-    fn drop(&mut self) {
-        self.release();
-    }
-}
-
 /// The marks that [`staging::vouch`] puts in an index.
 #[derive(Debug)]
 pub(super) struct Voucher {
@@ -116,7 +143,6 @@ pub(super) struct Voucher {
     work_tree: OwnedFd,
     git_dir: PathBuf,
     hash_length: usize,
-    is_released: AtomicBool,
 }
 
 impl Voucher {
@@ -129,25 +155,14 @@ impl Voucher {
             work_tree,
             git_dir: repository.git_dir.clone(),
             hash_length: repository.hash_length(),
-            is_released: AtomicBool::new(false),
         })
     }
 
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.work_tree.as_fd()
-    }
-
     pub(super) fn release(&self) {
-        if !self.is_released.swap(true, Ordering::Relaxed) && is_alone(&self.work_tree) {
+        if is_alone(&self.work_tree) {
             // Failing that, the host's git drops them when it next writes the index.
             let _ = staging::unvouch(&self.git_dir, self.hash_length);
         }
-    }
-}
-
-impl Drop for Voucher {
-    fn drop(&mut self) {
-        self.release();
     }
 }
 
@@ -158,7 +173,6 @@ pub(super) struct Journal {
     file: Option<File>,
     /// The file's content, if no other run was using it.
     earlier: Option<Vec<u8>>,
-    is_to_be_closed: AtomicBool,
 }
 
 impl Journal {
@@ -181,7 +195,6 @@ impl Journal {
             path,
             file,
             earlier,
-            is_to_be_closed: AtomicBool::new(false),
         })
     }
 
@@ -214,34 +227,12 @@ impl Journal {
             file.write_all_at(&[Self::OPEN], 0)?;
         }
         self.file = Some(file);
-        *self.is_to_be_closed.get_mut() = true;
         Ok(())
-    }
-
-    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.file.as_ref().map(AsFd::as_fd)
-    }
-
-    /// Has the next launch make the audit again.
-    pub(super) fn leave_open(&self) {
-        self.is_to_be_closed.store(false, Ordering::Relaxed);
-    }
-
-    pub(super) fn release(&self) {
-        if self.is_to_be_closed.swap(false, Ordering::Relaxed) {
-            self.close();
-        }
     }
 
     pub(super) fn close(&self) {
         if let Some(file) = self.file.as_ref().filter(|file| is_alone(file)) {
             let _ = file.write_all_at(&[Self::CLOSED], 0);
         }
-    }
-}
-
-impl Drop for Journal {
-    fn drop(&mut self) {
-        self.release();
     }
 }

@@ -46,7 +46,7 @@ use config::{Config, Setting};
 use exposure::Examiner;
 use guard::Guards;
 use history::Wait;
-use lease::{Journal, Placeholder, Voucher};
+use lease::{Journal, Leases};
 use record::Shelf;
 use survey::Survey;
 use user::UserConfig;
@@ -135,9 +135,7 @@ pub struct Protection {
     overrides: Vec<Setting>,
     trees: Vec<Tree>,
     baseline: Baseline,
-    placeholders: Vec<Placeholder>,
-    vouchers: Vec<Voucher>,
-    journal: Option<Journal>,
+    leases: Leases,
 }
 
 impl Protection {
@@ -159,7 +157,7 @@ impl Protection {
             .filter(|tree| tree.writable)
             .map(|tree| files::bytes_of(&tree.path));
         let journal = is_real.then(|| Journal::find(shelf.path("journal", writable)));
-        let mut journal = journal.transpose()?;
+        let journal = journal.transpose()?;
 
         let mut survey = Survey::start(Trees(&trees), shadows)?;
         let shared = trees.len();
@@ -191,8 +189,7 @@ impl Protection {
             is_real,
             shelf,
             baseline: Baseline::default(),
-            placeholders: Vec::new(),
-            vouchers: Vec::new(),
+            leases: Leases::default(),
             replacements: Vec::new(),
             notices: survey.notices.clone(),
             done: BTreeSet::new(),
@@ -208,23 +205,20 @@ impl Protection {
         )?;
         let Guards {
             mut baseline,
-            placeholders,
-            vouchers,
+            mut leases,
             replacements,
             mut notices,
             ..
         } = guards;
         baseline.started = Some(SystemTime::now());
 
-        if let Some(journal) = journal.as_mut().filter(|_| !baseline.watched.is_empty()) {
+        if let Some(mut journal) = journal.filter(|_| !baseline.watched.is_empty()) {
             let record = baseline.to_record();
             let begun = journal
                 .begin(&record)
                 .or_else(|_| shelf.make().and_then(|()| journal.begin(&record)));
             // Only a killed run would miss it, and a caller may well have nowhere to write.
-            drop(begun);
-        } else {
-            journal = None;
+            leases.journal = begun.is_ok().then_some(journal);
         }
         notices.dedup();
         let mut settings = Config(user.identity().collect());
@@ -253,9 +247,7 @@ impl Protection {
             },
             trees,
             baseline,
-            placeholders,
-            vouchers,
-            journal,
+            leases,
         })
     }
 
@@ -300,28 +292,16 @@ impl Protection {
         variables
     }
 
-    /// What [`Protection::release`] needs.
+    /// What [`Protection::audit`] needs.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let placeholders = self.placeholders.iter().map(Placeholder::descriptor);
-        let vouchers = self.vouchers.iter().map(Voucher::descriptor);
-        placeholders
-            .chain(vouchers)
-            .chain(self.journal.as_ref().and_then(Journal::descriptor))
+        self.leases.descriptors()
     }
 
-    /// Takes our files out of the git directories, for a process that cannot drop this.
-    pub fn release(&self) {
-        self.placeholders.iter().for_each(Placeholder::release);
-        self.vouchers.iter().for_each(Voucher::release);
-        self.journal.iter().for_each(Journal::release);
-    }
-
-    /// Disarms what the command planted for the host's git, and returns what the user should hear.
+    /// Disarms what the command planted for the host's git, and takes our files out of the git
+    /// directories. Returns what the user should hear.
     pub fn audit(&self, shadows: &Shadows) -> Vec<String> {
         let report = audit::run(&self.baseline, Trees(&self.trees), shadows);
-        if !report.is_complete {
-            self.journal.iter().for_each(Journal::leave_open);
-        }
+        self.leases.release(report.is_complete);
         report.notices
     }
 }

@@ -72,7 +72,10 @@ pub(super) fn hide_exposed<'a>(
             let voucher = files::usable(Voucher::of(repository))?;
             let vouched = staging::vouch(repository, guards.shadows, &mut guards.baseline.tracked);
             if files::usable(vouched)? == Some(true) {
-                guards.vouchers.extend(voucher);
+                guards.leases.vouchers.extend(voucher);
+            } else {
+                // A killed run may have left its marks.
+                voucher.iter().for_each(Voucher::release);
             }
         }
     }
