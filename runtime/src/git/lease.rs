@@ -173,6 +173,8 @@ pub(super) struct Journal {
     file: Option<File>,
     /// The file's content, if no other run was using it.
     earlier: Option<Vec<u8>>,
+    /// Whether the file keeps the record of another run, which was going on when this one began.
+    has_joined: bool,
 }
 
 impl Journal {
@@ -189,13 +191,17 @@ impl Journal {
                 .map_err(about),
         )?;
         let alone = file.as_ref().filter(|file| is_alone(file));
-        let read = |file| crate::user_file::read_to_limit(file, 4000, files::LARGEST_TEXT);
-        let earlier = files::usable(alone.map(read).transpose().map_err(about))?.flatten();
+        let earlier = files::usable(alone.map(Self::read).transpose().map_err(about))?.flatten();
         Ok(Self {
             path,
             file,
             earlier,
+            has_joined: false,
         })
+    }
+
+    fn read(file: &File) -> io::Result<Vec<u8>> {
+        crate::user_file::read_to_limit(file, 4000, files::LARGEST_TEXT)
     }
 
     /// What a run that was killed left.
@@ -204,30 +210,39 @@ impl Journal {
     }
 
     pub(super) fn begin(&mut self, record: &[u8]) -> io::Result<()> {
-        let (file, is_ours) = match self.file.take() {
-            Some(file) => (file, self.earlier.is_some()),
-            None => {
-                let file = File::options()
-                    .read(true)
-                    .write(true)
-                    .create(true)
-                    .truncate(false)
-                    .mode(0o600)
-                    .open(&self.path)?;
-                let is_ours = is_alone(&file);
-                (file, is_ours)
-            }
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => (File::options().read(true).write(true))
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(&self.path)?,
         };
-        if is_ours {
-            file.write_all_at(&[&[Self::OPEN], record].concat(), 0)?;
-        }
         share(&file)?;
         // The run that made us wait may have been the last, and have closed it.
-        if !is_ours {
-            file.write_all_at(&[Self::OPEN], 0)?;
+        if self.earlier.is_none() {
+            let mut state = [Self::CLOSED];
+            file.read_at(&mut state, 0)?;
+            self.has_joined = state == [Self::OPEN];
+        }
+        if !self.has_joined {
+            file.write_all_at(&[&[Self::OPEN], record].concat(), 0)?;
         }
         self.file = Some(file);
         Ok(())
+    }
+
+    /// The record of the first of the runs that overlapped, if this is the last. One of them may
+    /// have been killed, and what it left is no news to those that began after it.
+    pub(super) fn inherited(&self) -> io::Result<Option<Vec<u8>>> {
+        let Some(file) = (self.file.as_ref()).filter(|file| self.has_joined && is_alone(file))
+        else {
+            return Ok(None);
+        };
+        let content = Self::read(file)?;
+        // No launch is to wait for the audit.
+        share(file)?;
+        Ok(content.strip_prefix(&[Self::OPEN]).map(Vec::from))
     }
 
     pub(super) fn close(&self) {

@@ -300,7 +300,23 @@ impl Protection {
     /// Disarms what the command planted for the host's git, and takes our files out of the git
     /// directories. Returns what the user should hear.
     pub fn audit(&self, shadows: &Shadows) -> Vec<String> {
-        let report = audit::run(&self.baseline, Trees(&self.trees), shadows);
+        let check = |baseline: &Baseline| audit::run(baseline, Trees(&self.trees), shadows);
+        let mut report = check(&self.baseline);
+        let journal = self.leases.journal.as_ref();
+        let inherited = journal.map_or(Ok(None), Journal::inherited);
+        report.is_complete &= inherited.is_ok();
+        if let Some(first) = inherited
+            .ok()
+            .flatten()
+            .and_then(|record| Baseline::from_record(&record))
+        {
+            let mut second = check(&first);
+            second
+                .notices
+                .retain(|notice| !report.notices.contains(notice));
+            report.notices.append(&mut second.notices);
+            report.is_complete &= second.is_complete;
+        }
         self.leases.release(report.is_complete);
         report.notices
     }

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::{fresh_repository, host, inside, repository};
 use crate::cases;
 use crate::standalone::changes::watcher;
-use crate::support::{Case, Run, World, eventually};
+use crate::support::{Case, Run, Running, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         the_users_own_rebase_goes_on,
         the_watcher_audits_for_a_killed_launcher,
         the_next_launch_audits_a_killed_run,
+        so_does_the_last_run_that_outlasts_it,
         runs_share_the_placeholder,
         a_placeholder_that_was_tampered_with_is_not_used_again,
         the_hosts_git_works_meanwhile,
@@ -375,12 +376,16 @@ fn the_users_own_rebase_goes_on(world: &World) {
     assert_eq!(world.read("log"), "ran\nran\n");
 }
 
+fn start_planting(world: &World) -> Running {
+    let script = format!("{TOOLS}{GITLINK}; echo done; read never");
+    let mut running = world.sandboxed(&[], &script).start();
+    running.line();
+    running
+}
+
 fn the_watcher_audits_for_a_killed_launcher(world: &World) {
     repository(world, "");
-    let mut running = world
-        .sandboxed(&[], &format!("{TOOLS}{GITLINK}; echo done; read never"))
-        .start();
-    running.line();
+    let running = start_planting(world);
     watcher(world, &running);
     running.signal(Signal::KILL);
     running.finish().fails(-9, &["config.untrusted"]);
@@ -392,18 +397,18 @@ fn the_watcher_audits_for_a_killed_launcher(world: &World) {
     inside(world, &[], "true");
 }
 
-fn the_next_launch_audits_a_killed_run(world: &World) {
-    repository(world, "");
-    let mut running = world
-        .sandboxed(&[], &format!("{TOOLS}{GITLINK}; echo done; read never"))
-        .start();
-    running.line();
-    // As a power cut would: neither of the two gets to tidy up.
+/// As a power cut would: neither the launcher nor its watcher gets to tidy up.
+fn kill_both(world: &World, running: Running) {
     let watcher = watcher(world, &running);
     rustix::process::kill_process(watcher, Signal::STOP).unwrap();
     running.signal(Signal::KILL);
     rustix::process::kill_process(watcher, Signal::KILL).unwrap();
     running.finish();
+}
+
+fn the_next_launch_audits_a_killed_run(world: &World) {
+    repository(world, "");
+    kill_both(world, start_planting(world));
     // Its output can end before its locks are released.
     eventually("the watcher's lock is free", || {
         world
@@ -419,6 +424,26 @@ fn the_next_launch_audits_a_killed_run(world: &World) {
     );
 
     // After a run that ended in order, what the user sets up is the user's.
+    host(world, &format!("{TOOLS}{}", GITLINK.replace("evil", "own")));
+    inside(world, &[], "true");
+}
+
+fn so_does_the_last_run_that_outlasts_it(world: &World) {
+    repository(world, "");
+    let killed = start_planting(world);
+    let mut other = world.sandboxed(&[], "echo ready; cat").start();
+    other.line();
+    kill_both(world, killed);
+    eventually("only the other run holds the journal", || {
+        let count = "grep -c \":$(stat -c %i ~/.cache/orka/git-v1/*.journal) \" /proc/locks";
+        world.host(count).stdout == "1\n"
+    });
+    other.finish().fails(0, &["config.untrusted"]);
+    host(
+        world,
+        "git status; test ! -e ~/ran; test ! -e .git/commondir",
+    );
+
     host(world, &format!("{TOOLS}{}", GITLINK.replace("evil", "own")));
     inside(world, &[], "true");
 }
