@@ -313,10 +313,10 @@ impl Audit<'_> {
                 outcomes.push(match (kind, name) {
                     _ if self.baseline.known.contains(&path) => continue,
                     // Git writes through a link, and a commit message can be a line of shell.
+                    (FileType::Symlink, _) if name.starts_with(b"logs/") => self.reflog_link(&path),
                     (FileType::Symlink, _) if !is_set_aside(&path) => self.set_aside(&path, None),
                     (_, b"config.worktree") => self.config(&path, git_dir),
                     (FileType::Directory, b"modules") => self.modules(git_dir, work_tree),
-                    (FileType::Directory, b"logs/refs/remotes") => continue,
                     (FileType::Directory, _)
                         if [&b"logs"[..], b"rebase-", b"sequencer"]
                             .iter()
@@ -337,6 +337,18 @@ impl Audit<'_> {
             }
         }
         outcomes.push(self.filter_lines(&git_dir.join(ALTERNATES), |_| false));
+    }
+
+    /// Any new name for it could be a branch's too, so what is set aside is a file with its target.
+    fn reflog_link(&mut self, path: &Path) -> io::Result<()> {
+        if self.trees.can_write(path) {
+            let flatten = || {
+                aside::reclaim(path.parent().unwrap_or(path))?;
+                files::replace(path, bytes_of(&path.read_link()?))
+            };
+            flatten().map_err(|error| files::about(path, error))?;
+        }
+        self.set_aside(path, None)
     }
 
     fn modules(&mut self, git_dir: &Path, work_tree: &Path) -> io::Result<()> {

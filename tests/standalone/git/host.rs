@@ -283,10 +283,21 @@ fn what_no_mount_can_guard_is_set_aside(world: &World) {
         ),
         ("", "ln -sf ~/ran .git/COMMIT_EDITMSG", COMMIT),
         ("", "ln -sf ~/ran .git/logs/refs/heads/main", COMMIT),
+        (
+            "",
+            "git checkout -qb x.untrusted; ln -sf ~/ran .git/logs/refs/heads/x.untrusted",
+            COMMIT,
+        ),
+        (
+            "",
+            "git update-ref refs/remotes/x HEAD; git symbolic-ref HEAD refs/remotes/x; ln -sf ~/ran .git/logs/refs/remotes/x",
+            COMMIT,
+        ),
     ] {
         let said = is_stopped(world, setup, planting, trigger);
         assert!(said.contains(".untrusted"), "{planting}: {said}");
     }
+    host(world, "test -z \"$(find .git -type l)\"");
     world
         .sandbox(&[], "echo /elsewhere >.git/objects/info/alternates")
         .fails(0, &["alternates.untrusted"]);
