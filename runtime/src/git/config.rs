@@ -103,7 +103,9 @@ impl Setting {
         const ENDINGS: &str = "askpass browser cmd command difffilter driver editor external fsmonitor gitproxy \
             helper hook hookspath pager program receivepack smtpserver templatedir textconv tunnel uploadpack vcs";
         let value = self.value.as_deref().unwrap_or_default();
-        let is_switch = matches!(value, b"true" | b"false");
+        // As a program, either does nothing. As a path, it is one like any other.
+        let is_path = self.key.ends_with("path") || self.key.ends_with("dir");
+        let is_switch = !is_path && matches!(value, b"true" | b"false");
         !is_switch
             && (SECTIONS.contains(&&*self.section)
                 || ENDINGS.split(' ').any(|end| self.key.ends_with(end))

@@ -337,6 +337,16 @@ fn repositories_outside_the_index_are_checked(world: &World) {
         (deep, "monitor a/b/own/.git/config; sleep 0.2", "a/b/own"),
         (
             deep,
+            "cd a/b/own; git config core.hooksPath true; hook true/pre-commit; sleep 0.2",
+            "a/b/own",
+        ),
+        (
+            deep,
+            "cd a/b/own; git config include.path false; monitor .git/false; sleep 0.2",
+            "a/b/own",
+        ),
+        (
+            deep,
             "hook a/b/own/.git/hooks/pre-commit; sleep 0.2",
             "a/b/own",
         ),
