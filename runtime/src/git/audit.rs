@@ -134,7 +134,7 @@ impl Audit<'_> {
             .filter(|(before, _)| *before != stamp(&file).0)
         {
             // Nothing tells who wrote what, so only what is known to be dangerous goes.
-            let before: HashSet<&Setting> = before.0.iter().collect();
+            let before: HashSet<&Setting> = before.settings.iter().collect();
             outcomes.push(self.filter_settings(&file, |setting| {
                 before.contains(setting) || !setting.runs_a_program()
             }));
@@ -436,9 +436,9 @@ impl Audit<'_> {
         may_stay: impl Fn(&Setting) -> bool,
     ) -> io::Result<()> {
         match files::usable(Config::read(path))? {
-            Some(config) if config.0.iter().all(&may_stay) => Ok(()),
+            Some(config) if config.settings.iter().all(&may_stay) => Ok(()),
             Some(config) => {
-                let kept = Config(config.0.into_iter().filter(may_stay).collect());
+                let kept: Config = config.settings.into_iter().filter(may_stay).collect();
                 self.set_aside(path, Some(&kept.render()))
             }
             None => self.set_aside(path, None),

@@ -169,7 +169,20 @@ fn without_logins(mut text: &[u8]) -> Vec<u8> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Config(pub(super) Vec<Setting>);
+pub(super) struct Config {
+    pub(super) settings: Vec<Setting>,
+    /// Whether the file had one, as a setting that is commented out.
+    has_credential_in_comment: bool,
+}
+
+impl FromIterator<Setting> for Config {
+    fn from_iter<I: IntoIterator<Item = Setting>>(settings: I) -> Self {
+        Self {
+            settings: Vec::from_iter(settings),
+            has_credential_in_comment: false,
+        }
+    }
+}
 
 impl Config {
     /// The file at the real path `path`; empty if there is none.
@@ -185,16 +198,17 @@ impl Config {
 
     /// `None` if git would refuse it too.
     pub(super) fn parse(content: &[u8]) -> Option<Self> {
-        let mut text = Text(
-            content
+        let mut text = Text {
+            rest: content
                 .strip_prefix("\u{feff}".as_bytes())
                 .unwrap_or(content),
-        );
+            has_credential_in_comment: false,
+        };
         let (mut section, mut subsection) = (String::new(), None);
         let mut settings = Vec::new();
         // Each setting holds a copy of its section's name, which must not multiply without end.
         let mut room = 4 * LARGEST_TEXT as usize;
-        while let Some(&first) = text.0.first() {
+        while let Some(&first) = text.rest.first() {
             if first.is_ascii_alphabetic() {
                 room = room.checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
                 let key = text.name(b"-");
@@ -212,17 +226,22 @@ impl Config {
                 continue;
             }
             match text.next() {
-                b'#' | b';' => text.skip_line(),
+                b'#' | b';' => text.skip_comment(),
                 b'[' => (section, subsection) = text.header()?,
                 b' ' | b'\t' | b'\r' | b'\n' => {}
                 _ => return None,
             }
         }
-        Some(Self(settings))
+        Some(Self {
+            settings,
+            has_credential_in_comment: text.has_credential_in_comment,
+        })
     }
 
     pub(super) fn last(&self, section: &str, key: &str) -> Option<&Setting> {
-        self.0.iter().rfind(|setting| setting.is(section, key))
+        self.settings
+            .iter()
+            .rfind(|setting| setting.is(section, key))
     }
 
     pub(super) fn value(&self, section: &str, key: &str) -> Option<&[u8]> {
@@ -230,12 +249,10 @@ impl Config {
     }
 
     pub(super) fn without_credentials(&self) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter_map(Setting::without_credentials)
-                .collect(),
-        )
+        self.settings
+            .iter()
+            .filter_map(Setting::without_credentials)
+            .collect()
     }
 
     pub(super) fn render(&self) -> Vec<u8> {
@@ -246,7 +263,7 @@ impl Config {
             subsection,
             key,
             value,
-        } in &self.0
+        } in &self.settings
         {
             if current.replace((section, subsection)) != Some((section, subsection))
                 && (!section.is_empty() || subsection.is_some())
@@ -285,19 +302,32 @@ pub(super) fn quoted(text: &[u8]) -> Vec<u8> {
     out
 }
 
-struct Text<'a>(&'a [u8]);
+struct Text<'a> {
+    rest: &'a [u8],
+    has_credential_in_comment: bool,
+}
 
 impl Text<'_> {
     /// CRLF and the end of the text both read as a line break.
     fn next(&mut self) -> u8 {
-        if self.0.starts_with(b"\r\n") {
-            self.0 = &self.0[1..];
+        if self.rest.starts_with(b"\r\n") {
+            self.rest = &self.rest[1..];
         }
-        self.0.split_off_first().map_or(b'\n', |&byte| byte)
+        self.rest.split_off_first().map_or(b'\n', |&byte| byte)
     }
 
-    fn skip_line(&mut self) {
-        while self.next() != b'\n' {}
+    fn skip_comment(&mut self) {
+        let line = self
+            .rest
+            .split(|&byte| byte == b'\n')
+            .next()
+            .unwrap_or_default();
+        self.rest = &self.rest[line.len()..];
+        self.next();
+        let key = &line[..line.iter().position(|&byte| byte == b'=').unwrap_or(0)];
+        let key = String::from_utf8_lossy(key).trim().to_ascii_lowercase();
+        let setting = Setting::new("", None, &key, line);
+        self.has_credential_in_comment |= setting.without_credentials() != Some(setting);
     }
 
     fn after_blanks(&mut self) -> u8 {
@@ -311,8 +341,10 @@ impl Text<'_> {
 
     fn name(&mut self, punctuation: &[u8]) -> String {
         let fits = |byte: &&u8| byte.is_ascii_alphanumeric() || punctuation.contains(byte);
-        let (name, rest) = self.0.split_at(self.0.iter().take_while(fits).count());
-        self.0 = rest;
+        let (name, rest) = self
+            .rest
+            .split_at(self.rest.iter().take_while(fits).count());
+        self.rest = rest;
         String::from_utf8_lossy(name).to_ascii_lowercase()
     }
 
@@ -346,7 +378,7 @@ impl Text<'_> {
                 b'\n' if in_quotes => return None,
                 b'\n' => break,
                 b'#' | b';' if !in_quotes => {
-                    self.skip_line();
+                    self.skip_comment();
                     break;
                 }
                 blank @ (b' ' | b'\t' | b'\r') if !in_quotes => {

@@ -107,7 +107,7 @@ impl Guards<'_> {
         hooks: &mut Vec<Setting>,
         depth: usize,
     ) -> io::Result<()> {
-        for setting in &config.0 {
+        for setting in &config.settings {
             if setting.is("core", "hookspath") {
                 hooks.push(setting.clone());
             } else if depth < DEEPEST_INCLUDE
@@ -161,10 +161,6 @@ impl Guards<'_> {
             if directory == common_dir {
                 self.other_worktrees(repository, shown)?;
             }
-            if !self.trees.can_write(directory) {
-                continue;
-            }
-            self.baseline.note_lines(directory)?;
             let entries = files::usable(files::list(directory))?;
             for (path, _) in entries
                 .iter()
@@ -174,6 +170,10 @@ impl Guards<'_> {
                 let reason = Reason::Policy("it may hold git's credentials");
                 self.shadows.hide(path.clone(), reason)?;
             }
+            if !self.trees.can_write(directory) {
+                continue;
+            }
+            self.baseline.note_lines(directory)?;
             let entries = entries.ok_or(io::ErrorKind::PermissionDenied.into());
             if let Err(error) =
                 entries.and_then(|entries| self.git_dir(directory, entries, repository))

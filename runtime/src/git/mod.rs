@@ -131,7 +131,7 @@ pub struct Protection {
     /// The work tree that the project is part of, if its git data is not in the sandbox.
     pub outer_work_tree: Option<PathBuf>,
     pub notices: Vec<String>,
-    settings: Config,
+    settings: Vec<Setting>,
     overrides: Vec<Setting>,
     trees: Vec<Tree>,
     baseline: Baseline,
@@ -221,11 +221,9 @@ impl Protection {
             leases.journal = begun.is_ok().then_some(journal);
         }
         notices.dedup();
-        let mut settings = Config(user.identity().collect());
-
+        let mut settings = Vec::from_iter(user.identity());
         // It would write to `info`.
         settings
-            .0
             .extend(has_rules.then(|| Setting::new("repack", None, "updateserverinfo", b"false")));
         let outer = project.filter(|project| !Trees(&trees).show(&project.work_tree));
         Ok(Self {
@@ -255,16 +253,16 @@ impl Protection {
     /// [`Protection::ignored`] shows.
     pub fn config_file(&self, ignore_file: &Path) -> Vec<u8> {
         let mut settings = self.settings.clone();
-        settings.0.extend_from_slice(&self.overrides);
+        settings.extend_from_slice(&self.overrides);
         if !self.ignored.is_empty() {
-            settings.0.push(Setting::new(
+            settings.push(Setting::new(
                 "core",
                 None,
                 "excludesfile",
                 files::bytes_of(ignore_file),
             ));
         }
-        settings.render()
+        Config::from_iter(settings).render()
     }
 
     /// The settings that neither a repository's own nor `GIT_CONFIG_NOSYSTEM` may undo.

@@ -43,7 +43,7 @@ proptest! {
 
     #[test]
     fn any_value_survives_being_written(subsection in "[^\n\0]{0,8}", value in vec(1..=255u8, 0..20)) {
-        let config = Config(vec![Setting::new("a", Some(subsection.as_bytes()), "b", &value)]);
+        let config = Config::from_iter([Setting::new("a", Some(subsection.as_bytes()), "b", &value)]);
         prop_assert_eq!(Config::parse(&config.render()), Some(config));
     }
 

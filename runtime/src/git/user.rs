@@ -60,7 +60,7 @@ impl UserConfig {
         let Some((content, _)) = files::usable(read)? else {
             return Ok(false);
         };
-        for setting in Config::parse(&content).unwrap_or_default().0 {
+        for setting in Config::parse(&content).unwrap_or_default().settings {
             if let Some(included) = setting.included(file, home) {
                 let applies = applies
                     && setting.subsection.as_ref().is_none_or(|condition| {
@@ -73,7 +73,7 @@ impl UserConfig {
             } else if setting.is("core", "hookspath") {
                 self.hooks.push(setting);
             } else if applies {
-                self.applied.0.push(setting);
+                self.applied.settings.push(setting);
             }
         }
         Ok(true)
@@ -101,7 +101,7 @@ fn holds(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bo
     if let Some(pattern) = condition.strip_prefix(b"hasconfig:remote.*.url:") {
         let remotes = project
             .config
-            .0
+            .settings
             .iter()
             .filter(|setting| setting.section == "remote" && setting.key == "url");
         return remotes

@@ -8,6 +8,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         the_identity_carries_over,
         credentials_do_not,
+        nor_do_those_that_are_commented_out,
         they_are_withheld_again_after_the_host_saves_the_file,
         the_rest_of_the_configuration_reads_the_same,
         a_link_in_the_git_directory_copies_no_host_file,
@@ -109,7 +110,25 @@ fn credentials_do_not(world: &World) {
         world,
         "grep -q TOKEN .git/config; cp .git/config .git/config.untrusted",
     );
-    assert_eq!(inside(world, &[], "cat .git/config.untrusted"), "");
+    for options in [&[][..], &["--ro", "."], &["--discard-writes"]] {
+        assert_eq!(inside(world, options, "cat .git/config.untrusted"), "");
+    }
+}
+
+fn nor_do_those_that_are_commented_out(world: &World) {
+    repository(world, "");
+    let original = world.read(".git/config");
+    for (comment, count) in [
+        ("#\turl = https://TOKEN@example.com/a.git", "0"),
+        ("bare = false ; extraHeader = Authorization: TOKEN", "0"),
+        ("# Ask for a TOKEN", "1"),
+    ] {
+        world.write(".git/config", format!("{original}{comment}\n"));
+        assert_eq!(
+            inside(world, &[], "grep -c TOKEN .git/config || true"),
+            count
+        );
+    }
 }
 
 fn they_are_withheld_again_after_the_host_saves_the_file(world: &World) {
