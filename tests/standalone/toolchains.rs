@@ -269,6 +269,15 @@ fn a_project_cannot_steer_the_search(world: &World) {
     world.write("tools/bin/node", "");
     world.symlink(world.path("~/.ssh"), "tools/share");
     assert_eq!(secrets_visible(world, &["tools/bin"]), "");
+    // Nor in a later run that cannot write to it.
+    world.write("other/lib/node_modules/file", "");
+    world.write("other/bin/node", "");
+    world.symlink(world.path("~/.ssh"), "other/share");
+    for options in [&["--discard-writes"][..], &["--ro", "."]] {
+        let mut command = world.sandboxed(options, "cat ~/.ssh/id");
+        command.env("PATH", world.search_path(&["other/bin"]));
+        command.run().fails(1, &["No such file"]);
+    }
 
     for (index, target) in ["~/.ssh/id", "~/bin/deploy", "~/other/bin/run"]
         .into_iter()

@@ -134,7 +134,14 @@ fn add_host(
     system::add_accounts(layout, caller, &home);
 
     let path = environment::search_path(job, caller);
-    let writable = shares::writable(trees);
+    // Earlier runs could write to the project, even if this one cannot.
+    let project = caller.current_directory.as_path();
+    let mut writable = shares::writable(trees);
+    writable.extend(
+        (!is_within(&host_home.real, project)
+            && trees.iter().any(|tree| tree.host.real == project))
+        .then_some(project),
+    );
     let workdir = workdir(job, caller, trees, &home);
     let search = toolchain::Search {
         path,

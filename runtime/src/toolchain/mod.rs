@@ -22,7 +22,7 @@ pub struct Search<'a> {
     pub workdir: &'a Path,
     /// Directories that the sandbox shows anyway.
     pub system: &'a [PathBuf],
-    /// Trees that a sandboxed command can write to.
+    /// Trees that a sandboxed command can write to, or could in an earlier run.
     pub writable: &'a [&'a Path],
     /// The caller's `XDG_CONFIG_HOME`, or its default.
     pub config_home: &'a Path,
