@@ -1,13 +1,11 @@
 //! What ties a container's process to its caller: descriptors, sockets and the pid file.
 
-use std::ffi::OsString;
-use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use orka_runtime::sandbox::{Descriptors, Pause};
-use orka_runtime::{Child, Sandbox};
-use rustix::fs::Mode;
+use orka_runtime::{Child, Sandbox, user_file};
+use rustix::fs::{CWD, Mode};
 
 use crate::error::{Attempt, Error, Result};
 use crate::socket::Socket;
@@ -78,16 +76,9 @@ impl Attachments {
         let Some(path) = &self.pid_file else {
             return Ok(());
         };
-        let mut unfinished = OsString::from(path);
-        unfinished.push(format!(".{pid}~"));
-        let write = || {
-            let mut file = std::fs::File::create_new(&unfinished)?;
-            let written = file
-                .write_all(pid.to_string().as_bytes())
-                .and_then(|()| std::fs::rename(&unfinished, path));
-            written.inspect_err(|_| drop(std::fs::remove_file(&unfinished)))
-        };
-        write().on("write the pid file", path)
+        let finish = |_: &_, draft: &Path| std::fs::rename(draft, path);
+        user_file::publish(CWD, path, 0o666, pid.to_string().as_bytes(), finish)
+            .on("write the pid file", path)
     }
 }
 

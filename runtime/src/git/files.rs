@@ -1,9 +1,9 @@
 //! Host files that a hostile command may have laid out. Nothing here follows a symbolic link, in
 //! any component, or blocks on a pipe.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::io::{self, Write};
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -189,17 +189,11 @@ pub(super) fn parent_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     Ok((open(parent, lookup::HANDLE)?, name))
 }
 
-pub(super) fn with_suffix(name: impl AsRef<OsStr>, suffix: &str) -> OsString {
-    let mut name = name.as_ref().to_owned();
-    name.push(suffix);
-    name
-}
-
 /// Puts `content` at `path` in one step, so that no reader sees part of it.
 pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let (parent, name) = parent_of(path)?;
-    publish(&parent, name, content, |draft| {
-        rustix::fs::renameat(&parent, draft, &parent, name)
+    user_file::publish(&parent, name.as_ref(), 0o666, content, |_, draft| {
+        Ok(rustix::fs::renameat(&parent, draft, &parent, name)?)
     })
 }
 
@@ -208,28 +202,17 @@ pub(super) fn create(parent: &OwnedFd, name: &str, content: &[u8]) -> io::Result
     if rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
         return Err(io::ErrorKind::AlreadyExists.into());
     }
-    publish(parent, name.as_ref(), content, |draft| {
-        match rustix::fs::renameat_with(parent, draft, parent, name, RenameFlags::NOREPLACE) {
-            // NFS takes no flags.
-            Err(Errno::INVAL) => rustix::fs::linkat(parent, draft, parent, name, AtFlags::empty())
-                .and_then(|()| rustix::fs::unlinkat(parent, draft, AtFlags::empty())),
-            other => other,
-        }
-    })
-}
-
-fn publish(
-    parent: &OwnedFd,
-    name: &OsStr,
-    content: &[u8],
-    finish: impl FnOnce(&OsStr) -> rustix::io::Result<()>,
-) -> io::Result<()> {
-    let draft = with_suffix(name, &format!(".{}.lock", user_file::unique()));
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = rustix::fs::openat(parent, &draft, flags, Mode::from_raw_mode(0o666))?;
-    let written = File::from(file).write_all(content);
-    written.and_then(|()| Ok(finish(&draft)?)).inspect_err(|_| {
-        let _ = rustix::fs::unlinkat(parent, &draft, AtFlags::empty());
+    user_file::publish(parent, name.as_ref(), 0o666, content, |_, draft| {
+        let moved =
+            match rustix::fs::renameat_with(parent, draft, parent, name, RenameFlags::NOREPLACE) {
+                // NFS takes no flags.
+                Err(Errno::INVAL) => {
+                    rustix::fs::linkat(parent, draft, parent, name, AtFlags::empty())
+                        .and_then(|()| rustix::fs::unlinkat(parent, draft, AtFlags::empty()))
+                }
+                other => other,
+            };
+        Ok(moved?)
     })
 }
 

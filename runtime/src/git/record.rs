@@ -1,14 +1,17 @@
 //! What is remembered between runs: lists of tagged fields, and the state of files.
 
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::CWD;
 use sha2::{Digest, Sha256};
 
 use super::files::{self, Bytes, bytes_of, path_of};
+use crate::user_file;
 
 const MAGIC: &[u8] = b"orka git record 1\n";
 
@@ -69,7 +72,7 @@ impl Shelf<'_> {
 
     /// Empty if there is none.
     pub(super) fn load(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let read = crate::user_file::read(path, files::LARGEST_DATA);
+        let read = user_file::read(path, files::LARGEST_DATA);
         let found = files::usable(read.map_err(|error| files::about(path, error)))?;
         Ok(found.map(|(content, _)| content).unwrap_or_default())
     }
@@ -85,13 +88,10 @@ impl Shelf<'_> {
         if !self.is_writable {
             return Ok(());
         }
-        let save = || {
-            self.make()?;
-            let directory = self.directory.canonicalize()?;
-            let real = directory.join(path.file_name().unwrap_or_default());
-            files::replace(&real, &record.finish())
-        };
-        save().map_err(|error| files::about(path, error))
+        let finish = |_: &File, draft: &Path| std::fs::rename(draft, path);
+        self.make()
+            .and_then(|()| user_file::publish(CWD, path, 0o600, &record.finish(), finish))
+            .map_err(|error| files::about(path, error))
     }
 }
 

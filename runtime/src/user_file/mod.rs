@@ -5,10 +5,10 @@ pub mod aside;
 use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawMode};
 
 /// The content and metadata of the regular file at `path`, of at most `limit` bytes. A pipe or a
 /// device in its place is an error, and never blocks.
@@ -37,11 +37,33 @@ pub fn read_to_limit(source: impl Read, expected: u64, limit: u64) -> io::Result
 /// Puts a file that only its owner can read at `path`. Whoever looks, also after a power cut, finds
 /// the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("{:x}~", unique()));
-    let mut file = (File::options().write(true).create_new(true).mode(0o600)).open(&draft)?;
-    (file.write_all(content).and_then(|()| file.sync_data()))
-        .and_then(|()| std::fs::rename(&draft, path))
-        .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+    publish(CWD, path, 0o600, content, |file, draft| {
+        file.sync_data()?;
+        std::fs::rename(draft, path)
+    })
+}
+
+/// Writes `content` to a draft beside `path`, which is relative to `directory`, for `finish` to
+/// move into place. On an error no draft is left.
+pub fn publish(
+    directory: impl AsFd,
+    path: &Path,
+    mode: RawMode,
+    content: &[u8],
+    finish: impl FnOnce(&File, &Path) -> io::Result<()>,
+) -> io::Result<()> {
+    // Git takes no name with this ending for a ref.
+    let draft = path.with_added_extension(format!("{:x}.lock", unique()));
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(
+        &directory,
+        &draft,
+        flags,
+        Mode::from_raw_mode(mode),
+    )?);
+    (file.write_all(content).and_then(|()| finish(&file, &draft))).inspect_err(|_| {
+        let _ = rustix::fs::unlinkat(&directory, &draft, AtFlags::empty());
+    })
 }
 
 /// A number for a name that another run, or a command, cannot have taken beforehand.
