@@ -64,8 +64,9 @@ impl Baseline {
     }
 
     /// Notes what the user has in the files of `git_dir` that name programs or other places.
-    pub(super) fn note_lines(&mut self, git_dir: &Path) -> io::Result<()> {
-        for name in [TODO, STRATEGY, ALTERNATES] {
+    pub(super) fn note_lines(&mut self, git_dir: &Path, may_be_rebasing: bool) -> io::Result<()> {
+        let rebase = [TODO, STRATEGY].into_iter().filter(|_| may_be_rebasing);
+        for name in rebase.chain([ALTERNATES]) {
             self.lines
                 .extend(lines(&files::text(&git_dir.join(name))?).map(Vec::from));
         }

@@ -124,7 +124,7 @@ pub(super) fn open_file(path: &Path) -> io::Result<Option<(File, u64)>> {
 }
 
 pub(super) fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
-    let content = open_file(path)?.map(|(file, size)| user_file::read_to_limit(file, size, limit));
+    let content = open_file(path)?.map(|(file, size)| user_file::read_regular(&file, size, limit));
     content.transpose().map_err(|error| about(path, error))
 }
 

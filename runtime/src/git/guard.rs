@@ -173,7 +173,9 @@ impl Guards<'_> {
             if !self.trees.can_write(directory) {
                 continue;
             }
-            self.baseline.note_lines(directory)?;
+            let is_rebase = |(path, _): &(PathBuf, _)| path.ends_with("rebase-merge");
+            let may_be_rebasing = entries.as_ref().is_none_or(|all| all.iter().any(is_rebase));
+            self.baseline.note_lines(directory, may_be_rebasing)?;
             let entries = entries.ok_or(io::ErrorKind::PermissionDenied.into());
             if let Err(error) =
                 entries.and_then(|entries| self.git_dir(directory, entries, repository))

@@ -33,11 +33,16 @@ pub(super) struct Repository {
 impl Repository {
     /// The repository that the `.git` in `work_tree` is or points at.
     pub(super) fn of(work_tree: &Path) -> io::Result<Option<Self>> {
+        let kind = files::kind(&work_tree.join(".git"))?;
+        kind.map_or(Ok(None), |kind| Self::through(work_tree, kind))
+    }
+
+    /// As [`Repository::of`], for a `.git` of a known `kind`.
+    pub(super) fn through(work_tree: &Path, kind: FileType) -> io::Result<Option<Self>> {
         let entry = work_tree.join(".git");
-        match files::kind(&entry)? {
-            None => Ok(None),
-            Some(FileType::Directory) => Self::at(work_tree.to_owned(), entry).map(Some),
-            Some(_) => match follow_pointer(work_tree, &entry)? {
+        match kind {
+            FileType::Directory => Self::at(work_tree.to_owned(), entry).map(Some),
+            _ => match follow_pointer(work_tree, &entry)? {
                 // Otherwise a pointer could have any directory hidden or written to as if it were git's.
                 Some(Resolved { real, links }) if is_git_dir(&real)? => Ok(Some(Self {
                     links,

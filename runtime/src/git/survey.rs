@@ -96,7 +96,7 @@ impl Survey {
         self.tried.insert(work_tree.to_owned());
         self.pointers
             .extend((kind != FileType::Directory).then_some(entry));
-        if let Some(repository) = Repository::of(work_tree)? {
+        if let Some(repository) = Repository::through(work_tree, kind)? {
             self.pointers
                 .extend(repository.links.iter().map(|link| link.path.clone()));
             self.pending.push(repository);

@@ -6,6 +6,7 @@ use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawMode};
@@ -19,7 +20,20 @@ pub fn read(path: &Path, limit: u64) -> io::Result<(Vec<u8>, Metadata)> {
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Ok((read_to_limit(&file, metadata.len(), limit)?, metadata))
+    Ok((read_regular(&file, metadata.len(), limit)?, metadata))
+}
+
+/// All of a regular `file` that was just seen to hold `size` bytes, and may hold `limit`.
+pub(crate) fn read_regular(file: &File, size: u64, limit: u64) -> io::Result<Vec<u8>> {
+    if (1..=limit).contains(&size) {
+        // A read that stops at that size, with room for more, has met the end.
+        let mut content = vec![0; size as usize + 1];
+        if file.read_at(&mut content, 0)? as u64 == size {
+            content.pop();
+            return Ok(content);
+        }
+    }
+    read_to_limit(file, size, limit)
 }
 
 /// All of `source`, which is expected to hold about `expected` bytes and may hold `limit`.

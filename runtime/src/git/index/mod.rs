@@ -102,7 +102,7 @@ impl Index {
         let Some((file, size)) = files::open_file(&path)? else {
             return Ok(None);
         };
-        let content = crate::user_file::read_to_limit(&file, size, LARGEST_DATA)
+        let content = crate::user_file::read_regular(&file, size, LARGEST_DATA)
             .map_err(|error| files::about(&path, error))?;
         let extensions_at = parse(&content, hash_length, |_| {});
         let mut index = Self {
