@@ -204,6 +204,20 @@ impl Journal {
         crate::user_file::read_to_limit(file, 4000, files::LARGEST_TEXT)
     }
 
+    /// Whether no run has had these writable trees before.
+    pub(super) fn is_new(&self) -> bool {
+        self.file.is_none()
+    }
+
+    /// Removes the journal at `path`, unless a run is using it or has yet to be audited.
+    pub(super) fn remove_if_closed(path: PathBuf) -> io::Result<()> {
+        let journal = Self::find(path)?;
+        match journal.earlier.as_deref() {
+            Some([Self::CLOSED, ..]) => std::fs::remove_file(&journal.path),
+            _ => Ok(()),
+        }
+    }
+
     /// What a run that was killed left.
     pub(super) fn unfinished(&self) -> Option<&[u8]> {
         self.earlier.as_ref()?.strip_prefix(&[Self::OPEN])

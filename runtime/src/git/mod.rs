@@ -213,6 +213,9 @@ impl Protection {
         baseline.started = Some(SystemTime::now());
 
         if let Some(mut journal) = journal.filter(|_| !baseline.watched.is_empty()) {
+            if journal.is_new() {
+                shelf.prune();
+            }
             let record = baseline.to_record();
             let begun = journal
                 .begin(&record)

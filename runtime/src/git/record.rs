@@ -11,9 +11,11 @@ use rustix::fs::CWD;
 use sha2::{Digest, Sha256};
 
 use super::files::{self, Bytes, bytes_of, path_of};
+use super::lease::Journal;
 use crate::user_file;
 
 const MAGIC: &[u8] = b"orka git record 1\n";
+const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 
 /// Fields, each a tag, a length and bytes. A field with tag 0 ends it, so one cut short is no record.
 pub(super) struct Record(Vec<u8>);
@@ -82,6 +84,25 @@ impl Shelf<'_> {
             .recursive(true)
             .mode(0o700)
             .create(self.directory)
+    }
+
+    /// Removes the old records that only save time. A project that still exists makes them again.
+    pub(super) fn prune(&self) {
+        for entry in std::fs::read_dir(self.directory)
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let written = entry.metadata().and_then(|found| found.modified());
+            if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+                let path = entry.path();
+                let _ = match path.extension().and_then(|kind| kind.to_str()) {
+                    Some("answer" | "clean" | "commondir") => std::fs::remove_file(path),
+                    Some("journal") => Journal::remove_if_closed(path),
+                    _ => Ok(()),
+                };
+            }
+        }
     }
 
     pub(super) fn save(&self, path: &Path, record: Record) -> io::Result<()> {

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         every_storage_format_is_read.user_only(),
         the_answer_follows_the_repository_and_the_patterns,
         tampering_does_not_make_a_later_run_hide_less.user_only(),
+        old_records_go_unless_they_protect,
         what_cannot_be_checked_is_hidden.user_only(),
         nested_and_shared_repositories_count,
         an_alias_of_a_secret_counts,
@@ -199,6 +200,30 @@ fn tampering_does_not_make_a_later_run_hide_less(world: &World) {
     world.sandbox(&[], "true").fails(0, &["git gc --prune=now"]);
     host(world, "git gc -q --prune=now");
     assert!(!is_hidden(world, &[]));
+}
+
+fn old_records_go_unless_they_protect(world: &World) {
+    repository(world, "");
+    assert!(!is_hidden(world, &[]));
+    host(world, COMMIT_AND_REMOVE);
+    let forget =
+        "git reset -q --soft HEAD~2; git reflog expire --expire=now --all; rm .git/ORIG_HEAD";
+    inside(world, &["--git-history"], forget);
+    let left_at = |days: u32| {
+        let script = format!(
+            "cd ~/.cache/orka/git-v1; echo open >killed.journal; touch -d '{days} days ago' *
+             (git init -q ~/{days}; cd ~/{days}; orka-run -- true)
+             find . -type f -mtime +1 | sed 's/.*[.]//' | sort -u | xargs"
+        );
+        host(world, &script)
+    };
+    assert_eq!(left_at(89), "answer clean commondir found journal");
+    assert_eq!(left_at(91), "found journal");
+    assert_eq!(
+        host(world, "cd ~/.cache/orka/git-v1; find *.journal -mtime +1"),
+        "killed.journal"
+    );
+    assert!(is_hidden(world, &[]));
 }
 
 fn what_cannot_be_checked_is_hidden(world: &World) {
