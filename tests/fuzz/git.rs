@@ -150,6 +150,8 @@ fn indexes_after_a_run(world: &World) {
     let seeds = index_seeds(world, "git add -N .env");
     world.host("git read-tree --no-sparse-checkout HEAD").ok();
     let (protection, shadows) = protect(world, false);
+    // The first audit also closes the run's records.
+    protection.audit(&shadows);
     let before = files_outside(world, &[".git"]);
     fuzzer.run(
         amount(100, 40_000),

@@ -425,18 +425,16 @@ fn kill_both(world: &World, running: Running) {
     running.signal(Signal::KILL);
     rustix::process::kill_process(watcher, Signal::KILL).unwrap();
     running.finish();
+    // Its output can end before its locks are released.
+    eventually("the watcher has ended", || {
+        let status = std::fs::read_to_string(format!("/proc/{}/stat", watcher.as_raw_pid()));
+        status.map_or(true, |status| status.contains(") Z "))
+    });
 }
 
 fn the_next_launch_audits_a_killed_run(world: &World) {
     repository(world, "");
     kill_both(world, start_planting(world));
-    // Its output can end before its locks are released.
-    eventually("the watcher's lock is free", || {
-        world
-            .host("flock -n ~/.cache/orka/git-v1/*.journal true")
-            .status
-            == 0
-    });
     assert_eq!(world.read(".git/commondir"), "./\n");
     world.sandbox(&[], "true").fails(0, &["config.untrusted"]);
     host(
@@ -455,10 +453,6 @@ fn so_does_the_last_run_that_outlasts_it(world: &World) {
     let mut other = world.sandboxed(&[], "echo ready; cat").start();
     other.line();
     kill_both(world, killed);
-    eventually("only the other run holds the journal", || {
-        let count = "grep -c \":$(stat -c %i ~/.cache/orka/git-v1/*.journal) \" /proc/locks";
-        world.host(count).stdout == "1\n"
-    });
     other.finish().fails(0, &["config.untrusted"]);
     host(
         world,
