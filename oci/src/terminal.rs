@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::thread::{self, JoinHandle};
 
 use orka_runtime::Child;
 use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
-use rustix::stdio::stdin;
+use rustix::pty::{self, OpenptFlags};
+use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios};
 
 /// More than a terminal buffers, so nothing that the process wrote is lost.
@@ -19,14 +21,19 @@ pub(crate) struct Relay {
     settings: Option<Termios>,
     /// The thread that copies output, and a pipe whose closing tells it to finish.
     output: Option<(JoinHandle<()>, OwnedFd)>,
+    /// Without it the master would end when the process closes the terminal, which it may reopen.
+    _slave: Option<OwnedFd>,
 }
 
 impl Relay {
     pub(crate) fn start(master: OwnedFd, child: &mut Child<'_>) -> io::Result<Self> {
         child.share_window_size(master.try_clone()?);
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let mut relay = Self {
             settings: termios::tcgetattr(stdin()).ok(),
             output: None,
+            // The process may have made it exclusive by now.
+            _slave: pty::ioctl_tiocgptpeer(&master, flags).ok(),
         };
         if let Some(mut raw) = relay.settings.clone() {
             raw.make_raw();
@@ -55,10 +62,28 @@ impl Drop for Relay {
     }
 }
 
+/// Makes `call` wait for `stream`, which whoever shares it may have made non-blocking.
+fn blocking(
+    stream: BorrowedFd<'_>,
+    ready: PollFlags,
+    mut call: impl FnMut() -> rustix::io::Result<usize>,
+) -> rustix::io::Result<usize> {
+    loop {
+        match call() {
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&stream, ready)], None);
+            }
+            result => return result,
+        }
+    }
+}
+
 fn copy_input(mut master: File) -> io::Result<()> {
     const END_OF_FILE: u8 = 4;
     let (mut buffer, mut is_in_line) = ([0; 4096], false);
-    while let length @ 1.. = io::stdin().read(&mut buffer)? {
+    while let length @ 1.. = blocking(stdin(), PollFlags::IN, || {
+        rustix::io::read(stdin(), &mut buffer)
+    })? {
         master.write_all(&buffer[..length])?;
         is_in_line = buffer[length - 1] != b'\n';
     }
@@ -84,8 +109,13 @@ fn copy_output(mut master: File, finish: &OwnedFd) {
         };
         late_bytes += if is_finished { length } else { 0 };
         // Read on even if nobody listens, or the process would block.
-        let _ = io::stdout()
-            .write_all(&buffer[..length])
-            .and_then(|()| io::stdout().flush());
+        let mut rest = &buffer[..length];
+        while !rest.is_empty()
+            && let Ok(written @ 1..) = blocking(stdout(), PollFlags::OUT, || {
+                rustix::io::write(stdout(), rest)
+            })
+        {
+            rest = &rest[written..];
+        }
     }
 }

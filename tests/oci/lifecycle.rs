@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         exec_takes_a_process_file_and_detaches,
         containers_and_processes_are_listed.needs(Need::Program("ps")),
         a_terminal_is_relayed_and_resized,
+        the_relay_loses_nothing.needs(PYTHON),
         a_terminal_is_sent_to_a_socket_with_a_long_path.needs(PYTHON),
         descriptors_are_passed_only_when_asked_for,
         state_is_kept_where_the_caller_expects,
@@ -325,4 +326,21 @@ fn features_are_accepted(world: &World) {
         (ran.ok().as_str(), ran.stderr.as_str()),
         ("CapBnd:\t000001ffffffffff", "")
     );
+}
+
+fn the_relay_loses_nothing(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle.set("process.terminal", json!(true));
+    let reopen = "exec </dev/null >/dev/null 2>&1; sleep 0.1; echo again >/dev/console";
+    assert_eq!(bundle.run(reopen).ok(), "again\r");
+
+    bundle.script("echo; read most; seq $most").save();
+    let slow_caller = "import os, subprocess, time
+(stdin, feed), (drain, stdout) = os.pipe(), os.pipe()
+os.set_blocking(stdin, False); os.set_blocking(stdout, False)
+run = subprocess.Popen('timeout -s KILL 100 orka-run --root state run one'.split(), stdin=stdin, stdout=stdout)
+os.close(stdout); os.read(drain, 2); os.write(feed, b'30000\\n'); time.sleep(0.2)
+print(len(open(drain).read().split()), run.wait())";
+    let mut caller = world.command("python3");
+    assert_eq!(caller.args(["-c", slow_caller]).run().ok(), "30001 0");
 }
