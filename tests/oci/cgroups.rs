@@ -119,6 +119,15 @@ fn device_rules_hold(world: &World) {
         json!({ "allow": true, "type": "", "major": 1, "minor": 11, "access": "w" }),
     );
     bundle.run("true >/dev/kmsg").ok();
+    let deny = |access| json!([{ "allow": false, "type": "c", "access": access }]);
+    bundle
+        .set("linux.resources.devices", deny("m"))
+        .run("true >/dev/null")
+        .ok();
+    bundle
+        .set("linux.resources.devices", deny("rwm"))
+        .run("true")
+        .fails(1, &["standard devices", "c *:* rwm"]);
 }
 
 fn a_paused_container_stands_still_and_can_be_killed(world: &World) {

@@ -104,6 +104,13 @@ impl Policy {
                 access,
             };
             policy.add(true, exception);
+            let opening = Exception {
+                access: access & !MKNOD,
+                ..exception
+            };
+            policy.check_effect(true, &opening).map_err(|problem| {
+                Error::unenforceable("devices", format!("for the standard devices, {problem}"))
+            })?;
         }
         Ok(Some(policy))
     }
@@ -144,16 +151,9 @@ impl Policy {
                     access,
                 };
                 policy.add(rule.allow, exception);
-                // v1 would accept this rule and go on allowing.
-                if !rule.allow
-                    && !policy.allows_by_default
-                    && let Some(other) = policy.exceptions.iter().find(|e| e.overlaps(&exception))
-                {
-                    return Err(refuse(format!(
-                        "denying \"{exception}\" does not undo the earlier \"{other}\": \
-                         allow only what is needed"
-                    )));
-                }
+                policy
+                    .check_effect(rule.allow, &exception)
+                    .map_err(refuse)?;
             }
         }
         Ok(policy)
@@ -168,6 +168,18 @@ impl Policy {
             (None, false) => self.exceptions.push(new),
         }
         self.exceptions.retain(|exception| exception.access != 0);
+    }
+
+    /// v1 accepts a rule that cuts into an exception with other numbers, and ignores it.
+    fn check_effect(&self, allow: bool, added: &Exception) -> std::result::Result<(), String> {
+        match self.exceptions.iter().find(|other| other.overlaps(added)) {
+            Some(other) if allow == self.allows_by_default => Err(format!(
+                "{} \"{added}\" does not undo the earlier \"{other}\": deny all devices, then \
+                 allow only what is needed",
+                if allow { "allowing" } else { "denying" }
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Whether it singles out devices to deny, as opposed to being an allow-list.

@@ -77,16 +77,16 @@ proptest! {
 
     #[test]
     fn the_program_agrees_with_v1(rules in prop::collection::vec(rule(), 0..10)) {
-        let policy = Policy::reduce(&rules);
-        prop_assume!(policy.is_ok());
-        let policy = policy.unwrap();
+        // The longest start of the list that is not refused.
+        let reduce = |length| Some((&rules[..length], Policy::reduce(&rules[..length]).ok()?));
+        let (rules, policy) = (0..=rules.len()).rev().find_map(reduce).unwrap();
         let program = compile(&policy);
         for (kind, number) in KINDS.into_iter().flat_map(|kind| (0..9).map(move |n| (kind, n))) {
             let (major, minor) = (number / 3, number % 3);
             for access in 0..=ALL {
                 prop_assert_eq!(
                     run(&program, kind, major, minor, access),
-                    model(&rules, kind, major, minor, access),
+                    model(rules, kind, major, minor, access),
                     "{:?} {}:{} {}", kind, major, minor, access
                 );
             }
@@ -98,20 +98,22 @@ proptest! {
 }
 
 #[test]
-fn a_denial_that_would_do_nothing_is_refused() {
+fn a_rule_that_would_do_nothing_is_refused() {
     let rule = |allow, minor| DeviceRule {
         kind: Some(DeviceKind::Char),
         major: Some(10),
         minor,
         ..DeviceRule::for_all(allow)
     };
-    let rules = [
-        DeviceRule::for_all(false),
-        rule(true, None),
-        rule(false, Some(229)),
-    ];
-    let error = Policy::from_rules(&rules).unwrap_err();
-    assert_eq!(error.operation, "enforce devices[2]");
+    for default in [false, true] {
+        let rules = [
+            DeviceRule::for_all(default),
+            rule(!default, None),
+            rule(default, Some(229)),
+        ];
+        let error = Policy::from_rules(&rules).unwrap_err();
+        assert_eq!(error.operation, "enforce devices[2]");
+    }
     // Docker's list ends in a denial of what was never allowed.
     assert!(Policy::from_rules(&[DeviceRule::for_all(false), rule(false, Some(229))]).is_ok());
 }
