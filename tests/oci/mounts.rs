@@ -227,6 +227,7 @@ fn paths_are_masked_and_made_read_only(world: &World) {
 
 fn devices_are_made(world: &World) {
     let mut bundle = Bundle::new(world);
+    bundle.mount("", "", "/dev", "remount bind noexec");
     let listing = "fd full mqueue null ptmx pts random shm stderr stdin stdout tty urandom zero";
     assert_eq!(
         bundle
@@ -259,6 +260,14 @@ fn devices_are_made(world: &World) {
     bundle
         .run("true")
         .fails(1, &["/etc/passwd", "not that device"]);
+
+    world.write("host/file", "");
+    bundle
+        .set("linux.devices", json!([]))
+        .set("mounts", json!([]))
+        .mount("bind", "host", "/dev", "bind")
+        .mount("", "", "/dev", "remount noexec");
+    assert_eq!(bundle.run("ls /dev").ok(), "file");
 }
 
 fn the_root_can_be_entered_without_a_pivot(world: &World) {

@@ -62,7 +62,7 @@ pub(super) fn lower(
         if entry.options.copy_up && (is_bind || kind != Some("tmpfs")) {
             return Err(entry.refuse("tmpcopyup is for a tmpfs only"));
         }
-        if entry.dest == Path::new("/dev") {
+        if entry.dest == Path::new("/dev") && !entry.options.remount {
             mounts.has_hosts_dev = is_bind || kind == Some("devtmpfs");
         }
         match kind {
