@@ -1,15 +1,11 @@
 //! `delete`: undoing whatever a container's record says may have been done.
 
-use std::path::Path;
 use std::time::Duration;
-
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
-use rustix::mount::UnmountFlags;
 
 use crate::container::{Container, Init, Status};
 use crate::error::{Attempt, Error, Result};
 use crate::store::Directory;
-use crate::{Runtime, lower};
+use crate::{Runtime, lower, root_mount};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -74,7 +70,7 @@ impl Runtime<'_> {
         }
         record.cgroup.remove()?;
         if let Some(covered) = record.covered_mount {
-            uncover(&record.rootfs, covered).on("unmount", &record.rootfs)?;
+            root_mount::uncover(&record.rootfs, covered).on("unmount", &record.rootfs)?;
         }
         directory.remove()?;
         for hook in lower::hooks::lower(&record.hooks)?.poststop {
@@ -98,23 +94,4 @@ fn kill(init: &Init) -> Result<()> {
         "process {} was killed but has not exited yet: try again",
         init.identity.pid()
     )))
-}
-
-pub(crate) fn mount_id(path: &Path) -> rustix::io::Result<u64> {
-    rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID)
-        .map(|status| status.stx_mnt_id)
-}
-
-/// Takes away the mount that a container without a mount namespace has made of its root.
-fn uncover(rootfs: &Path, covered: u64) -> rustix::io::Result<()> {
-    match rustix::fs::statx(CWD, rootfs, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MNT_ID) {
-        Ok(top)
-            if top.stx_mnt_id != covered
-                && top.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) =>
-        {
-            rustix::mount::unmount(rootfs, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)
-        }
-        Ok(_) | Err(rustix::io::Errno::NOENT) => Ok(()),
-        Err(errno) => Err(errno),
-    }
 }

@@ -22,6 +22,7 @@ pub mod image;
 mod lower;
 mod prepare;
 mod record;
+mod root_mount;
 mod socket;
 mod store;
 mod template;

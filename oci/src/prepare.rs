@@ -9,7 +9,6 @@ use orka_runtime::sandbox::{self, Kinds, ResourceLimit};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::{self, Config};
-use crate::delete::mount_id;
 use crate::error::{Attempt, Error, Result};
 use crate::lower::hooks::Hooks;
 use crate::lower::namespaces::Isolation;
@@ -83,9 +82,8 @@ impl Runtime<'_> {
             namespaces: isolation.own.bits(),
             is_pid_one: isolation.namespaces.create.contains(Kinds::CLONE_NEWPID),
             covered_mount: (!isolation.has(Kinds::CLONE_NEWNS))
-                .then(|| mount_id(&rootfs))
-                .transpose()
-                .on("examine", &rootfs)?,
+                .then(|| self.mount_to_cover(&rootfs))
+                .transpose()?,
             checks_memory_updates,
             inherited: Inherited {
                 filter_flags: sandbox.seccomp.first().map(|filter| filter.flags),

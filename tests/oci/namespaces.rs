@@ -119,8 +119,20 @@ fn each_kind_can_be_inherited(world: &World) {
             .ok(),
         world.host(LIST).ok()
     );
+    bundle
+        .detach("run --detach two")
+        .fails(1, &["root.path", "container one"]);
     bundle.call("delete --force one").ok();
     bundle.assert_nothing_left();
+
+    // A deletion from where its mount is not leaves the caller's own.
+    let script = "mount --bind rootfs rootfs && unshare --mount orka-run --root state run --keep one \
+        && orka-run --root state delete one && umount rootfs";
+    bundle
+        .set("linux.namespaces", json!([]))
+        .script("true")
+        .save();
+    world.host(script).ok();
 }
 
 fn map_range(bundle: &mut Bundle<'_>, ranges: Value) {
