@@ -189,7 +189,7 @@ impl Container {
 
     /// Sends `signal` to the first process or, with `all`, to every one.
     pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
-        let init = Init::of(&self.directory)?;
+        let init = Init::of(&self.directory)?.filter(|init| init.is_created);
         let is_fatal = signal == libc::SIGKILL;
         // Without a PID namespace the others would outlive it, and on v1 a frozen one cannot die.
         let through_cgroup = !self.cgroup().is_empty()

@@ -139,6 +139,9 @@ fn a_create_that_hangs_in_a_hook_can_be_deleted(world: &World) {
     let creating = bundle.command("create one").start();
     eventually("the hook runs", || world.path("hanging").exists());
     assert_eq!(bundle.state("one")["status"], "creating");
+    bundle
+        .call("kill one KILL")
+        .fails(1, &["container not running"]);
     bundle.call("delete --force one").ok();
     assert_eq!(creating.finish().status, 1);
     bundle.assert_nothing_left();
