@@ -188,10 +188,13 @@ impl Container {
             .try_for_each(|hook| Ok(hook.run(&self.state_as(status, pid).json()?)?))
     }
 
-    /// A process that the kernel has killed reports nothing.
+    /// A process that the kernel has killed reports nothing. Any other failure speaks for itself:
+    /// the count may be that of an earlier user of the cgroup.
     fn blame_memory(&self, error: Error) -> Error {
+        let may_be_killed = matches!(&error, Error::Launch(failure)
+            if failure.step == Step::Supervise || failure.errno == libc::ENOMEM);
         match self.cgroup().oom_kills() {
-            Ok(1..) => Error::field(
+            Ok(1..) if may_be_killed => Error::field(
                 "linux.resources.memory.limit",
                 "the container ran out of memory while it was set up; raise it",
             ),

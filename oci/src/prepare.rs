@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use orka_runtime::Sandbox;
 use orka_runtime::cgroup::{Cgroup, Host};
 use orka_runtime::sandbox::{self, Kinds, ResourceLimit};
+use orka_runtime::{Printable, Sandbox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::{self, Config};
@@ -40,6 +40,13 @@ impl Runtime<'_> {
         let linux = config.linux.take().unwrap_or_default();
         lower::refuse_unsupported(&config, &linux)?;
         let rootfs = rootfs(&bundle, &config)?;
+        if let Some(path) = [&bundle, &rootfs]
+            .iter()
+            .find(|path| path.to_str().is_none())
+        {
+            let problem = "the state is JSON, which cannot hold this path; rename it to UTF-8";
+            return Err(Error::field(Printable(path), problem));
+        }
         let isolation = Isolation::of(&linux)?;
         let request =
             lower::cgroup::request(&creation.id, creation.cgroup_manager, &config, &linux)?;

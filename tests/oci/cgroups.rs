@@ -43,6 +43,16 @@ fn a_container_starts_in_one_megabyte(world: &World) {
         .run("true")
         .fails(1, &["memory"]);
     bundle.assert_nothing_left();
+
+    bundle
+        .set("linux.cgroupsPath", json!("oci-reused"))
+        .set("linux.resources.memory", memory(16 << 20))
+        .script(ALLOCATE);
+    assert_eq!(bundle.call("run --keep one").status, 137);
+    bundle
+        .set("process.args", json!(["missing"]))
+        .call("run two")
+        .fails(1, &["not found"]);
 }
 
 fn limits_hold_and_can_be_updated(world: &World) {

@@ -86,7 +86,9 @@ fn a_bad_field_is_named(world: &World) {
         let ran = bundle.set(field, value).call("run one");
         ran.fails(1, &[field]);
         assert!(
-            ran.stdout.is_empty() && !ran.stderr.contains("secret-value"),
+            ran.stdout.is_empty()
+                && !ran.stderr.contains("secret-value")
+                && !ran.stderr.contains("ignoring"),
             "{ran:?}"
         );
     }
@@ -117,6 +119,9 @@ fn a_bad_command_line_is_explained(world: &World) {
     bundle
         .call("create --bundle nowhere one")
         .fails(1, &["nowhere/config.json", "No such file"]);
+    world
+        .host(r"odd=$(printf 'odd\377'); ln -s . $odd; orka-run --root state run -b $odd one")
+        .fails(1, &["/odd", "UTF-8"]);
     bundle
         .call("checkpoint one")
         .fails(1, &["checkpoint is not supported"]);

@@ -7,7 +7,6 @@ use oci_spec::runtime::{
     LinuxMemoryPolicy, LinuxNamespace, LinuxNetwork, LinuxPersonality, LinuxRdma, LinuxTimeOffset,
 };
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 #[derive(Debug, Default, Deserialize)]
@@ -29,8 +28,8 @@ pub struct Linux<'a> {
     pub mount_label: Option<String>,
     pub personality: Option<LinuxPersonality>,
     pub memory_policy: Option<LinuxMemoryPolicy>,
-    pub intel_rdt: Option<IgnoredAny>,
-    pub net_devices: Option<BTreeMap<String, IgnoredAny>>,
+    pub intel_rdt: Option<&'a RawValue>,
+    pub net_devices: Option<BTreeMap<String, &'a RawValue>>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -15,8 +15,8 @@ use std::path::Path;
 use oci_spec::runtime::{Hooks, Mount, Root};
 use orka_runtime::{Printable, user_file};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::error::Category;
+use serde_json::value::RawValue;
 
 use crate::Warn;
 use crate::error::{Attempt, Error, Result};
@@ -39,12 +39,7 @@ pub struct Config<'a> {
     pub annotations: Option<BTreeMap<String, String>>,
     #[serde(borrow)]
     pub linux: Option<Linux<'a>>,
-    pub vm: Option<IgnoredAny>,
-    // Sections for other platforms, which do not concern this one.
-    pub windows: Option<IgnoredAny>,
-    pub solaris: Option<IgnoredAny>,
-    pub zos: Option<IgnoredAny>,
-    pub freebsd: Option<IgnoredAny>,
+    pub vm: Option<&'a RawValue>,
 }
 
 impl Config<'_> {
