@@ -99,8 +99,8 @@ impl Container {
         let mut child = plan.spawn()?;
         let master =
             attachments.await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
-        self.see_started(child.pid(), (Status::Running, init_pid), || child.start())?;
         attachments.write_pid_file(child.pid())?;
+        self.see_started(child.pid(), (Status::Running, init_pid), || child.start())?;
         if attachments.detach {
             child.release();
             return Ok(0);

@@ -106,6 +106,9 @@ fn exec_joins_the_container(world: &World) {
         "container b /tmp"
     );
     assert_eq!(bundle.exec("-e A=changed one", "echo $A; exit 9").status, 9);
+    let unstarted = bundle.call("exec --pid-file missing/pid one echo ran");
+    unstarted.fails(255, &["missing/pid"]);
+    assert_eq!(unstarted.stdout, "");
     assert_eq!(bundle.call("exec one echo --tty -e").ok(), "--tty -e");
     bundle.call("exec one missing").fails(
         255,
