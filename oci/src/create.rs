@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use orka_runtime::hook::{self, Hook};
 use orka_runtime::sandbox::Pause;
 use orka_runtime::{Child, Plan, Starting, Step};
-use rustix::process::Uid;
+use rustix::fs::Mode;
+use rustix::process::{Uid, umask};
 
 use crate::attachments::{self, Attachments};
 use crate::container::{Container, Status};
@@ -13,6 +14,8 @@ use crate::error::{Error, Result};
 use crate::prepare::Prepared;
 use crate::store::{self, Directory};
 use crate::{CgroupManager, Runtime, lower};
+
+const USUAL_UMASK: Mode = Mode::WGRP.union(Mode::WOTH);
 
 #[derive(Debug, Default)]
 pub struct Creation {
@@ -123,7 +126,13 @@ impl Runtime<'_> {
             }
             sandbox.hooks = inner_hooks(&container, hooks.create_container, hooks.start_container)?;
             let plan = Plan::new(sandbox)?;
-            let mut child = plan.spawn()?;
+            // The container's users must be able to read the cgroup that is made here.
+            let callers = umask(USUAL_UMASK);
+            let child = plan.spawn();
+            if callers != USUAL_UMASK {
+                umask(callers);
+            }
+            let mut child = child?;
 
             directory.record_init(&child.identity()?)?;
             directory.write(store::CONFIG, &json)?;

@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         a_container_starts_in_one_megabyte.root_only(),
         limits_hold_and_can_be_updated.root_only(),
+        any_user_can_read_its_limits.root_only(),
         zero_processes_is_a_limit_from_version_1_3.root_only(),
         a_configured_check_guards_every_update.root_only(),
         a_cgroup2_mount_starts_at_the_namespaces_root.root_only(),
@@ -277,4 +278,14 @@ fn the_standalone_sandbox_is_limited(world: &World) {
     world
         .sandbox(&["--memory", "512"], "true")
         .fails(125, &["--memory", "at least 1m"]);
+}
+
+fn any_user_can_read_its_limits(world: &World) {
+    Bundle::new(world)
+        .set("process.user", json!({ "uid": 5, "gid": 5 }))
+        .set("linux.resources.pids.limit", json!(7))
+        .script("cd /sys/fs/cgroup; cd pids; cat pids.max")
+        .save();
+    let script = "umask 077; orka-run --root state run --pid-file pid one; stat -c %a pid";
+    assert_eq!(world.host(script).ok(), "7\n600");
 }

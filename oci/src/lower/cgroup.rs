@@ -5,6 +5,7 @@ use std::path::Path;
 use orka_runtime::cgroup::{Limits, Placement, Request, Session};
 use orka_runtime::sandbox::Kinds;
 
+use super::mount_options::Options;
 use super::namespaces::Isolation;
 use crate::config::{Config, Linux, given, items};
 use crate::error::{Error, Result};
@@ -77,15 +78,12 @@ pub(crate) fn delegate(config: &Config<'_>, isolation: &Isolation) -> Option<u32
     let is_writable = items(&config.mounts).iter().any(|mount| {
         matches!(given(mount.typ()), Some("cgroup" | "cgroup2"))
             && mount.destination() == Path::new("/sys/fs/cgroup")
-            && !items(mount.options())
-                .iter()
-                .any(|option| option == "ro" || option == "rro")
+            && !Options::parse(items(mount.options())).is_read_only()
     });
     let owner = isolation.host_user(config.process.as_ref()?.user.uid())?;
-    let caller = rustix::process::geteuid();
     (is_writable
         && isolation.namespaces.create.contains(Kinds::CLONE_NEWCGROUP)
-        && caller.is_root()
-        && owner != 0)
-        .then_some(owner)
+        && owner != 0
+        && rustix::process::geteuid().is_root())
+    .then_some(owner)
 }

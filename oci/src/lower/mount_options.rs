@@ -1,4 +1,5 @@
-//! The words in a mount's `options`. Of two that contradict each other, the later counts.
+//! The words in a mount's `options`. Of two that contradict each other, the later counts, except
+//! that recursive ones are applied last.
 
 use std::ffi::OsString;
 
@@ -144,6 +145,10 @@ impl Options {
                 None => (word.to_owned(), None),
             }),
         }
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        (self.top.set | self.tree.set).contains(Attributes::MOUNT_ATTR_RDONLY)
     }
 
     /// What to do to a mount that exists, in order.
