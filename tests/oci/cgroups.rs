@@ -160,11 +160,14 @@ fn a_paused_container_stands_still_and_can_be_killed(world: &World) {
     bundle.call("kill one KILL").ok();
     bundle.await_status("one", "stopped");
 
-    bundle.start("two");
+    // A cgroup that another program made stays, and must not stay frozen.
+    world.host("cd /sys/fs/cgroup; cd freezer; mkdir kept").ok();
+    bundle.set("linux.cgroupsPath", json!("/kept")).start("two");
     bundle.call("pause two").ok();
     for id in ["one", "two"] {
         bundle.call(&format!("delete --force {id}")).ok();
     }
+    bundle.run("true").ok();
     bundle.assert_nothing_left();
 }
 
@@ -234,6 +237,12 @@ fn a_limit_that_cannot_be_enforced_is_an_error(world: &World) {
         .set("linux.resources.pids", json!({ "limit": 5 }))
         .call("--cgroup-manager disabled run one")
         .fails(1, &["linux.resources.pids"]);
+    let mut unified = bundle.config.clone();
+    unified["linux"]["resources"] = json!({ "unified": { "absent.max": "max" } });
+    world.write("unified.json", unified.to_string());
+    bundle
+        .call("run --config unified.json one")
+        .fails(1, &["absent.max"]);
     if world.is_root() {
         world.host("for mount in $(findmnt -nR -t cgroup,cgroup2 -o TARGET -l); do mount -o remount,bind,ro $mount; done").ok();
     }

@@ -316,7 +316,7 @@ impl List {
                         lines.push("\n");
                     }
                     for line in lines {
-                        self.set(&limit, file, line).restricts = line.trim() != "max";
+                        self.set(&limit, file, line);
                     }
                     continue;
                 }

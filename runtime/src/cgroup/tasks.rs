@@ -56,10 +56,15 @@ impl Cgroup {
         if !at_once {
             self.signal_each(libc::SIGKILL)?;
         }
-        // On v1 even a killed task stays until it is thawed, in whichever sub-cgroup.
-        let Some(freezer) = self.freezer().filter(|one| !one.hierarchy.is_v2()) else {
+        let Some(freezer) = self.freezer() else {
             return Ok(());
         };
+        if freezer.hierarchy.is_v2() {
+            // The tasks die anyway. This is for the next user of a cgroup that stays.
+            let _ = set_frozen(freezer, false);
+            return Ok(());
+        }
+        // On v1 even a killed task stays until it is thawed, in whichever sub-cgroup.
         file::walk(&freezer.path, |parent, name| {
             let flags = rustix::fs::OFlags::WRONLY;
             let state = file::open_at(parent, name.join("freezer.state"), flags)?;
