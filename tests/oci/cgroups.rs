@@ -1,9 +1,11 @@
 //! Limits, for containers and for the standalone sandbox.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use crate::cases;
+use crate::support::needs::STRACE;
 use crate::support::{Case, Run, World, eventually};
 
 pub fn cases() -> Vec<Case> {
@@ -17,6 +19,9 @@ pub fn cases() -> Vec<Case> {
         device_rules_hold.root_only(),
         a_paused_container_stands_still_and_can_be_killed.root_only(),
         events_report_usage_and_lack_of_memory.root_only(),
+        events_report_the_lack_of_memory_that_ends_a_container
+            .needs(STRACE)
+            .root_only(),
         exec_follows_init_into_a_sub_cgroup.root_only(),
         a_limit_that_cannot_be_enforced_is_an_error,
         the_standalone_sandbox_is_limited.root_only(),
@@ -297,4 +302,28 @@ fn any_user_can_read_its_limits(world: &World) {
         .save();
     let script = "umask 077; orka-run --root state run --pid-file pid one; stat -c %a pid";
     assert_eq!(world.host(script).ok(), "7\n600");
+}
+
+fn events_report_the_lack_of_memory_that_ends_a_container(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .set("linux.resources.memory", memory(16 << 20))
+        .script(&format!("echo; read line; exec {ALLOCATE}"));
+    let mut container = bundle.command("run --keep one").start();
+    container.line();
+    // Held where it has begun to watch, and is about to ask whether the container has stopped.
+    let held = "exec strace -D -o trace -e inject=pidfd_open:signal=STOP:when=2 \
+        orka-run --root state events one";
+    world.write("trace", "");
+    let events = world.shell(held).start();
+    eventually("it is held", || {
+        world.read("trace").contains("stopped by SIGSTOP")
+    });
+    container.send("");
+    assert_eq!(container.finish().status, 137);
+    events.signal(Signal::CONT);
+    assert_eq!(
+        serde_json::from_str::<Value>(&events.finish().ok()).unwrap(),
+        json!({ "type": "oom", "id": "one" })
+    );
 }

@@ -83,14 +83,16 @@ impl OomWatch {
         };
         let timeout = Timespec::try_from(timeout).ok();
         rustix::event::poll(&mut [PollFd::new(&self.source, interest)], timeout.as_ref())?;
-        let mut buffer = [0; 512];
         if self.version == Version::V1 {
-            // The kernel also signals the eventfd when the cgroup is removed.
-            if !file::exists(&self.path) {
+            let mut count = [0; 8];
+            let read = rustix::io::read(&self.source, &mut count);
+            // The kernel signals the eventfd once more after the cgroup is removed.
+            if u64::from_ne_bytes(count) < 2 && !file::exists(&self.path) {
                 return Err(Errno::NODEV);
             }
-            return rustix::io::read(&self.source, &mut buffer).map(|_| true);
+            return read.map(|_| true);
         }
+        let mut buffer = [0; 512];
         let length = rustix::io::pread(&self.source, &mut buffer, 0)?;
         let events = String::from_utf8_lossy(&buffer[..length]);
         let kills = file::field(&events, "oom_kill").unwrap_or(0);
