@@ -17,9 +17,11 @@ pub fn cases() -> Vec<Case> {
         a_name_is_resolved_once_and_only_if_allowed,
         the_hosts_name_service_modules_are_not_loaded.needs(CC),
         a_connection_carries_one_request_for_one_host,
+        a_broken_chunk_does_not_finish_the_body,
         bad_requests_are_answered_and_notices_are_bounded,
         the_sandboxs_own_loopback_is_direct,
         the_callers_proxy_is_used_and_its_password_stays_outside,
+        interim_answers_of_the_callers_proxy_decide_nothing,
         mistakes_are_named_before_the_command_runs,
         a_dry_run_lists_what_is_allowed,
     ])
@@ -196,6 +198,22 @@ print(rest(s).decode())"
     assert_eq!(world.sandbox(&SITE, two).ok(), "200 403 ");
 }
 
+fn a_broken_chunk_does_not_finish_the_body(world: &World) {
+    lab::enter(world);
+    let site = serve("127.0.0.2:80", greet);
+    for (size, passed_on) in [("0", "0\r\n\r\n"), ("", ""), (";a=b", ""), (" ", "")] {
+        let script = format!(
+            r"s = proxy()
+s.sendall(b'PUT http://site.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n{size}\r\n\r\n')
+s.recv(1)"
+        );
+        python(world, &SITE, &script).ok();
+        let request = site.recv().unwrap();
+        let (_, body) = request.split_once("\r\n\r\n").unwrap();
+        assert_eq!(body, format!("2\r\nab\r\n{passed_on}"), "{size:?}");
+    }
+}
+
 fn bad_requests_are_answered_and_notices_are_bounded(world: &World) {
     lab::enter(world);
     let script = r"
@@ -291,6 +309,31 @@ fn the_callers_proxy_is_used_and_its_password_stays_outside(world: &World) {
     let unusable = run("socks5://me:s3cret@proxy.test:3128", "true");
     unusable.fails(125, &["http_proxy", "only an http:// proxy"]);
     assert!(!unusable.stderr.contains("s3cr") && !wrong.stderr.contains("wrong"));
+}
+
+fn interim_answers_of_the_callers_proxy_decide_nothing(world: &World) {
+    lab::enter(world);
+    let _names = name_server(&[]);
+    let _corporate = serve("127.0.0.3:3128", |mut client| {
+        let head = lab::read_head(&mut BufReader::new(&client));
+        let status = if head.contains("open.test") { 200 } else { 403 };
+        let interim = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nA: b\r\n\r\n";
+        let answer = format!("{interim}HTTP/1.1 {status} Final\r\n\r\n");
+        client.write_all(answer.as_bytes()).unwrap();
+        (status == 200).then(|| greet(client))
+    });
+    let run = |host| {
+        world
+            .sandboxed(&["--allow-host", host], &format!("curl -fsp {host}:443"))
+            .env("https_proxy", "proxy.test:3128")
+            .run()
+    };
+    assert_eq!(run("open.test").ok(), "hello");
+    let closed = run("closed.test");
+    assert!(
+        closed.status != 0 && closed.stderr.contains("it answered 403"),
+        "{closed:?}"
+    );
 }
 
 fn mistakes_are_named_before_the_command_runs(world: &World) {

@@ -213,8 +213,12 @@ impl Response {
         let received = read_head(from)?;
         let mut headers = [EMPTY_HEADER; MOST_HEADERS];
         let mut parsed = httparse::Response::new(&mut headers);
+        // RFC 9112 has a proxy remove white space before a response field's colon.
+        let outcome = httparse::ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response(&mut parsed, &received);
         let (Ok(Status::Complete(_)), Some(status), Some(minor_version)) =
-            (parsed.parse(&received), parsed.code, parsed.version)
+            (outcome, parsed.code, parsed.version)
         else {
             return Err(malformed("its answer is not HTTP"));
         };

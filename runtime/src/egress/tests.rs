@@ -166,7 +166,7 @@ fn an_empty_line_may_come_before_a_request() {
 
 #[test]
 fn a_response_keeps_one_framing() {
-    let sent = "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\nConnection: transfer-encoding, a\r\nA: b\r\n\r\n";
+    let sent = "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding : chunked\r\nConnection: transfer-encoding, a\r\nA: b\r\n\r\n";
     assert_eq!(
         Response::read(&mut sent.as_bytes()).unwrap().head,
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
