@@ -78,6 +78,12 @@ impl Caller {
         Ok(caller)
     }
 
+    /// Makes `directory` the project, unless a link on the way to it may be a sandbox's.
+    pub fn work_in(&mut self, directory: &Path) -> Result<(), Error> {
+        self.current_directory = crate::view::shares::find(directory, self)?.real;
+        Ok(())
+    }
+
     pub fn variable(&self, name: impl AsRef<OsStr>) -> Option<&'static OsStr> {
         self.variables()
             .find(|(other, _)| *other == name.as_ref())

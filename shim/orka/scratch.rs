@@ -77,13 +77,12 @@ fn run_in(
 ) -> Result<u8, Error> {
     let is_real = !context.dry_run && !options.lists_presets();
     options.anchor(&context.caller.current_directory);
-    context.caller.current_directory = directory
-        .canonicalize()
-        .map_err(Error::io("find", directory))?;
-    if is_real && !context.quiet {
-        message::say(format_args!("working in {}", Printable(directory)));
-    }
-    let status = agent::main(&context, options);
+    let status = context.caller.work_in(directory).and_then(|()| {
+        if is_real && !context.quiet {
+            message::say(format_args!("working in {}", Printable(directory)));
+        }
+        agent::main(&context, options)
+    });
     if is_new && (!is_real || status.is_err()) {
         let _ = fs::remove_dir(directory);
     }

@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         logins_persist_and_commands_do_not,
         a_login_survives_a_killed_run_and_the_hosts_changes,
         a_damaged_copy_harms_nothing,
+        links_made_in_our_data_directory_are_not_followed,
     ]
 }
 
@@ -236,4 +237,18 @@ fn a_damaged_copy_harms_nothing(world: &World) {
         );
         assert_eq!(world.read("~/.claude.json"), original);
     }
+}
+
+fn links_made_in_our_data_directory_are_not_followed(world: &World) {
+    install_stand_ins(world);
+    world.write("~/private/file", "mine");
+    world.symlink(world.path("~/private"), "~/.local/share/orka/scratch/own");
+    // File stamps are coarse, and the user's link must be older than the run.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    let script = "cd ~/.local/share/orka && ln -s ~/private scratch/planted && ln -s ~/private/file agents-v1/.claude.json";
+    agent(world, "--volume ../.local/share", script).ok();
+    agent(world, "--runtime claude", "").fails(125, &[".claude.json appeared while"]);
+    assert_eq!(world.read("~/private/file"), "mine");
+    agent(world, "scratchpad planted", "cat file").fails(125, &["planted appeared while"]);
+    assert_eq!(agent(world, "scratchpad own", "cat file").ok(), "mine");
 }

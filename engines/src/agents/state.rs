@@ -120,7 +120,7 @@ impl Builder<'_> {
                     let copy = self.caller.data_directory().join("agents-v1").join(name);
                     let mirror = Mirror {
                         host: real_path(&path, self.caller)?,
-                        copy: host_path::resolve_as_far_as_it_exists(&copy)?.real,
+                        copy: real_path(&copy, self.caller)?,
                         policy,
                         is_mounted_on: is_inside,
                     };
