@@ -116,6 +116,12 @@ impl Share {
         if host.is_empty() {
             return Err("PATH is empty");
         }
+        if dest.is_some_and(ends_in_mount_options) {
+            return Err(
+                "DEST ends in a mount option that would be taken for part of its name; for read-only \
+                 write --ro PATH:DEST, or --volume PATH:DEST:ro for orka. If it is the name, add a final /",
+            );
+        }
         Ok(Self {
             host: path(host),
             dest: dest.map(path),
@@ -130,6 +136,14 @@ impl Share {
         let rest = read_only.or(bytes.strip_suffix(b":rw")).unwrap_or(bytes);
         Self::parse(OsStr::from_bytes(rest), read_only.is_none())
     }
+}
+
+/// As in Docker's `/data:ro,z`. Taken for a name, it would leave the mount writable.
+fn ends_in_mount_options(dest: &[u8]) -> bool {
+    let known = "ro rw readonly read-only z Z U O cached delegated consistent";
+    let suffixes = dest.split(|&byte| byte == b':').skip(1);
+    let mut words = suffixes.flat_map(|suffix| suffix.split(|&byte| byte == b','));
+    !dest.ends_with(b"/") && words.any(|word| known.split(' ').any(|one| one.as_bytes() == word))
 }
 
 /// A mount that the program itself needs. It is not searched for shadows or repositories.

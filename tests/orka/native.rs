@@ -78,6 +78,15 @@ fn volumes_and_read_only(world: &World) {
         agent(world, &format!("--read-only {volumes}"), &script).ok(),
         ".pi"
     );
+    for options in ["ro,z", "noexec,ro", "ro:z", "readonly", "z:ro"] {
+        agent(world, &format!("--volume ../one:/data:{options}"), "").fails(125, &["mount option"]);
+    }
+    agent(
+        world,
+        "--volume ../one:/a:z/ --volume ../two:/a:b",
+        "ls /a:z /a:b",
+    )
+    .ok();
     agent(world, "--volume missing", "").fails(125, &["missing", "No such file"]);
 }
 

@@ -45,6 +45,10 @@ fn misuse_is_explained(world: &World) {
         (&["--timeout", "inf", "--", "true"], &["--timeout"]),
         (&["--json", "--", "true"], &["--dry-run"]),
         (&["--ro", "", "--", "true"], &["--ro", "empty"]),
+        (
+            &["--rw", ".:/data:ro", "--", "true"],
+            &["mount option", "--ro"],
+        ),
     ] {
         world.orka_run(arguments).run().fails(125, words);
     }
