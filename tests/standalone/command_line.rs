@@ -60,6 +60,11 @@ fn misuse_is_explained(world: &World) {
         world.sandbox(&["--shadow", "\\--odd"], "cat ./--odd").ok(),
         ""
     );
+    let (host_path, nested) = (world.text("key"), format!(".{}", world.text("key")));
+    let read_nested = || world.sandbox(&["--shadow", &host_path], &format!("cat {nested}"));
+    read_nested().fails(125, &["not at the host's root; write /key"]);
+    world.write(&nested, "hidden");
+    assert_eq!(read_nested().ok(), "");
     let nameless = world.sandbox(&["--env", "=hunter2"], "true");
     nameless.fails(125, &["--env needs a name"]);
     assert!(!nameless.stderr.contains("hunter2"));

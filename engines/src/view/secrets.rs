@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use orka_runtime::Printable;
+use orka_runtime::host_path::below;
 use orka_runtime::shadow::{Reason, Request, Shadows};
 
 use super::shares::{self, Tree};
@@ -17,6 +18,7 @@ pub(super) fn find(
     notices: &mut Vec<String>,
 ) -> Result<Shadows, Error> {
     let hosts: Vec<&Path> = trees.iter().map(|tree| tree.host.real.as_path()).collect();
+    refuse_host_paths(&job.shadows, &hosts)?;
     let request = Request {
         global_file: &caller.config_home().join("orka/orkashadow"),
         command_line: &job.shadows,
@@ -39,6 +41,27 @@ pub(super) fn find(
     }));
     notices.extend(unasked_for(&shadows));
     Ok(shadows)
+}
+
+/// `--shadow $PWD/key` would hide nothing, since a leading slash means the root of each tree.
+fn refuse_host_paths(patterns: &[String], trees: &[&Path]) -> Result<(), Error> {
+    let can_match = |prefix: &Path| {
+        let relative = prefix.strip_prefix("/").unwrap_or(prefix);
+        trees.iter().any(|tree| tree.join(relative).exists())
+    };
+    for pattern in patterns {
+        let meant = trees.iter().find_map(|tree| {
+            below(Path::new(pattern), tree).filter(|rest| *rest != "" && !can_match(tree))
+        });
+        if let Some(rest) = meant {
+            return Err(Error::Refused(format!(
+                "--shadow {}: a pattern starts at the mounted directory, not at the host's root; write /{}",
+                Printable(pattern),
+                Printable(rest)
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// What is hidden with no pattern to show for it would otherwise be a puzzle.
