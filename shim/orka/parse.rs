@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, ValueHint};
+use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, ValueHint};
 use orka_engines::agents::Agent;
 use orka_engines::config::{Access, Config, Setting, expand, yaml};
 use orka_engines::{Caller, Engine, Error};
@@ -15,6 +15,13 @@ use crate::{Cli, Context, agent, message};
 /// Options that would make no sense as a lasting setting.
 const NO_KEYS: [&str; 3] = ["help", "version", "dry-run"];
 
+/// The options of the network's allow-list, as keys and as the parser's ids.
+const ALLOW_LIST: [(&str, &str); 3] = [
+    ("allow-host", "allow_host"),
+    ("allow-port", "allow_port"),
+    ("publish", "publish"),
+];
+
 /// An error is the status to exit with.
 pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     // Building the parser takes longer than any other step before the launch.
@@ -22,7 +29,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     let mut parser = None;
     let mut cli = Cli::default();
     let mut words: Vec<OsString> = arguments.iter().map(OsString::from).collect();
-    let mut subcommands = Vec::new();
+    let (mut subcommands, mut overridden) = (Vec::new(), Vec::new());
     if is_plain {
         cli.agent.arguments.extend(words.iter().skip(2).cloned());
     } else {
@@ -32,6 +39,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
             .map_err(|error| misuse(&error))?;
         let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
         subcommands.extend(levels.map(|(name, _)| name.to_owned()));
+        overridden = overridden_keys(&matches);
         cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
         bring_forward(parser, &subcommands, &mut words);
     }
@@ -54,6 +62,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
         let scope = Scope {
             runs_agent: matches!(first, None | Some("tmp" | "scratchpad")),
             is_native: cli.globals.engine.or(configured).unwrap_or_default() == Engine::Native,
+            overridden: &overridden,
         };
         settings = options_of(
             &config,
@@ -97,17 +106,36 @@ fn bring_forward(parser: &mut clap::Command, subcommands: &[String], words: &mut
     }
 }
 
+/// `--net` and the allow-list make one choice between them, in which the command line wins.
+fn overridden_keys(matches: &ArgMatches) -> Vec<&'static str> {
+    let is_given = |id| {
+        std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1))
+            .any(|level| level.try_contains_id(id).unwrap_or(false))
+    };
+    if is_given("net") {
+        ALLOW_LIST.map(|(key, _)| key).into()
+    } else {
+        Vec::from_iter(
+            ALLOW_LIST
+                .iter()
+                .any(|(_, id)| is_given(id))
+                .then_some("net"),
+        )
+    }
+}
+
 #[derive(Clone, Copy)]
-struct Scope {
+struct Scope<'a> {
     runs_agent: bool,
     is_native: bool,
+    overridden: &'a [&'a str],
 }
 
 /// The options that `config` stands for, each with its line.
 fn options_of(
     config: &Config,
     parser: &clap::Command,
-    scope: Scope,
+    scope: Scope<'_>,
     caller: &Caller,
 ) -> Result<Vec<(OsString, u64)>, Error> {
     let mut options = Vec::new();
@@ -146,9 +174,15 @@ fn options_of(
             ));
         }
         let is_passed_over = Access::KEYS.contains(&key.as_str())
+            || scope.overridden.contains(&key.as_str())
             || scope.is_native && agent::IMAGE_KEYS.contains(&key.as_str());
         if is_passed_over || !(scope.runs_agent || option.is_global_set()) {
             continue;
+        }
+        // No option at all would mean the host's whole network.
+        if key == "allow-host" && values.is_empty() {
+            let problem = "allow-host: the list is empty; for no network write net: none, and for the host's remove this line";
+            return Err(yaml::at(&config.file, *line, problem));
         }
         for (value, line) in values {
             let invalid =

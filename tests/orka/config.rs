@@ -7,6 +7,7 @@ use crate::support::{Case, Run, World};
 pub fn cases() -> Vec<Case> {
     let cases = cases![
         the_command_line_wins_and_lists_add_up,
+        the_command_line_chooses_the_network,
         presets_stack,
         errors_name_the_place,
         files_as_people_save_them,
@@ -46,6 +47,29 @@ fn the_command_line_wins_and_lists_add_up(world: &World) {
             && plan.contains("--no-cache"),
         "{plan}"
     );
+}
+
+fn the_command_line_chooses_the_network(world: &World) {
+    install_stand_ins(world);
+    let list = "allow-host: [a.test]\nallow-port: [81]";
+    for (settings, words, expected) in [
+        (list, "--allow-host b.test", "allow-list a.test b.test 81"),
+        (list, "--net none", "none"),
+        (list, "--net none scratchpad x", "none"),
+        (list, "scratchpad x --net host", "host"),
+        ("net: host", "--allow-host b.test", "allow-list b.test"),
+        ("net: none", "", "none"),
+    ] {
+        world.write(CONFIG, settings);
+        let plan = orka(world, &format!("--dry-run {words}")).run().ok();
+        let network: Vec<_> = (plan.lines())
+            .filter(|line| line.contains("  network: ") || line.contains("  allowed "))
+            .filter_map(|line| line.rsplit(' ').next())
+            .collect();
+        assert_eq!(network.join(" "), expected, "{words}");
+    }
+    world.write(CONFIG, "allow-host: []");
+    agent(world, "", "").fails(125, &["config.yaml:1", "net: none"]);
 }
 
 fn presets_stack(world: &World) {
