@@ -105,7 +105,9 @@ impl Error {
 }
 
 fn share_hint(path: &std::path::Path) -> &'static str {
-    if path.as_os_str().as_encoded_bytes().contains(&b':') {
+    if path.starts_with("~") {
+        "; your shell did not expand the ~, so write $HOME"
+    } else if path.as_os_str().as_encoded_bytes().contains(&b':') {
         "; in PATH:DEST, DEST must start with /"
     } else {
         "; name a file or directory that you can reach"

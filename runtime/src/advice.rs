@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::failure::{Failure, Step};
+use crate::user_file;
 
 const IN_A_CONTAINER: &str = "this is a container, whose engine blocks what a sandbox needs. Start it with \
     `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined` \
@@ -55,15 +56,31 @@ pub fn remedy(failure: &Failure) -> Option<&'static str> {
         (Step::Workdir, libc::ENOENT) => {
             "choose a directory that the sandbox shows, or mount it with --ro or --rw"
         }
-        (Step::Exec, libc::ENOENT) => {
-            "the command was not found in the sandbox; if it or its interpreter lies in an unusual place, add that with --ro"
-        }
+        (Step::Exec, libc::ENOENT) => missing_command_remedy(Path::new(&failure.subject)),
+        (Step::Exec, libc::EACCES) => "it must be a file that you may execute; see `chmod +x`",
         (Step::Landlock, libc::E2BIG) => {
             "Landlock nests at most 16 deep; nest sandboxes less deeply"
         }
         (_, libc::EMFILE) => "the limit on open files is too low; raise it with `ulimit -n`",
         _ => return None,
     })
+}
+
+fn missing_command_remedy(command: &Path) -> &'static str {
+    let name = command.as_os_str().as_encoded_bytes();
+    let has_crlf = |script: &[u8]| {
+        let line = script.split(|&byte| byte == b'\n').next();
+        script.starts_with(b"#!") && line.is_some_and(|line| line.ends_with(b"\r"))
+    };
+    if user_file::read(command, 1 << 20).is_ok_and(|(script, _)| has_crlf(&script)) {
+        "its #! line ends in a carriage return; save it with Unix line endings"
+    } else if !name.contains(&b'/') && command.is_file() {
+        "the command was not found on PATH; for the file in this directory, put ./ before its name"
+    } else if name.iter().any(|byte| b" =".contains(byte)) && !command.exists() {
+        "the command was not found, and no shell reads it; give each argument as a word of its own, or use sh -c '...'"
+    } else {
+        "the command was not found in the sandbox; if it or its interpreter lies in an unusual place, add that with --ro"
+    }
 }
 
 fn user_namespace_remedy(step: Step) -> &'static str {

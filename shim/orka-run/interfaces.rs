@@ -46,8 +46,16 @@ pub fn hint_for_bwrap(option: &str) -> Option<String> {
     ))
 }
 
-/// What to say when the standalone interface meets `option`, if that is one of bwrap's.
+/// What to say when the standalone interface meets `option`, if that is one of bwrap's or Docker's.
 pub fn hint_for_standalone(option: &str) -> Option<String> {
+    let own = match option {
+        "-v" | "--volume" | "--mount" => Some("--ro or --rw"),
+        "-e" => Some("--env"),
+        _ => None,
+    };
+    if let Some(own) = own {
+        return Some(format!("there is no option {option}; use {own}"));
+    }
     table::find(option.as_bytes())?;
     let advice = match EQUIVALENTS
         .iter()

@@ -131,6 +131,13 @@ fn misuse(mut error: clap::Error, arguments: &[&OsStr]) -> u8 {
         (ErrorKind::DisplayHelp, _) => print_help(),
         (ErrorKind::UnknownArgument, _) if arguments[1..] == ["help"] => print_help(),
         (ErrorKind::UnknownArgument, Some(ContextValue::String(word)))
+            if is_second_value(word, arguments) =>
+        {
+            message::fail(
+                "an option takes one value: write --ro PATH:DEST, --rw PATH:DEST or --env NAME=VALUE, and repeat it for more",
+            )
+        }
+        (ErrorKind::UnknownArgument, Some(ContextValue::String(word)))
             if !word.starts_with('-') =>
         {
             message::fail(format_args!(
@@ -151,6 +158,19 @@ fn misuse(mut error: clap::Error, arguments: &[&OsStr]) -> u8 {
         }
         _ => message::usage(&error),
     }
+}
+
+/// As in bwrap's `--ro SRC DEST -- COMMAND`, where `word` is DEST.
+fn is_second_value(word: &str, arguments: &[&OsStr]) -> bool {
+    let is_stray = |words: &[&OsStr]| {
+        ["--ro", "--rw", "--env"]
+            .iter()
+            .any(|name| words[0] == *name)
+            && words[2] == word
+    };
+    !word.starts_with('-')
+        && (arguments.iter().position(|word| *word == "--"))
+            .is_some_and(|separator| arguments[..separator].windows(3).any(is_stray))
 }
 
 fn print_help() -> u8 {

@@ -244,11 +244,10 @@ fn misuse(error: &clap::Error) -> u8 {
     );
     let status = message::usage(error);
     if error.kind() == ErrorKind::UnknownArgument {
-        let is_option = word.starts_with('-');
         if usage.contains("<ARGS>") {
-            let meant = meant_by(&word).filter(|_| !is_option);
+            let meant = meant_by(&word);
             message::say(meant.unwrap_or("the agent's own arguments go after --".into()));
-        } else if usage.contains("-- <COMMAND>") && !is_option {
+        } else if usage.contains("-- <COMMAND>") && !word.starts_with('-') {
             message::say("put -- before the command");
         }
     }
@@ -260,6 +259,9 @@ fn meant_by(word: &str) -> Option<String> {
     let line = match word {
         "doctor" | "trust" => format!("orka-run {word}"),
         "completions" | "init" | "man-pages" => format!("orka config {word}"),
+        "--ro" => "orka --volume PATH:ro".into(),
+        "--rw" => "orka --volume PATH".into(),
+        _ if word.starts_with('-') => return None,
         _ if Agent::named(word).is_some() => format!("orka --runtime {word}"),
         _ => {
             // clap suggests a subcommand only where no argument can take the word.

@@ -118,6 +118,23 @@ fn errors_name_the_place(world: &World) {
             "no-cache: false\nread-only: maybe",
             ["config.yaml:2", "true or false"],
         ),
+        (
+            CONFIG,
+            "\nallow-host: [*.a.test]",
+            ["config.yaml:2", "put quotes"],
+        ),
+        (CONFIG, "shadow:\n - !kept", ["config.yaml:2", "put quotes"]),
+        (CONFIG, "engine=podman", ["config.yaml:1", "KEY: VALUE"]),
+        (
+            CONFIG,
+            "harness-args:\n  pi: -x",
+            ["config.yaml:2", "write a list"],
+        ),
+        (
+            CONFIG,
+            "\nenv: [A: hunter2]",
+            ["config.yaml:2", "in quotes"],
+        ),
         (CONFIG, "\nmemory: lots", ["config.yaml:2", "512m"]),
         (
             CONFIG,

@@ -21,6 +21,7 @@ fn the_likely_meaning_is_named(world: &World) {
         ("claude", "`orka --runtime claude`"),
         ("doctor", "`orka-run doctor`"),
         ("completions bash", "`orka config completions`"),
+        ("--ro data", "`orka --volume PATH:ro`"),
         ("-p hello", "own arguments go after --"),
         ("image run oci:image ls", "put -- before the command"),
         ("task", "a command is missing"),

@@ -44,6 +44,13 @@ fn misuse_is_explained(world: &World) {
         (&["--timeout", "0", "--", "true"], &["above zero"]),
         (&["--timeout", "inf", "--", "true"], &["--timeout"]),
         (&["--json", "--", "true"], &["--dry-run"]),
+        (&["-v", ".:/data", "--", "true"], &["use --ro or --rw"]),
+        (
+            &["--ro", ".", "/data", "--", "true"],
+            &["one value", "PATH:DEST"],
+        ),
+        (&["--ro", ".", "make"], &["put -- before"]),
+        (&["--ro=~/bin", "--", "true"], &["$HOME"]),
         (&["--ro", "", "--", "true"], &["--ro", "empty"]),
         (
             &["--rw", ".:/data:ro", "--", "true"],
@@ -51,6 +58,18 @@ fn misuse_is_explained(world: &World) {
         ),
     ] {
         world.orka_run(arguments).run().fails(125, words);
+    }
+    world.write_program("local.sh", "#!/bin/sh\n");
+    world.write_program("crlf", "#!/bin/sh\r\n");
+    world.write("plain", "");
+    for (words, status, advice) in [
+        (["--", "local.sh"], 127, "put ./ before"),
+        (["--", "./crlf"], 127, "carriage return"),
+        (["--", "ls -l"], 127, "sh -c"),
+        (["--", "./plain"], 126, "chmod +x"),
+        (["run", "make"], 1, "orka-run -- COMMAND"),
+    ] {
+        world.orka_run(&words).run().fails(status, &[advice]);
     }
     let unknown = world.sandbox(&["--volume"], "true");
     unknown.fails(125, &["--volume"]);

@@ -46,11 +46,29 @@ pub fn explain(file: &Path, error: &serde_saphyr::Error) -> Error {
         serde_saphyr::Error::SerdeUnknownField {
             field, expected, ..
         } => at(file, line, unknown("key", field, expected.iter().copied())),
-        other => at(
-            file,
-            line,
-            Printable(other.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
-        ),
+        other => {
+            let cause = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            at(
+                file,
+                line,
+                format_args!("{}{}", Printable(cause), remedy(other)),
+            )
+        }
+    }
+}
+
+fn remedy(error: &serde_saphyr::Error) -> &'static str {
+    use serde_saphyr::Error::{NullIntoString, Unexpected, UnknownAnchor};
+    match error {
+        UnknownAnchor { .. } => "; put quotes around a value that starts with *",
+        NullIntoString { .. } => "; put quotes around a value that starts with ! or is ~",
+        Unexpected { expected, .. } => match *expected {
+            "mapping start" => "; write KEY: VALUE, with a space after the colon",
+            "sequence start" => "; write a list, such as [a, b]",
+            "string scalar" => "; write one value, in quotes if it holds a colon",
+            _ => "",
+        },
+        _ => "",
     }
 }
 

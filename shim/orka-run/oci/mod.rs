@@ -11,7 +11,7 @@ mod ps;
 mod update;
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Parser, ValueEnum};
 use orka_oci::{CgroupManager, Error, Runtime};
@@ -176,7 +176,8 @@ pub fn is_meant(arguments: &[&OsStr]) -> bool {
     handler_of(first.as_ref()).is_some()
         || OPTIONS_WITH_VALUES.contains(&name)
         || SWITCHES.contains(&name)
-        || is_version(first.as_ref())
+        // With more after it, `-v` is Docker's option for a volume.
+        || is_version(first.as_ref()) && (first != "-v" || arguments.len() == 2)
 }
 
 fn is_version(word: &OsStr) -> bool {
@@ -246,6 +247,15 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
                 log.error(error.to_string().trim_start_matches("error: ").trim_end())
             }
             Stop::Failed(error) => log.error(&in_words(&error)),
+        }
+        let names_bundle = |word: &&OsStr| {
+            let word = word.to_string_lossy();
+            word.starts_with("-b") || word.starts_with("--bundle")
+        };
+        if verb == "run" && !words.iter().any(names_bundle) && !Path::new("config.json").exists() {
+            message::say(
+                "`run` is for an OCI bundle; to sandbox a command, write orka-run -- COMMAND",
+            );
         }
         // As runc does, so that it is not taken for the process's own status.
         if verb == "exec" { 255 } else { 1 }
