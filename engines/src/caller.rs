@@ -98,7 +98,7 @@ impl Caller {
         self.base_directory("XDG_CONFIG_HOME", ".config")
     }
 
-    pub fn cache_home(&self) -> PathBuf {
+    pub(crate) fn cache_home(&self) -> PathBuf {
         self.base_directory("XDG_CACHE_HOME", ".cache")
     }
 
@@ -107,7 +107,7 @@ impl Caller {
             .join("orka")
     }
 
-    pub fn state_directory(&self) -> PathBuf {
+    pub(crate) fn state_directory(&self) -> PathBuf {
         self.base_directory("XDG_STATE_HOME", ".local/state")
             .join("orka")
     }

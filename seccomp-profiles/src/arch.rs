@@ -53,7 +53,7 @@ impl Arch {
     }
 
     /// Whether conditions see all 64 bits of an argument. As in libseccomp, those on x32 do not.
-    pub fn has_wide_arguments(self) -> bool {
+    pub(crate) fn has_wide_arguments(self) -> bool {
         matches!(self, Arch::X86_64 | Arch::Aarch64)
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> R
 }
 
 /// Quotes no line of the file, since one may hold a secret.
-pub fn explain(file: &Path, error: &serde_saphyr::Error) -> Error {
+pub(crate) fn explain(file: &Path, error: &serde_saphyr::Error) -> Error {
     let line = error.location().map_or(1, |location| location.line());
     match error.without_snippet() {
         serde_saphyr::Error::SerdeUnknownField {

@@ -37,13 +37,13 @@ impl CommandLine {
         }
     }
 
-    pub fn to_command(&self) -> Command {
+    pub(crate) fn to_command(&self) -> Command {
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]);
         command
     }
 
-    pub fn cannot_start(&self, source: io::Error) -> Error {
+    pub(crate) fn cannot_start(&self, source: io::Error) -> Error {
         let remedy = match source.kind() {
             io::ErrorKind::ArgumentListTooLong => {
                 "; shadow whole directories rather than many files"
