@@ -294,6 +294,9 @@ fn namespaces_and_ids(world: &World) {
         )
         .ok();
     }
+    let hidden_limit = "unshare -Urm sh -c 'mount -t tmpfs none /proc/sys/user &&
+        { readlink /proc/self/ns/user; bwrap --bind / / --unshare-user-try readlink /proc/self/ns/user; } | uniq | wc -l'";
+    assert_eq!(assert_same(world, hidden_limit).ok(), "2");
     assert_each_succeeds(
         world,
         "bwrap $HOST --unshare-user --uid 12 --gid 34 sh -c 'id -u; id -g; cat /proc/self/uid_map /proc/self/setgroups; stat -c %u .'

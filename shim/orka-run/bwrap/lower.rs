@@ -128,8 +128,11 @@ fn check_dependent_options(options: &Options, caller: &Caller) -> Result<(), Sto
 }
 
 fn user_namespaces_are_on() -> bool {
-    let limit = std::fs::read("/proc/sys/user/max_user_namespaces");
-    limit.is_ok_and(|limit| limit != b"0\n")
+    match std::fs::read("/proc/sys/user/max_user_namespaces") {
+        Ok(limit) => limit != b"0\n",
+        // A container may hide the limit. In doubt, the namespace is asked for.
+        Err(_) => Path::new("/proc/self/ns/user").try_exists().unwrap_or(true),
+    }
 }
 
 fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> Namespaces {
