@@ -76,8 +76,9 @@ impl Attachments {
         let Some(path) = &self.pid_file else {
             return Ok(());
         };
+        let draft = path.with_added_extension(format!("{pid}~"));
         let finish = |_: &_, draft: &Path| std::fs::rename(draft, path);
-        user_file::publish(CWD, path, 0o666, pid.to_string().as_bytes(), finish)
+        user_file::publish(CWD, &draft, 0o666, pid.to_string().as_bytes(), finish)
             .on("write the pid file", path)
     }
 }

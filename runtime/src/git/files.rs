@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use crate::failure::{Printable, describe};
 use crate::host_path::{self, Resolved};
 use crate::lookup::{self, Entries};
-use crate::user_file;
+use crate::user_file::{self, draft_of};
 
 /// For configuration, pointers and other small text.
 pub(super) const LARGEST_TEXT: u64 = 16 << 20;
@@ -192,7 +192,7 @@ pub(super) fn parent_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
 /// Puts `content` at `path` in one step, so that no reader sees part of it.
 pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let (parent, name) = parent_of(path)?;
-    user_file::publish(&parent, name.as_ref(), 0o666, content, |_, draft| {
+    user_file::publish(&parent, &draft_of(name), 0o666, content, |_, draft| {
         Ok(rustix::fs::renameat(&parent, draft, &parent, name)?)
     })
 }
@@ -202,7 +202,7 @@ pub(super) fn create(parent: &OwnedFd, name: &str, content: &[u8]) -> io::Result
     if rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
         return Err(io::ErrorKind::AlreadyExists.into());
     }
-    user_file::publish(parent, name.as_ref(), 0o666, content, |_, draft| {
+    user_file::publish(parent, &draft_of(name), 0o666, content, |_, draft| {
         let moved =
             match rustix::fs::renameat_with(parent, draft, parent, name, RenameFlags::NOREPLACE) {
                 // NFS takes no flags.

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::files::{self, Bytes, bytes_of, path_of};
 use super::lease::Journal;
-use crate::user_file;
+use crate::user_file::{self, draft_of};
 
 const MAGIC: &[u8] = b"orka git record 1\n";
 const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
@@ -111,7 +111,9 @@ impl Shelf<'_> {
         }
         let finish = |_: &File, draft: &Path| std::fs::rename(draft, path);
         self.make()
-            .and_then(|()| user_file::publish(CWD, path, 0o600, &record.finish(), finish))
+            .and_then(|()| {
+                user_file::publish(CWD, &draft_of(path), 0o600, &record.finish(), finish)
+            })
             .map_err(|error| files::about(path, error))
     }
 }

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawMode};
 
@@ -28,7 +28,7 @@ pub(crate) fn read_regular(file: &File, size: u64, limit: u64) -> io::Result<Vec
     if (1..=limit).contains(&size) {
         // A read that stops at that size, with room for more, has met the end.
         let mut content = vec![0; size as usize + 1];
-        if file.read_at(&mut content, 0)? as u64 == size {
+        if file.read_at(&mut content, 0).ok() == Some(size as usize) {
             content.pop();
             return Ok(content);
         }
@@ -51,32 +51,36 @@ pub fn read_to_limit(source: impl Read, expected: u64, limit: u64) -> io::Result
 /// Puts a file that only its owner can read at `path`. Whoever looks, also after a power cut, finds
 /// the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    publish(CWD, path, 0o600, content, |file, draft| {
+    publish(CWD, &draft_of(path), 0o600, content, |file, draft| {
         file.sync_data()?;
         std::fs::rename(draft, path)
     })
 }
 
-/// Writes `content` to a draft beside `path`, which is relative to `directory`, for `finish` to
+/// A free name beside `path`, with an ending that git takes for no ref's.
+pub(crate) fn draft_of(path: impl AsRef<Path>) -> PathBuf {
+    let ending = format!("{:x}.lock", unique());
+    path.as_ref().with_added_extension(ending)
+}
+
+/// Writes `content` to the new file `draft`, which is relative to `directory`, for `finish` to
 /// move into place. On an error no draft is left.
 pub fn publish(
     directory: impl AsFd,
-    path: &Path,
+    draft: &Path,
     mode: RawMode,
     content: &[u8],
     finish: impl FnOnce(&File, &Path) -> io::Result<()>,
 ) -> io::Result<()> {
-    // Git takes no name with this ending for a ref.
-    let draft = path.with_added_extension(format!("{:x}.lock", unique()));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(
         &directory,
-        &draft,
+        draft,
         flags,
         Mode::from_raw_mode(mode),
     )?);
-    (file.write_all(content).and_then(|()| finish(&file, &draft))).inspect_err(|_| {
-        let _ = rustix::fs::unlinkat(&directory, &draft, AtFlags::empty());
+    (file.write_all(content).and_then(|()| finish(&file, draft))).inspect_err(|_| {
+        let _ = rustix::fs::unlinkat(&directory, draft, AtFlags::empty());
     })
 }
 
