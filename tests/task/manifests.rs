@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
         errors_never_quote_a_secret,
         files_may_be_saved_in_any_usual_way,
         check_finds_known_mistakes,
+        aliases_cannot_multiply_a_file_without_limit,
         damaged_files_are_refused_cleanly,
     ];
     all.into_iter().map(Case::user_only).collect()
@@ -167,4 +168,22 @@ fn damaged_files_are_refused_cleanly(world: &World) {
             );
         },
     );
+}
+
+fn aliases_cannot_multiply_a_file_without_limit(world: &World) {
+    let word = "x".repeat(10_000);
+    let file = |documents: usize| -> String {
+        let document = |number| {
+            format!(
+                "---\napiVersion: core.orka.ai/v1alpha1\nkind: Task\nspec: {{type: container, image: box}}\n\
+             metadata: {{name: t{number}, annotations: {{first: &a {word}{}}}}}\n",
+                (0..90)
+                    .map(|key| format!(", key{key}: *a"))
+                    .collect::<String>()
+            )
+        };
+        (0..documents).map(document).collect()
+    };
+    check(world, file(2)).ok();
+    check(world, file(80)).fails(125, &[":368: ", "over 64 MiB"]);
 }

@@ -24,6 +24,27 @@ pub(super) struct Document {
     pub immutable: Option<Spanned<bool>>,
 }
 
+impl Document {
+    /// The text in its lists and maps, where an alias can repeat it any number of times.
+    pub fn listed_bytes(&self) -> usize {
+        let mut texts: Vec<&String> = Vec::new();
+        for map in [&self.metadata.labels, &self.metadata.annotations] {
+            texts.extend(map.iter().flatten().map(|(_, value)| value));
+        }
+        for data in [&self.data, &self.string_data].into_iter().flatten() {
+            texts.extend(data.value.0.values().map(|text| &text.value));
+        }
+        if let Some(Spanned { value: spec, .. }) = &self.spec {
+            let variables = spec.env.iter().flatten();
+            let variables =
+                variables.flat_map(|variable| variable.value.iter().chain([&variable.name]));
+            let words = spec.command.iter().chain(&spec.args).flatten();
+            texts.extend(words.chain(variables).map(|text| &text.value));
+        }
+        texts.into_iter().map(String::len).sum()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub(super) enum Kind {
     Task,

@@ -21,6 +21,8 @@ use field::{Fault, checked, fault, namespace, object_name};
 pub(super) const API_VERSION: &str = "core.orka.ai/v1alpha1";
 
 const MOST_BYTES: u64 = 4 << 20;
+/// With aliases written out. The parser has this limit too, but only for each document by itself.
+const MOST_TEXT_MIB: usize = 64;
 
 /// The documents of one or more files.
 #[derive(Debug, Default)]
@@ -36,8 +38,16 @@ impl Manifests {
     pub fn read(&mut self, file: &Path, source: impl Read) -> Result<(), Error> {
         let bytes =
             user_file::read_to_limit(source, 0, MOST_BYTES).map_err(Error::io("read", file))?;
-        for document in serde_saphyr::read(&mut &bytes[..]) {
+        let mut text_bytes = 0;
+        for document in serde_saphyr::read::<_, Document>(&mut &bytes[..]) {
             let document = document.map_err(|error| yaml::explain(file, &error))?;
+            text_bytes += document.listed_bytes();
+            if text_bytes > MOST_TEXT_MIB << 20 {
+                let problem = format!(
+                    "the file's aliases stand for over {MOST_TEXT_MIB} MiB of text; split it"
+                );
+                return Err(yaml::at(file, document.kind.referenced.line(), problem));
+            }
             self.add(file, document)
                 .map_err(|Fault(line, text)| yaml::at(file, line, text))?;
         }
