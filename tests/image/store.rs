@@ -52,12 +52,13 @@ fn layers_are_shared_and_outlast_only_their_images(world: &World) {
     assert_eq!(world.host(&format!("stat -c %a {STORE}")).ok(), "700");
     let registry = Mock::registry(&new, |_, _| false);
     assert_has(world, &pull(world, &registry.name()), &new);
+    // The shared layer is stored once, but sent again: it was not known to be public.
     assert_eq!(
         (
             registry.count(&digest(&new.layers[0])),
             count(world, "layers")
         ),
-        (0, 3)
+        (1, 3)
     );
 
     new.save(world, "layout");
@@ -377,14 +378,16 @@ fn an_anonymous_pull_gets_only_what_it_can_fetch(world: &World) {
     ];
     for (registry, words) in &registries {
         assert!(get_from(registry).unwrap_err().contains(words));
+        // The user's own pull would make the image a public one.
+        pull(world, &registry.name()).fails(125, &[words]);
     }
-    // The user's own pull takes the layers that the store has.
+    let honest = Mock::registry(&private, |_, _| false);
+    assert_eq!(get_from(&honest).unwrap().id.to_string(), private.id());
+    // Now the layers are public, and the same forged manifest gets them.
     assert_eq!(
         tree(&get(world, &registries[0].0.name()).root)["file"],
         "private"
     );
-    let honest = Mock::registry(&private, |_, _| false);
-    assert_eq!(get_from(&honest).unwrap().id.to_string(), private.id());
 }
 
 fn many_images_are_removed_with_few_descriptors(world: &World) {
@@ -410,7 +413,7 @@ fn what_a_power_cut_lost_is_fetched_again(world: &World) {
         ("true", 0),
         (": >file", 2),
         (": >../config.json", 1),
-        (": >$(echo ../../../names/*)", 0),
+        (": >$(echo ../../../names/*)", 3),
     ] {
         let before = registry.count("blobs");
         world
@@ -463,7 +466,7 @@ fn the_first_format_opens_and_a_later_one_is_refused(world: &World) {
         (id, 0)
     );
     assert_has(world, &pull(world, &registry.name()), &sample("1"));
-    assert_eq!(registry.count("blobs"), 2);
+    assert_eq!(count(world, "layers"), 2);
 
     world.host(&format!("ln -sfn 2 {STORE}/format")).ok();
     image(world, &["prune", "--all"])

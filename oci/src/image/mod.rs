@@ -24,6 +24,7 @@ mod lease;
 mod limits;
 mod local;
 mod pax;
+mod proof;
 mod reference;
 mod registry;
 mod source;

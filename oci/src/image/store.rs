@@ -97,13 +97,17 @@ impl Store {
             .map_or(Ok(None), |record| self.image(&record.id))
     }
 
-    /// The image that `reference` stands for now. Layers that are present are not fetched.
+    /// The image that `reference` stands for now. Layers that are present are not stored again.
     pub fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
         let pull = || -> Result<Image> {
             let (image, stamp, is_open) = match reference {
                 Reference::Remote(remote) => {
                     let registry = Registry::connect(remote, false, progress)?;
-                    let image = self.obtain(&registry, &registry.recipe()?, progress)?;
+                    let recipe = registry.recipe()?;
+                    if registry.is_open() {
+                        self.demand_proof_of_images(&registry, &recipe)?;
+                    }
+                    let image = self.obtain(&registry, &recipe, progress)?;
                     (image, None, registry.is_open())
                 }
                 Reference::Local(local) => {
