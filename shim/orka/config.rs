@@ -6,6 +6,7 @@ use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use orka_engines::Error;
 use orka_engines::config::templates::{TEMPLATES, create};
+use orka_engines::config::yaml::refuse_misnamed;
 use orka_runtime::Printable;
 
 use crate::common::{completions, man_pages};
@@ -56,7 +57,12 @@ pub fn main(context: &Context, command: Command) -> Result<u8, Error> {
         Command::Init => {
             for (name, content) in TEMPLATES {
                 let path = directory.join(name);
-                let verb = if path.symlink_metadata().is_ok() {
+                let exists = path.symlink_metadata().is_ok();
+                // The template would hide that mistake from every later run.
+                if !exists && name.ends_with(".yaml") {
+                    refuse_misnamed(&path)?;
+                }
+                let verb = if exists {
                     "kept"
                 } else if context.dry_run {
                     "would write"

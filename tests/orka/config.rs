@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         presets_stack,
         errors_name_the_place,
         files_as_people_save_them,
+        a_yml_file_is_not_passed_over,
         init_path_and_completions
     ];
     cases.into_iter().map(Case::user_only).collect()
@@ -175,6 +176,24 @@ fn files_as_people_save_them(world: &World) {
     world.write(CONFIG, b"\xff\xfee\0n\0v\0");
     agent(world, "", "").fails(125, &["config.yaml", "UTF-8"]);
     assert_eq!(orka(world, "config path").run().ok(), world.text(CONFIG));
+}
+
+fn a_yml_file_is_not_passed_over(world: &World) {
+    install_stand_ins(world);
+    for (name, text) in [
+        ("config", "preset: [one]"),
+        ("environments", "environments: {one: {env: [A=1]}}"),
+    ] {
+        let file = format!("~/.config/orka/{name}");
+        world.write(format!("{file}.yml"), text);
+        let words = [format!("{name}.yml"), format!("rename it to {name}.yaml")];
+        let words = words.each_ref().map(String::as_str);
+        agent(world, "", "").fails(125, &words);
+        orka(world, "config init").run().fails(125, &words);
+        assert!(!world.path(format!("{file}.yaml")).exists());
+        world.host(&format!("mv {file}.yml {file}.yaml")).ok();
+    }
+    assert_eq!(agent(world, "", "echo $A").ok(), "1");
 }
 
 fn init_path_and_completions(world: &World) {

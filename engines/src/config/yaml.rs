@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use orka_runtime::{Printable, user_file};
+use orka_runtime::{Printable, host_path, user_file};
 use serde::de::DeserializeOwned;
 
 use crate::Error;
@@ -15,7 +15,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 pub(super) fn read(file: &Path) -> Result<String, Error> {
     let bytes = match user_file::read(file, LARGEST_FILE) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(String::new());
+            return refuse_misnamed(file).map(|()| String::new());
         }
         other => other.map_err(Error::io("read", file))?.0,
     };
@@ -28,6 +28,19 @@ pub(super) fn read(file: &Path) -> Result<String, Error> {
             Printable(file)
         ))
     })
+}
+
+/// For a `file` that is missing: the restrictions in a `.yml` in its place would not apply.
+pub fn refuse_misnamed(file: &Path) -> Result<(), Error> {
+    let misnamed = file.with_extension("yml");
+    match host_path::status(&misnamed)? {
+        None => Ok(()),
+        Some(_) => Err(Error::Refused(format!(
+            "{}: orka does not read that name; rename it to {}",
+            Printable(&misnamed),
+            Printable(file.file_name().unwrap_or_default())
+        ))),
+    }
 }
 
 /// The default if `text` has nothing but comments.
