@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 
 use super::{agent, changeable, install_stand_ins, orka};
 use crate::cases;
-use crate::support::{Case, Run, World, eventually};
+use crate::support::{Case, Run, Running, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
         what_runs_on_the_host_is_read_only,
         guards_hold_in_a_volume_and_through_links,
         guards_return_when_the_host_saves,
+        only_a_placeholder_is_removed.user_only(),
         what_appears_is_set_aside,
         what_appears_is_set_aside_after_a_kill.user_only(),
         logins_persist_and_commands_do_not,
@@ -113,6 +114,33 @@ fn guards_return_when_the_host_saves(world: &World) {
         running.line() == "guarded new"
     });
     running.finish().ok();
+}
+
+fn only_a_placeholder_is_removed(world: &World) {
+    install_stand_ins(world);
+    let start = || {
+        let mut running = orka(world, "--").arg("echo; read _").start();
+        running.line();
+        running
+    };
+    let stays_after = |mut running: Running| {
+        running.send("");
+        running.finish().ok();
+        world.path(".pi").exists()
+    };
+    let (maker, last) = (start(), start());
+    assert!(stays_after(maker));
+    assert!(!stays_after(last));
+
+    world.host("mkdir .pi").ok();
+    assert!(stays_after(start()));
+    world.host("rmdir .pi").ok();
+
+    let maker = start();
+    world.write(".pi/mine", "");
+    assert!(stays_after(maker));
+    world.host("rm .pi/mine").ok();
+    assert!(stays_after(start()));
 }
 
 fn what_appears_is_set_aside(world: &World) {

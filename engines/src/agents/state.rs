@@ -1,6 +1,6 @@
 //! An agent's own files: writable, except for those that would make it run something on the host.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -261,18 +261,27 @@ fn real_path(path: &Path, caller: &Caller) -> Result<PathBuf, Error> {
     }
 }
 
-/// A directory that is there to be mounted on. If it is empty, the last run removes it.
+/// A directory that is there to be mounted on. If a run made it and it is empty, the last run
+/// removes it.
 #[derive(Debug)]
 struct Placeholder {
     path: PathBuf,
     lock: File,
+    /// For filesystems that keep no [`MARK`].
+    is_made_here: bool,
 }
+
+/// Tells other runs, also after a kill, that a directory is a placeholder. The sticky bit means
+/// nothing where only the owner can write, so no directory of the user's has it there.
+const MARK: u32 = 0o1000;
 
 impl Placeholder {
     /// `None` if something else has the name, or the project is not ours to write to.
     fn hold(path: &Path) -> io::Result<Option<Self>> {
         loop {
-            match fs::create_dir(path).map_err(|error| (error.kind(), error)) {
+            let made = DirBuilder::new().mode(MARK | 0o755).create(path);
+            let is_made_here = made.is_ok();
+            match made.map_err(|error| (error.kind(), error)) {
                 Ok(()) => {}
                 Err((ErrorKind::AlreadyExists, _)) => match path.symlink_metadata() {
                     Ok(found) if !found.is_dir() => return Ok(None),
@@ -294,6 +303,7 @@ impl Placeholder {
                 return Ok(Some(Self {
                     path: path.to_owned(),
                     lock,
+                    is_made_here,
                 }));
             }
         }
@@ -302,8 +312,19 @@ impl Placeholder {
 
 impl Drop for Placeholder {
     fn drop(&mut self) {
-        if self.lock.try_lock().is_ok() {
-            let _ = fs::remove_dir(&self.path);
+        let Ok(found) = rustix::fs::fstat(&self.lock) else {
+            return;
+        };
+        let is_ours = self.is_made_here || found.st_mode & (MARK | 0o022) == MARK;
+        if is_ours
+            && found.st_nlink > 0
+            && self.lock.try_lock().is_ok()
+            && fs::remove_dir(&self.path)
+                .is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
+        {
+            // The user has put something in it, so from now on it is theirs.
+            let unmarked = Permissions::from_mode(found.st_mode & !MARK);
+            let _ = self.lock.set_permissions(unmarked);
         }
     }
 }
