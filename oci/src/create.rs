@@ -1,5 +1,6 @@
 //! `create`, `start` and `run`.
 
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use orka_runtime::hook::{self, Hook};
@@ -33,7 +34,7 @@ pub struct Creation {
 struct Ready<'a> {
     container: &'a Container,
     child: Child<'a>,
-    master: Option<std::os::fd::OwnedFd>,
+    master: Option<OwnedFd>,
 }
 
 impl Runtime<'_> {
@@ -141,7 +142,14 @@ impl Runtime<'_> {
             }
             if !hooks.create_runtime.is_empty() {
                 child.reach(Pause::Mounted)?;
-                container.run_hooks(&hooks.create_runtime, Status::Created, child.pid())?;
+                // These hold the lock, so `delete --force` must be able to end them.
+                let subject = Some(child.pidfd());
+                container.run_hooks(
+                    &hooks.create_runtime,
+                    Status::Created,
+                    child.pid(),
+                    subject,
+                )?;
                 child.resume()?;
             }
             let master = creation
@@ -188,13 +196,20 @@ impl Container {
             &lower::hooks::lower(&self.record.hooks)?.poststart,
             Status::Running,
             pid,
+            None,
         )
     }
 
-    pub(crate) fn run_hooks(&self, hooks: &[Hook], status: Status, pid: i32) -> Result<()> {
+    pub(crate) fn run_hooks(
+        &self,
+        hooks: &[Hook],
+        status: Status,
+        pid: i32,
+        subject: Option<BorrowedFd<'_>>,
+    ) -> Result<()> {
         hooks
             .iter()
-            .try_for_each(|hook| Ok(hook.run(&self.state_as(status, pid).json()?)?))
+            .try_for_each(|hook| Ok(hook.run(&self.state_as(status, pid).json()?, subject)?))
     }
 
     /// A process that the kernel has killed reports nothing. Any other failure speaks for itself:

@@ -8,6 +8,7 @@ use crate::store::Directory;
 use crate::{Runtime, lower, root_mount};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const LOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Runtime<'_> {
     /// Without `force`, the container must exist and not have been started, or have stopped.
@@ -20,13 +21,17 @@ impl Runtime<'_> {
     }
 
     fn delete_in(&self, directory: Directory, force: bool) -> Result<()> {
-        if !directory.try_lock()? {
-            // The command that holds the lock may be waiting for this process.
-            if force && let Some(init) = Init::of(&directory)? {
-                init.process
-                    .signal(libc::SIGKILL)
-                    .to("kill the container")?;
+        if force {
+            // The command that holds the lock may be waiting for this process, or yet to make it.
+            while !directory.try_lock()? {
+                if let Some(init) = Init::of(&directory)? {
+                    init.process
+                        .signal(libc::SIGKILL)
+                        .to("kill the container")?;
+                }
+                std::thread::sleep(LOCK_INTERVAL);
             }
+        } else {
             directory.lock()?;
         }
         let record = match directory.record() {
@@ -74,7 +79,7 @@ impl Runtime<'_> {
         }
         directory.remove()?;
         for hook in lower::hooks::lower(&record.hooks)?.poststop {
-            if let Err(error) = container.run_hooks(&[hook], Status::Stopped, 0) {
+            if let Err(error) = container.run_hooks(&[hook], Status::Stopped, 0, None) {
                 (self.warn)(&error.to_string());
             }
         }

@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
@@ -10,9 +11,9 @@ use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitStatus};
 
 use crate::failure::{During, Failure, Result, Step, os_str};
-use crate::identity::Pidfd;
 use crate::launch::reset_signals;
 use crate::sys::{self, ExecArguments};
+use crate::waiting;
 
 /// How much of a failed hook's output, from the end, its error shows.
 const SHOWN_BYTES: u64 = 2048;
@@ -43,18 +44,28 @@ impl Hooks {
     pub(crate) fn run(&self, hooks: &[Hook], confine: impl Fn() -> Result<()>) -> Result<()> {
         let (before, after) = &self.input;
         hooks.iter().try_for_each(|hook| {
-            hook.run_confined(&format!("{before}{}{after}", std::process::id()), &confine)
+            hook.run_confined(
+                &format!("{before}{}{after}", std::process::id()),
+                None,
+                &confine,
+            )
         })
     }
 }
 
 impl Hook {
-    /// Runs it with `input` as its standard input, and fails unless it succeeds in time.
-    pub fn run(&self, input: &str) -> Result<()> {
-        self.run_confined(input, || Ok(()))
+    /// Runs it with `input` as its standard input, and fails unless it succeeds in time. It is
+    /// killed if the process ends that the pidfd `subject` names.
+    pub fn run(&self, input: &str, subject: Option<BorrowedFd<'_>>) -> Result<()> {
+        self.run_confined(input, subject, || Ok(()))
     }
 
-    fn run_confined(&self, input: &str, confine: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn run_confined(
+        &self,
+        input: &str,
+        subject: Option<BorrowedFd<'_>>,
+        confine: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         // Files and not pipes, so that neither side can block the other, and a daemon that the
         // hook leaves behind holds up nobody.
         let run = || {
@@ -67,9 +78,9 @@ impl Hook {
                 let _ = rustix::io::write(rustix::stdio::stderr(), failure.to_string().as_bytes());
                 127
             })?;
-            let verdict = match self.wait(pid)? {
-                None => "it timed out".to_owned(),
-                Some(status) => match (status.exit_status(), status.terminating_signal()) {
+            let verdict = match self.wait(pid, subject)? {
+                Err(cause) => cause.to_owned(),
+                Ok(status) => match (status.exit_status(), status.terminating_signal()) {
                     (Some(0), _) => return Ok(None),
                     (Some(code), _) => format!("exit status {code}"),
                     (_, signal) => format!("killed by signal {}", signal.unwrap_or(0)),
@@ -117,18 +128,28 @@ impl Hook {
         })
     }
 
-    /// `None` if it had to be killed.
-    fn wait(&self, pid: Pid) -> io::Result<Option<WaitStatus>> {
-        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty());
-        let in_time = pidfd
-            .map_err(io::Error::from)
-            .and_then(|pidfd| Pidfd(pidfd).ends_within(self.timeout));
-        if !matches!(in_time, Ok(true)) {
+    /// The inner error says why it had to be killed.
+    fn wait(
+        &self,
+        pid: Pid,
+        subject: Option<BorrowedFd<'_>>,
+    ) -> io::Result<std::result::Result<WaitStatus, &'static str>> {
+        let ended = rustix::process::pidfd_open(pid, PidfdFlags::empty()).and_then(|hook| {
+            waiting::for_any(
+                [hook.as_fd(), subject.unwrap_or(hook.as_fd())],
+                self.timeout,
+            )
+        });
+        if !matches!(ended, Ok([true, _])) {
             let _ = rustix::process::kill_process_group(pid, Signal::KILL);
             let _ = rustix::process::kill_process(pid, Signal::KILL);
         }
-        let status = crate::waiting::reap(pid)?;
-        Ok(in_time?.then_some(status))
+        let status = waiting::reap(pid)?;
+        Ok(match ended? {
+            [true, _] => Ok(status),
+            [false, true] => Err("the container was killed while it ran"),
+            [false, false] => Err("it timed out"),
+        })
     }
 }
 

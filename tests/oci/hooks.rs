@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use crate::cases;
-use crate::support::{Case, World};
+use crate::support::{Case, Run, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
         each_runs_in_its_place,
         a_failure_leaves_nothing,
-        a_timeout_ends_the_hook_and_its_children
+        a_timeout_ends_the_hook_and_its_children,
+        a_forced_delete_waits_for_no_hook
     ]
 }
 
@@ -125,4 +126,29 @@ fn a_timeout_ends_the_hook_and_its_children(world: &World) {
         .detach("create one")
         .fails(1, &["timed out"]);
     bundle.assert_nothing_left();
+}
+
+fn a_forced_delete_waits_for_no_hook(world: &World) {
+    let mut bundle = Bundle::new(world);
+    world.write("shared/keep", "");
+    bundle.mount("bind", "shared", "/shared", "bind");
+    let shared = world.text("shared");
+    for (name, directory) in [
+        ("prestart", shared.as_str()),
+        ("createRuntime", &shared),
+        ("createContainer", &shared),
+        ("startContainer", "/shared"),
+    ] {
+        let hangs = hook(&format!("touch {directory}/{name}; exec sleep 1000"));
+        let running = bundle
+            .set("hooks", json!({ name: hangs }))
+            .command("run one")
+            .start();
+        eventually("the hook runs", || {
+            world.path(format!("shared/{name}")).exists()
+        });
+        bundle.call("delete --force one").ok();
+        assert_ne!(running.finish().status, 0, "{name}");
+        bundle.assert_nothing_left();
+    }
 }
