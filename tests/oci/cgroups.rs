@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         zero_processes_is_a_limit_from_version_1_3.root_only(),
         a_configured_check_guards_every_update.root_only(),
         a_cgroup2_mount_starts_at_the_namespaces_root.root_only(),
+        a_missing_disk_or_cpu_is_named.root_only(),
         device_rules_hold.root_only(),
         a_paused_container_stands_still_and_can_be_killed.root_only(),
         events_report_usage_and_lack_of_memory.root_only(),
@@ -103,6 +104,32 @@ fn a_configured_check_guards_every_update(world: &World) {
         .fails(1, &["bytes are in use"]);
     bundle.call("update --memory 32m one").ok();
     assert_eq!(bundle.state("one")["status"], "running");
+}
+
+fn a_missing_disk_or_cpu_is_named(world: &World) {
+    let mut bundle = Bundle::new(world);
+    let throttle = json!([{ "major": 4000, "minor": 1, "rate": 500 }]);
+    bundle
+        .set("linux.resources.blockIO.throttleReadIOPSDevice", throttle)
+        .run("true")
+        .fails(1, &["throttleReadIOPSDevice", "a whole disk"]);
+    // A container that has stopped leaves a parent with one CPU.
+    bundle
+        .set("linux.resources", json!({ "cpu": { "cpus": "0" } }))
+        .set("linux.cgroupsPath", json!("oci-parent"))
+        .script("true")
+        .call("run --keep parent")
+        .ok();
+    // v1 first refuses a CPU that the machine lacks.
+    let remedy = match std::fs::exists("/sys/devices/system/cpu/cpu1").unwrap() {
+        true => "that the parent cgroup has",
+        false => "cannot enforce",
+    };
+    bundle
+        .set("linux.resources.cpu.cpus", json!("1"))
+        .set("linux.cgroupsPath", json!("oci-parent/child"))
+        .run("true")
+        .fails(1, &["cpu.cpus", remedy]);
 }
 
 fn a_cgroup2_mount_starts_at_the_namespaces_root(world: &World) {

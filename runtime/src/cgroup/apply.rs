@@ -8,13 +8,15 @@ use super::devices::Policy;
 use super::directory::Directory;
 use super::error::{Error, Result};
 use super::host::{Hierarchy, Version};
-use super::limits::{Cpu, Limits, Memory};
+use super::limits::{Cpu, Limits, MOST_CPUS, Memory, listed_units};
 use super::settings::{self, Setting, given};
-use super::{Cgroup, file};
+use super::{Cgroup, file, systemd};
 
 pub(super) const NO_CONTROLLER: &str = "the kernel lacks the controller, or it is not mounted \
      under /sys/fs/cgroup, or it is not delegated to this user (see Delegate= in \
      systemd.resource-control(5))";
+
+const OUTSIDE_PARENT: &str = "name CPUs and memory nodes that the parent cgroup has";
 
 /// [`Limits`], checked and translated for one cgroup version.
 #[derive(Debug)]
@@ -79,9 +81,10 @@ impl Cgroup {
         self.complete_bandwidth(&mut limits.cpu)?;
         self.complete_swap(&mut limits.memory)?;
         let demands = self.demands(&limits)?;
+        let was_idle = self.scope.is_some() && self.read("cpu.idle")? == "1";
         self.apply(&demands)?;
         if let Some(scope) = &self.scope {
-            scope.update(&demands)?;
+            scope.update(&demands, was_idle)?;
             // On v1 systemd has just written its rounded values to the same files.
             if self.version == Version::V1 {
                 self.apply(&demands)?;
@@ -109,6 +112,14 @@ impl Cgroup {
             for (limit, controller) in demands.v2_controllers() {
                 provide(directory, &directory.path, controller)
                     .map_err(|error| error.enforcing(limit))?;
+            }
+            // A scope's own lists are about to change too.
+            let top = match self.scope {
+                Some(_) => systemd::scope_directory(directory),
+                None => &directory.path,
+            };
+            for setting in &demands.settings {
+                check_grantable(setting, top)?;
             }
         }
         // Some values are checked against each other (memory and swap; quota, period and burst),
@@ -149,6 +160,16 @@ impl Cgroup {
             Some(Errno::NOENT) if setting.limit == "memory.swap" && !has_swap() => return Ok(()),
             Some(Errno::NOENT) => error.remedy("this kernel does not offer that setting"),
             Some(Errno::INVAL | Errno::RANGE) => error.remedy("give a value that the kernel takes"),
+            // v1's answer to a list that is no subset of the parent's.
+            Some(Errno::ACCESS)
+                if setting.controller() == "cpuset"
+                    && file::check_writable(&directory.file(&setting.file)).is_ok() =>
+            {
+                error.remedy(OUTSIDE_PARENT)
+            }
+            Some(Errno::NODEV) if matches!(setting.controller(), "blkio" | "io") => {
+                error.remedy("give the numbers of a whole disk, not of a partition")
+            }
             Some(Errno::BUSY) => error.remedy("more than that is in use"),
             _ => error,
         })
@@ -194,6 +215,28 @@ impl Cgroup {
         }
         Ok(())
     }
+}
+
+/// v2 takes a list of CPUs or nodes of which it can grant none, and then grants all the parent's.
+pub(super) fn check_grantable(setting: &Setting, cgroup: &Path) -> Result<()> {
+    if !matches!(&*setting.file, "cpuset.cpus" | "cpuset.mems") {
+        return Ok(());
+    }
+    let Some(wanted) = listed_units(&setting.value, MOST_CPUS) else {
+        return Ok(());
+    };
+    // A partition's own CPUs are missing from its parent's list.
+    for holder in cgroup.ancestors().take(2) {
+        let list = file::read_or_empty(&holder.join(format!("{}.effective", setting.file)))?;
+        let granted = listed_units(&list, MOST_CPUS).unwrap_or_default();
+        if wanted
+            .iter()
+            .any(|unit| granted.binary_search(unit).is_ok())
+        {
+            return Ok(());
+        }
+    }
+    Err(Error::unenforceable(&setting.limit, OUTSIDE_PARENT))
 }
 
 fn has_swap() -> bool {

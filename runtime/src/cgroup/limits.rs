@@ -57,6 +57,9 @@ pub struct Cpu {
     pub mems: Option<String>,
 }
 
+/// The largest `NR_CPUS` of any architecture.
+pub(super) const MOST_CPUS: usize = 8192;
+
 /// The CPUs or memory nodes in a list such as `0-3,7`, in ascending order. All must be below `end`.
 pub fn listed_units(list: &str, end: usize) -> Option<Vec<usize>> {
     let mut is_named = vec![false; end];

@@ -249,7 +249,16 @@ impl List {
             for throttle in throttles {
                 let (file, rate) = match (self.version, throttle.rate) {
                     (Version::V1, rate) => {
-                        (format!("blkio.throttle.{v1}_device"), rate.to_string())
+                        // It would keep the low 32 bits of a number of operations. v2 saturates.
+                        let most = if v1.ends_with("iops") {
+                            u32::MAX.into()
+                        } else {
+                            u64::MAX
+                        };
+                        (
+                            format!("blkio.throttle.{v1}_device"),
+                            rate.min(most).to_string(),
+                        )
                     }
                     (Version::V2, 0) => ("io.max".to_owned(), format!("{v2}=max")),
                     (Version::V2, rate) => ("io.max".to_owned(), format!("{v2}={rate}")),

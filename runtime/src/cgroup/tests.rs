@@ -1,5 +1,6 @@
 //! The translation of limits.
 
+use super::apply::check_grantable;
 use super::settings::translate;
 use super::{Limits, Throttle, Version};
 
@@ -61,6 +62,38 @@ fn throttles_follow_the_version() {
     let v1 = "blkio.throttle.write_iops_device=8:16 500;";
     assert_eq!(written(Version::V1, change), v1);
     assert_eq!(written(Version::V2, change), "io.max=8:16 wiops=500;");
+}
+
+#[test]
+fn a_huge_rate_of_operations_does_not_wrap_around() {
+    let files = written(Version::V1, |limits| {
+        let (major, minor, rate) = (8, 0, (1 << 32) + 1);
+        limits.block_io.read_bps = vec![Throttle { major, minor, rate }];
+        limits.block_io.read_iops = vec![Throttle { major, minor, rate }];
+    });
+    assert_eq!(
+        files,
+        "blkio.throttle.read_bps_device=8:0 4294967297;blkio.throttle.read_iops_device=8:0 4294967295;"
+    );
+}
+
+#[test]
+fn a_cpuset_that_v2_would_ignore_is_refused() {
+    let parent = tempfile::tempdir().unwrap();
+    let own = parent.path().join("own");
+    std::fs::create_dir(&own).unwrap();
+    std::fs::write(parent.path().join("cpuset.cpus.effective"), "0-1,4\n").unwrap();
+    std::fs::write(own.join("cpuset.cpus.effective"), "6\n").unwrap();
+    for (list, is_granted) in [("4", true), ("1-2", true), ("6", true), ("2-3,5", false)] {
+        let mut limits = Limits::default();
+        limits.cpu.cpus = Some(list.into());
+        let settings = translate(&limits, Version::V2).unwrap();
+        assert_eq!(
+            check_grantable(&settings[0], &own).is_ok(),
+            is_granted,
+            "{list}"
+        );
+    }
 }
 
 #[test]

@@ -185,8 +185,8 @@ impl Scope {
         Manager::connect(&self.socket)?.call("AttachProcessesToUnit", &values)
     }
 
-    pub fn update(&self, demands: &Demands) -> Result<()> {
-        let properties = Value::Array("(sv)", properties::of_limits(&demands.settings));
+    pub fn update(&self, demands: &Demands, was_idle: bool) -> Result<()> {
+        let properties = Value::Array("(sv)", properties::of_update(&demands.settings, was_idle));
         let until_reboot = Value::Bool(true);
         Manager::connect(&self.socket)?.call(
             "SetUnitProperties",
@@ -221,7 +221,7 @@ impl Scope {
     }
 }
 
-fn scope_directory(directory: &Directory) -> &Path {
+pub(super) fn scope_directory(directory: &Directory) -> &Path {
     directory.path.parent().unwrap_or(&directory.path)
 }
 

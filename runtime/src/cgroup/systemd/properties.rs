@@ -1,7 +1,7 @@
 //! The limits as unit properties.
 
 use super::wire::Value;
-use crate::cgroup::limits::listed_units;
+use crate::cgroup::limits::{MOST_CPUS, listed_units};
 use crate::cgroup::settings::Setting;
 
 const INFINITY: u64 = u64::MAX;
@@ -43,8 +43,8 @@ pub(super) fn of_limits(settings: &[Setting]) -> Vec<Value> {
             "cpu.max" => (quota, period) = (number(first), words.next().and_then(number)),
             "cpu.cfs_quota_us" => quota = number(first),
             "cpu.cfs_period_us" => period = number(first),
-            "cpuset.cpus" => add("AllowedCPUs", bit_mask(first)),
-            "cpuset.mems" => add("AllowedMemoryNodes", bit_mask(first)),
+            "cpuset.cpus" => add("AllowedCPUs", Some(bit_mask(text))),
+            "cpuset.mems" => add("AllowedMemoryNodes", Some(bit_mask(text))),
             "blkio.weight" => add("BlockIOWeight", scalar),
             "io.weight" => match words.next() {
                 None => add("IOWeight", scalar),
@@ -74,6 +74,15 @@ pub(super) fn of_limits(settings: &[Setting]) -> Vec<Value> {
     properties
 }
 
+/// The same for a unit that exists. The kernel resets the weight of a cgroup that stops being idle.
+pub(super) fn of_update(settings: &[Setting], was_idle: bool) -> Vec<Value> {
+    let wakes = |setting: &Setting| setting.file == "cpu.idle" && setting.value.trim() == "0";
+    // To systemd this weight is "unset". It goes first, so that a new one wins.
+    let reset = (was_idle && settings.iter().any(wakes))
+        .then(|| Value::entry("CPUWeight", Value::U64(INFINITY)));
+    reset.into_iter().chain(of_limits(settings)).collect()
+}
+
 /// Rounded up to whole percent, which is all that systemd keeps across a reload.
 fn quota_per_second(quota: u64, period: u64) -> u64 {
     let percent = quota.checked_mul(100).map(|q| q.div_ceil(period.max(1)));
@@ -100,23 +109,20 @@ fn for_device(numbers: &str, value: &str) -> Option<Value> {
     Some(Value::Array("(st)", vec![entry]))
 }
 
-/// `0-2,9` as bytes, lowest bit first.
-fn bit_mask(list: &str) -> Option<Value> {
-    const MOST_CPUS: usize = 8192;
-    let units = listed_units(list, MOST_CPUS)?;
-    let mut bytes = vec![0; units.last()? / 8 + 1];
+/// `0-2,9` as bytes, lowest bit first. Any other text gives none, which lifts the unit's old list.
+fn bit_mask(list: &str) -> Value {
+    let units = listed_units(list, MOST_CPUS).unwrap_or_default();
+    let mut bytes = vec![0; units.last().map_or(0, |last| last / 8 + 1)];
     for unit in units {
         bytes[unit / 8] |= 1 << (unit % 8);
     }
-    Some(Value::Array(
-        "y",
-        bytes.into_iter().map(Value::Byte).collect(),
-    ))
+    Value::Array("y", bytes.into_iter().map(Value::Byte).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cgroup::{Limits, Version, settings::translate};
 
     #[test]
     fn numbers_are_converted() {
@@ -125,6 +131,25 @@ mod tests {
         assert_eq!(quota_per_second(INFINITY, 100_000), INFINITY);
         assert_eq!(number("3M"), Some(3 << 20));
         let mask = Value::Array("y", vec![Value::Byte(0b111), Value::Byte(0b10)]);
-        assert_eq!(bit_mask("0-2,9"), Some(mask));
+        assert_eq!(bit_mask("0-2,9"), mask);
+    }
+
+    #[test]
+    fn an_update_lifts_what_the_unit_had() {
+        let update = |limits: &Limits, was_idle| {
+            of_update(&translate(limits, Version::V2).unwrap(), was_idle)
+        };
+        let weight = |weight| Value::entry("CPUWeight", Value::U64(weight));
+        let mut limits = Limits::default();
+        assert_eq!(update(&limits, true), []);
+        limits.cpu.idle = Some(0);
+        assert_eq!(update(&limits, true), [weight(INFINITY)]);
+        assert_eq!(update(&limits, false), []);
+        limits.cpu.shares = Some(512);
+        assert_eq!(update(&limits, true).last(), Some(&weight(59)));
+
+        limits.unified = [("cpuset.cpus".into(), String::new())].into();
+        let all = Value::entry("AllowedCPUs", Value::Array("y", Vec::new()));
+        assert_eq!(update(&limits, false).last(), Some(&all));
     }
 }
