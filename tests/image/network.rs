@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
 
-use super::fixture::{ARCHITECTURE, INDEX, Image, Layer, digest, index, noise};
+use super::fixture::{ARCHITECTURE, INDEX, Image, Layer, MANIFEST, digest, index, noise};
 use super::mock::{Mock, reply, reply_in_part};
 use super::registry::{CURL, REGISTRY, Registry};
 use super::{assert_has, assert_prunes_to_nothing, image, listed, pull, sample};
@@ -27,6 +27,8 @@ pub fn cases() -> Vec<Case> {
         a_broken_download_goes_on.user_only(),
         retries_end.user_only(),
         a_registry_is_not_trusted.user_only(),
+        warnings_are_shown_once.user_only(),
+        a_manifest_must_be_of_the_kind_that_is_served.user_only(),
         a_terminal_gets_bars
             .user_only()
             .needs(Need::Program("script")),
@@ -207,6 +209,71 @@ fn retries_end(world: &World) {
     let limited = Mock::start(|_, client| reply(client, 429, &["Retry-After: 3600"], b""));
     pull(world, &limited.name()).fails(125, &["429"]);
     assert_eq!(limited.count("manifests"), 1);
+}
+
+fn warnings_are_shown_once(world: &World) {
+    let warned = |headers: Vec<String>| {
+        let built = sample("1");
+        let (manifest, blobs) = (built.manifest(), built.blobs());
+        let registry = Mock::start(move |request, client| {
+            let body = blobs.get(request.target.rsplit('/').next().unwrap());
+            let headers: Vec<&str> = headers.iter().map(String::as_str).collect();
+            reply(client, 200, &headers, body.unwrap_or(&manifest));
+        });
+        let pulled = pull(world, &registry.name());
+        assert_has(world, &pulled, &built);
+        let texts = pulled
+            .stderr
+            .lines()
+            .map(|line| line.split_once(" warns: ").unwrap().1);
+        texts.map(str::to_owned).collect::<Vec<_>>()
+    };
+    let headers = [
+        r#"Warning: 299 - "old, \"very\"", 110 - "stale", 299 - "é""#,
+        r#"Warning: 299 cache "299 - ""#,
+        "Warning: 299 - \"\u{9b}2J\"",
+    ];
+    assert_eq!(
+        warned(headers.map(String::from).into()),
+        ["old, \"very\"", "é", "\\u{9b}2J"]
+    );
+    let many =
+        |width: usize| (0..30).map(move |number| format!("Warning: 299 - \"{number:width$}\""));
+    assert_eq!(warned(many(2).collect()).len(), 20);
+    assert_eq!(warned(many(1000).collect()).len(), 4);
+}
+
+fn a_manifest_must_be_of_the_kind_that_is_served(world: &World) {
+    let built = sample("1");
+    let docker = "application/vnd.docker.distribution.manifest.v2+json";
+    let with_charset = format!("{INDEX}; charset=utf-8");
+    for (outer, inner, is_refused) in [
+        (MANIFEST, MANIFEST, true),
+        (INDEX, &*with_charset, true),
+        (&with_charset, docker, false),
+        ("application/json", "text/plain", false),
+    ] {
+        let all = index([built.for_platform("linux", ARCHITECTURE)]);
+        let answers = [
+            ("manifests/latest", outer, all),
+            ("manifests/sha256", inner, built.manifest()),
+        ]
+        .map(|(path, kind, body)| (path, format!("Content-Type: {kind}"), body));
+        let registry = Mock::registry(&built, move |request, client| {
+            let answer = answers
+                .iter()
+                .find(|(path, ..)| request.target.contains(path));
+            answer
+                .inspect(|(_, header, body)| reply(client, 200, &[header], body))
+                .is_some()
+        });
+        let pulled = pull(world, &registry.name());
+        if is_refused {
+            pulled.fails(125, &["is served as", MANIFEST, INDEX]);
+        } else {
+            assert_has(world, &pulled, &built);
+        }
+    }
 }
 
 fn a_registry_is_not_trusted(world: &World) {

@@ -23,6 +23,32 @@ pub(super) const CONFIG_TYPES: [&str; 4] = [
     "",
 ];
 
+/// Refuses an index that is served as a manifest, and the reverse. Any other difference changes
+/// nothing in how it is read, and containerd allows it, so registries may rely on that.
+pub(super) fn check_content_type(document: &[u8], content_type: &str) -> Result<()> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Typed {
+        media_type: String,
+    }
+    let is_index = |name: &str| {
+        let known = MANIFEST_TYPES
+            .iter()
+            .find(|known| known.eq_ignore_ascii_case(name))?;
+        Some(known.contains(".index.") || known.contains(".list."))
+    };
+    let served = content_type.split(';').next().unwrap_or_default().trim();
+    if let Ok(Typed { media_type }) = serde_json::from_slice(document)
+        && let (Some(said), Some(is)) = (is_index(served), is_index(&media_type))
+        && said != is
+    {
+        refuse!(
+            "it is {media_type}, but is served as {served}; push it again with a current engine"
+        );
+    }
+    Ok(())
+}
+
 /// Go writes an empty list or map as `null`.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     input: D,

@@ -36,7 +36,7 @@ pub fn parse(header: &str) -> Vec<Challenge> {
 }
 
 /// A token or a quoted string, and what follows it.
-fn value(text: &str) -> (String, &str) {
+pub fn value(text: &str) -> (String, &str) {
     let Some(quoted) = text.strip_prefix('"') else {
         let (token, rest) = split_before(text, &[' ', '\t', ',']);
         return (token.to_owned(), rest);

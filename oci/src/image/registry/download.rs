@@ -13,6 +13,8 @@ use crate::image::error::{Result, refuse};
 pub struct Download<'a, 'b> {
     registry: &'a Registry<'b>,
     path: String,
+    /// The first reply's `Content-Type`, or empty.
+    pub content_type: String,
     body: BodyReader<'static>,
     offset: u64,
     /// How much of `body` has been passed on before, if the server knows no ranges.
@@ -23,11 +25,12 @@ pub struct Download<'a, 'b> {
 
 impl<'a, 'b> Download<'a, 'b> {
     pub fn start(registry: &'a Registry<'b>, path: &str) -> Result<Self> {
-        let body = registry.get(path, 0)?.response.into_body().into_reader();
+        let reply = registry.get(path, 0)?;
         Ok(Self {
             registry,
             path: path.to_owned(),
-            body,
+            content_type: reply.header("content-type").unwrap_or_default().to_owned(),
+            body: reply.response.into_body().into_reader(),
             offset: 0,
             repeated: 0,
             retries: 0,

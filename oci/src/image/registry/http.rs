@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use orka_runtime::Printable;
 use orka_runtime::failure::describe;
 use orka_runtime::user_file::read_to_limit;
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use ureq::{Agent, Body};
 
 use super::transport;
 use super::url::Url;
+use super::warnings::Warnings;
 use crate::image::Progress;
 use crate::image::error::{Error, Result};
 
@@ -30,6 +32,7 @@ pub struct Client<'a> {
     registry_is_loopback: bool,
     /// Until then, a host that cannot be found or refuses is more likely mistyped than down.
     has_been_answered: AtomicBool,
+    warnings: Mutex<Warnings>,
     progress: &'a dyn Progress,
 }
 
@@ -83,6 +86,7 @@ impl<'a> Client<'a> {
             agents: Mutex::default(),
             registry_is_loopback: secure.is_loopback(),
             has_been_answered: AtomicBool::new(false),
+            warnings: Mutex::default(),
             progress,
         };
         if !client.registry_is_loopback {
@@ -154,6 +158,7 @@ impl<'a> Client<'a> {
                 origin: url.origin(),
                 is_from_elsewhere,
             };
+            self.pass_on_warnings(&reply);
             let is_redirect = matches!(reply.status().as_u16(), 301..=303 | 307 | 308);
             match reply
                 .header("location")
@@ -168,6 +173,14 @@ impl<'a> Client<'a> {
             request.url.origin()
         );
         Err(Fault::Lasting(Error::new(words)))
+    }
+
+    fn pass_on_warnings(&self, reply: &Reply) {
+        let mut warnings = self.warnings.lock().expect("a panic ends the pull");
+        for text in warnings.add(reply.response.headers()) {
+            self.progress
+                .note(&format!("{} warns: {}", reply.origin, Printable(text)));
+        }
     }
 
     fn exchange(

@@ -12,7 +12,9 @@ mod download;
 mod http;
 mod transport;
 mod url;
+mod warnings;
 
+use std::io::Cursor;
 use std::sync::{Mutex, MutexGuard};
 
 use orka_runtime::user_file::read_to_limit;
@@ -23,7 +25,7 @@ use self::auth::Login;
 use self::download::Download;
 use self::http::{Client, Reply, Request};
 use self::url::Url;
-use super::documents::MANIFEST_TYPES;
+use super::documents::{MANIFEST_TYPES, check_content_type};
 use super::error::{Context, Error, Result, refuse};
 use super::reference::DEFAULT_REGISTRY;
 use super::source::{Blob, Prefixes, Recipe, Source, Stream};
@@ -67,8 +69,7 @@ impl<'a> Registry<'a> {
 
     pub fn recipe(&self) -> Result<Recipe> {
         let path = format!("manifests/{}", self.remote.version);
-        let document = read_to_limit(Download::start(self, &path)?, 0, limits::DOCUMENT_BYTES)
-            .context("its manifest")?;
+        let document = read_manifest(Download::start(self, &path)?).context("its manifest")?;
         if let Some(digest) = self.remote.digest() {
             digest
                 .check(&Digest::of(&document))
@@ -129,8 +130,19 @@ impl<'a> Registry<'a> {
 
 impl Source for Registry<'_> {
     fn open(&self, blob: &Blob) -> Result<Stream<'_>> {
-        Ok(Box::new(Download::start(self, &blob.path)?))
+        let download = Download::start(self, &blob.path)?;
+        Ok(if blob.path.starts_with(PREFIXES.manifests) {
+            Box::new(Cursor::new(read_manifest(download)?))
+        } else {
+            Box::new(download)
+        })
     }
+}
+
+fn read_manifest(mut download: Download<'_, '_>) -> Result<Vec<u8>> {
+    let document = read_to_limit(&mut download, 0, limits::DOCUMENT_BYTES)?;
+    check_content_type(&document, &download.content_type)?;
+    Ok(document)
 }
 
 /// The registry's own words for a failure, in parentheses, if it has any.
