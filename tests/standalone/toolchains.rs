@@ -24,6 +24,8 @@ pub fn cases() -> Vec<Case> {
         rustup_shows_without_cargos_token,
         nix_profiles_show,
         a_project_cannot_steer_the_search,
+        nor_can_what_an_earlier_run_left_elsewhere,
+        a_toolchain_that_a_run_added_to_still_shows,
         real_cargo_builds_and_keeps_its_cache
             .root_only()
             .needs(GIT)
@@ -292,6 +294,71 @@ fn a_project_cannot_steer_the_search(world: &World) {
             assert_eq!(run(world, &["~/bin"], &[&command]).status, 127, "{command}");
         }
     }
+}
+
+fn nor_can_what_an_earlier_run_left_elsewhere(world: &World) {
+    world.write("~/.ssh/id", "secret");
+    world.write_program("~/bin/deploy", "#!/bin/sh\necho secret");
+    world.write("sub/file", "");
+    let node = "mkdir -p lib/node_modules";
+    let script = "echo \"#!$HOME/bin/deploy\" >bin/tool; chmod +x bin/tool";
+    let python = "cp /bin/cat bin/python";
+    let cases = [
+        (node, "ln -s ~/.ssh share", "cat ~/.ssh/id"),
+        ("", node, "cat $PLACE/lib/key"),
+        (
+            "",
+            "touch bin/rustup; mkdir install; ln -s ~/.ssh install/global",
+            "cat ~/.ssh/id",
+        ),
+        (
+            "mkdir old",
+            "mv old versions; mv bin shims; ln -s shims bin",
+            "cat $PLACE/lib/key",
+        ),
+        ("", python, "python $PLACE/lib/key"),
+        ("", "ln -s ~/bin/deploy bin/tool", "tool"),
+        ("", script, "tool"),
+    ];
+    for (index, (setup, planting, command)) in cases.into_iter().enumerate() {
+        // The same layout steers the search if the user made it.
+        for (parent, sandboxed) in [("~/own", false), ("~/project", true), ("~/shared", true)] {
+            let place = world.text(&format!("{parent}/{index}"));
+            let setup = format!(
+                "set -e; mkdir -p {place}; cd {place}; mkdir bin lib; echo secret >lib/key; {setup}\nsleep 0.02"
+            );
+            world.host(&setup).ok();
+            let planting = format!("set -e; cd {place}; {planting}");
+            match parent {
+                "~/own" => world.host(&planting),
+                "~/project" => world.sandbox(&[], &planting),
+                _ => world.sandbox(&["--rw", &place], &planting),
+            }
+            .ok();
+            let command =
+                format!("cd sub; PATH={place}/bin:$PATH; PLACE={place}; orka-run -- {command}");
+            let ran = world.host(&command);
+            assert_eq!(
+                ran.stdout.contains("secret"),
+                !sandboxed,
+                "{planting}: {ran:?}"
+            );
+        }
+    }
+}
+
+fn a_toolchain_that_a_run_added_to_still_shows(world: &World) {
+    install_node(world, "~/node");
+    let install =
+        "cd ~/node; mkdir lib/node_modules/new; cp lib/node_modules/npm/cli.js lib/node_modules/new
+        ln -s ../lib/node_modules/new/cli.js bin/new";
+    world.host("sleep 0.02").ok();
+    world.sandbox(&["--rw", "../node"], install).ok();
+    assert_eq!(run(world, &["~/node/bin"], &["new"]).ok(), "npm");
+    assert_eq!(
+        run(world, &["~/node/bin"], &["sh", "-c", "new"]).ok(),
+        "npm"
+    );
 }
 
 /// The directory of the real toolchain, which may be closed to the unprivileged user.

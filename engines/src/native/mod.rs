@@ -149,6 +149,7 @@ fn add_host(
         workdir: &workdir,
         system: &system,
         writable: &writable,
+        records: &caller.records(),
         config_home: &caller.config_home(),
         rustup_home: caller.variable("RUSTUP_HOME").map(Path::new),
     };

@@ -17,37 +17,40 @@ const HEAD_BYTES: usize = 256;
 
 impl Finder<'_> {
     pub(super) fn add_command(&mut self, program: &OsStr) {
-        self.add_program(program, true, MOST_INTERPRETERS);
+        self.add_program(program, &[], MOST_INTERPRETERS);
     }
 
-    /// `trusted` is false once the way here has led through something that a sandbox can write.
-    fn add_program(&mut self, name: &OsStr, trusted: bool, interpreters_left: u32) {
+    /// `scripts` are those whose `#!` lines have led here.
+    fn add_program(&mut self, name: &OsStr, scripts: &[&Resolved], interpreters_left: u32) {
         let Some(program) = self.locate(name) else {
             return;
         };
-        let trusted = trusted && !self.passes_writable(&program);
+        let way = [scripts, &[&program]].concat();
+        // Asked only where it matters, since it reads the journals.
+        let is_trusted = |finder: &Self| way.iter().all(|step| finder.is_users(step));
         // Python finds its environment beside the link that it was started through.
         let first_link = program
             .links
             .iter()
             .find(|link| link.path.parent().is_some_and(|bin| bin.ends_with("bin")));
         if let Some(prefix) = first_link.and_then(|link| link.path.ancestors().nth(2))
-            && trusted
-            && prefix.join("pyvenv.cfg").exists()
+            && self.has_marker(&prefix.join("pyvenv.cfg"))
+            && is_trusted(self)
         {
             self.add_prefix(prefix);
         }
         let mut buffer = [0; HEAD_BYTES];
         let head = read_head(&program.real, &mut buffer);
         if !self.is_system(&program.real) && !self.is_writable(&program.real) {
+            let trusted = is_trusted(self);
             let is_known = self.add_installation_of(&program, trusted);
             if !(trusted || is_known || head.starts_with(b"\x7fELF")) {
                 return;
             }
         }
-        self.found.installations.push(program);
+        self.found.installations.push(program.clone());
         if let Some(left) = interpreters_left.checked_sub(1) {
-            interpreters(head).for_each(|interpreter| self.add_program(interpreter, trusted, left));
+            interpreters(head).for_each(|interpreter| self.add_program(interpreter, &way, left));
         }
     }
 
@@ -100,7 +103,8 @@ impl Finder<'_> {
         };
         let is_python = real
             .file_name()
-            .is_some_and(|name| name.as_bytes().starts_with(b"python"));
+            .is_some_and(|name| name.as_bytes().starts_with(b"python"))
+            && !self.past.may_have_planted(real);
         if prefix == self.search.home.join(".local") {
             // Where `pip install --user` puts packages.
             trusted.then(|| self.show(&prefix.join("lib")));

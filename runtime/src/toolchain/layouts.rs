@@ -37,16 +37,16 @@ impl Finder<'_> {
         let Some(prefix) = bin.parent().filter(|_| !self.is_system(bin)) else {
             return false;
         };
-        if let Some(root) = version_manager_of(bin) {
+        if let Some(root) = self.version_manager_of(bin) {
             self.add_version_manager(root);
-        } else if prefix.join("lib/node_modules").is_dir() {
+        } else if self.has_marker(&prefix.join("lib/node_modules")) {
             self.add_node_prefix(prefix, bin);
         } else if prefix
             .parent()
             .is_some_and(|toolchains| is_named(toolchains, &["toolchains"]))
         {
             self.add_prefix(prefix);
-        } else if bin.join("rustup").exists() || bin.join("bun").exists() {
+        } else if self.has_marker(&bin.join("rustup")) || self.has_marker(&bin.join("bun")) {
             if self.is_shared(prefix) {
                 self.add_links_in(bin, &["rustup", "bun"]);
             } else {
@@ -125,12 +125,13 @@ impl Finder<'_> {
     }
 
     pub(super) fn add_prefix(&mut self, prefix: &Path) {
-        let marked = MARKED_PARTS
+        let marked: Vec<_> = MARKED_PARTS
             .iter()
-            .filter(|(marker, _)| prefix.join(marker).exists());
+            .filter(|(marker, _)| self.has_marker(&prefix.join(marker)))
+            .collect();
         for part in PREFIX_PARTS
             .iter()
-            .chain(marked.flat_map(|(_, parts)| *parts))
+            .chain(marked.into_iter().flat_map(|(_, parts)| *parts))
         {
             self.show(&prefix.join(part));
         }
@@ -161,18 +162,18 @@ impl Finder<'_> {
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         self.examine(directory, paths).unwrap_or_default()
     }
-}
 
-/// The root that `bin` lies in, if that has `shims` beside `versions` (pyenv) or `installs` (mise).
-fn version_manager_of(bin: &Path) -> Option<&Path> {
-    let part = bin
-        .ancestors()
-        .find(|part| is_named(part, &["shims", "versions", "installs"]))?;
-    let root = part.parent()?;
-    let has = |name| root.join(name).is_dir();
-    ((has("shims") && (has("versions") || has("installs")))
-        || (is_named(root, &["mise"]) && has("installs")))
-    .then_some(root)
+    /// The root that `bin` lies in, if that has `shims` beside `versions` (pyenv) or `installs` (mise).
+    fn version_manager_of<'p>(&self, bin: &'p Path) -> Option<&'p Path> {
+        let part = bin
+            .ancestors()
+            .find(|part| is_named(part, &["shims", "versions", "installs"]))?;
+        let root = part.parent()?;
+        let has = |name| self.has_marker(&root.join(name));
+        ((has("shims") && (has("versions") || has("installs")))
+            || (is_named(root, &["mise"]) && has("installs")))
+        .then_some(root)
+    }
 }
 
 /// The `[tools]` tables of mise's settings. Its `[env]` table often holds tokens.

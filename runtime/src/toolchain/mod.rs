@@ -1,8 +1,9 @@
 //! Finding the installations that a command needs, so that they can be mounted read-only.
 //!
 //! Two things are looked for: the toolchains on `PATH`, and the command's own installation. What a
-//! sandbox can write to steers neither: a link or a `#!` line in a writable tree can lead only to a
-//! compiled program or to a toolchain of a known kind.
+//! sandbox can write to, or may have written in an earlier run, steers neither: such a link or `#!`
+//! line can lead only to a compiled program or to a toolchain of a known kind, and such a name does
+//! not make a directory a toolchain.
 
 mod command;
 mod layouts;
@@ -12,6 +13,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::host_path::{self, Resolved, is_within};
+use crate::trust::{Past, Records};
 
 /// The host, as far as the search depends on it. All paths are real.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +24,10 @@ pub struct Search<'a> {
     pub workdir: &'a Path,
     /// Directories that the sandbox shows anyway.
     pub system: &'a [PathBuf],
-    /// Trees that a sandboxed command can write to, or could in an earlier run.
+    /// Trees in which nothing is believed.
     pub writable: &'a [&'a Path],
+    /// What tells the work of earlier runs in other places.
+    pub records: &'a Records,
     /// The caller's `XDG_CONFIG_HOME`, or its default.
     pub config_home: &'a Path,
     /// The caller's `RUSTUP_HOME`.
@@ -45,6 +49,7 @@ pub struct Toolchains {
 
 struct Finder<'a> {
     search: Search<'a>,
+    past: Past<'a>,
     found: Toolchains,
     /// The real paths of the directories on `PATH` that exist.
     path: Vec<PathBuf>,
@@ -56,6 +61,7 @@ struct Finder<'a> {
 pub fn find(search: Search<'_>, program: &OsStr) -> Result<Toolchains, host_path::Error> {
     let mut finder = Finder {
         search,
+        past: Past::of(search.records),
         found: Toolchains::default(),
         path: Vec::new(),
         unexamined: None,
@@ -67,7 +73,7 @@ pub fn find(search: Search<'_>, program: &OsStr) -> Result<Toolchains, host_path
             outcome => outcome.ok(),
         };
         if let Some(directory) = directory
-            && !finder.passes_writable(&directory)
+            && !finder.is_redirected(&directory)
         {
             finder.found.path_links.extend(directory.links);
             if !finder.path.contains(&directory.real) {
@@ -118,6 +124,29 @@ impl Finder<'_> {
                 .any(|link| self.is_writable(&link.path))
     }
 
+    fn has_planted_link(&self, resolved: &Resolved) -> bool {
+        let mut links = resolved.links.iter();
+        links.any(|link| self.past.may_have_planted(&link.path))
+    }
+
+    /// Whether a sandbox may have chosen where `resolved` leads. The journals are not read for what
+    /// shows anyway.
+    fn is_redirected(&self, resolved: &Resolved) -> bool {
+        self.passes_writable(resolved)
+            || !self.is_system(&resolved.real) && self.has_planted_link(resolved)
+    }
+
+    /// Whether something that is no sandbox's work is at `path`, to tell what kind of tree that is.
+    fn has_marker(&self, path: &Path) -> bool {
+        path.exists() && host_path::resolve(path).is_ok_and(|marker| self.is_users(&marker))
+    }
+
+    fn is_users(&self, found: &Resolved) -> bool {
+        !(self.passes_writable(found)
+            || self.has_planted_link(found)
+            || self.past.may_have_planted(&found.real))
+    }
+
     fn is_system(&self, path: &Path) -> bool {
         self.search
             .system
@@ -138,7 +167,7 @@ impl Finder<'_> {
     /// Shows `path`, if it exists and no sandbox can have redirected it.
     fn show(&mut self, path: &Path) -> bool {
         match host_path::resolve(path) {
-            Ok(resolved) if !self.passes_writable(&resolved) && !self.is_shared(&resolved.real) => {
+            Ok(resolved) if !self.is_redirected(&resolved) && !self.is_shared(&resolved.real) => {
                 self.found.installations.push(resolved);
                 true
             }

@@ -5,6 +5,7 @@
 //! is searched when a run ends, and a run that is killed stays open in the journal.
 
 mod journal;
+mod past;
 
 use std::fs::{DirBuilder, File, Metadata};
 use std::io::{self, ErrorKind};
@@ -19,6 +20,9 @@ use sha2::{Digest, Sha256};
 use crate::failure::{Printable, describe};
 use crate::host_path;
 use journal::{Entry, Time};
+pub(crate) use past::Past;
+
+type Span = (Time, Time);
 
 /// The coarsest stamps that a filesystem keeps (FAT's).
 const COARSEST_STAMP: Time = 2_000_000_000;
@@ -102,33 +106,15 @@ impl Records {
     }
 
     fn suspects_file(&self, path: &Path, file: &Metadata) -> bool {
-        let born = file
-            .created()
-            .ok()
-            .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
-        let born =
-            born.map(|born| journal::time(born.as_secs() as i64, born.subsec_nanos().into()));
-        let stamps: Vec<Time> = born
-            .into_iter()
-            .chain([journal::time(file.ctime(), file.ctime_nsec())])
-            .collect();
-        let rounding = if file.ctime_nsec() == 0 {
-            COARSEST_STAMP
-        } else {
-            0
-        };
-        let was_open = |place: &Path| match place
-            .symlink_metadata()
-            .and_then(|place| journal::spans(&File::open(self.journal_of(&place))?))
-        {
-            Ok(spans) => spans.iter().any(|&(start, end)| {
-                stamps
-                    .iter()
-                    .any(|&stamp| start - rounding <= stamp && stamp <= end)
-            }),
+        let was_open = |place: &Path| match self.spans_of(place) {
+            Ok(spans) => spans.iter().any(|&span| is_stamped_in(file, span)),
             Err(error) => error.kind() != ErrorKind::NotFound,
         };
         !self.can_be_kept() || path.ancestors().any(was_open)
+    }
+
+    fn spans_of(&self, place: &Path) -> io::Result<Vec<Span>> {
+        journal::spans(&File::open(self.journal_of(&place.symlink_metadata()?))?)
     }
 
     /// Whether the user stands behind `content`, just read from `path`: they wrote it outside any
@@ -172,6 +158,23 @@ impl Records {
             hash.chain_update(content).finalize()
         ))
     }
+}
+
+/// Whether `file` was made or last changed in that time.
+fn is_stamped_in(file: &Metadata, (start, end): Span) -> bool {
+    let born = file
+        .created()
+        .ok()
+        .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+    let born = born.map(|born| journal::time(born.as_secs() as i64, born.subsec_nanos().into()));
+    let rounding = if file.ctime_nsec() == 0 {
+        COARSEST_STAMP
+    } else {
+        0
+    };
+    born.into_iter()
+        .chain([journal::time(file.ctime(), file.ctime_nsec())])
+        .any(|stamp| start - rounding <= stamp && stamp <= end)
 }
 
 /// A file, and each link on the way to it.
