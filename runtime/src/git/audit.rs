@@ -136,7 +136,7 @@ impl Audit<'_> {
             // Nothing tells who wrote what, so only what is known to be dangerous goes.
             let before: HashSet<&Setting> = before.settings.iter().collect();
             outcomes.push(self.filter_settings(&file, |setting| {
-                before.contains(setting) || !setting.runs_a_program()
+                before.contains(setting) || !setting.is_dangerous()
             }));
         }
     }
@@ -226,7 +226,7 @@ impl Audit<'_> {
         }
         for file in [common_dir.join("config"), git_dir.join("config.worktree")] {
             if period.saw_change(&file)? {
-                self.filter_settings(&file, |setting| !setting.runs_a_program())?;
+                self.filter_settings(&file, |setting| !setting.is_dangerous())?;
             }
         }
         let hooks = common_dir.join("hooks");
@@ -260,7 +260,7 @@ impl Audit<'_> {
             other => other.map(drop),
         });
         if !self.baseline.known.contains(common_dir) {
-            outcomes.push(self.config(&common_dir.join("config"), git_dir));
+            outcomes.push(self.config(&common_dir.join("config")));
             let hooks = common_dir.join("hooks");
             outcomes.push(live_hooks(&hooks).and_then(|live| match live[..] {
                 [] => Ok(()),
@@ -289,7 +289,7 @@ impl Audit<'_> {
             old.git_dir.join("config.worktree"),
         ] {
             self.filter_settings(&file, |setting| {
-                !setting.runs_a_program() || matches!(&*setting.section, "alias" | "credential")
+                !setting.is_dangerous() || matches!(&*setting.section, "alias" | "credential")
             })?;
         }
         if let Some(hooks) = files::resolve(&old.common_dir.join("hooks"))?
@@ -315,7 +315,7 @@ impl Audit<'_> {
                     // Git writes through a link, and a commit message can be a line of shell.
                     (FileType::Symlink, _) if name.starts_with(b"logs/") => self.reflog_link(&path),
                     (FileType::Symlink, _) if !is_set_aside(&path) => self.set_aside(&path, None),
-                    (_, b"config.worktree") => self.config(&path, git_dir),
+                    (_, b"config.worktree") => self.config(&path),
                     (FileType::Directory, b"modules") => self.modules(git_dir, work_tree),
                     (FileType::Directory, _)
                         if [&b"logs"[..], b"rebase-", b"sequencer"]
@@ -420,13 +420,30 @@ impl Audit<'_> {
     }
 
     /// A configuration file that is all new.
-    fn config(&mut self, path: &Path, git_dir: &Path) -> io::Result<()> {
-        let trees = self.trees;
-        self.filter_settings(path, |setting| {
-            let named = || setting.path(git_dir, Path::new("/"))?.canonicalize().ok();
-            setting.is_inert()
-                || setting.is("core", "worktree")
-                    && named().is_some_and(|path| trees.can_write(&path))
+    fn config(&mut self, path: &Path) -> io::Result<()> {
+        self.filter_settings(path, Setting::is_inert)
+    }
+
+    /// Whether `setting` of `file` names a work tree whose `.git` leads back, as a submodule's does.
+    /// A checkout into any other directory could write hooks, or over a shadowed file.
+    fn names_own_work_tree(&self, setting: &Setting, file: &Path) -> io::Result<bool> {
+        let Some((named, git_dir)) = setting.value.as_deref().zip(file.parent()) else {
+            return Ok(false);
+        };
+        let own = || {
+            let Some(found) = files::resolve(&git_dir.join(files::path_of(named)))? else {
+                return Ok(false);
+            };
+            let can_move = (found.links.iter()).any(|link| self.trees.can_write(&link.path));
+            let back = files::usable(Repository::of(&found.real))?.flatten();
+            Ok(!can_move && back.is_some_and(|back| back.git_dir == git_dir))
+        };
+        own().or_else(|error| {
+            if is_out_of_reach(&error) {
+                Ok(false)
+            } else {
+                Err(error)
+            }
         })
     }
 
@@ -435,14 +452,20 @@ impl Audit<'_> {
         path: &Path,
         may_stay: impl Fn(&Setting) -> bool,
     ) -> io::Result<()> {
-        match files::usable(Config::read(path))? {
-            Some(config) if config.settings.iter().all(&may_stay) => Ok(()),
-            Some(config) => {
-                let kept: Config = config.settings.into_iter().filter(may_stay).collect();
-                self.set_aside(path, Some(&kept.render()))
-            }
-            None => self.set_aside(path, None),
+        let Some(config) = files::usable(Config::read(path))? else {
+            return self.set_aside(path, None);
+        };
+        // Git obeys only the last one.
+        let own = match config.last("core", "worktree") {
+            Some(last) if self.names_own_work_tree(last, path)? => Some(last),
+            _ => None,
+        };
+        let may_stay = |setting: &&Setting| may_stay(setting) || own == Some(*setting);
+        if config.settings.iter().all(|setting| may_stay(&setting)) {
+            return Ok(());
         }
+        let kept: Config = config.settings.iter().filter(may_stay).cloned().collect();
+        self.set_aside(path, Some(&kept.render()))
     }
 
     /// Leaves in the file only the lines that are harmless or were there before.

@@ -88,28 +88,33 @@ impl Setting {
             || self.is("extensions", "refstorage") && self.value.as_deref() == Some(b"reftable")
     }
 
-    /// Whether it is known to have git run a program, or read more settings.
-    pub(super) fn runs_a_program(&self) -> bool {
-        const SECTIONS: [&str; 8] = [
-            "filter",
-            "hook",
-            "include",
-            "includeif",
-            "pager",
-            "protocol",
-            "difftool",
-            "mergetool",
-        ];
-        const ENDINGS: &str = "askpass browser cmd command difffilter driver editor external fsmonitor gitproxy \
-            helper hook hookspath pager program receivepack smtpserver templatedir textconv tunnel uploadpack vcs";
-        let value = self.value.as_deref().unwrap_or_default();
+    /// Whether it is known to have git run a program, load code or settings, or read, write or
+    /// connect somewhere else.
+    pub(super) fn is_dangerous(&self) -> bool {
+        const SECTIONS: &str = "browser bundle difftool filter gitcvs guitool hook imap instaweb man \
+            mergetool pager protocol sendemail trace2 url";
+        // The ends of keys. A merge strategy and a tool's name lead to programs too.
+        const PROGRAMS: &str = "askpass browser cmd command difffilter driver editor external fsmonitor \
+            helper hook mergeoptions octopus pager prog program receivepack textconv tool tunnel twohead \
+            uploadpack vcs";
+        const PLACES: &str = "bundleuri cainfo curloptresolve dir directory file insteadof path pinnedpubkey \
+            proxy repackfilterto skiplist sslcert sslkey storage worktree";
+        const NAMES: &str = "commit.template format.bcc format.cc format.headers format.suffix format.to \
+            http.sslverify lfs.pushurl lfs.url maintenance.repo remote.lfspushurl remote.lfsurl";
+        let ends_with = |ends: &str| ends.split(' ').any(|end| self.key.ends_with(end));
+        let value = self.value.as_deref().unwrap_or(b"true");
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'-';
+        let names_a_program = SECTIONS.split(' ').any(|name| name == self.section)
+            || ends_with(PROGRAMS)
+            || value.starts_with(b"!")
+            // Many of git's own commands run or write what their arguments name.
+            || self.section == "alias" && !value.iter().all(is_word);
+        let names_a_place = ends_with(PLACES) && self.key != "usehttppath"
+            || (NAMES.split(' '))
+                .any(|name| name.split_once('.') == Some((&self.section, &self.key)));
         // As a program, either does nothing. As a path, it is one like any other.
-        let is_path = self.key.ends_with("path") || self.key.ends_with("dir");
-        let is_switch = !is_path && matches!(value, b"true" | b"false");
-        !is_switch
-            && (SECTIONS.contains(&&*self.section)
-                || ENDINGS.split(' ').any(|end| self.key.ends_with(end))
-                || value.starts_with(b"!"))
+        let is_switch = matches!(value, b"true" | b"false");
+        (names_a_place || names_a_program && !is_switch) && !self.is_inert()
     }
 
     /// The setting with no credential in it; `None` if nothing else is left.

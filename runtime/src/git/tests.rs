@@ -16,6 +16,50 @@ fn noise() -> impl Strategy<Value = Vec<u8>> {
     )
 }
 
+#[test]
+fn tells_dangerous_settings_from_everyday_ones() {
+    let is_dangerous = |line: &str| {
+        let (name, value) = line.split_once('=').unwrap();
+        let (section, key) = name.rsplit_once('.').unwrap();
+        let text = format!("[{section}]\n{key}={}", value.replace('+', " "));
+        Config::parse(text.as_bytes()).unwrap().settings[0].is_dangerous()
+    };
+    let programs = "browser.a.cmd core.alternateRefsCommand core.askPass core.editor core.fsmonitor \
+        core.gitProxy core.pager core.sshCommand credential.helper diff.a.command diff.a.textconv \
+        diff.external diff.guitool diff.tool difftool.a.cmd filter.a.process gc.recentObjectsHook \
+        gitcvs.dbDriver gpg.program gpg.ssh.defaultKeyCommand guitool.a.cmd help.browser imap.tunnel \
+        instaweb.httpd interactive.diffFilter man.viewer merge.a.driver merge.tool pager.log pull.octopus \
+        pull.twohead branch.a.mergeOptions remote.a.receivepack remote.a.uploadpack remote.a.vcs \
+        sendemail.smtpServer sendemail.smtpServerOption sequence.editor tar.a.command trailer.a.cmd \
+        uploadpack.packObjectsHook protocol.ext.allow trace2.eventTarget bundle.a.uri alias.a";
+    let places = "blame.ignoreRevsFile browser.a.path commit.template core.attributesFile core.excludesFile \
+        core.hooksPath core.worktree diff.orderFile extensions.refStorage fetch.bundleURI fetch.fsck.skipList \
+        format.outputDirectory format.signatureFile format.suffix fsmonitor.socketDir gc.repackFilterTo \
+        gpg.ssh.allowedSignersFile help.htmlPath http.cookieFile http.curloptResolve http.proxy \
+        http.proxySSLKey http.sslCAInfo http.sslCAPath http.sslCert include.path includeIf.a.path \
+        init.templateDir instaweb.modulePath lfs.storage mailmap.file man.a.path remote.a.proxy \
+        url.a.insteadOf url.a.pushInsteadOf";
+    let lines = (programs.split(' ').map(|name| format!("{name}=a/b")))
+        .chain(places.split(' ').map(|name| format!("{name}=true")))
+        .chain(
+            [
+                "alias.a=rebase+-x+b",
+                "submodule.a.update=!b",
+                "http.sslVerify=false",
+            ]
+            .map(String::from),
+        );
+    for line in lines {
+        assert!(is_dangerous(&line), "{line}");
+    }
+    let everyday = "alias.st=status core.fsmonitor=true core.quotePath=false credential.useHttpPath=true \
+        diff.algorithm=patience extensions.refStorage=reftable extensions.worktreeConfig=true \
+        http.postBuffer=9 pager.log=false remote.a.url=/b submodule.a.update=rebase user.signingKey=A1";
+    for line in everyday.split(' ') {
+        assert!(!is_dangerous(line), "{line}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
 

@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         submodules_and_nested_repositories_are_guarded.user_only(),
         what_no_mount_can_guard_is_set_aside.user_only(),
         repositories_outside_the_index_are_checked.user_only(),
+        no_setting_sends_the_hosts_git_elsewhere.user_only(),
         a_harmless_new_repository_is_left_alone,
         the_users_own_deep_repository_is_left_alone,
         the_users_own_rebase_goes_on,
@@ -355,6 +356,38 @@ fn repositories_outside_the_index_are_checked(world: &World) {
         let said = is_stopped(world, setup, planting, &trigger);
         assert!(said.contains(".untrusted"), "{planting}: {said}");
     }
+}
+
+fn no_setting_sends_the_hosts_git_elsewhere(world: &World) {
+    let deep = "rm .orkashadow; git init -q a/b/own; cd a/b/own; touch ran; git add ran; git commit -qm ran; sleep 0.1";
+    for (planting, trigger) in [
+        ("git config core.worktree ~", "git checkout -f"),
+        (
+            "git config alias.st 'log --output=../../../../ran'",
+            "git st",
+        ),
+        (
+            "git config format.outputDirectory ~/ran",
+            "git format-patch -1",
+        ),
+    ] {
+        let planting = format!("cd a/b/own; {planting}; sleep 0.2");
+        is_stopped(world, deep, &planting, &format!("cd a/b/own; {trigger}"));
+    }
+    // The hooks are in a writable tree, though the command cannot write to them.
+    let planting = "git init -q new; cd new; hook pre-commit; git add .; git commit -qm hook
+        git config core.worktree ../../.git/hooks";
+    is_stopped(
+        world,
+        "",
+        planting,
+        &format!("git -C new checkout -f; {COMMIT}"),
+    );
+
+    let submodule =
+        "git init -q outer; git -C outer -c protocol.file.allow=always submodule -q add $PWD inner";
+    inside(world, &[], submodule);
+    host(world, "git -C outer/inner config core.worktree");
 }
 
 fn the_users_own_deep_repository_is_left_alone(world: &World) {
