@@ -14,6 +14,7 @@ use super::config::{Config, Setting};
 use super::files::{self, bytes_of};
 use super::index::{self, GITLINK, Index};
 use super::record::stamp;
+use super::reflogs;
 use super::repository::{self, Repository, is_git_dir};
 use super::secrets::Secrets;
 use super::staging::Intruders;
@@ -313,14 +314,15 @@ impl Audit<'_> {
                 outcomes.push(match (kind, name) {
                     _ if self.baseline.known.contains(&path) => continue,
                     // Git writes through a link, and a commit message can be a line of shell.
-                    (FileType::Symlink, _) if name.starts_with(b"logs/") => self.reflog_link(&path),
                     (FileType::Symlink, _) if !is_set_aside(&path) => self.set_aside(&path, None),
                     (_, b"config.worktree") => self.config(&path),
                     (FileType::Directory, b"modules") => self.modules(git_dir, work_tree),
+                    (FileType::Directory, b"logs") => {
+                        self.reflogs(&path, git_dir, outcomes);
+                        continue;
+                    }
                     (FileType::Directory, _)
-                        if [&b"logs"[..], b"rebase-", b"sequencer"]
-                            .iter()
-                            .any(|start| name.starts_with(start)) =>
+                        if name.starts_with(b"rebase-") || name.starts_with(b"sequencer") =>
                     {
                         pending.push(path);
                         continue;
@@ -339,8 +341,19 @@ impl Audit<'_> {
         outcomes.push(self.filter_lines(&git_dir.join(ALTERNATES), |_| false));
     }
 
+    fn reflogs(&mut self, logs: &Path, git_dir: &Path, outcomes: &mut Vec<io::Result<()>>) {
+        // Any other git directory may have been moved here whole.
+        let started = (self.baseline.started).filter(|_| self.baseline.known.contains(git_dir));
+        for link in reflogs::links(logs, started.map(Period::since)) {
+            outcomes.push(link.and_then(|link| self.reflog_link(&link)));
+        }
+    }
+
     /// Any new name for it could be a branch's too, so what is set aside is a file with its target.
     fn reflog_link(&mut self, path: &Path) -> io::Result<()> {
+        if self.baseline.known.contains(path) {
+            return Ok(());
+        }
         if self.trees.can_write(path) {
             let flatten = || {
                 aside::reclaim(path.parent().unwrap_or(path))?;

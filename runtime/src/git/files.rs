@@ -159,13 +159,19 @@ pub(super) fn resolve(path: &Path) -> io::Result<Option<Resolved>> {
 
 /// The paths in a directory; none if it is missing.
 pub(super) fn list(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
+    list_at_most(path, usize::MAX)
+}
+
+pub(super) fn list_at_most(path: &Path, most: usize) -> io::Result<Vec<(PathBuf, FileType)>> {
     let mut found = Vec::new();
     let Some(directory) = open_if_present(path, OFlags::DIRECTORY)? else {
         return Ok(found);
     };
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let mut entries = Entries::new(&directory, &mut buffer);
-    while let Some(entry) = entries.next() {
+    while found.len() < most
+        && let Some(entry) = entries.next()
+    {
         let entry = entry.map_err(|errno| about(path, errno))?;
         let name = entry.file_name().to_bytes();
         if !matches!(name, b"." | b"..") {

@@ -19,6 +19,7 @@ mod masks;
 mod objects;
 mod pack;
 mod record;
+mod reflogs;
 mod refs;
 mod repository;
 mod secrets;

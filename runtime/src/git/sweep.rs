@@ -51,11 +51,12 @@ impl Period {
     }
 
     pub(super) fn saw_change(self, path: &Path) -> io::Result<bool> {
-        let changed = |found: Metadata| {
-            let time = Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
-            self.holds(SystemTime::UNIX_EPOCH + time)
-        };
-        Ok(files::status(path)?.is_some_and(changed))
+        Ok(files::status(path)?.is_some_and(|found| self.saw_change_of(&found)))
+    }
+
+    pub(super) fn saw_change_of(self, found: &Metadata) -> bool {
+        let time = Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
+        self.holds(SystemTime::UNIX_EPOCH + time)
     }
 
     /// Never on a filesystem that keeps no such time.

@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         what_no_mount_can_guard_is_set_aside.user_only(),
         repositories_outside_the_index_are_checked.user_only(),
         no_setting_sends_the_hosts_git_elsewhere.user_only(),
+        a_link_among_many_reflogs_is_found.user_only(),
         a_harmless_new_repository_is_left_alone,
         the_users_own_deep_repository_is_left_alone,
         the_users_own_rebase_goes_on,
@@ -303,6 +304,19 @@ fn what_no_mount_can_guard_is_set_aside(world: &World) {
         .sandbox(&[], "echo /elsewhere >.git/objects/info/alternates")
         .fails(0, &["alternates.untrusted"]);
     assert_eq!(inside(world, &[], "git log -1 --format=%s"), "host");
+}
+
+fn a_link_among_many_reflogs_is_found(world: &World) {
+    let setup =
+        "logs=.git/logs/refs/remotes/origin; mkdir -p $logs/a/b old/b $(seq -f $logs/%g 150)
+        ln -s ~/ran old/b/x; sleep 0.1";
+    for (planting, branch) in [
+        ("ln -s ~/ran .git/logs/refs/remotes/origin/a/b/x", "a/b/x"),
+        ("mv old .git/logs/refs/remotes/origin/7", "7/old/b/x"),
+    ] {
+        let trigger = format!("git update-ref refs/remotes/origin/{branch} HEAD");
+        is_stopped(world, setup, planting, &trigger);
+    }
 }
 
 fn repositories_outside_the_index_are_checked(world: &World) {
