@@ -13,8 +13,8 @@ use super::baseline::{ALTERNATES, Baseline, TODO, Watched, lines};
 use super::config::{Config, Setting};
 use super::files::{self, bytes_of};
 use super::index::{self, GITLINK, Index};
+use super::links;
 use super::record::stamp;
-use super::reflogs;
 use super::repository::{self, Repository, is_git_dir};
 use super::secrets::Secrets;
 use super::staging::Intruders;
@@ -317,8 +317,8 @@ impl Audit<'_> {
                     (FileType::Symlink, _) if !is_set_aside(&path) => self.set_aside(&path, None),
                     (_, b"config.worktree") => self.config(&path),
                     (FileType::Directory, b"modules") => self.modules(git_dir, work_tree),
-                    (FileType::Directory, b"logs") => {
-                        self.reflogs(&path, git_dir, outcomes);
+                    (FileType::Directory, b"logs" | b"rr-cache" | b"lost-found") => {
+                        self.links_below(&path, git_dir, outcomes);
                         continue;
                     }
                     (FileType::Directory, _)
@@ -341,16 +341,16 @@ impl Audit<'_> {
         outcomes.push(self.filter_lines(&git_dir.join(ALTERNATES), |_| false));
     }
 
-    fn reflogs(&mut self, logs: &Path, git_dir: &Path, outcomes: &mut Vec<io::Result<()>>) {
+    fn links_below(&mut self, top: &Path, git_dir: &Path, outcomes: &mut Vec<io::Result<()>>) {
         // Any other git directory may have been moved here whole.
         let started = (self.baseline.started).filter(|_| self.baseline.known.contains(git_dir));
-        for link in reflogs::links(logs, started.map(Period::since)) {
-            outcomes.push(link.and_then(|link| self.reflog_link(&link)));
+        for link in links::below(top, started.map(Period::since)) {
+            outcomes.push(link.and_then(|link| self.deep_link(&link)));
         }
     }
 
     /// Any new name for it could be a branch's too, so what is set aside is a file with its target.
-    fn reflog_link(&mut self, path: &Path) -> io::Result<()> {
+    fn deep_link(&mut self, path: &Path) -> io::Result<()> {
         if self.baseline.known.contains(path) {
             return Ok(());
         }

@@ -284,6 +284,16 @@ fn what_no_mount_can_guard_is_set_aside(world: &World) {
             "git status",
         ),
         ("", "ln -sf ~/ran .git/COMMIT_EDITMSG", COMMIT),
+        (
+            "git checkout -qb side; echo 1 >src/file; git commit -qam 1; git checkout -q main; echo 2 >src/file; git commit -qam 2",
+            "mkdir .git/rr-cache; git merge side; echo 3 >src/file; git rerere; git merge --abort; git reset --hard; ln -s ~/ran $(echo .git/rr-cache/*)/thisimage",
+            "git merge side",
+        ),
+        (
+            "",
+            "mkdir -p .git/lost-found/other; ln -s ~/ran .git/lost-found/other/$(echo lost | git hash-object -w --stdin)",
+            "git fsck --lost-found",
+        ),
         ("", "ln -sf ~/ran .git/logs/refs/heads/main", COMMIT),
         (
             "",

@@ -1,4 +1,4 @@
-//! After a run: finding the symbolic links among the reflogs, of which there may be many thousands.
+//! After a run: finding the symbolic links in a tree such as the reflogs, which may be large.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -12,29 +12,25 @@ use super::{aside, files};
 /// So many entries are listed sooner than the times of their directories are looked at.
 const FEW: usize = 100;
 
-/// The links below `logs`, and the errors on the way. With a `period`, those may be left out that
+/// The links below `top`, and the errors on the way. With a `period`, those may be left out that
 /// were in their place before it.
-pub(super) fn links(logs: &Path, period: Option<Period>) -> Vec<io::Result<PathBuf>> {
-    let few = period.and_then(|_| search(logs, None, FEW));
-    few.or_else(|| search(logs, period, usize::MAX))
+pub(super) fn below(top: &Path, period: Option<Period>) -> Vec<io::Result<PathBuf>> {
+    let few = period.and_then(|_| search(top, None, FEW));
+    few.or_else(|| search(top, period, usize::MAX))
         .unwrap_or_default()
 }
 
 /// `None` if there is no `room` for all the entries.
-fn search(
-    logs: &Path,
-    period: Option<Period>,
-    mut room: usize,
-) -> Option<Vec<io::Result<PathBuf>>> {
+fn search(top: &Path, period: Option<Period>, mut room: usize) -> Option<Vec<io::Result<PathBuf>>> {
     let mut found = Vec::new();
-    let mut pending = vec![(logs.to_owned(), period)];
+    let mut pending = vec![(top.to_owned(), period)];
     while let Some((directory, period)) = pending.pop() {
         // A directory that was moved here has changed, but those in it have not.
         let unchanged = period.and_then(|period| {
             let status = directory.symlink_metadata().ok()?;
             (!period.saw_change_of(&status)).then_some(status.nlink())
         });
-        if unchanged == Some(2) && directory != logs {
+        if unchanged == Some(2) && directory != top {
             continue;
         }
         let list = || files::list_at_most(&directory, room);
