@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
         presets_stack,
         errors_name_the_place,
         files_as_people_save_them,
-        a_yml_file_is_not_passed_over,
+        a_misplaced_file_is_not_passed_over,
         init_path_and_completions
     ];
     cases.into_iter().map(Case::user_only).collect()
@@ -178,7 +178,7 @@ fn files_as_people_save_them(world: &World) {
     assert_eq!(orka(world, "config path").run().ok(), world.text(CONFIG));
 }
 
-fn a_yml_file_is_not_passed_over(world: &World) {
+fn a_misplaced_file_is_not_passed_over(world: &World) {
     install_stand_ins(world);
     for (name, text) in [
         ("config", "preset: [one]"),
@@ -194,6 +194,10 @@ fn a_yml_file_is_not_passed_over(world: &World) {
         world.host(&format!("mv {file}.yml {file}.yaml")).ok();
     }
     assert_eq!(agent(world, "", "echo $A").ok(), "1");
+    world
+        .host(&format!("ln -sf moved/config.yaml {CONFIG}"))
+        .ok();
+    agent(world, "", "").fails(125, &["config.yaml", "leads nowhere"]);
 }
 
 fn init_path_and_completions(world: &World) {

@@ -15,6 +15,12 @@ const LARGEST_FILE: u64 = 1 << 20;
 pub(super) fn read(file: &Path) -> Result<String, Error> {
     let bytes = match user_file::read(file, LARGEST_FILE) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            if host_path::status(file)?.is_some() {
+                return Err(Error::Refused(format!(
+                    "{}: it is a link that leads nowhere; mend or remove it",
+                    Printable(file)
+                )));
+            }
             return refuse_misnamed(file).map(|()| String::new());
         }
         other => other.map_err(Error::io("read", file))?.0,
