@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         symbolic_links_hide_their_targets.needs(Need::File("/etc/hosts")),
         every_view_of_a_secret_is_covered,
         special_files_are_covered,
+        only_gits_own_directories_are_skipped,
         what_cannot_be_searched_is_hidden.user_only(),
         a_very_deep_tree_is_hidden_not_leaked,
         a_large_tree_is_searched_whole,
@@ -372,6 +373,17 @@ fn every_view_of_a_secret_is_covered(world: &World) {
             );
         }
     }
+}
+
+fn only_gits_own_directories_are_skipped(world: &World) {
+    let own = ".git/refs/a.key .git/modules/lib/x/logs/a.key";
+    plant(world, &format!("{own} .git/modules/lib/x/HEAD"));
+    plant(world, ".git/trees/fix/HEAD .git/trees/fix/logs/a.key");
+    let options = ["--shadow", "*.key", "--git-history"];
+    let names = format!("{own} .git/trees/fix/logs/a.key");
+    assert_eq!(visible(world, &options, &names), own);
+    let below = "cd .git/trees/fix && orka-run --shadow '*.key' -- cat logs/a.key";
+    assert_eq!(world.host(below).ok(), "");
 }
 
 fn special_files_are_covered(world: &World) {

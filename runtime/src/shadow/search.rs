@@ -185,10 +185,16 @@ pub(super) fn is_skipped(directory: &Path) -> bool {
         return false;
     };
     match name.as_encoded_bytes() {
-        b"objects" | b"refs" | b"logs" => {
-            parent.iter().any(|name| name == ".git") && parent.join("HEAD").exists()
-        }
+        b"objects" | b"refs" | b"logs" => is_git_directory(parent),
         b"proc" | b"sys" | b"dev" => parent.as_os_str() == "/",
         _ => false,
     }
+}
+
+/// Not any directory below a `.git`: people keep working trees there too.
+fn is_git_directory(directory: &Path) -> bool {
+    let is_store = |path: &Path| path.ends_with(".git/modules") || path.ends_with(".git/worktrees");
+    // A submodule's name may have slashes, so only its content tells where that ends.
+    directory.ends_with(".git")
+        || (directory.ancestors().any(is_store) && directory.join("HEAD").exists())
 }
