@@ -117,7 +117,10 @@ pub(super) fn set_capabilities(capabilities: Capabilities) -> Result<()> {
         inheritable: CapabilitySet::from_bits_retain(capabilities.inheritable),
     };
     thread::set_capabilities(None, sets).during_on(Step::Credentials, "capset")?;
-    thread::clear_ambient_capability_set().during_on(Step::Credentials, "PR_CAP_AMBIENT")?;
+    // capabilities(7): the kernel has lowered each ambient one that is not in both of these.
+    if capabilities.permitted & capabilities.inheritable != 0 {
+        thread::clear_ambient_capability_set().during_on(Step::Credentials, "PR_CAP_AMBIENT")?;
+    }
     each_in(capabilities.ambient).try_for_each(|capability| {
         thread::configure_capability_in_ambient_set(capability, true)
             .during_on(Step::Credentials, "PR_CAP_AMBIENT")
