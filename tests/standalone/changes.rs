@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         a_replaced_directory_is_covered_and_pinned_again,
         a_replaced_pattern_file_is_read_only_again,
         every_view_of_a_new_match_is_covered,
+        the_target_of_a_link_is_followed_through_changes,
         a_flood_of_changes_loses_nothing,
         running_out_of_watches_is_reported_and_survived,
         ctrl_z_does_not_stop_the_watch,
@@ -180,6 +181,28 @@ fn every_view_of_a_new_match_is_covered(world: &World) {
     plant(world, "covered/new.key sub/new.key");
     inside.await_shadows("sub/new.key /again/new.key /twice/sub/new.key /twice/covered/new.key");
     assert_eq!(inside.ask("cat covered/new.key"), "~/other/new.key");
+}
+
+fn the_target_of_a_link_is_followed_through_changes(world: &World) {
+    plant(world, "plain.key");
+    world.symlink("not/yet", "dangling.key");
+    let mut inside = Inside::new(world, &["--shadow", "/*.key"]);
+    watcher(world, &inside.0);
+    for (change, target) in [
+        ("mkdir not && echo s >not/yet", "not/yet"),
+        ("echo s >a && ln -sf a plain.key", "a"),
+        ("echo s >b && ln -f b plain.key", "b"),
+        ("echo s >c && ln -s c via && ln -s via new.key", "c"),
+        ("echo s >draft && mv draft c", "c"),
+        ("echo s >d && ln -sf d via", "d"),
+    ] {
+        world.host(change).ok();
+        inside.await_shadows(target);
+    }
+    // Made last, so `via` has been seen to by the time that it is shadowed.
+    plant(world, "last.key");
+    inside.await_shadows("last.key");
+    assert!(inside.ask("rm via").contains("busy"));
 }
 
 /// More events than the kernel queues, while the watcher is stopped.

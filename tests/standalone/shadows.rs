@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         an_unreadable_pattern_file_stops_the_launch,
         parents_cannot_be_renamed,
         hard_links_are_hidden,
+        the_links_on_the_way_to_a_target_are_fixed,
         symbolic_links_hide_their_targets.needs(Need::File("/etc/hosts")),
         every_view_of_a_secret_is_covered,
         special_files_are_covered,
@@ -334,6 +335,20 @@ fn symbolic_links_hide_their_targets(world: &World) {
     assert_eq!(visible(world, &[], names), "packages/own/index");
     assert_eq!(visible(world, &["--ro", "../outside"], "~/outside"), "");
     world.sandbox(&[], "test -s /etc/hosts").ok();
+}
+
+fn the_links_on_the_way_to_a_target_are_fixed(world: &World) {
+    plant(world, "v2/env v2/plain");
+    world.symlink("../v2", "links/current");
+    world.symlink("links/current/env", ".env");
+    let options = ["--shadow", ".env"];
+    for change in ["rm links/current", "mv links other"] {
+        world.sandbox(&options, change).fails(1, &["busy"]);
+    }
+    assert_eq!(
+        visible(world, &options, "v2/env links/current/plain"),
+        "v2/plain"
+    );
 }
 
 fn every_view_of_a_secret_is_covered(world: &World) {

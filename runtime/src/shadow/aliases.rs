@@ -14,6 +14,16 @@ use super::{Cover, Error, Hidden, Reason, os_name};
 use crate::host_path::{self, is_within};
 use crate::sandbox::ReplicaEntry;
 
+/// A path in the trees that a hidden link leads through or to, whether or not anything is there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lead {
+    pub(crate) path: PathBuf,
+    /// It is a further link, without which the next run would not find the target.
+    pub(crate) is_link: bool,
+    pub(crate) from: PathBuf,
+    pub(crate) even_a_directory: bool,
+}
+
 /// Gathers what to hide in `trees`.
 pub(super) struct Gatherer<'a> {
     trees: &'a [&'a Path],
@@ -21,6 +31,7 @@ pub(super) struct Gatherer<'a> {
     hidden: HashMap<OsString, Hidden>,
     /// Hidden files with several names, by inode number.
     linked: HashMap<u64, Vec<Linked>>,
+    leads: Vec<Lead>,
 }
 
 struct Linked {
@@ -35,6 +46,7 @@ impl<'a> Gatherer<'a> {
             trees,
             hidden: HashMap::new(),
             linked: HashMap::new(),
+            leads: Vec::new(),
         }
     }
 
@@ -47,6 +59,12 @@ impl<'a> Gatherer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Hides what the link behind `lead` points at by now.
+    pub(super) fn follow(&mut self, lead: &Lead) -> Result<(), Error> {
+        self.target_of(&lead.from, lead.even_a_directory)?
+            .map_or(Ok(()), |(target, reason)| self.hide(target, reason))
     }
 
     fn is_hidden(&self, path: &Path) -> bool {
@@ -100,24 +118,39 @@ impl<'a> Gatherer<'a> {
 
     /// What `link` points at, if the sandbox shows it by the user's wish. System files are no secret.
     fn target_of(
-        &self,
+        &mut self,
         link: &Path,
         even_a_directory: bool,
     ) -> Result<Option<(PathBuf, Reason)>, Error> {
-        let target = match host_path::if_present(link, host_path::resolve(link)) {
-            Ok(Some(target)) => target.real,
-            Ok(None) => return Ok(None),
+        let (way, exists) = match host_path::if_present(link, host_path::resolve(link)) {
+            Ok(Some(way)) => (way, true),
+            Ok(None) => (host_path::resolve_as_far_as_it_exists(link)?, false),
             Err(error) if error.source.raw_os_error() == Some(libc::ENAMETOOLONG) => {
                 return Ok(None);
             }
             // A command could open the closed directory on the way, so that is hidden in its place.
-            Err(error) if error.is_refusal() => host_path::resolve_as_far_as_it_exists(link)?.real,
+            Err(error) if error.is_refusal() => {
+                (host_path::resolve_as_far_as_it_exists(link)?, true)
+            }
             Err(error) => return Err(error.into()),
         };
+        let target = way.real;
+        if is_within(link, &target) || (!even_a_directory && target.is_dir()) {
+            return Ok(None);
+        }
+        let links = way.links.into_iter().map(|further| (further.path, true));
+        for (path, is_link) in links.chain([(target.clone(), false)]) {
+            if path != link && self.trees.iter().any(|tree| is_within(&path, tree)) {
+                self.leads.push(Lead {
+                    path,
+                    is_link,
+                    from: link.to_owned(),
+                    even_a_directory,
+                });
+            }
+        }
         let overlaps = |tree: &&Path| is_within(&target, tree) || is_within(tree, &target);
-        let wanted = self.trees.iter().any(overlaps)
-            && !is_within(link, &target)
-            && (even_a_directory || !target.is_dir());
+        let wanted = exists && self.trees.iter().any(overlaps);
         Ok(wanted.then(|| (target, Reason::Alias(link.to_owned()))))
     }
 
@@ -192,8 +225,9 @@ impl<'a> Gatherer<'a> {
         Ok(())
     }
 
-    /// Adds the other hard links to hidden files, and returns the outermost of all hidden paths.
-    pub(super) fn finish(mut self) -> Result<BTreeMap<PathBuf, Hidden>, Error> {
+    /// Adds the other hard links to hidden files, and returns the outermost of all hidden paths,
+    /// with the leads that lie inside none of them.
+    pub(super) fn finish(mut self) -> Result<(BTreeMap<PathBuf, Hidden>, Vec<Lead>), Error> {
         if self
             .linked
             .values()
@@ -208,6 +242,12 @@ impl<'a> Gatherer<'a> {
                 }
             }
         }
+        let mut leads = std::mem::take(&mut self.leads);
+        leads.retain(|lead| {
+            lead.path
+                .parent()
+                .is_none_or(|parent| !self.is_hidden(parent))
+        });
         // A directory sorts directly before what is in it.
         let mut outer: Option<PathBuf> = None;
         let mut hidden: BTreeMap<PathBuf, Hidden> = self
@@ -222,7 +262,7 @@ impl<'a> Gatherer<'a> {
             }
             !is_inside
         });
-        Ok(hidden)
+        Ok((hidden, leads))
     }
 
     fn other_names_in(&self, tree: &Path) -> Result<Vec<Finding>, Error> {

@@ -35,6 +35,7 @@ use rules::Rules;
 use search::Finding;
 use sources::Sources;
 
+pub(crate) use aliases::Lead;
 pub use approval::approve;
 pub use error::Error;
 pub(crate) use matcher::NameMatcher;
@@ -109,6 +110,7 @@ pub struct Shadows {
     /// None lies inside another.
     hidden: BTreeMap<PathBuf, Hidden>,
     guarded: BTreeMap<PathBuf, Guard>,
+    pub(crate) leads: Vec<Lead>,
 }
 
 impl Shadows {
@@ -136,7 +138,12 @@ impl Shadows {
             }
             shadows.trees.push((tree.to_owned(), rules));
         }
-        shadows.hidden = gatherer.finish()?;
+        (shadows.hidden, shadows.leads) = gatherer.finish()?;
+        for lead in &shadows.leads {
+            if lead.is_link && !shadows.hidden.contains_key(&lead.path) {
+                shadows.guarded.insert(lead.path.clone(), Guard::ReadOnly);
+            }
+        }
         shadows.distrusted = sources.distrusted;
         shadows.repositories.sort_unstable();
         shadows.repositories.dedup();

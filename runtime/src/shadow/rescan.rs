@@ -8,7 +8,7 @@ use super::aliases::Gatherer;
 use super::rules::{Course, Cursor, Rules};
 use super::search::{self, Directory, Finding, Selector};
 use super::walk::Entry;
-use super::{Error, PATTERN_FILE, Reason, Shadows, cover_of};
+use super::{Error, Lead, PATTERN_FILE, Reason, Shadows, cover_of};
 use crate::host_path::{self, is_within};
 use crate::sandbox::Action;
 
@@ -38,6 +38,9 @@ impl Selector for Announcing<'_> {
         self.rules.enter(cursor, directory, name)
     }
 }
+
+/// A host path, what to mount on it, and why.
+type NewCover = (PathBuf, Action, Reason);
 
 impl Shadows {
     /// Whether a change on the host could call for a mount.
@@ -99,20 +102,24 @@ impl Shadows {
         Ok(matches)
     }
 
-    /// The covers for `matches`, and for the other names that their content goes by.
+    /// The covers for `matches`, for what the links behind `leads` point at, and for the other names
+    /// that their content goes by; and the leads of all the links among these.
     pub(crate) fn covers_for(
         &self,
         matches: Vec<(PathBuf, Reason)>,
-    ) -> Result<Vec<(PathBuf, Action, Reason)>, Error> {
+        leads: &[Lead],
+    ) -> Result<(Vec<NewCover>, Vec<Lead>), Error> {
         let trees: Vec<&Path> = self.trees.iter().map(|(root, _)| root.as_path()).collect();
         let mut gatherer = Gatherer::new(&trees);
         matches
             .into_iter()
             .try_for_each(|(path, reason)| gatherer.hide(path, reason))?;
-        let covers = gatherer.finish()?.into_iter().map(|(path, hidden)| {
+        leads.iter().try_for_each(|lead| gatherer.follow(lead))?;
+        let (hidden, leads) = gatherer.finish()?;
+        let covers = hidden.into_iter().map(|(path, hidden)| {
             let action = cover_of(&hidden.cover, Path::new(""), &path);
             (path, action, hidden.reason)
         });
-        Ok(covers.collect())
+        Ok((covers.collect(), leads))
     }
 }

@@ -13,6 +13,7 @@ use crate::failure::{During, Printable, Step, strerror};
 use crate::host_path::{below, is_within};
 use crate::rootfs::Running;
 use crate::sandbox::{Action, Operation};
+use crate::shadow::{Lead, Reason};
 use crate::waiting;
 
 /// Without watches, the trees are searched this often, or if they are large, a fifth of the time.
@@ -26,6 +27,7 @@ pub(super) struct Keeper<'a> {
     root: Running<'a>,
     /// The sandbox's directories that have been pinned from here.
     pinned: BTreeSet<PathBuf>,
+    leads: BTreeSet<Lead>,
     reports: usize,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Keeper<'a> {
             directories,
             root,
             pinned: BTreeSet::new(),
+            leads: duty.shadows.leads.iter().cloned().collect(),
             reports: 0,
         }
     }
@@ -92,34 +95,72 @@ impl<'a> Keeper<'a> {
         });
         let directories = self.directories;
         for place in places {
-            self.restore_mounts(place.unwrap_or(Path::new("/")))?;
+            let within = place.unwrap_or(Path::new("/"));
+            let restored = self.restore_mounts(within)?;
             let matches = self
                 .duty
                 .shadows
                 .matches_at(place, &|directory| directories.watch(directory))?;
-            let mut uncovered = Vec::new();
+            let mut new = Vec::new();
             for (host, reason) in matches {
-                if self.shows(&host)? {
-                    uncovered.push((host, reason));
+                // What has replaced a match may have other names.
+                if restored.contains(&host) || self.shows(&host)? {
+                    new.push((host, reason));
                 }
             }
-            if uncovered.is_empty() {
-                continue;
-            }
-            for (host, action, reason) in self.duty.shadows.covers_for(uncovered)? {
-                for place in self.views.places_of(&host) {
-                    if self.root.shows_host_file(&place.dest)?
-                        && self.apply(&[Operation::new(&place.dest, action.clone())], &place)?
-                    {
-                        self.report(&format!(
-                            "shadowed {}, which appeared during the run: {reason}",
-                            Printable(&place.dest)
-                        ));
-                    }
-                }
+            let first = Lead {
+                path: within.to_owned(),
+                ..Lead::default()
+            };
+            let leads = self.leads.range(first..);
+            let leads = leads.take_while(|lead| is_within(&lead.path, within));
+            let mut leads: Vec<Lead> = leads.cloned().collect();
+            // A new lead is followed once more, when the way to it is watched.
+            while !(new.is_empty() && leads.is_empty()) {
+                leads = self.cover(std::mem::take(&mut new), &leads)?;
+                leads.retain(|lead| self.leads.insert(lead.clone()));
             }
         }
         Ok(())
+    }
+
+    /// Covers `matches` and what `leads` lead to. Returns the leads that it met.
+    fn cover(
+        &mut self,
+        matches: Vec<(PathBuf, Reason)>,
+        leads: &[Lead],
+    ) -> Result<Vec<Lead>, Error> {
+        for lead in leads {
+            for place in self.views.places_of(&lead.path) {
+                let parents = lead.path.ancestors().skip(1).take(place.depth);
+                // Outermost first, so that one that is made meanwhile is heard of.
+                for parent in parents.collect::<Vec<_>>().into_iter().rev() {
+                    self.directories.watch(parent);
+                }
+            }
+        }
+        let (covers, leads) = self.duty.shadows.covers_for(matches, leads)?;
+        for (host, action, reason) in covers {
+            for place in self.views.places_of(&host) {
+                if self.root.shows_host_file(&place.dest)?
+                    && self.apply(&[Operation::new(&place.dest, action.clone())], &place)?
+                {
+                    self.report(&format!(
+                        "shadowed {}, which appeared during the run: {reason}",
+                        Printable(&place.dest)
+                    ));
+                }
+            }
+        }
+        for link in leads.iter().filter(|lead| lead.is_link) {
+            for place in self.views.places_of(&link.path) {
+                if place.writable_root.is_some() && self.root.is_bare(&place.dest)? {
+                    let guard = Operation::new(&place.dest, Action::Rebind { read_only: true });
+                    self.apply(&[guard], &place)?;
+                }
+            }
+        }
+        Ok(leads)
     }
 
     /// Whether the sandbox has an uncovered view of `host`.
@@ -132,8 +173,9 @@ impl<'a> Keeper<'a> {
         Ok(false)
     }
 
-    /// The kernel drops a mount when the host removes or replaces the file under it.
-    fn restore_mounts(&mut self, within: &Path) -> Result<(), Error> {
+    /// The kernel drops a mount when the host removes or replaces the file under it. Returns the
+    /// host paths that have theirs again.
+    fn restore_mounts(&mut self, within: &Path) -> Result<BTreeSet<PathBuf>, Error> {
         // The pins there, if any, were on the directories that have been replaced.
         for place in self.views.places_of(within) {
             let from = self.pinned.range::<PathBuf, _>(&place.dest..);
@@ -152,10 +194,11 @@ impl<'a> Keeper<'a> {
                     .take(place.depth)
                     .filter(|&parent| watched.insert(parent));
                 parents.for_each(|parent| self.directories.watch(parent));
-                dropped.push((*index, place.clone()));
+                dropped.push((host.to_owned(), *index, place.clone()));
             }
         }
-        for (index, place) in dropped {
+        let mut restored = BTreeSet::new();
+        for (host, index, place) in dropped {
             if self.root.is_bare(&place.dest)?
                 && self.apply(&self.views.repeat_from(index), &place)?
             {
@@ -163,9 +206,10 @@ impl<'a> Keeper<'a> {
                     "protected {} again after it was replaced",
                     Printable(&place.dest)
                 ));
+                restored.insert(host);
             }
         }
-        Ok(())
+        Ok(restored)
     }
 
     /// Returns false if the path changed again meanwhile, of which another event will tell.
