@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         a_replaced_pattern_file_is_read_only_again,
         every_view_of_a_new_match_is_covered,
         the_target_of_a_link_is_followed_through_changes,
+        a_name_that_an_overlay_has_missed_is_shadowed,
         a_flood_of_changes_loses_nothing,
         running_out_of_watches_is_reported_and_survived,
         ctrl_z_does_not_stop_the_watch,
@@ -203,6 +204,18 @@ fn the_target_of_a_link_is_followed_through_changes(world: &World) {
     plant(world, "last.key");
     inside.await_shadows("last.key");
     assert!(inside.ask("rm via").contains("busy"));
+}
+
+fn a_name_that_an_overlay_has_missed_is_shadowed(world: &World) {
+    let options = ["--discard-writes", "--shadow", ".env", "--shadow", "vault/"];
+    let mut inside = Inside::new(world, &options);
+    assert_eq!(inside.ask("ls -d .env new vault 2>/dev/null"), "");
+    plant(world, ".env new/deep/.env vault/key");
+    inside.await_shadows(".env new/deep/.env");
+    eventually("vault is covered", || {
+        inside.ask("touch vault/probe").contains("Read-only")
+    });
+    assert_eq!(world.read("new/deep/.env"), "new/deep/.env\n");
 }
 
 /// More events than the kernel queues, while the watcher is stopped.

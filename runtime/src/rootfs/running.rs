@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, Statx, StatxAttributes, StatxFlags};
 
+use super::resolve::Node;
 use super::stage::Stage;
 use super::{Builder, Resolver, Sources};
 use crate::failure::{During, Result, Step};
@@ -52,6 +53,24 @@ impl<'a> Running<'a> {
 
     pub(crate) fn shows_host_file(&self, dest: &Path) -> Result<bool> {
         Ok(self.host_file(dest)?.is_some())
+    }
+
+    pub(crate) fn lacks(&self, dest: &Path) -> bool {
+        matches!(self.resolver.open_exact(dest), Ok(None))
+    }
+
+    /// Makes an empty file or directory at `dest`, unless something else is in the way.
+    pub(crate) fn reserve(&self, dest: &Path, is_directory: bool) -> Result<()> {
+        let mode = 0o755;
+        match self
+            .resolver
+            .ensure(dest, Node { is_directory, mode }, Some(mode))
+        {
+            Err(failure) if matches!(failure.errno, libc::ENOTDIR | libc::EISDIR | libc::EROFS) => {
+                Ok(())
+            }
+            other => other.map(drop),
+        }
     }
 
     /// Whether `dest` is a host file with nothing mounted on it.

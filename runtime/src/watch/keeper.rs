@@ -142,6 +142,10 @@ impl<'a> Keeper<'a> {
         let (covers, leads) = self.duty.shadows.covers_for(matches, leads)?;
         for (host, action, reason) in covers {
             for place in self.views.places_of(&host) {
+                if self.is_overdue(&place) {
+                    let is_directory = matches!(action, Action::Replica(_));
+                    self.root.reserve(&place.dest, is_directory)?;
+                }
                 if self.root.shows_host_file(&place.dest)?
                     && self.apply(&[Operation::new(&place.dest, action.clone())], &place)?
                 {
@@ -166,11 +170,17 @@ impl<'a> Keeper<'a> {
     /// Whether the sandbox has an uncovered view of `host`.
     fn shows(&self, host: &Path) -> Result<bool, Error> {
         for place in self.views.places_of(host) {
-            if self.root.shows_host_file(&place.dest)? {
+            if self.root.shows_host_file(&place.dest)? || self.is_overdue(&place) {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// An overlay remembers that a name was missing. What the host has put there since shows only
+    /// when the kernel drops that memory, which no event announces.
+    fn is_overdue(&self, place: &Place<'_>) -> bool {
+        place.in_overlay && self.root.lacks(&place.dest)
     }
 
     /// The kernel drops a mount when the host removes or replaces the file under it. Returns the

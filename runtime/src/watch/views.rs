@@ -14,6 +14,7 @@ struct Ground<'a> {
     host: Option<&'a Path>,
     /// Whether writes to it reach the host.
     writable: bool,
+    is_overlay: bool,
 }
 
 /// One place where a host path shows.
@@ -24,6 +25,7 @@ pub(super) struct Place<'a> {
     pub(super) depth: usize,
     /// The root of the mount that it lies in, if a rename in there would reach the host.
     pub(super) writable_root: Option<&'a Path>,
+    pub(super) in_overlay: bool,
 }
 
 pub(super) struct Views<'a> {
@@ -78,6 +80,7 @@ impl<'a> Views<'a> {
                 dest,
                 host,
                 writable,
+                is_overlay: matches!(operation.action, Action::Overlay(_)),
             }));
         }
         views
@@ -143,6 +146,7 @@ impl<'a> Ground<'a> {
             dest: join(self.dest, relative),
             depth: relative.iter().count(),
             writable_root: self.writable.then_some(self.dest),
+            in_overlay: self.is_overlay,
         }
     }
 }
