@@ -17,6 +17,8 @@ pub fn cases() -> Vec<Case> {
         every_view_of_a_new_match_is_covered,
         the_target_of_a_link_is_followed_through_changes,
         a_name_that_an_overlay_has_missed_is_shadowed,
+        a_directory_that_replaces_a_mount_is_watched,
+        a_change_in_a_moved_tree_ends_the_sandbox,
         a_flood_of_changes_loses_nothing,
         running_out_of_watches_is_reported_and_survived,
         ctrl_z_does_not_stop_the_watch,
@@ -216,6 +218,37 @@ fn a_name_that_an_overlay_has_missed_is_shadowed(world: &World) {
         inside.ask("touch vault/probe").contains("Read-only")
     });
     assert_eq!(world.read("new/deep/.env"), "new/deep/.env\n");
+}
+
+fn a_directory_that_replaces_a_mount_is_watched(world: &World) {
+    plant(world, "covered/plain ~/other/plain");
+    let covering = format!("../other:{}", world.text("covered"));
+    let mut inside = Inside::new(world, &["--shadow", "*.key", "--ro", &covering]);
+    world.host("rm -r covered").ok();
+    plant(world, "covered/new.key");
+    inside.await_shadows("covered/new.key");
+}
+
+fn a_change_in_a_moved_tree_ends_the_sandbox(world: &World) {
+    plant(world, "~/moved/plain ~/removed/plain");
+    let options = [
+        "--shadow",
+        "*.key",
+        "--ro",
+        "../moved",
+        "--ro",
+        "../removed",
+    ];
+    let mut inside = Inside::new(world, &options);
+    plant(world, "~/removed/first.key");
+    inside.await_shadows("~/removed/first.key");
+    world.host("rm -r ~/removed && mv ~/moved ~/away").ok();
+    plant(world, "second.key");
+    inside.await_shadows("second.key");
+    inside.0.send("sleep 1000");
+    plant(world, "~/away/new.key");
+    let ended = inside.0.finish();
+    ended.fails(125, &["/moved was moved during the run"]);
 }
 
 /// More events than the kernel queues, while the watcher is stopped.

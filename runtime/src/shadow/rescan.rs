@@ -45,11 +45,12 @@ type NewCover = (PathBuf, Action, Reason);
 impl Shadows {
     /// Whether a change on the host could call for a mount.
     pub fn need_watching(&self) -> bool {
-        !self.guarded.is_empty()
-            || self
-                .trees
-                .iter()
-                .any(|(_, rules)| rules.patterns().next().is_some())
+        !self.guarded.is_empty() || self.trees_with_patterns().next().is_some()
+    }
+
+    pub fn trees_with_patterns(&self) -> impl Iterator<Item = &Path> {
+        self.patterns()
+            .filter_map(|(tree, mut patterns)| patterns.next().map(|_| tree))
     }
 
     /// What the patterns now match at or below `path`, or anywhere with `None`.

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::anchors::Anchors;
 use super::directories::Directories;
 use super::pace::Pace;
 use super::views::{Place, Views};
@@ -55,11 +56,13 @@ impl<'a> Keeper<'a> {
         let mut arrivals = None;
         let mut next_search: Option<Instant> = None;
         let mut pace = Pace::default();
+        let anchors = Anchors::of(self.duty.shadows);
         loop {
             let started = Instant::now();
             let is_due = next_search.is_some_and(|due| due <= started);
             let paths: Option<Vec<PathBuf>> = arrivals.filter(|_| !is_due);
             self.examine(paths.as_deref())?;
+            anchors.check(paths.as_deref())?;
             if let Some(errno) = self
                 .directories
                 .shortfall()
@@ -209,9 +212,11 @@ impl<'a> Keeper<'a> {
         }
         let mut restored = BTreeSet::new();
         for (host, index, place) in dropped {
-            if self.root.is_bare(&place.dest)?
-                && self.apply(&self.views.repeat_from(index), &place)?
-            {
+            if !self.root.is_bare(&place.dest)? {
+                continue;
+            }
+            self.views.note_replaced(&host, &place.dest);
+            if self.apply(&self.views.repeat_from(index), &place)? {
                 self.report(&format!(
                     "protected {} again after it was replaced",
                     Printable(&place.dest)

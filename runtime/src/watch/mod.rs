@@ -4,19 +4,21 @@
 //! neither the command nor Ctrl-Z can stop it. It sees the host's files and mounts in the
 //! sandbox's namespace. If it fails, or is killed, the sandbox ends.
 
+mod anchors;
 mod directories;
 mod keeper;
 mod pace;
 mod views;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::UnmountFlags;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use crate::failure::{During, Failure, Step};
+use crate::failure::{During, Failure, Printable, Step};
 use crate::rootfs::Running;
 use crate::sandbox::{Handle, Kinds, Sandbox};
 use crate::shadow::{self, Shadows};
@@ -34,6 +36,8 @@ pub enum Error {
     Mount(#[from] Failure),
     #[error(transparent)]
     Search(#[from] shadow::Error),
+    #[error("{} was moved during the run; start again at its new place", Printable(.0))]
+    Moved(PathBuf),
     #[error("ended the sandbox, because files that appear in it could no longer be shadowed")]
     Lost,
 }

@@ -11,7 +11,7 @@ use crate::sandbox::{Action, Operation, Source};
 struct Ground<'a> {
     dest: &'a Path,
     /// The host directory that it shows, if it shows one.
-    host: Option<&'a Path>,
+    host: Option<PathBuf>,
     /// Whether writes to it reach the host.
     writable: bool,
     is_overlay: bool,
@@ -61,24 +61,21 @@ impl<'a> Views<'a> {
                 | Action::BoundFile { .. } => None,
                 _ => continue,
             };
-            if let Some(
-                under @ &Ground {
-                    host: Some(host), ..
-                },
-            ) = views.ground_at(dest)
+            if let Some(under) = views.ground_at(dest)
+                && let Some(host) = &under.host
                 && let Some(relative) =
                     below(dest, under.dest).filter(|relative| !relative.as_os_str().is_empty())
             {
-                let place = under.place(relative);
+                let (host, place) = (host.join(relative), under.place(relative));
                 views
                     .mount_points
-                    .entry(host.join(relative))
+                    .entry(host)
                     .or_default()
                     .push((index, place));
             }
             views.grounds.extend(ground.map(|(host, writable)| Ground {
                 dest,
-                host,
+                host: host.map(Path::to_owned),
                 writable,
                 is_overlay: matches!(operation.action, Action::Overlay(_)),
             }));
@@ -95,7 +92,7 @@ impl<'a> Views<'a> {
 
     pub(super) fn places_of(&self, host: &Path) -> Vec<Place<'a>> {
         let places = self.grounds.iter().filter_map(|ground| {
-            let place = ground.place(below(host, ground.host?)?);
+            let place = ground.place(below(host, ground.host.as_ref()?)?);
             self.ground_at(&place.dest)
                 .is_some_and(|top| std::ptr::eq(top, ground))
                 .then_some(place)
@@ -113,6 +110,16 @@ impl<'a> Views<'a> {
             .range::<Path, _>((Bound::Included(host), Bound::Unbounded));
         from.map(|(path, mounts)| (path.as_path(), mounts.as_slice()))
             .take_while(move |(path, _)| is_within(path, host))
+    }
+
+    /// The host has replaced `host`, which shows at `dest`. The binds there are gone with it, and
+    /// [`Views::repeat_from`] shows what has taken their place.
+    pub(super) fn note_replaced(&mut self, host: &Path, dest: &Path) {
+        for ground in &mut self.grounds {
+            if let (Some(shown), Some(relative)) = (&mut ground.host, below(ground.dest, dest)) {
+                *shown = join(host, relative);
+            }
+        }
     }
 
     /// The operation at `index` and those that built on it, in a form that a running sandbox takes.
