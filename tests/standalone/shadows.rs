@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         the_links_on_the_way_to_a_target_are_fixed,
         symbolic_links_hide_their_targets.needs(Need::File("/etc/hosts")),
         every_view_of_a_secret_is_covered,
+        a_destination_behind_a_link_is_refused,
         special_files_are_covered,
         only_gits_own_directories_are_skipped,
         what_cannot_be_searched_is_hidden.user_only(),
@@ -399,6 +400,16 @@ fn only_gits_own_directories_are_skipped(world: &World) {
     assert_eq!(visible(world, &options, &names), own);
     let below = "cd .git/trees/fix && orka-run --shadow '*.key' -- cat logs/a.key";
     assert_eq!(world.host(below).ok(), "");
+}
+
+fn a_destination_behind_a_link_is_refused(world: &World) {
+    plant(world, "plain ~/a.key");
+    world.symlink("plain", "link");
+    let share = format!("../a.key:{}", world.text("link"));
+    assert_eq!(visible(world, &["--ro", &share], "plain"), "~/a.key");
+    world
+        .sandbox(&["--ro", &share, "--shadow", "*.key"], "cat plain")
+        .fails(125, &["/link", "must not be a symbolic link"]);
 }
 
 fn special_files_are_covered(world: &World) {

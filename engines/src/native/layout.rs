@@ -143,13 +143,14 @@ impl<'a> Layout<'a> {
 
     /// Outer mounts first, each bind followed by its shadows.
     pub(super) fn into_operations(mut self, shadows: &Shadows, git: &Protection) -> Vec<Operation> {
+        let has_patterns = shadows.trees_with_patterns().next().is_some();
         self.trees
             .iter()
             .for_each(|tree| self.add_links(&tree.host.links));
         let mut entries: Vec<Operation> = self
             .trees
             .iter()
-            .map(|tree| self.operation_for(tree))
+            .map(|tree| self.operation_for(tree, has_patterns))
             .collect();
 
         // A link of ours that lies in a bind is there already, being a copy of the host's.
@@ -195,7 +196,7 @@ impl<'a> Layout<'a> {
         operations
     }
 
-    fn operation_for(&self, tree: &Tree) -> Operation {
+    fn operation_for(&self, tree: &Tree, has_patterns: bool) -> Operation {
         let dest = self.through_links(&tree.dest);
         let host = tree.host.real.clone();
         let action = if tree.discards_writes {
@@ -218,6 +219,9 @@ impl<'a> Layout<'a> {
             .is_some_and(|parent| self.mirrors(parent) || self.tree_at(parent).is_some())
         {
             operation.parent_mode = None;
+            // The mount would follow a link there, and its shadows would not. A real path has none.
+            operation.refuse_links =
+                has_patterns && self.trees.iter().any(|tree| tree.dest != tree.host.real);
         }
         operation
     }

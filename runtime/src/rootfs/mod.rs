@@ -272,9 +272,8 @@ impl<'a> Builder<'a> {
 
     fn refuse_links(&self, dest: &Path) -> Result<()> {
         if self.resolver.leads_through_link(dest) {
-            return Err(
-                Failure::new(Step::Mount, dest, 0).explained("it must not be a symbolic link")
-            );
+            return Err(Failure::new(Step::Mount, dest, 0)
+                .explained("it must not be a symbolic link, or lie behind one"));
         }
         Ok(())
     }
