@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         a_name_that_an_overlay_has_missed_is_shadowed,
         a_directory_that_replaces_a_mount_is_watched,
         a_change_in_a_moved_tree_ends_the_sandbox,
+        a_later_mount_shows_only_where_nothing_is_protected,
         a_flood_of_changes_loses_nothing,
         running_out_of_watches_is_reported_and_survived,
         ctrl_z_does_not_stop_the_watch,
@@ -249,6 +250,27 @@ fn a_change_in_a_moved_tree_ends_the_sandbox(world: &World) {
     plant(world, "~/away/new.key");
     let ended = inside.0.finish();
     ended.fails(125, &["/moved was moved during the run"]);
+}
+
+fn a_later_mount_shows_only_where_nothing_is_protected(world: &World) {
+    world.host("mkdir later && mkfifo ready go").ok();
+    let seen = |options: &str| {
+        let script = format!(
+            "orka-run {options} -- sh -c 'echo >ready; read _ <go; ls later' & \
+             read _ <ready; mount -t tmpfs none later; touch later/a.key; echo >go; wait $!"
+        );
+        let mut host = world.command("unshare");
+        host.args([
+            "-Urm",
+            "sh",
+            "-ec",
+            &format!("mount --make-rshared /; {script}"),
+        ]);
+        host.run().ok()
+    };
+    assert_eq!(seen(""), "a.key");
+    assert_eq!(seen("--shadow *.key"), "");
+    assert_eq!(seen("--ro later"), "");
 }
 
 /// More events than the kernel queues, while the watcher is stopped.

@@ -208,6 +208,9 @@ impl<'a> Layout<'a> {
         } else {
             Action::Bind(Bind {
                 source: Source::Resolved(host),
+                // A later mount would be writable, and inotify does not tell of it. Below a
+                // read-only `/`, Landlock stops the writes, and automounts go on working.
+                private: has_patterns || (!tree.writable && dest.parent().is_some()),
                 ..Bind::of("", tree.writable)
             })
         };

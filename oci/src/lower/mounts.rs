@@ -143,6 +143,7 @@ fn bind_of(source: PathBuf, recursive: bool) -> Bind {
         attributes: Attributes::empty(),
         optional: false,
         recursive,
+        private: false,
         id_mapping: None,
     }
 }

@@ -288,7 +288,7 @@ impl<'a> Builder<'a> {
             Err(failure) if bind.optional && failure.errno == libc::ENOENT => return Ok(()),
             other => other?,
         };
-        mount::restrict(&tree, bind.attributes, true).during_on(Step::Attributes, dest)?;
+        mount::restrict_bind(&tree, bind).during_on(Step::Attributes, dest)?;
         mount::change_all(&tree, operation)?;
         let kind = kind_of(tree.as_fd()).during_on(Step::Mount, dest)?;
         if bind.is_writable() {

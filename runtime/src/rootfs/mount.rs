@@ -86,6 +86,20 @@ pub(super) fn restrict(
     )
 }
 
+/// One call does both, for the whole tree.
+pub(super) fn restrict_bind(tree: impl AsFd, bind: &Bind) -> rustix::io::Result<()> {
+    if !bind.private {
+        return restrict(tree, bind.attributes, true);
+    }
+    let private = Change {
+        set: bind.attributes,
+        clear: Attributes::empty(),
+        propagation: Propagation::PRIVATE,
+        recursive: true,
+    };
+    change(tree, &private)
+}
+
 pub(super) fn change(mount: impl AsFd, change: &Change) -> rustix::io::Result<()> {
     let request = libc::mount_attr {
         attr_set: change.set.bits().into(),

@@ -119,6 +119,8 @@ pub struct Bind {
     pub optional: bool,
     /// Include the mounts below the source.
     pub recursive: bool,
+    /// Leave out those that the host makes later, which would come without `attributes`.
+    pub private: bool,
     /// Show the files' owners as a user namespace with these ids would write them.
     pub id_mapping: Option<IdMapping>,
 }
@@ -151,6 +153,7 @@ impl Bind {
             attributes,
             optional: false,
             recursive: true,
+            private: false,
             id_mapping: None,
         }
     }
