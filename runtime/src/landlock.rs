@@ -56,6 +56,8 @@ impl Enforcement {
 pub(crate) enum Grant {
     Read,
     Write,
+    /// Writing, but no connecting to the host's sockets: only a mount further down can hold one.
+    Own,
     /// Using a device or socket, but not changing the directory that it is in.
     Use,
 }
@@ -94,6 +96,7 @@ impl Rules {
         let mut rights = match grant {
             Grant::Read => AccessFs::from_read(abi),
             Grant::Write => AccessFs::from_all(abi),
+            Grant::Own => AccessFs::from_all(abi) & !AccessFs::ResolveUnix,
             Grant::Use => AccessFs::from_file(abi),
         };
         if kind != FileType::Directory {

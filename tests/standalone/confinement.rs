@@ -2,10 +2,13 @@
 
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
 use crate::cases;
-use crate::support::needs::{LANDLOCK, LANDLOCK_SCOPES, Need, PODMAN_PROFILE, PYTHON, STRACE};
+use crate::support::needs::{
+    LANDLOCK, LANDLOCK_SCOPES, LANDLOCK_SOCKETS, Need, PODMAN_PROFILE, PYTHON, STRACE,
+};
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
@@ -30,6 +33,9 @@ pub fn cases() -> Vec<Case> {
         abstract_sockets_are_scoped
             .needs(PYTHON)
             .needs(LANDLOCK_SCOPES),
+        a_socket_in_a_read_only_directory_is_closed
+            .needs(PYTHON)
+            .needs(LANDLOCK_SOCKETS),
         signals_are_scoped.needs(LANDLOCK_SCOPES),
         net_none_leaves_loopback_only.needs(PYTHON),
         a_layer_that_fails_stops_the_launch
@@ -276,6 +282,23 @@ fn abstract_sockets_are_scoped(world: &World) {
         format!("python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"\\0{name}\")'");
     world.host(&script).ok();
     world.sandbox(&[], &script).fails(1, &["PermissionError"]);
+}
+
+fn a_socket_in_a_read_only_directory_is_closed(world: &World) {
+    world.host("mkdir ~/s").ok();
+    let _listener = UnixListener::bind(world.path("~/s/s")).unwrap();
+    let anyone = std::fs::Permissions::from_mode(0o777);
+    std::fs::set_permissions(world.path("~/s/s"), anyone).unwrap();
+    let python = |code: &str| format!("python3 -c 'from socket import *; {code}'");
+    let connect = python("socket(AF_UNIX).connect(\"/run/s/s\")");
+    world.sandbox(&["--rw", "../s:/run/s"], &connect).ok();
+    world.sandbox(&["--ro", "../s/s:/run/s/s"], &connect).ok();
+    world
+        .sandbox(&["--ro", "../s:/run/s"], &connect)
+        .fails(1, &["PermissionError"]);
+    let own =
+        "s = socket(AF_UNIX); s.bind(\"/tmp/s\"); s.listen(); socket(AF_UNIX).connect(\"/tmp/s\")";
+    world.sandbox(&[], &python(own)).ok();
 }
 
 /// A PID namespace alone does not stop `kill 0` from reaching the caller's process group.

@@ -30,6 +30,7 @@ pub const BWRAP: Need = Need::Condition("bubblewrap 0.12", || {
 });
 pub const LANDLOCK: Need = Need::Condition("Landlock ABI 2", || landlock().filesystem);
 pub const LANDLOCK_SCOPES: Need = Need::Condition("Landlock ABI 6", || landlock().scopes);
+pub const LANDLOCK_SOCKETS: Need = Need::Condition("Landlock ABI 9", || landlock().abi >= 9);
 
 impl Need {
     pub fn is_met(self) -> bool {

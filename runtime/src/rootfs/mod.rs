@@ -315,7 +315,7 @@ impl<'a> Builder<'a> {
         if read_only {
             mount::restrict(&mount, READ_ONLY, false).during_on(Step::Attributes, dest)?;
         } else {
-            self.rules.allow(&mount, kind, Grant::Write)?;
+            self.rules.allow(&mount, kind, Grant::Own)?;
         }
         let target = self.mount_point(operation, kind)?;
         self.attach(&mount, target, kind, dest)
