@@ -40,6 +40,12 @@ pub fn remedy(failure: &Failure) -> Option<&'static str> {
                 "something is mounted over part of /proc, so the kernel refuses a fresh one; see `findmnt -R /proc`"
             }
         }
+        (Step::Mount, libc::EINVAL)
+            if failure.detail.as_encoded_bytes().starts_with(b"upperdir=") =>
+        {
+            "the kernel refuses an overlay on a directory that has something mounted inside it; \
+             see `findmnt`, and unmount that or work on a copy"
+        }
         (Step::Mount | Step::FindSource, libc::ENOSPC) => {
             "the kernel's limit on mounts is reached. Shadow whole directories, not their files, \
              or raise fs.mount-max with sysctl"

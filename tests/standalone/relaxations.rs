@@ -7,6 +7,7 @@ use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
     cases![
+        discard_writes_names_a_mount_as_the_obstacle,
         discarded_writes_never_reach_the_host,
         shadows_hold_over_discarded_writes,
         a_device_can_be_added,
@@ -160,4 +161,11 @@ fn nesting_is_refused_over_writable_shadows(world: &World) {
     world
         .sandbox(&["--allow-nested"], "true")
         .fails(125, &[".orkashadow"]);
+}
+
+fn discard_writes_names_a_mount_as_the_obstacle(world: &World) {
+    let script = "mkdir m && mount -t tmpfs none m && orka-run --discard-writes -- true";
+    world
+        .host(&format!("unshare -Urm sh -c '{script}'"))
+        .fails(125, &["something mounted inside it"]);
 }
