@@ -27,6 +27,8 @@ pub mod host_path;
 #[cfg(feature = "native")]
 pub mod identity;
 #[cfg(feature = "native")]
+pub mod in_root;
+#[cfg(feature = "native")]
 mod landlock;
 #[cfg(feature = "native")]
 mod launch;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::subject::{Interface, Subject, Twist, for_each_interface};
 use super::verdict::{Fault, Judge};
 use crate::cases;
-use crate::support::needs::{GIT, LANDLOCK_SCOPES};
+use crate::support::needs::{GIT, LANDLOCK_SCOPES, STRACE};
 use crate::support::podman::BUSYBOX;
 use crate::support::{Case, Run, World, amount};
 
@@ -30,7 +30,12 @@ pub fn cases() -> Vec<Case> {
         for_each_interface!(a_deleted_working_directory: Git Bwrap OciSteps OciExec Agent Task),
         for_each_interface!(vanishing_files: Git),
         several.collect(),
-        cases![a_project_as_deep_as_paths_go.user_only()],
+        cases![
+            a_project_as_deep_as_paths_go.user_only(),
+            a_lookup_that_the_kernel_doubts_is_repeated
+                .needs(STRACE)
+                .user_only()
+        ],
     ];
     all.concat()
 }
@@ -130,6 +135,30 @@ fn vanishing_files(subject: &Subject<'_>) {
     });
     let failures: Vec<_> = results.iter().filter(|ran| ran.status != 7).collect();
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+/// What `vanishing_files` meets once in a thousand launches.
+fn a_lookup_that_the_kernel_doubts_is_repeated(world: &World) {
+    let launch = |options: &str| {
+        let command = "orka-run --unshare-user --ro-bind / / --tmpfs /tmp true";
+        world
+            .host(&format!(
+                "strace -f -o trace -e openat2 {options} {command}"
+            ))
+            .ok();
+        world.read("trace")
+    };
+    let is_confined = |line: &str| line.contains("RESOLVE_IN_ROOT");
+    let first = 1 + launch("").lines().position(is_confined).unwrap();
+    for error in ["EAGAIN", "EXDEV"] {
+        let trace = launch(&format!("-e inject=openat2:error={error}:when={first}+2"));
+        assert!(
+            trace
+                .lines()
+                .any(|line| is_confined(line) && line.contains(error)),
+            "{trace}"
+        );
+    }
 }
 
 /// A new home with a project in it.

@@ -6,9 +6,10 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::rc::Rc;
 
-use orka_runtime::tree;
+use orka_runtime::{in_root, tree};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -149,16 +150,13 @@ impl Assembly {
     }
 
     fn open(&self, path: &[u8], resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
-        let path = if path.is_empty() { b"." } else { path };
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let resolve = resolve | ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV;
-        loop {
-            // A rename or a mount anywhere on the machine makes the kernel doubt a `..`.
-            match fs::openat2(&self.root, path, flags, Mode::empty(), resolve) {
-                Err(Errno::AGAIN) => {}
-                other => return other,
-            }
-        }
+        let path = Path::new(OsStr::from_bytes(path));
+        in_root::open(
+            &self.root,
+            path,
+            OFlags::DIRECTORY,
+            resolve | ResolveFlags::NO_XDEV,
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use orka_runtime::in_root;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -16,8 +17,7 @@ impl Image {
         wanted.parent()?;
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(&self.root, flags, Mode::empty()).ok()?;
-        let open =
-            |path| rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
+        let open = |path| in_root::open(&root, path, flags, ResolveFlags::empty());
         let mut places = wanted.ancestors().map(|path| (path, open(path)));
         let (existing, found) = places.find(|(_, found)| !matches!(found, Err(Errno::NOENT)))?;
         let missing = wanted.strip_prefix(existing).ok()?;

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step};
 use crate::host_path::MOST_LINKS;
+use crate::in_root;
 
 /// What to make at a path that does not exist.
 #[derive(Clone, Copy)]
@@ -96,14 +97,15 @@ impl Resolver {
     }
 
     pub(crate) fn open(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        self.open_with(path, flags, ResolveFlags::NO_MAGICLINKS)
+        in_root::open(&self.root, path, flags, ResolveFlags::NO_MAGICLINKS)
     }
 
     /// Opens exactly `path`, which may itself be a link, or nothing if it is not there.
     pub(super) fn open_exact(&self, path: &Path) -> Result<Option<OwnedFd>> {
         // It may be a link on the way to the last parent, about to be covered.
         self.forget();
-        match self.open_with(
+        match in_root::open(
+            &self.root,
             path,
             OFlags::PATH | OFlags::NOFOLLOW,
             ResolveFlags::NO_SYMLINKS,
@@ -115,30 +117,9 @@ impl Resolver {
 
     pub(super) fn leads_through_link(&self, path: &Path) -> bool {
         matches!(
-            self.open_with(path, OFlags::PATH, ResolveFlags::NO_SYMLINKS),
+            in_root::open(&self.root, path, OFlags::PATH, ResolveFlags::NO_SYMLINKS),
             Err(Errno::LOOP)
         )
-    }
-
-    fn open_with(
-        &self,
-        path: &Path,
-        flags: OFlags,
-        links: ResolveFlags,
-    ) -> rustix::io::Result<OwnedFd> {
-        // The kernel gives up on ".." whenever anything on the machine is renamed or mounted.
-        const ATTEMPTS: u32 = 10_000;
-
-        let path = if path.as_os_str().is_empty() {
-            Path::new("/")
-        } else {
-            path
-        };
-        let (flags, resolve) = (flags | OFlags::CLOEXEC, links | ResolveFlags::IN_ROOT);
-        (0..ATTEMPTS)
-            .map(|_| rustix::fs::openat2(&self.root, path, flags, Mode::empty(), resolve))
-            .find(|result| !matches!(result, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN))
     }
 
     /// Opens `path`, making it and its parents if `parent_mode` allows, and checks its kind.
