@@ -20,6 +20,7 @@ use sha2::{Digest, Sha256};
 use crate::failure::{Printable, describe};
 use crate::host_path;
 use journal::{Entry, Time};
+#[cfg(feature = "native")]
 pub(crate) use past::Past;
 
 type Span = (Time, Time);
