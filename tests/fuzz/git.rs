@@ -85,8 +85,12 @@ fn judge(world: &World, listing: &str) -> Verdict {
     let (protection, shadows) = protect(world, true);
     if shadows.covering(&world.path(".git")).is_none() {
         let listed = git(world, listing);
+        // A directory or a submodule has no content of its own.
+        let has_content =
+            |line: &&str| !line.starts_with("040000 tree") && !line.starts_with("160000 commit");
         let mut paths = listed
             .lines()
+            .filter(has_content)
             .filter_map(|line| Some(line.split_once([' ', '\t'])?.1));
         assert!(
             !paths.any(|path| path == ".env" || path.ends_with("\t.env")),
