@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         parents_cannot_be_renamed,
         hard_links_are_hidden,
         the_links_on_the_way_to_a_target_are_fixed,
+        a_pattern_reaches_through_a_link_on_its_way,
         symbolic_links_hide_their_targets.needs(Need::File("/etc/hosts")),
         every_view_of_a_secret_is_covered,
         a_destination_behind_a_link_is_refused,
@@ -350,6 +351,61 @@ fn the_links_on_the_way_to_a_target_are_fixed(world: &World) {
         visible(world, &options, "v2/env links/current/plain"),
         "v2/plain"
     );
+}
+
+fn a_pattern_reaches_through_a_link_on_its_way(world: &World) {
+    plant(
+        world,
+        "v2/prod.yaml v2/dev.yaml v2/a/b/key v3/token ~/other/key ~/other/plain idle/plain",
+    );
+    world.symlink("v2", "config");
+    world.symlink("../v3", "v2/next");
+    world.symlink("../other", "shared");
+    world.symlink("idle", "spare");
+    world.symlink(".", "self");
+    world.symlink("nowhere", "dangling");
+    for (pattern, names, shown) in [
+        (
+            "config/prod.yaml",
+            "config/prod.yaml v2/prod.yaml config/dev.yaml",
+            "v2/dev.yaml",
+        ),
+        (
+            "/c?nfig/p*.yaml",
+            "config/prod.yaml config/dev.yaml",
+            "v2/dev.yaml",
+        ),
+        (
+            "**/***/config/**/key",
+            "v2/a/b/key v2/dev.yaml",
+            "v2/dev.yaml",
+        ),
+        ("config/a/", "v2/a/b/key v2/dev.yaml", "v2/dev.yaml"),
+        ("config/next/token", "v3/token v2/dev.yaml", "v2/dev.yaml"),
+        ("shared/key", "shared/key shared/plain", "~/other/plain"),
+        (
+            "*/*/*/*/*/*/*/*/token",
+            "v3/token v2/dev.yaml",
+            "v2/dev.yaml",
+        ),
+    ] {
+        let unprotected = visible(world, &["--ro", "../other"], names);
+        assert_eq!(unprotected.split(' ').count(), names.split(' ').count());
+        let options = ["--ro", "../other", "--shadow", pattern];
+        assert_eq!(visible(world, &options, names), shown, "{pattern}");
+    }
+    let one_file = ["--ro", "../other/key", "--shadow", "shared/key"];
+    assert_eq!(visible(world, &one_file, "shared/key"), "");
+    // A link that the command makes cannot bring a negation to bear.
+    let negated = ["--shadow", "*.yaml", "--shadow", "!config/prod.yaml"];
+    assert_eq!(visible(world, &negated, "v2/prod.yaml"), "");
+
+    let options = ["--shadow", "config/next/token", "--shadow", "spare/key"];
+    for change in ["rm config", "rm v2/next", "mv v2 v4"] {
+        world.sandbox(&options, change).fails(1, &["busy"]);
+    }
+    let later = "echo secret >idle/key; while [ -s idle/key ]; do sleep 0.01; done; rm spare";
+    world.sandbox(&options, later).ok();
 }
 
 fn every_view_of_a_secret_is_covered(world: &World) {

@@ -5,6 +5,7 @@
 
 mod aliases;
 mod approval;
+mod crossings;
 mod error;
 mod matcher;
 mod outline;
@@ -16,7 +17,7 @@ mod sieve;
 mod sources;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::ops::Bound;
@@ -31,6 +32,7 @@ use crate::host_path::{self, below, join};
 use crate::sandbox::{Action, Operation, ReplicaEntry};
 use crate::trust::Records;
 use aliases::Gatherer;
+use crossings::{Crossings, Search};
 use rules::Rules;
 use search::Finding;
 use sources::Sources;
@@ -119,6 +121,7 @@ impl Shadows {
         let mut sources = Sources::new(request)?;
         let mut gatherer = Gatherer::new(trees);
         let mut shadows = Self::default();
+        let mut pending = VecDeque::new();
         for &tree in trees {
             let is_directory = host_path::status(tree)?.is_some_and(|found| found.is_dir());
             let rules = match sources.rules_for(tree, is_directory) {
@@ -129,14 +132,32 @@ impl Shadows {
                 }
                 rules => rules?,
             };
-            for finding in search::by_patterns(&rules, tree, is_directory)? {
+            pending.push_back(Search {
+                root: tree.to_owned(),
+                is_directory,
+                rules,
+                links: Vec::new(),
+            });
+        }
+        let mut crossings = Crossings::new(trees);
+        while let Some(job) = pending.pop_front() {
+            for finding in search::by_patterns(&job.rules, &job.root, job.is_directory)? {
                 match finding {
-                    Finding::Hide(path, reason) => gatherer.hide(path, reason)?,
+                    Finding::Hide(path, reason) => {
+                        job.links.iter().for_each(|link| shadows.keep(link.clone()));
+                        gatherer.hide(path, reason)?
+                    }
                     Finding::PatternFile(path) => sources.files.push(path),
                     Finding::Repository(path) => shadows.repositories.push(path),
+                    Finding::Crossing(link, rest) => match crossings.beyond(&link, rest, &job) {
+                        Err(Error::Path(error)) if error.is_refusal() => {
+                            gatherer.hide(link, Reason::Unlistable)?
+                        }
+                        further => pending.extend(further?),
+                    },
                 }
             }
-            shadows.trees.push((tree.to_owned(), rules));
+            shadows.trees.push((job.root, job.rules));
         }
         (shadows.hidden, shadows.leads) = gatherer.finish()?;
         for lead in &shadows.leads {

@@ -91,7 +91,7 @@ impl Outline {
                     "it can match nothing; write a path from the directory's root, as in /dir/file",
                 );
             }
-            let (part, glob) = if part.len() > 1 && part.bytes().all(|byte| byte == b'*') {
+            let (part, glob) = if is_any_depth(part) {
                 (Part::AnyDepth, "**".to_owned())
             } else {
                 parse_name(part)?
@@ -109,6 +109,10 @@ impl Outline {
         let glob = format!("{start}{}", globs.join("/"));
         Ok(Some((outline, glob)))
     }
+}
+
+pub(super) fn is_any_depth(part: &str) -> bool {
+    part.len() > 1 && part.bytes().all(|byte| byte == b'*')
 }
 
 fn trim_unescaped_spaces(line: &str) -> &str {

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Error;
-use super::outline::Outline;
+use super::outline::{Outline, is_any_depth};
 use crate::failure::Printable;
 
 /// Longer than any path.
@@ -110,6 +110,17 @@ impl Pattern {
             return None;
         }
         Self::parse_as(&format!("/{directory}/"), &self.text, self.origin.clone()).ok()?
+    }
+
+    /// What follows its first `count` parts, as a pattern for the directory that they lead to.
+    pub(super) fn after(&self, count: usize) -> Option<Self> {
+        let mut parts: Vec<&str> = self.text.trim_start_matches('/').split('/').collect();
+        parts.dedup_by(|one, other| is_any_depth(one) && is_any_depth(other));
+        Self::parse(
+            &format!("/{}", parts.get(count..)?.join("/")),
+            self.origin.clone(),
+        )
+        .ok()?
     }
 
     /// `path` is relative to the directory that the pattern belongs to.

@@ -166,6 +166,18 @@ impl Rules {
         inside
     }
 
+    /// The rest of each pattern that names the link `name` as a directory on its way. No negation
+    /// is among them, or a command could hide less from the next run by making a link.
+    pub(super) fn beyond_link(&self, cursor: &Cursor, name: &[u8]) -> Vec<Arc<Pattern>> {
+        let rest = |&(rule, part): &(usize, usize)| {
+            let (pattern, parts) = (&self.rules[rule].pattern, self.parts(rule));
+            let is_named = parts[part] != Part::AnyDepth && parts[part].fits(name);
+            (is_named && part + 1 < parts.len() && !pattern.is_negation())
+                .then(|| pattern.after(part + 1).map(Arc::new))?
+        };
+        cursor.0.iter().filter_map(rest).collect()
+    }
+
     /// Whether anything below the cursor's directory can be hidden.
     pub(super) fn reaches_below(&self, cursor: &Cursor) -> bool {
         self.hides_at_any_depth

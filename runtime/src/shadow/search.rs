@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::rules::{Course, Cursor, Rules};
 use super::walk::{self, Entry};
-use super::{Error, PATTERN_FILE, Reason, os_name};
+use super::{Error, PATTERN_FILE, Pattern, Reason, os_name};
 
 /// Beyond either of these a path might be too long to mount on, or the walk short of descriptors.
 pub(super) const DEEPEST: usize = 256;
@@ -22,6 +22,8 @@ pub(super) enum Finding {
     PatternFile(PathBuf),
     /// An entry named `.git`.
     Repository(PathBuf),
+    /// A link, and the patterns for the directory that it may lead to.
+    Crossing(PathBuf, Vec<Arc<Pattern>>),
 }
 
 /// Chooses what to hide, and which directories are worth reading.
@@ -37,6 +39,10 @@ pub(super) trait Selector: Sync {
         directory: &Directory<'_>,
         entry: &Entry<'_>,
     ) -> Result<Option<Reason>, Error>;
+
+    fn cross(&self, _place: &Self::Place, _link: &[u8]) -> Vec<Arc<Pattern>> {
+        Vec::new()
+    }
 
     /// `None` if nothing in the subdirectory can be selected.
     fn enter(
@@ -77,6 +83,10 @@ impl Selector for Rules {
             .verdict(cursor, directory.path, name, is_directory)?
             .cloned()
             .map(Reason::Pattern))
+    }
+
+    fn cross(&self, cursor: &Cursor, link: &[u8]) -> Vec<Arc<Pattern>> {
+        self.beyond_link(cursor, link)
     }
 
     fn enter(&self, cursor: &Cursor, _: &Directory<'_>, name: &[u8]) -> Option<Cursor> {
@@ -162,6 +172,9 @@ fn visit<S: Selector>(
             found.push(Finding::PatternFile(path()));
         } else if let Some(reason) = selector.select(&job.place, &directory, &entry)? {
             found.push(Finding::Hide(path(), reason));
+        } else if entry.kind == FileType::Symlink {
+            let rest = selector.cross(&job.place, name);
+            found.extend((!rest.is_empty()).then(|| Finding::Crossing(path(), rest)));
         } else if entry.kind == FileType::Directory
             && let Some(place) = selector.enter(&job.place, &directory, name)
             && let Some(path) = Some(path()).filter(|path| !is_skipped(path))
