@@ -29,6 +29,8 @@ pub struct Resolved {
     /// Absolute, and free of links and `..`.
     pub real: PathBuf,
     pub links: Vec<Link>,
+    /// The directories that `..` has left. A link in the place of one would change the way.
+    pub left: Vec<PathBuf>,
 }
 
 /// The system would not say what is at a path.
@@ -86,7 +88,7 @@ pub fn target_status(path: &Path) -> Result<Option<Metadata>, Error> {
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
     let mut resolved = Resolved {
         real: PathBuf::with_capacity(path.as_os_str().len()),
-        links: Vec::new(),
+        ..Resolved::default()
     };
     follow(path, &mut resolved, false)?;
     Ok(resolved)
@@ -105,7 +107,10 @@ fn follow(path: &Path, resolved: &mut Resolved, lenient: bool) -> io::Result<()>
         match component {
             Component::CurDir | Component::Prefix(_) => {}
             Component::RootDir => resolved.real.push("/"),
-            Component::ParentDir => drop(resolved.real.pop()),
+            Component::ParentDir => {
+                resolved.left.push(resolved.real.clone());
+                resolved.real.pop();
+            }
             Component::Normal(name) => {
                 resolved.real.push(name);
                 let target = match read_link(&resolved.real) {

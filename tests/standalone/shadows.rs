@@ -342,9 +342,10 @@ fn symbolic_links_hide_their_targets(world: &World) {
 fn the_links_on_the_way_to_a_target_are_fixed(world: &World) {
     plant(world, "v2/env v2/plain");
     world.symlink("../v2", "links/current");
-    world.symlink("links/current/env", ".env");
+    world.symlink("scripts/../links/current/env", ".env");
+    world.host("mkdir scripts").ok();
     let options = ["--shadow", ".env"];
-    for change in ["rm links/current", "mv links other"] {
+    for change in ["rm links/current", "mv links other", "rmdir scripts"] {
         world.sandbox(&options, change).fails(1, &["busy"]);
     }
     assert_eq!(

@@ -38,10 +38,8 @@ impl View {
         let mut shadows = secrets::find(job, caller, purpose, &trees, &mut notices)?;
         for path in &job.frozen {
             let found = host_path::resolve_as_far_as_it_exists(path)?;
-            let links = found.links.into_iter().map(|link| link.path);
-            links
-                .chain([found.real])
-                .for_each(|path| shadows.keep(path));
+            shadows.keep_way(&found);
+            shadows.keep(found.real);
         }
         let git = git::protect(job, caller, purpose, &mut trees, &mut shadows, &mut notices)?;
         Ok(Self {

@@ -23,7 +23,7 @@ pub(super) fn guard(
         caller.state_directory(),
         caller.data_directory().join("images"),
     ] {
-        let Resolved { real, links } = host_path::resolve_as_far_as_it_exists(&directory)?;
+        let Resolved { real, links, .. } = host_path::resolve_as_far_as_it_exists(&directory)?;
         let mut paths = links.iter().map(|link| &link.path).chain([&real]);
         if paths.any(|path| {
             writable

@@ -41,7 +41,7 @@ pub(crate) fn resolve(
     match reason_not_to_mount(caller)? {
         _ if job.project == Project::Absent || trees.iter().any(|tree| tree.dest == *current) => {}
         None => {
-            let host = Resolved { real: current.clone(), links: Vec::new() };
+            let host = Resolved { real: current.clone(), ..Resolved::default() };
             trees.push(Tree { host, dest: current.clone(), writable: job.project == Project::Writable, discards_writes: false });
         }
         Some(_) if trees.iter().any(|tree| is_within(current, &tree.host.real)) => {}

@@ -56,6 +56,10 @@ impl Guards<'_> {
             .links
             .into_iter()
             .for_each(|link| self.freeze(link.path));
+        found
+            .left
+            .into_iter()
+            .for_each(|directory| self.shadows.pin(directory));
         self.freeze(found.real.clone());
         Ok(Some(found.real))
     }

@@ -44,7 +44,7 @@ impl Repository {
             FileType::Directory => Self::at(work_tree.to_owned(), entry).map(Some),
             _ => match follow_pointer(work_tree, &entry)? {
                 // Otherwise a pointer could have any directory hidden or written to as if it were git's.
-                Some(Resolved { real, links }) if is_git_dir(&real)? => Ok(Some(Self {
+                Some(Resolved { real, links, .. }) if is_git_dir(&real)? => Ok(Some(Self {
                     links,
                     ..Self::at(work_tree.to_owned(), real)?
                 })),

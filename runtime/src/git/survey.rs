@@ -110,7 +110,7 @@ impl Survey {
             return Ok(());
         };
         match own.reason_not_to_mount()? {
-            None => self.outside.push((Resolved { real: own.common_dir.clone(), links: own.links.clone() }, tree.writable)),
+            None => self.outside.push((Resolved { real: own.common_dir.clone(), links: own.links.clone(), left: Vec::new() }, tree.writable)),
             Some(reason) => self.notices.push(format!(
                 "git will not work in {}: its .git points at {}, which {reason}; if that is right, share it with --rw",
                 Printable(&tree.path), Printable(&own.git_dir)

@@ -32,6 +32,8 @@ pub(super) struct Gatherer<'a> {
     /// Hidden files with several names, by inode number.
     linked: HashMap<u64, Vec<Linked>>,
     leads: Vec<Lead>,
+    /// The directories that hidden links lead into and out of again.
+    pub(super) left: Vec<PathBuf>,
 }
 
 struct Linked {
@@ -47,6 +49,7 @@ impl<'a> Gatherer<'a> {
             hidden: HashMap::new(),
             linked: HashMap::new(),
             leads: Vec::new(),
+            left: Vec::new(),
         }
     }
 
@@ -138,6 +141,11 @@ impl<'a> Gatherer<'a> {
         if is_within(link, &target) || (!even_a_directory && target.is_dir()) {
             return Ok(None);
         }
+        let detours = way
+            .left
+            .into_iter()
+            .filter(|directory| exists && !is_within(link, directory));
+        self.left.extend(detours);
         let links = way.links.into_iter().map(|further| (further.path, true));
         for (path, is_link) in links.chain([(target.clone(), false)]) {
             if path != link && self.trees.iter().any(|tree| is_within(&path, tree)) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::rules::Rules;
 use super::{Error, Pattern};
-use crate::host_path::{self, is_within};
+use crate::host_path::{self, Resolved, is_within};
 
 /// A tree to search.
 pub(super) struct Search {
@@ -17,7 +17,7 @@ pub(super) struct Search {
     pub(super) is_directory: bool,
     pub(super) rules: Rules,
     /// The links without which the next run would not make this search.
-    pub(super) links: Vec<PathBuf>,
+    pub(super) ways: Vec<Resolved>,
 }
 
 pub(super) struct Crossings<'a> {
@@ -44,21 +44,20 @@ impl<'a> Crossings<'a> {
         let Some(way) = host_path::if_present(link, host_path::resolve(link))? else {
             return Ok(Vec::new());
         };
-        let target = way.real;
+        let target = way.real.clone();
         rest.retain(|pattern| self.seen.insert((target.clone(), pattern.text.clone())));
         let mut roots: Vec<&Path> = self.trees.to_vec();
         if roots.iter().any(|tree| is_within(&target, tree)) {
             roots = vec![&target];
         }
         roots.retain(|root| !rest.is_empty() && is_within(root, &target));
-        let links = way.links.into_iter().map(|link| link.path);
-        let links: Vec<_> = outer.links.iter().cloned().chain(links).collect();
+        let ways = [&outer.ways[..], &[way]].concat();
         let search = |root: &Path| {
             Ok(Search {
                 root: root.to_owned(),
                 is_directory: host_path::status(root)?.is_some_and(|found| found.is_dir()),
                 rules: Rules::new(&[(target.clone(), &rest)]),
-                links: links.clone(),
+                ways: ways.clone(),
             })
         };
         roots.into_iter().map(search).collect()

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use crate::failure::Printable;
-use crate::host_path::{self, below, join};
+use crate::host_path::{self, Resolved, below, join};
 use crate::sandbox::{Action, Operation, ReplicaEntry};
 use crate::trust::Records;
 use aliases::Gatherer;
@@ -136,7 +136,7 @@ impl Shadows {
                 root: tree.to_owned(),
                 is_directory,
                 rules,
-                links: Vec::new(),
+                ways: Vec::new(),
             });
         }
         let mut crossings = Crossings::new(trees);
@@ -144,7 +144,7 @@ impl Shadows {
             for finding in search::by_patterns(&job.rules, &job.root, job.is_directory)? {
                 match finding {
                     Finding::Hide(path, reason) => {
-                        job.links.iter().for_each(|link| shadows.keep(link.clone()));
+                        job.ways.iter().for_each(|way| shadows.keep_way(way));
                         gatherer.hide(path, reason)?
                     }
                     Finding::PatternFile(path) => sources.files.push(path),
@@ -159,6 +159,10 @@ impl Shadows {
             }
             shadows.trees.push((job.root, job.rules));
         }
+        gatherer
+            .left
+            .drain(..)
+            .for_each(|directory| shadows.pin(directory));
         (shadows.hidden, shadows.leads) = gatherer.finish()?;
         for lead in &shadows.leads {
             if lead.is_link && !shadows.hidden.contains_key(&lead.path) {
@@ -267,15 +271,22 @@ impl Shadows {
     /// Guards what `path` leads to, and every link on the way.
     pub fn make_read_only(&mut self, path: &Path) -> Result<(), host_path::Error> {
         if let Some(resolved) = host_path::if_present(path, host_path::resolve(path))? {
-            let paths = resolved
-                .links
-                .into_iter()
-                .map(|link| link.path)
-                .chain([resolved.real]);
-            self.guarded
-                .extend(paths.map(|path| (path, Guard::ReadOnly)));
+            self.keep_way(&resolved);
+            self.keep(resolved.real);
         }
         Ok(())
+    }
+
+    /// Keeps the way that was taken to `resolved` from being changed.
+    pub fn keep_way(&mut self, resolved: &Resolved) {
+        resolved
+            .links
+            .iter()
+            .for_each(|link| self.keep(link.path.clone()));
+        resolved
+            .left
+            .iter()
+            .for_each(|directory| self.pin(directory.clone()));
     }
 
     /// Makes the real path `path` read-only; of a symbolic link, only the link.
