@@ -64,7 +64,7 @@ fn prepare(world: &World) -> String {
     install_busybox(world, "programs");
     // Whatever the arguments become, there is one program to run.
     world
-        .host("find programs/bin -type l ! -name true -delete")
+        .host("find programs/bin ! -type d ! -name true ! -name busybox -delete")
         .ok();
     world.write("canary/file", "untouched");
     let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
