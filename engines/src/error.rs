@@ -74,7 +74,7 @@ pub enum Error {
     #[error(transparent)]
     Shadow(#[from] shadow::Error),
     #[cfg(feature = "native")]
-    #[error("{}{}", .0, advice::remedy(.0).map(|remedy| format!("\n  {remedy}")).unwrap_or_default())]
+    #[error("{}", advice::with_remedy(.0))]
     Launch(#[from] Failure),
 }
 

@@ -9,6 +9,14 @@ const IN_A_CONTAINER: &str = "this is a container, whose engine blocks what a sa
     `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined` \
     (Docker), or with `--security-opt unmask=ALL` (Podman)";
 
+/// `failure`, with its [`remedy`] on a second line if there is one.
+pub fn with_remedy(failure: &Failure) -> String {
+    remedy(failure).map_or_else(
+        || failure.to_string(),
+        |remedy| format!("{failure}\n  {remedy}"),
+    )
+}
+
 /// The remedy for `failure`, if one is known.
 pub fn remedy(failure: &Failure) -> Option<&'static str> {
     let is_refusal = matches!(failure.errno, libc::EPERM | libc::EACCES);

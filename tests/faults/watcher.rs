@@ -20,7 +20,20 @@ pub fn cases() -> Vec<Case> {
             .needs(GIT)
             .user_only(),
         a_directory_that_is_mounted_twice_is_watched_twice.root_only(),
+        a_set_up_that_fails_late_keeps_its_remedy
+            .needs(STRACE)
+            .user_only(),
     ]
+}
+
+/// By then the launcher is starting the watch.
+fn a_set_up_that_fails_late_keeps_its_remedy(world: &World) {
+    let fault = "-e inject=fsopen:error=ENOSPC:delay_enter=100ms";
+    world
+        .host(&format!(
+            "strace -f -o /dev/null {fault} orka-run --shadow .env -- true"
+        ))
+        .fails(125, &["fs.mount-max"]);
 }
 
 fn it_tidies_up_for_a_launcher_with_threads(world: &World) {

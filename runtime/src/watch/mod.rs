@@ -22,7 +22,7 @@ use crate::failure::{During, Failure, Printable, Step};
 use crate::rootfs::Running;
 use crate::sandbox::{Handle, Kinds, Sandbox};
 use crate::shadow::{self, Shadows};
-use crate::{Child, Outcome, sys, waiting};
+use crate::{Child, Outcome, advice, sys, waiting};
 use directories::Directories;
 use keeper::Keeper;
 use views::Views;
@@ -32,7 +32,7 @@ pub const HANDLES: [Handle; 2] = [Handle::Namespace(Kinds::CLONE_NEWNS), Handle:
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
+    #[error("{}", advice::with_remedy(.0))]
     Mount(#[from] Failure),
     #[error(transparent)]
     Search(#[from] shadow::Error),
