@@ -1,5 +1,6 @@
 //! `orka-run [OPTIONS] -- COMMAND`.
 
+mod aliases;
 mod changes;
 mod command_line;
 mod confinement;
@@ -21,6 +22,7 @@ use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
     let modules = [
+        aliases::cases(),
         changes::cases(),
         command_line::cases(),
         confinement::cases(),

@@ -8,6 +8,7 @@ mod approval;
 mod crossings;
 mod error;
 mod matcher;
+mod mounts;
 mod outline;
 mod pattern;
 mod rescan;
@@ -17,8 +18,8 @@ mod sieve;
 mod sources;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ffi::{OsStr, OsString};
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
@@ -29,7 +30,7 @@ use sha2::{Digest, Sha256};
 
 use crate::failure::Printable;
 use crate::host_path::{self, Resolved, below, join};
-use crate::sandbox::{Action, Operation, ReplicaEntry};
+use crate::sandbox::ReplicaEntry;
 use crate::trust::Records;
 use aliases::Gatherer;
 use crossings::{Crossings, Search};
@@ -298,63 +299,6 @@ impl Shadows {
     pub fn pin(&mut self, path: PathBuf) {
         self.guarded.entry(path).or_insert(Guard::Pinned);
     }
-
-    /// What must directly follow a bind mount of the real path `host` on `dest`.
-    pub fn operations(&self, host: &Path, dest: &Path, writable: bool) -> Vec<Operation> {
-        if let Some((outer, hidden)) = self.covering(host) {
-            let inner = below(host, outer).unwrap_or(Path::new(""));
-            return vec![Operation::new(dest, cover_of(&hidden.cover, inner, host))];
-        }
-        let mut operations = Vec::new();
-        // Renaming a parent would move a path out of the reach of its pattern, or of its guard.
-        let mut pinned = BTreeSet::<OsString>::new();
-        let mut pin = |directory: Option<&Path>| {
-            let directories = directory.into_iter().flat_map(Path::ancestors);
-            directories
-                .take_while(|directory| {
-                    !directory.as_os_str().is_empty() && pinned.insert(directory.into())
-                })
-                .count()
-        };
-        if writable {
-            let is_read_only = |path: &Path| self.guarded.get(path) == Some(&Guard::ReadOnly);
-            if host.ancestors().skip(1).any(is_read_only) {
-                operations.push(Operation::new(dest, Action::Rebind { read_only: true }));
-            }
-            for (relative, guard) in inside(&self.guarded, host) {
-                match guard {
-                    Guard::ReadOnly => {
-                        operations.push(Operation::new(
-                            join(dest, relative),
-                            Action::Rebind { read_only: true },
-                        ));
-                        pin(relative.parent())
-                    }
-                    Guard::Pinned => pin(Some(relative)),
-                };
-            }
-        }
-        for (relative, hidden) in inside(&self.hidden, host) {
-            operations.push(Operation::new(
-                dest.join(relative),
-                cover_of(&hidden.cover, Path::new(""), host),
-            ));
-            if writable {
-                pin(relative.parent());
-            }
-        }
-        if !pinned.is_empty() {
-            // First, while the tree has the fewest mounts to copy.
-            operations.insert(
-                0,
-                Operation::new(
-                    dest,
-                    Action::Pin(pinned.into_iter().rev().map(PathBuf::from).collect()),
-                ),
-            );
-        }
-        operations
-    }
 }
 
 /// The entries at or below `directory`, relative to it.
@@ -364,39 +308,6 @@ fn inside<'a, T>(
 ) -> impl Iterator<Item = (&'a Path, &'a T)> {
     let from = paths.range::<Path, _>((Bound::Included(directory), Bound::Unbounded));
     from.map_while(move |(path, value)| Some((below(path, directory)?, value)))
-}
-
-/// The cover for the part at `inner` of a hidden path, which is the real path `host`.
-fn cover_of(cover: &Cover, inner: &Path, host: &Path) -> Action {
-    let Cover::Directory(entries) = cover else {
-        return Action::Shadow;
-    };
-    if !inner.as_os_str().is_empty() && !host.is_dir() {
-        return Action::Shadow;
-    }
-    let mut entries = entries.as_slice();
-    let mut depth = 0;
-    for name in inner {
-        let start = entries
-            .iter()
-            .position(|entry| entry.depth == depth && entry.name == name)
-            .map_or(entries.len(), |at| at + 1);
-        let length = entries[start..]
-            .iter()
-            .take_while(|entry| entry.depth > depth)
-            .count();
-        entries = &entries[start..start + length];
-        depth += 1;
-    }
-    Action::Replica(
-        entries
-            .iter()
-            .map(|entry| ReplicaEntry {
-                depth: entry.depth - depth,
-                ..entry.clone()
-            })
-            .collect(),
-    )
 }
 
 fn os_name(name: &[u8]) -> &OsStr {

@@ -5,10 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::aliases::Gatherer;
+use super::mounts::cover_of;
 use super::rules::{Course, Cursor, Rules};
 use super::search::{self, Directory, Finding, Selector};
 use super::walk::Entry;
-use super::{Error, Lead, PATTERN_FILE, Reason, Shadows, cover_of};
+use super::{Error, Lead, PATTERN_FILE, Reason, Shadows};
 use crate::host_path::{self, is_within};
 use crate::sandbox::Action;
 

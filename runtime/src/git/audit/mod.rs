@@ -1,6 +1,8 @@
 //! After a run: disarming what the command planted under names that no mount could guard, and
 //! taking masks out of the index.
 
+mod disarm;
+
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,8 +11,8 @@ use rustix::fs::FileType;
 
 use super::Trees;
 use super::aside;
-use super::baseline::{ALTERNATES, Baseline, TODO, Watched, lines};
-use super::config::{Config, Setting};
+use super::baseline::{ALTERNATES, Baseline, TODO, Watched};
+use super::config::Setting;
 use super::files::{self, bytes_of};
 use super::index::{self, GITLINK, Index};
 use super::links;
@@ -20,7 +22,7 @@ use super::secrets::Secrets;
 use super::staging::Intruders;
 use super::sweep::{self, Period};
 use crate::failure::{Printable, describe};
-use crate::host_path::{self, is_within};
+use crate::host_path;
 use crate::shadow::Shadows;
 
 const MOST_NOTICES: usize = 20;
@@ -429,83 +431,6 @@ impl Audit<'_> {
                 describe(&error)
             ),
         });
-        Ok(())
-    }
-
-    /// A configuration file that is all new.
-    fn config(&mut self, path: &Path) -> io::Result<()> {
-        self.filter_settings(path, Setting::is_inert)
-    }
-
-    /// Whether `setting` of `file` names a work tree whose `.git` leads back, as a submodule's does.
-    /// A checkout into any other directory could write hooks, or over a shadowed file.
-    fn names_own_work_tree(&self, setting: &Setting, file: &Path) -> io::Result<bool> {
-        let Some((named, git_dir)) = setting.value.as_deref().zip(file.parent()) else {
-            return Ok(false);
-        };
-        let own = || {
-            let Some(found) = files::resolve(&git_dir.join(files::path_of(named)))? else {
-                return Ok(false);
-            };
-            let can_move = (found.links.iter()).any(|link| self.trees.can_write(&link.path));
-            let back = files::usable(Repository::of(&found.real))?.flatten();
-            Ok(!can_move && back.is_some_and(|back| back.git_dir == git_dir))
-        };
-        own().or_else(|error| {
-            if is_out_of_reach(&error) {
-                Ok(false)
-            } else {
-                Err(error)
-            }
-        })
-    }
-
-    fn filter_settings(
-        &mut self,
-        path: &Path,
-        may_stay: impl Fn(&Setting) -> bool,
-    ) -> io::Result<()> {
-        let Some(config) = files::usable(Config::read(path))? else {
-            return self.set_aside(path, None);
-        };
-        // Git obeys only the last one.
-        let own = match config.last("core", "worktree") {
-            Some(last) if self.names_own_work_tree(last, path)? => Some(last),
-            _ => None,
-        };
-        let may_stay = |setting: &&Setting| may_stay(setting) || own == Some(*setting);
-        if config.settings.iter().all(|setting| may_stay(&setting)) {
-            return Ok(());
-        }
-        let kept: Config = config.settings.iter().filter(may_stay).cloned().collect();
-        self.set_aside(path, Some(&kept.render()))
-    }
-
-    /// Leaves in the file only the lines that are harmless or were there before.
-    fn filter_lines(&mut self, path: &Path, is_harmless: impl Fn(&[u8]) -> bool) -> io::Result<()> {
-        let is_users_link = |link: &PathBuf| is_within(path, link) && link.is_symlink();
-        let text = match files::usable(files::read(path, files::LARGEST_TEXT))? {
-            Some(text) => text.unwrap_or_default(),
-            None if !files::exists(path)? || self.baseline.known.iter().any(is_users_link) => {
-                return Ok(());
-            }
-            None => return self.set_aside(path, None),
-        };
-        let may_stay = |line: &&[u8]| is_harmless(line) || self.baseline.lines.contains(*line);
-        if lines(&text).all(|line| may_stay(&line)) {
-            return Ok(());
-        }
-        let kept: Vec<u8> = lines(&text)
-            .filter(may_stay)
-            .flat_map(|line| [line, b"\n"].concat())
-            .collect();
-        self.set_aside(path, Some(&kept))
-    }
-
-    fn set_aside(&mut self, path: &Path, instead: Option<&[u8]>) -> io::Result<()> {
-        if self.trees.can_write(path) {
-            self.notices.push(aside::set(path, instead)?);
-        }
         Ok(())
     }
 }
