@@ -91,6 +91,7 @@ pub fn find(search: Search<'_>, program: &OsStr) -> Result<Toolchains, host_path
     }
     finder.add_rustup_home();
     finder.add_command(program);
+    finder.past.finish()?;
     finder.unexamined.map_or(Ok(finder.found), Err)
 }
 

@@ -1,18 +1,18 @@
 //! Asking the journals about many paths, with one look at each directory.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{Records, Span, Time, is_stamped_in};
 use crate::host_path;
 
-const ALWAYS: Span = (0, Time::MAX);
-
 /// Unlike [`Records::suspects`], this suspects nothing where no records can be kept.
 pub(crate) struct Past<'a> {
     records: &'a Records,
     spans: RefCell<BTreeMap<PathBuf, Vec<Span>>>,
+    unexamined: OnceCell<host_path::Error>,
 }
 
 impl<'a> Past<'a> {
@@ -20,7 +20,19 @@ impl<'a> Past<'a> {
         Self {
             records,
             spans: RefCell::default(),
+            unexamined: OnceCell::new(),
         }
+    }
+
+    /// Its answers hold only if this succeeds.
+    pub(crate) fn finish(self) -> Result<(), host_path::Error> {
+        self.unexamined.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn examine<T>(&self, path: &Path, outcome: io::Result<T>) -> Option<T> {
+        host_path::if_reachable(path, outcome)
+            .map_err(|error| self.unexamined.set(error))
+            .ok()?
     }
 
     /// Whether a run may have put there what is at the real `path`, or have written to it. A
@@ -31,7 +43,9 @@ impl<'a> Past<'a> {
             return false;
         }
         let parent = path.parent().unwrap_or(path);
-        let (Ok(file), Ok(parent)) = (path.symlink_metadata(), parent.symlink_metadata()) else {
+        let [Some(file), Some(parent)] =
+            [path, parent].map(|path| self.examine(path, path.symlink_metadata()))
+        else {
             return true;
         };
         // Making or moving a directory also changes the one that it is in.
@@ -46,8 +60,8 @@ impl<'a> Past<'a> {
         let mut all = Vec::new();
         for place in path.ancestors() {
             all.extend_from_slice(known.entry(place.to_owned()).or_insert_with(|| {
-                host_path::if_reachable(place, self.records.spans_of(place))
-                    .map_or(vec![ALWAYS], Option::unwrap_or_default)
+                self.examine(place, self.records.spans_of(place))
+                    .unwrap_or_default()
             }));
         }
         all
