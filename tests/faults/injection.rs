@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         no_error_passes_for_absence
             .needs(LANDLOCK_SCOPES)
             .root_only(),
+        a_reset_does_not_hide_the_childs_last_words.user_only(),
     ];
     let all = [
         for_each_interface!(in_the_launcher),
@@ -160,4 +161,13 @@ fn no_error_passes_for_absence(world: &World) {
         );
     }
     judge.conclude();
+}
+
+/// The kernel reports it once, to whichever call comes first, if the child left a message unread.
+fn a_reset_does_not_hide_the_childs_last_words(world: &World) {
+    let fault = "-e inject=recvmsg:error=ECONNRESET:when=1";
+    world
+        .host(&format!("strace -o trace {fault} orka-run -- absent"))
+        .fails(127, &["absent", "not found"]);
+    assert!(world.read("trace").contains("(INJECTED)"));
 }

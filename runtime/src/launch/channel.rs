@@ -171,12 +171,15 @@ impl Channel {
         let mut space = [MaybeUninit::uninit();
             rustix::cmsg_space!(ScmCredentials(1), ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let delivered = rustix::net::recvmsg(
-            &self.0,
-            &mut [IoSliceMut::new(&mut message)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )
+        let mut take = || {
+            let buffers = &mut [IoSliceMut::new(&mut message)];
+            rustix::net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
+        };
+        let delivered = match take() {
+            // The same, if it closed after the look.
+            Err(Errno::CONNRESET) => take(),
+            other => other,
+        }
         .during(Step::Supervise)?;
         // There is room for all that is ever sent, so the kernel had no number for a descriptor.
         if delivered.flags.contains(ReturnFlags::CTRUNC) {
