@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::host::{GITLINK, TOOLS};
+use super::audit::GITLINK;
+use super::host::TOOLS;
 use super::{SECRET, host, repository, settle};
 use crate::cases;
 use crate::support::needs::STRACE;

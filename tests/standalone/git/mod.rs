@@ -1,9 +1,11 @@
 //! Git repositories in the default sandbox, with the real git on both sides.
 
+mod audit;
 mod credentials;
 mod failures;
 mod history;
 mod host;
+mod leases;
 mod masks;
 mod worktrees;
 
@@ -15,6 +17,8 @@ pub fn cases() -> Vec<Case> {
         history::cases(),
         masks::cases(),
         host::cases(),
+        audit::cases(),
+        leases::cases(),
         failures::cases(),
         worktrees::cases(),
         credentials::cases(),
