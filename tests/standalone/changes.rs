@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         a_replaced_pattern_file_is_read_only_again,
         every_view_of_a_new_match_is_covered,
         the_target_of_a_link_is_followed_through_changes,
+        a_directory_that_appears_behind_a_dangling_link_is_shadowed,
         a_name_that_an_overlay_has_missed_is_shadowed,
         a_directory_that_replaces_a_mount_is_watched,
         a_change_in_a_moved_tree_ends_the_sandbox,
@@ -207,6 +208,20 @@ fn the_target_of_a_link_is_followed_through_changes(world: &World) {
     plant(world, "last.key");
     inside.await_shadows("last.key");
     assert!(inside.ask("rm via").contains("busy"));
+}
+
+fn a_directory_that_appears_behind_a_dangling_link_is_shadowed(world: &World) {
+    world.symlink("first", "old.d");
+    let mut inside = Inside::new(world, &["--shadow", "*.d/", "--shadow", "*.key"]);
+    watcher(world, &inside.0);
+    world.symlink("second", "new.d");
+    // Made after the link, which has been seen to by the time that this is shadowed.
+    plant(world, "plain.key");
+    inside.await_shadows("plain.key");
+    plant(world, "~/first/secret ~/second/secret ~/third/open");
+    world.host("mv ~/first ~/second ~/third .").ok();
+    inside.await_shadows("first/secret second/secret");
+    assert_eq!(inside.ask("cat third/open"), "~/third/open");
 }
 
 fn a_name_that_an_overlay_has_missed_is_shadowed(world: &World) {

@@ -4,6 +4,8 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::CWD;
+
 use super::aliases::Gatherer;
 use super::mounts::cover_of;
 use super::rules::{Course, Cursor, Rules};
@@ -73,7 +75,8 @@ impl Shadows {
             // Most new files match nothing, which can be told without a look at them.
             let as_directory = rules.follow(path, true)?;
             match as_directory {
-                Course::Hidden(pattern) if is_directory(path.metadata())? => {
+                // One that has gone again gets no cover.
+                Course::Hidden(pattern) if search::may_lead_to_directory(CWD, path) => {
                     matches.push((path.to_owned(), Reason::Pattern(pattern.clone())))
                 }
                 Course::Open(cursor)

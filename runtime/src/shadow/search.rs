@@ -1,6 +1,6 @@
 //! One walk of a tree for all of its patterns.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -71,11 +71,7 @@ impl Selector for Rules {
         // `secrets/` is meant to hide `secrets -> ../vault` too.
         let is_directory = match entry.kind {
             FileType::Symlink if self.verdict(cursor, directory.path, name, true)?.is_some() => {
-                match rustix::fs::statat(directory.handle, entry.name, AtFlags::empty()) {
-                    Ok(target) => FileType::from_raw_mode(target.st_mode) == FileType::Directory,
-                    // What cannot be examined may be one.
-                    Err(errno) => !matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP),
-                }
+                may_lead_to_directory(directory.handle, entry.name)
             }
             kind => kind == FileType::Directory,
         };
@@ -92,6 +88,13 @@ impl Selector for Rules {
     fn enter(&self, cursor: &Cursor, _: &Directory<'_>, name: &[u8]) -> Option<Cursor> {
         Some(self.descend(cursor, name)).filter(|inside| self.reaches_below(inside))
     }
+}
+
+/// A target that is missing or cannot be examined may yet be a directory.
+pub(super) fn may_lead_to_directory(parent: impl AsFd, link: impl rustix::path::Arg) -> bool {
+    rustix::fs::statat(parent, link, AtFlags::empty()).map_or(true, |target| {
+        FileType::from_raw_mode(target.st_mode) == FileType::Directory
+    })
 }
 
 /// Applies `rules` to the tree at `root`. They may come from directories above it, and hide it whole.
