@@ -32,6 +32,7 @@ pub fn cases() -> Vec<Case> {
         a_restart_ends_the_trust_in_a_layer_without_an_image.user_only(),
         what_a_power_cut_lost_is_fetched_again.user_only(),
         an_anonymous_pull_gets_only_what_it_can_fetch.user_only(),
+        a_public_image_cannot_claim_a_private_layer_that_no_image_holds.user_only(),
         many_images_are_removed_with_few_descriptors.user_only(),
         the_first_format_opens_and_a_later_one_is_refused.user_only(),
     ]
@@ -390,6 +391,20 @@ fn an_anonymous_pull_gets_only_what_it_can_fetch(world: &World) {
     );
 }
 
+fn a_public_image_cannot_claim_a_private_layer_that_no_image_holds(world: &World) {
+    let private = sample("private");
+    private.save(world, "layout");
+    pull(world, "oci:layout").ok();
+    // What a pull leaves that is killed after its last layer.
+    world
+        .host(&format!("cd {STORE}; rm -r images/* names/*"))
+        .ok();
+    let mut borrowing = sample("other");
+    borrowing.config["rootfs"] = private.config["rootfs"].clone();
+    let registry = Mock::registry(&borrowing, |_, _| false);
+    pull(world, &registry.name()).fails(125, &["damaged or forged"]);
+}
+
 fn many_images_are_removed_with_few_descriptors(world: &World) {
     sample("1").save(world, "layout");
     pull(world, "oci:layout").ok();
@@ -413,7 +428,7 @@ fn what_a_power_cut_lost_is_fetched_again(world: &World) {
         ("true", 0),
         (": >file", 2),
         (": >../config.json", 1),
-        (": >$(echo ../../../names/*)", 3),
+        (": >$(echo ../../../names/*)", 1),
     ] {
         let before = registry.count("blobs");
         world

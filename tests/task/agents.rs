@@ -25,7 +25,7 @@ pub fn cases() -> Vec<Case> {
         pulls_use_no_stored_login.needs(Need::Program("python3")),
         a_sandboxed_agent_gets_tasks_with_its_own_limits,
         bad_messages_are_answered_and_calls_can_be_cancelled,
-        a_call_that_is_cancelled_during_its_pull_runs_nothing,
+        a_call_that_is_cancelled_during_its_pull_stores_and_runs_nothing,
     ];
     let needs = [GIT, CURL, REGISTRY, Need::Program("node"), Need::File(SDK)];
     all.into_iter()
@@ -349,7 +349,7 @@ fn bad_messages_are_answered_and_calls_can_be_cancelled(world: &World) {
     );
 }
 
-fn a_call_that_is_cancelled_during_its_pull_runs_nothing(world: &World) {
+fn a_call_that_is_cancelled_during_its_pull_stores_and_runs_nothing(world: &World) {
     let (image, gate) = (
         Image::of_archives([busybox(world).tar()], <[u8]>::to_vec),
         Arc::new(Barrier::new(2)),
@@ -374,4 +374,5 @@ fn a_call_that_is_cancelled_during_its_pull_runs_nothing(world: &World) {
     gate.wait();
     assert_eq!(server.finish().ok(), "");
     assert!(!world.path("ran").exists());
+    assert_eq!(world.host("orka image ls").ok().lines().count(), 1);
 }

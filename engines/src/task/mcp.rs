@@ -106,8 +106,12 @@ impl Server<'_> {
                                 let asked = id.clone();
                                 let started =
                                     std::thread::Builder::new().spawn_scoped(scope, move || {
+                                        let runner = Runner {
+                                            progress: &stop,
+                                            ..self.0
+                                        };
                                         let result =
-                                            tool::call(&self.0, &params["arguments"], &stop);
+                                            tool::call(&runner, &params["arguments"], &stop);
                                         CALLS.fetch_sub(1, SeqCst);
                                         // A request that was cancelled gets no answer.
                                         if locked(calls).remove(&id.to_string()).is_some() {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
+use orka_oci::image::Progress;
 
 /// How often a wait looks for a request to stop.
 pub(super) const TICK: Duration = Duration::from_millis(50);
@@ -61,6 +62,13 @@ impl Stop {
             std::thread::sleep(left.min(TICK));
         }
         self.signal().is_none()
+    }
+}
+
+/// Shows nothing, and ends a pull when it is time to stop.
+impl Progress for Stop {
+    fn is_cancelled(&self) -> bool {
+        self.signal().is_some()
     }
 }
 

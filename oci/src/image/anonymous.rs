@@ -2,7 +2,7 @@
 
 use super::error::{Context, Result};
 use super::registry::Registry;
-use super::store::{Area, Record, Store};
+use super::store::{Record, Store};
 use super::{Image, Progress, Remote};
 
 #[derive(Debug)]
@@ -27,9 +27,7 @@ impl Anonymous {
     fn pull(&self, remote: &Remote, progress: &dyn Progress) -> Result<Image> {
         let registry = Registry::connect(remote, true, progress)?;
         let recipe = registry.recipe()?;
-        let stored = self.0.digests(Area::Layers)?;
-        self.0
-            .demand_proof(&registry, &recipe, stored.into_iter().collect())?;
+        self.0.demand_proof(&registry, &recipe, progress)?;
         let (image, name) = (
             self.0.obtain(&registry, &recipe, progress)?,
             remote.to_string(),

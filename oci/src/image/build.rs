@@ -209,6 +209,7 @@ impl Build<'_> {
         self.store.clear_for_rebuild(Area::Layers, diff_id)?;
         let advance = |bytes| {
             self.progress.advance(index, bytes);
+            unless_cancelled(self.progress)?;
             (self.failure.get()).map_or(Ok(()), |_| Err(io::Error::other("another layer failed")))
         };
         let unpacking = Unpacking {
@@ -219,6 +220,9 @@ impl Build<'_> {
         };
         unpacking.run(self.source.open(blob)?, draft.lease().as_fd())?;
         std::fs::write(draft.lease().path.join(store::BOOT), store::boot_id())?;
+        if self.source.is_open() {
+            std::fs::write(draft.lease().path.join(store::PUBLIC), b"")?;
+        }
         Ok(draft.publish(path)?)
     }
 
@@ -240,6 +244,13 @@ impl Build<'_> {
     fn unless_failed<T>(&self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.failure.set(error)).ok()
     }
+}
+
+pub fn unless_cancelled(progress: &dyn Progress) -> io::Result<()> {
+    if progress.is_cancelled() {
+        return Err(io::Error::other("the pull was cancelled"));
+    }
+    Ok(())
 }
 
 /// Waits for the thread itself to end, which leaving its scope does not.

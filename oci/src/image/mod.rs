@@ -64,6 +64,10 @@ pub trait Progress: Sync {
     fn finish(&self, _layer: usize) {}
     /// One line on something that the user may want to act on.
     fn note(&self, _text: &str) {}
+    /// Whether to give up, which is asked as bytes arrive.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 /// Shows no progress.

@@ -12,6 +12,11 @@ pub type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 pub trait Source: Sync {
     fn open(&self, blob: &Blob) -> Result<Stream<'_>>;
+
+    /// Whether it is a registry that has answered so far with none of the user's logins.
+    fn is_open(&self) -> bool {
+        false
+    }
 }
 
 pub struct Blob {

@@ -12,6 +12,7 @@ use super::error::{Context, Result, if_present, refuse};
 use super::lease::{Draft, Lease};
 use super::local::{self, Files};
 use super::registry::Registry;
+use super::source::Source;
 use super::{Config, Digest, Image, Progress, Reference, entries};
 
 const FORMAT_FILE: &str = "format";
@@ -23,6 +24,8 @@ pub const CONFIG: &str = "config.json";
 pub const SIZE: &str = "size";
 /// Also in a layer's: the boot in which it is known to be whole.
 pub const BOOT: &str = "boot";
+/// In a layer's: it is there if a registry sent the layer with no login.
+pub const PUBLIC: &str = "public";
 /// In place of a boot's id, for what has reached the disk.
 pub const EVERY_BOOT: &[u8] = b"every";
 
@@ -105,7 +108,7 @@ impl Store {
                     let registry = Registry::connect(remote, false, progress)?;
                     let recipe = registry.recipe()?;
                     if registry.is_open() {
-                        self.demand_proof_of_images(&registry, &recipe)?;
+                        self.demand_proof(&registry, &recipe, progress)?;
                     }
                     let image = self.obtain(&registry, &recipe, progress)?;
                     (image, None, registry.is_open())

@@ -78,11 +78,6 @@ impl<'a> Registry<'a> {
         Recipe::resolve(self, &PREFIXES, document)
     }
 
-    /// Whether it has answered so far with none of the user's logins.
-    pub fn is_open(&self) -> bool {
-        self.login().secret().is_none()
-    }
-
     fn login(&self) -> MutexGuard<'_, Login<'a>> {
         self.login.lock().expect("a panic ends the pull")
     }
@@ -136,6 +131,10 @@ impl Source for Registry<'_> {
         } else {
             Box::new(download)
         })
+    }
+
+    fn is_open(&self) -> bool {
+        self.login().secret().is_none()
     }
 }
 
