@@ -108,6 +108,7 @@ impl Runtime<'_> {
             mut sandbox,
             hooks,
             delegate,
+            turn,
         } = self.prepare(creation)?;
         if !waits && !record.has_process {
             return Err(Error::field(
@@ -119,6 +120,7 @@ impl Runtime<'_> {
             directory: Directory::claim(&self.root, &creation.id, &record)?,
             record,
         };
+        drop(turn);
         let launch = || {
             let directory = &container.directory;
             sandbox.supervision.start_socket = waits.then(|| directory.start_socket());

@@ -1,5 +1,6 @@
 //! Reading a bundle, and working out all that its container needs before anything is made.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -23,6 +24,8 @@ pub(crate) struct Prepared {
     pub hooks: Hooks,
     /// Who is given the cgroup to manage.
     pub delegate: Option<u32>,
+    /// The lock from [`Runtime::mount_to_cover`].
+    pub turn: Option<File>,
 }
 
 impl Runtime<'_> {
@@ -81,6 +84,10 @@ impl Runtime<'_> {
             lower::hooks::lower(&config.hooks)?,
             lower::cgroup::delegate(&config, &isolation),
         );
+        let (covered_mount, turn) = (!isolation.has(Kinds::CLONE_NEWNS))
+            .then(|| self.mount_to_cover(&rootfs))
+            .transpose()?
+            .unzip();
         let process = config.process.as_ref();
         let record = Record {
             created: humantime::format_rfc3339_nanos(SystemTime::now()).to_string(),
@@ -88,9 +95,7 @@ impl Runtime<'_> {
             has_process: process.is_some(),
             namespaces: isolation.own.bits(),
             is_pid_one: isolation.namespaces.create.contains(Kinds::CLONE_NEWPID),
-            covered_mount: (!isolation.has(Kinds::CLONE_NEWNS))
-                .then(|| self.mount_to_cover(&rootfs))
-                .transpose()?,
+            covered_mount,
             checks_memory_updates,
             inherited: Inherited {
                 filter_flags: sandbox.seccomp.first().map(|filter| filter.flags),
@@ -115,6 +120,7 @@ impl Runtime<'_> {
             sandbox,
             hooks,
             delegate,
+            turn,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The mount that a container without a mount namespace makes of its root, among the caller's.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -8,11 +9,16 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use crate::error::{Attempt, Error, Result};
-use crate::{Container, Runtime};
+use crate::{Container, Runtime, store};
 
 impl Runtime<'_> {
-    /// The id of the mount that a new container is to cover at `rootfs`.
-    pub(crate) fn mount_to_cover(&self, rootfs: &Path) -> Result<u64> {
+    /// The id of the mount that a new container is to cover at `rootfs`, and a lock that holds up
+    /// others of its kind. Keep that until its record is stored, or they would not see it.
+    pub(crate) fn mount_to_cover(&self, rootfs: &Path) -> Result<(u64, File)> {
+        let turn = store::make_directory(&self.root)
+            .and_then(|()| File::open(&self.root))
+            .and_then(|root| root.lock().map(|()| root))
+            .on("lock", &self.root)?;
         // Only the top one of two mounts can be entered by `exec`, or taken away.
         let covers = |other: Container| {
             other.record.covered_mount.is_some() && other.record.rootfs == rootfs
@@ -27,7 +33,7 @@ impl Runtime<'_> {
             ));
         }
         let status = rustix::fs::statx(CWD, rootfs, AtFlags::empty(), StatxFlags::MNT_ID);
-        Ok(status.on("examine", rootfs)?.stx_mnt_id)
+        Ok((status.on("examine", rootfs)?.stx_mnt_id, turn))
     }
 }
 

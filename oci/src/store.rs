@@ -75,6 +75,10 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn make_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
 /// Final only under the directory's lock.
 pub(crate) fn check_free(root: &Path, id: &str) -> Result<()> {
     check_id(id)?;
@@ -118,11 +122,7 @@ impl Directory {
         // Only an empty directory can be removed, and whoever else waits for that tries again.
         let give_up = |_: &Error| drop(std::fs::remove_dir(root.join(id)));
         let directory = loop {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(root.join(id))
-                .on("create a directory in", root)?;
+            make_directory(&root.join(id)).on("create a directory in", root)?;
             match Self::open(root, id).and_then(|directory| directory.lock().map(|()| directory)) {
                 // Deleted meanwhile.
                 Err(Error::NotFound(_)) => {}

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use crate::cases;
-use crate::support::needs::Need;
+use crate::support::needs::{Need, STRACE};
 use crate::support::podman::{USER_ID, add_user};
 use crate::support::{Case, Run, World};
 
@@ -15,6 +15,10 @@ pub fn cases() -> Vec<Case> {
         names_clocks_and_sysctls_are_the_containers_own,
         each_kind_can_be_joined,
         each_kind_can_be_inherited.root_only(),
+        of_two_that_would_mount_on_one_root_at_once_one_is_refused
+            .root_only()
+            .enclosed()
+            .needs(STRACE),
         root_maps_ranges_and_reaches_closed_sources.root_only(),
         a_user_maps_subordinate_ids
             .needs(Need::Program("newuidmap"))
@@ -133,6 +137,23 @@ fn each_kind_can_be_inherited(world: &World) {
         .script("true")
         .save();
     world.host(script).ok();
+}
+
+fn of_two_that_would_mount_on_one_root_at_once_one_is_refused(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .set("hostname", Value::Null)
+        .set("linux.namespaces", json!([]))
+        .script("true")
+        .save();
+    // Each stops between its look at the others and the storing of its own record.
+    let script = "for id in one two; do (strace -o /dev/null -e inject=/^rename:delay_enter=500000:when=1 \
+        orka-run --root state create $id >>log 2>&1; echo $?) & done | sort";
+    assert_eq!(world.host(script).ok(), "0\n1");
+    assert!(world.read("log").contains("has its mounts there"));
+    let winner = bundle.call("list --quiet").ok();
+    bundle.call(&format!("delete --force {winner}")).ok();
+    bundle.assert_nothing_left();
 }
 
 fn map_range(bundle: &mut Bundle<'_>, ranges: Value) {
