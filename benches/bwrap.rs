@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::Seek;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use crate::cases;
-use crate::measure::{Contender, compare};
+use crate::measure::{Contender, LONG_TIME, USUAL_TIME, compare_for};
 use crate::support::needs::{BWRAP, Need, PODMAN_PROFILE, find_program};
 use crate::support::{Case, Run, World};
 use crate::workloads::{LIBSECCOMP, agent_layout, inheritable, masks, podman_filter};
@@ -33,6 +34,7 @@ fn words(text: &str) -> Vec<String> {
 /// `input` is a file that the options read.
 fn against_bubblewrap(
     world: &World,
+    time: Duration,
     title: &str,
     options: &[String],
     (proof, expected): (&str, &str),
@@ -63,7 +65,7 @@ fn against_bubblewrap(
         command.args(options).arg("true");
         Contender::new(label, [command]).preparing(rewind)
     });
-    compare(title, contenders.into());
+    compare_for(time, title, contenders.into());
 }
 
 const CONFINED: (&str, &str) = ("test -e /var || echo $$", "2");
@@ -71,6 +73,7 @@ const CONFINED: (&str, &str) = ("test -e /var || echo $$", "2");
 fn agent(world: &World) {
     against_bubblewrap(
         world,
+        LONG_TIME,
         "The agent layout",
         &agent_layout(world),
         CONFINED,
@@ -84,6 +87,7 @@ fn whole_root(world: &World) {
     let proof = ("test -w . || echo $$; grep -c : /proc/net/dev", "2\n1");
     against_bubblewrap(
         world,
+        USUAL_TIME,
         "The whole root read-only, new PID and network namespaces",
         &words(WHOLE_ROOT),
         proof,
@@ -104,6 +108,7 @@ fn masked_files(world: &World) {
             let options = [options, masks(world, &files)].concat();
             against_bubblewrap(
                 world,
+                USUAL_TIME,
                 &format!("The {layout} with {count} masked files"),
                 &options,
                 ("cat d*/*; echo $$", "2"),
@@ -117,6 +122,7 @@ fn masked_files(world: &World) {
 fn other_shapes(world: &World) {
     against_bubblewrap(
         world,
+        USUAL_TIME,
         "One bind, no init",
         &words("--dev-bind / /"),
         ("echo ran", "ran"),
@@ -131,6 +137,7 @@ fn other_shapes(world: &World) {
     .concat();
     against_bubblewrap(
         world,
+        USUAL_TIME,
         "The agent layout with Podman's filter",
         &options,
         ("grep -c 'Seccomp:.2' /proc/self/status", "1"),
@@ -143,6 +150,7 @@ fn other_shapes(world: &World) {
     let options = [agent_layout(world), words(&nodes)].concat();
     against_bubblewrap(
         world,
+        USUAL_TIME,
         "1,000 directories, links and variables",
         &options,
         ("ls /l | wc -l", "1000"),
@@ -158,6 +166,7 @@ fn other_shapes(world: &World) {
     .concat();
     against_bubblewrap(
         world,
+        USUAL_TIME,
         "64 MiB through --ro-bind-data",
         &options,
         ("wc -c </data", "67108864"),

@@ -10,8 +10,9 @@ const GAUGE_FLAG: &str = "--gauge-memory";
 
 const WARM_UP_ROUNDS: usize = 2;
 const FEWEST_ROUNDS: usize = 9;
-const MOST_ROUNDS: usize = 1000;
-const TIME_PER_COMPARISON: Duration = Duration::from_secs(10);
+pub const USUAL_TIME: Duration = Duration::from_secs(10);
+/// For the headline figures: long enough that one busy spell of the machine does not decide them.
+pub const LONG_TIME: Duration = Duration::from_secs(60);
 
 /// One way to do the work.
 pub struct Contender<'a> {
@@ -128,7 +129,7 @@ pub fn serve_as_memory_gauge() {
 
 /// Prints a table in which each ratio is that row's median over the first row's.
 pub fn compare(title: &str, contenders: Vec<Contender<'_>>) {
-    compare_for(TIME_PER_COMPARISON, title, contenders);
+    compare_for(USUAL_TIME, title, contenders);
 }
 
 pub fn compare_for(time: Duration, title: &str, mut contenders: Vec<Contender<'_>>) {
@@ -136,7 +137,7 @@ pub fn compare_for(time: Duration, title: &str, mut contenders: Vec<Contender<'_
     // A fixed order would have each contender always pay for the same neighbour's clean-up.
     let mut order: Vec<usize> = (0..contenders.len()).collect();
     let mut random: u64 = 1;
-    for round in 0..WARM_UP_ROUNDS + MOST_ROUNDS {
+    for round in 0.. {
         if round >= WARM_UP_ROUNDS + FEWEST_ROUNDS && start.elapsed() > time {
             break;
         }

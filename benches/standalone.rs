@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use crate::cases;
-use crate::measure::{Contender, compare};
+use crate::measure::{Contender, LONG_TIME, compare, compare_for};
 use crate::support::needs::{BWRAP, GIT, Need, PODMAN_PROFILE, find_program};
 use crate::support::{Case, Run, World};
 use crate::workloads::{LIBSECCOMP, agent_layout, masks, podman_filter};
@@ -88,7 +88,7 @@ fn against_bwrap(world: &World, title: &str) {
             [world.command(find_program("true").unwrap())],
         ),
     ];
-    compare(title, contenders);
+    compare_for(LONG_TIME, title, contenders);
 }
 
 /// What the watch adds to a run, and how long a file that is saved by rename stays readable.

@@ -27,7 +27,8 @@ fn inside_and_outside(world: &World, title: &str, script: &str) {
         Contender::new("outside", [world.shell(script)]),
         Contender::new("in the sandbox", [world.sandboxed(&[], script)]),
     ];
-    compare_for(Duration::from_secs(45), title, contenders);
+    // One sample differs from the next by more than the sandbox costs.
+    compare_for(Duration::from_secs(240), title, contenders);
 }
 
 fn compile(world: &World) {
