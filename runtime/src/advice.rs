@@ -48,13 +48,11 @@ pub fn remedy(failure: &Failure) -> Option<&'static str> {
                 "something is mounted over part of /proc, so the kernel refuses a fresh one; see `findmnt -R /proc`"
             }
         }
-        (Step::Mount, libc::EINVAL)
-            if failure.detail.as_encoded_bytes().starts_with(b"upperdir=") =>
-        {
+        (Step::Overlay, libc::EINVAL) => {
             "the kernel refuses an overlay on a directory that has something mounted inside it; \
              see `findmnt`, and unmount that or work on a copy"
         }
-        (Step::Mount | Step::FindSource, libc::ENOSPC) => {
+        (Step::Mount | Step::Overlay | Step::FindSource, libc::ENOSPC) => {
             "the kernel's limit on mounts is reached. Shadow whole directories, not their files, \
              or raise fs.mount-max with sysctl"
         }

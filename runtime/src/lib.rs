@@ -52,7 +52,7 @@ pub mod tree;
 pub mod trust;
 pub mod user_file;
 #[cfg(feature = "native")]
-mod waiting;
+pub mod waiting;
 #[cfg(feature = "native")]
 pub mod watch;
 

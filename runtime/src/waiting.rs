@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 /// Waits until `child` has ended, and collects it.
-pub(crate) fn reap(child: Pid) -> Result<WaitStatus> {
+pub fn reap(child: Pid) -> Result<WaitStatus> {
     let ended = retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;
     ended.map(|(_, status)| status).ok_or(Errno::CHILD)
 }

@@ -78,7 +78,7 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         }
         let outcome = session.run(caller.notify)?;
         // Since the clone, freeing these costs a page fault for each page.
-        std::mem::forget((session.plan, session.shadows));
+        std::mem::forget((session.plan, session.shadows, session.git));
         Ok(message::ended(outcome, &job))
     });
     message::status(finished)

@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         a_bad_pattern_stops_the_launch,
         an_unreadable_pattern_file_stops_the_launch,
         parents_cannot_be_renamed,
+        parents_side_by_side_cannot_be_renamed,
         special_files_are_covered,
         only_gits_own_directories_are_skipped,
         what_cannot_be_searched_is_hidden.user_only(),
@@ -288,6 +289,17 @@ fn parents_cannot_be_renamed(world: &World) {
         ),
         "app/config/dev.yaml free/file"
     );
+}
+
+fn parents_side_by_side_cannot_be_renamed(world: &World) {
+    plant(world, "a/b/.env a.b/.env c/d/.env");
+    for directory in ["a", "a/b", "a.b", "c", "c/d"] {
+        let there_and_back = format!("mv {directory} moved && mv moved {directory}");
+        world.sandbox(&[], &there_and_back).ok();
+        world
+            .sandbox(&["--shadow", ".env"], &there_and_back)
+            .fails(1, &["busy"]);
+    }
 }
 
 fn only_gits_own_directories_are_skipped(world: &World) {

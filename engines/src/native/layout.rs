@@ -26,7 +26,7 @@ impl<'a> Layout<'a> {
     pub(super) fn new(trees: &'a [Tree]) -> Self {
         Self {
             trees,
-            defaults: Vec::with_capacity(64),
+            defaults: Vec::with_capacity(96),
         }
     }
 
@@ -147,45 +147,28 @@ impl<'a> Layout<'a> {
         self.trees
             .iter()
             .for_each(|tree| self.add_links(&tree.host.links));
-        let mut entries: Vec<Operation> = self
-            .trees
-            .iter()
+        let trees = self.trees.iter();
+        let trees: Vec<_> = trees
             .map(|tree| self.operation_for(tree, has_patterns))
             .collect();
-
         // A link of ours that lies in a bind is there already, being a copy of the host's.
-        let is_needed = |default: &&Operation| {
+        let is_needed = |default: &Operation| {
             !(matches!(default.action, Action::Symlink { .. })
                 && default
                     .dest
                     .parent()
                     .is_some_and(|parent| self.mirrors(parent)))
         };
-        entries.splice(0..0, self.defaults.iter().filter(is_needed).cloned());
-        entries.sort_by_cached_key(|entry| entry.dest.components().count());
+        let mut needed = Vec::from_iter(self.defaults.iter().map(is_needed)).into_iter();
 
-        let mut operations = Vec::with_capacity(entries.len() + 8);
-        for entry in entries {
-            let shown = match &entry.action {
-                // Ours, though it lies in a directory that is guarded against the user's trees.
-                _ if entry.dest == Path::new(super::caches::INSIDE) => None,
-                Action::Bind(
-                    bind @ Bind {
-                        source: Source::Path(host) | Source::Resolved(host),
-                        ..
-                    },
-                ) => Some((host, bind.is_writable())),
-                Action::Overlay(overlay) => overlay.lower.first().map(|host| (host, false)),
-                _ => None,
-            };
-            let following = shown.map(|(host, writable)| {
-                [
-                    shadows.operations(host, &entry.dest, writable),
-                    super::git::replacements(git, shadows, host, &entry.dest),
-                ]
-            });
-            operations.push(entry);
-            operations.extend(following.into_iter().flatten().flatten());
+        // In place, since each copy of the list costs a launch several page faults.
+        let mut operations = std::mem::take(&mut self.defaults);
+        operations.retain(|_| needed.next() == Some(true));
+        operations.extend(trees);
+        operations.sort_by_cached_key(|entry| entry.dest.components().count());
+        for index in (0..operations.len()).rev() {
+            let following = what_follows(&operations[index], shadows, git);
+            operations.splice(index + 1..index + 1, following);
         }
         if self.root_is_ours() {
             operations.push(Operation::new(
@@ -242,4 +225,26 @@ impl<'a> Layout<'a> {
         }
         dest.to_owned()
     }
+}
+
+/// The shadows and git's replacements for the host tree that `entry` shows, if it shows one.
+fn what_follows(entry: &Operation, shadows: &Shadows, git: &Protection) -> Vec<Operation> {
+    let shown = match &entry.action {
+        // Ours, though it lies in a directory that is guarded against the user's trees.
+        _ if entry.dest == Path::new(super::caches::INSIDE) => None,
+        Action::Bind(
+            bind @ Bind {
+                source: Source::Path(host) | Source::Resolved(host),
+                ..
+            },
+        ) => Some((host, bind.is_writable())),
+        Action::Overlay(overlay) => overlay.lower.first().map(|host| (host, false)),
+        _ => None,
+    };
+    let Some((host, writable)) = shown else {
+        return Vec::new();
+    };
+    let mut operations = shadows.operations(host, &entry.dest, writable);
+    operations.extend(super::git::replacements(git, shadows, host, &entry.dest));
+    operations
 }

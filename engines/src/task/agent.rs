@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use orka_oci::image::Reference;
 use orka_runtime::Printable;
 use orka_runtime::host_path::{below, join};
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::Pid;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -263,9 +263,7 @@ impl Drop for Service {
     fn drop(&mut self) {
         if let Some(process) = self.process {
             let _ = rustix::process::kill_process(process, rustix::process::Signal::TERM);
-            let _ = rustix::io::retry_on_intr(|| {
-                rustix::process::waitpid(Some(process), WaitOptions::empty())
-            });
+            let _ = orka_runtime::waiting::reap(process);
         }
     }
 }

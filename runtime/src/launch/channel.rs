@@ -155,35 +155,32 @@ impl Channel {
     }
 
     pub(super) fn receive_with_enclosures(&self) -> Result<Received> {
+        match self.take_message() {
+            // It closed with a message of ours unread. Its own last words come after this error.
+            Err(Errno::CONNRESET) => (self.take_message().ok())
+                .filter(|received| received.report.is_some())
+                .ok_or_else(|| Report::unexpected(None)),
+            other => other.during(Step::Supervise),
+        }
+    }
+
+    fn take_message(&self) -> rustix::io::Result<Received> {
         let mut received = Received::default();
         let peek = || rustix::net::recv(&self.0, &mut [0u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
-        let peek = || rustix::io::retry_on_intr(peek);
-        let length = match peek() {
-            Ok((_, 0)) => return Ok(received),
-            // It closed with a message of ours unread. Its own last words come after this error.
-            Err(Errno::CONNRESET) => match peek() {
-                Ok((_, length @ 1..)) => length,
-                _ => return Err(Report::unexpected(None)),
-            },
-            other => other.during(Step::Supervise)?.1,
-        };
+        let (_, length) = rustix::io::retry_on_intr(peek)?;
+        if length == 0 {
+            return Ok(received);
+        }
         let mut message = vec![0; length.min(LONGEST_MESSAGE)];
         let mut space = [MaybeUninit::uninit();
             rustix::cmsg_space!(ScmCredentials(1), ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut take = || {
-            let buffers = &mut [IoSliceMut::new(&mut message)];
-            rustix::net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
-        };
-        let delivered = match take() {
-            // The same, if it closed after the look.
-            Err(Errno::CONNRESET) => take(),
-            other => other,
-        }
-        .during(Step::Supervise)?;
+        let buffers = &mut [IoSliceMut::new(&mut message)];
+        let delivered =
+            rustix::net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?;
         // There is room for all that is ever sent, so the kernel had no number for a descriptor.
         if delivered.flags.contains(ReturnFlags::CTRUNC) {
-            return Err(Errno::MFILE).during(Step::Supervise);
+            return Err(Errno::MFILE);
         }
         for enclosure in control.drain() {
             match enclosure {
@@ -196,11 +193,7 @@ impl Channel {
                 _ => {}
             }
         }
-        received.report = Some(
-            serde_json::from_slice(&message)
-                .map_err(|_| Errno::BADMSG)
-                .during(Step::Supervise)?,
-        );
+        received.report = Some(serde_json::from_slice(&message).map_err(|_| Errno::BADMSG)?);
         Ok(received)
     }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
-
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{PidfdFlags, getppid};
 

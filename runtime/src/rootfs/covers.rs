@@ -11,6 +11,7 @@ use super::resolve::{Target, kind_of};
 use super::stage::Stage;
 use super::{Builder, READ_ONLY, Resolver, mount};
 use crate::failure::{During, Failure, Result, Step};
+use crate::host_path::below;
 use crate::sandbox::Attributes;
 
 impl Builder<'_> {
@@ -26,7 +27,7 @@ impl Builder<'_> {
                 mount::restrict(&tree, READ_ONLY | inert, true)
                     .during_on(Step::Attributes, dest)?;
             }
-            self.attach(&tree, Target::Found(target), FileType::Directory, dest)
+            self.attach_over(&tree, target, dest)
         })
     }
 
@@ -42,7 +43,6 @@ impl Builder<'_> {
     pub(super) fn cover(
         &mut self,
         dest: &Path,
-        kind: FileType,
         make_cover: impl Fn(&mut Stage) -> rustix::io::Result<OwnedFd>,
     ) -> Result<()> {
         until_settled(|| {
@@ -51,37 +51,60 @@ impl Builder<'_> {
             };
             let cover = make_cover(self.stage()?).during_on(Step::Mount, dest)?;
             mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
-            self.attach(&cover, Target::Found(target), kind, dest)
+            self.attach_over(&cover, target, dest)
         })
+    }
+
+    /// `target` is `dest` itself, not what a link there leads to, so with a name it is not the root.
+    fn attach_over(&mut self, mount: &OwnedFd, target: OwnedFd, dest: &Path) -> Result<()> {
+        if dest.file_name().is_none() {
+            return self.attach(mount, Target::Found(target), FileType::Directory, dest);
+        }
+        self.resolver.forget();
+        mount::attach(mount, target).during_on(Step::Mount, dest)
     }
 
     /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
     /// so each gets a mount in a copy of the tree on the stage, where the command cannot see it.
     pub(super) fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
+        // The copy gets a lid too, so one that starts at the outermost directory saves a mount.
+        let (top, inner) = directories
+            .split_last()
+            .and_then(|(last, others)| {
+                let inner = others.iter().map(|other| below(other, last));
+                Some((dest.join(last), inner.collect::<Option<Vec<_>>>()?))
+            })
+            .unwrap_or_else(|| {
+                (
+                    dest.to_owned(),
+                    directories.iter().map(PathBuf::as_path).collect(),
+                )
+            });
+        until_settled(|| self.pin_with_all_of(&top, &inner))
+    }
+
+    fn pin_with_all_of(&mut self, dest: &Path, directories: &[&Path]) -> Result<()> {
         let Some(tree) = self.resolver.open_exact(dest)? else {
             return Ok(());
         };
         let stage = self.stage()?;
         let mut prepare = || {
             let copy = Resolver::new(mount::clone_tree(&tree, "")?);
-            mount::attach(&copy.root, stage.new_directory(0o700)?)?;
-            Ok::<_, Errno>((copy, stage.new_directory(0o700)?))
+            let lid = stage.new_directory(0o700)?;
+            mount::attach(&copy.root, &lid)?;
+            Ok::<_, Errno>((copy, lid))
         };
         let (copy, lid) = match prepare() {
             Err(_) if is_plain_file(&tree) => return Ok(()),
             prepared => prepared.during_on(Step::Mount, dest)?,
         };
         // The last lid goes on the copy itself, which has no shadows.
-        for directory in directories
-            .iter()
-            .map(PathBuf::as_path)
-            .chain([Path::new("")])
-        {
+        for directory in directories.iter().copied().chain([Path::new("")]) {
             until_settled(|| {
                 let Some(target) = copy.open_exact(directory)? else {
                     return Ok(());
                 };
-                match mount::clone_tree(&lid, "").and_then(|lid| mount::attach(lid, &target)) {
+                match mount::clone(&lid, "", false).and_then(|lid| mount::attach(lid, &target)) {
                     Err(_) if is_plain_file(&target) => Ok(()),
                     other => other.map_err(|errno| {
                         Failure::new(Step::Mount, dest.join(directory), errno.raw_os_error())

@@ -169,21 +169,7 @@ impl<'a> Builder<'a> {
                 .ensure(dest, Node::directory(*mode), operation.parent_mode)
                 .map(drop),
             Action::File { mode, content } => {
-                let flags = OFlags::WRONLY | OFlags::NOCTTY;
-                let file =
-                    match self
-                        .resolver
-                        .ensure(dest, Node::file(*mode), operation.parent_mode)?
-                    {
-                        Target::Made { parent, name } => rustix::fs::openat(
-                            parent,
-                            name,
-                            flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                            Mode::empty(),
-                        ),
-                        Target::Found(_) => self.resolver.open(dest, flags | OFlags::TRUNC),
-                    };
-                let file = file.during_on(Step::MakeDestination, dest)?;
+                let file = self.open_to_write(operation, *mode)?;
                 write_all(file, content)
                     .map(drop)
                     .during_on(Step::Write, dest)
@@ -209,8 +195,8 @@ impl<'a> Builder<'a> {
             }
             Action::Rebind { read_only } => self.rebind(dest, *read_only),
             Action::ProtectIfWritable => self.protect_if_writable(dest),
-            Action::Shadow => self.cover(dest, FileType::RegularFile, Stage::empty_file_mount),
-            Action::Replica(entries) => self.cover(dest, FileType::Directory, |stage| {
+            Action::Shadow => self.cover(dest, Stage::empty_file_mount),
+            Action::Replica(entries) => self.cover(dest, |stage| {
                 mount::clone_tree(stage.new_replica(entries)?, "")
             }),
             Action::Pin(directories) => self.pin(dest, directories),
@@ -265,7 +251,7 @@ impl<'a> Builder<'a> {
     fn refresh_root(&mut self) -> Result<()> {
         self.resolver.forget();
         if let Some(stage) = &self.stage {
-            self.resolver.root = stage.root()?;
+            self.resolver = Resolver::new(stage.root()?);
         }
         Ok(())
     }
@@ -319,6 +305,23 @@ impl<'a> Builder<'a> {
         }
         let target = self.mount_point(operation, kind)?;
         self.attach(&mount, target, kind, dest)
+    }
+
+    fn open_to_write(&self, operation: &Operation, mode: u32) -> Result<OwnedFd> {
+        let (dest, flags) = (operation.dest.as_path(), OFlags::WRONLY | OFlags::NOCTTY);
+        if operation.parent_mode.is_some() {
+            let (parent, name) = self.resolver.ensure_parent(dest, operation.parent_mode)?;
+            // With EXCL it follows no link.
+            let new = flags | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            if let Ok(file) = rustix::fs::openat(parent, name, new, Mode::from_raw_mode(mode)) {
+                return Ok(file);
+            }
+        }
+        self.resolver
+            .ensure(dest, Node::file(mode), operation.parent_mode)?;
+        self.resolver
+            .open(dest, flags | OFlags::TRUNC)
+            .during_on(Step::MakeDestination, dest)
     }
 
     fn symlink(&self, target: &Path, operation: &Operation) -> Result<()> {

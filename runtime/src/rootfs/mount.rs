@@ -21,7 +21,7 @@ pub(super) fn clone_tree(
     clone(directory, path, true)
 }
 
-fn clone(
+pub(super) fn clone(
     directory: impl AsFd,
     path: impl AsRef<Path>,
     recursive: bool,

@@ -64,7 +64,7 @@ pub(super) fn mount(
         )
     };
     mount()
-        .during_on(Step::Mount, dest)
+        .during_on(Step::Overlay, dest)
         .map_err(|failure| failure.explained(&options))
 }
 

@@ -72,7 +72,7 @@ impl Target {
 }
 
 pub(crate) struct Resolver {
-    pub(super) root: OwnedFd,
+    pub(super) root: Rc<OwnedFd>,
     /// Operations come in runs within one directory, so the last parent is kept open.
     last_parent: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
 }
@@ -80,7 +80,7 @@ pub(crate) struct Resolver {
 impl Resolver {
     pub(super) fn new(root: OwnedFd) -> Self {
         Self {
-            root,
+            root: Rc::new(root),
             last_parent: RefCell::default(),
         }
     }
@@ -201,6 +201,9 @@ impl Resolver {
             path.parent().unwrap_or(Path::new("/")),
             path.file_name().unwrap_or(OsStr::new(".")),
         );
+        if parent.as_os_str() == "/" {
+            return Ok((self.root.clone(), name));
+        }
         if let Some((last, directory)) = &*self.last_parent.borrow()
             && last.as_os_str() == parent.as_os_str()
         {

@@ -46,11 +46,15 @@ impl<'a> Crossings<'a> {
         };
         let target = way.real.clone();
         rest.retain(|pattern| self.seen.insert((target.clone(), pattern.text.clone())));
-        let mut roots: Vec<&Path> = self.trees.to_vec();
-        if roots.iter().any(|tree| is_within(&target, tree)) {
-            roots = vec![&target];
+        if rest.is_empty() {
+            return Ok(Vec::new());
         }
-        roots.retain(|root| !rest.is_empty() && is_within(root, &target));
+        let trees = self.trees.iter().copied();
+        let roots: Vec<&Path> = if trees.clone().any(|tree| is_within(&target, tree)) {
+            vec![&target]
+        } else {
+            trees.filter(|tree| is_within(tree, &target)).collect()
+        };
         let ways = [&outer.ways[..], &[way]].concat();
         let search = |root: &Path| {
             Ok(Search {

@@ -142,12 +142,16 @@ impl Shadows {
         }
         let mut crossings = Crossings::new(trees);
         while let Some(job) = pending.pop_front() {
-            for finding in search::by_patterns(&job.rules, &job.root, job.is_directory)? {
+            let findings = search::by_patterns(&job.rules, &job.root, job.is_directory)?;
+            if findings
+                .iter()
+                .any(|found| matches!(found, Finding::Hide(..)))
+            {
+                job.ways.iter().for_each(|way| shadows.keep_way(way));
+            }
+            for finding in findings {
                 match finding {
-                    Finding::Hide(path, reason) => {
-                        job.ways.iter().for_each(|way| shadows.keep_way(way));
-                        gatherer.hide(path, reason)?
-                    }
+                    Finding::Hide(path, reason) => gatherer.hide(path, reason)?,
                     Finding::PatternFile(path) => sources.files.push(path),
                     Finding::Repository(path) => shadows.repositories.push(path),
                     Finding::Crossing(link, rest) => match crossings.beyond(&link, rest, &job) {

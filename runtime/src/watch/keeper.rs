@@ -238,7 +238,7 @@ impl<'a> Keeper<'a> {
         Ok(true)
     }
 
-    /// Pins the parents of `place` that are not yet, with one copy of the outermost of them.
+    /// Pins the parents of `place` that are not yet.
     fn pins_for(&mut self, place: &Place<'_>) -> Option<Operation> {
         let root = place.writable_root?;
         let parents = place
@@ -246,15 +246,11 @@ impl<'a> Keeper<'a> {
             .ancestors()
             .skip(1)
             .take_while(|&parent| parent != root && is_within(parent, root));
-        let new: Vec<&Path> = parents
+        let new: Vec<PathBuf> = parents
             .take_while(|&parent| self.pinned.insert(parent.to_owned()))
+            .filter_map(|parent| below(parent, root).map(Path::to_owned))
             .collect();
-        let (&outermost, inner) = new.split_last()?;
-        let inner = inner
-            .iter()
-            .filter_map(|directory| below(directory, outermost))
-            .map(Path::to_owned);
-        Some(Operation::new(outermost, Action::Pin(inner.collect())))
+        (!new.is_empty()).then(|| Operation::new(root, Action::Pin(new)))
     }
 
     fn report(&mut self, text: &str) {

@@ -130,7 +130,7 @@ fn of_operation(failure: &Failure, operation: &Operation) -> Option<String> {
         failure.detail.display(),
     );
     let attempt = match (failure.step, &operation.action, failure.errno) {
-        (Step::FindSource | Step::Mount, _, libc::ENOSPC) => {
+        (Step::FindSource | Step::Mount | Step::Overlay, _, libc::ENOSPC) => {
             return Some(format!(
                 "Can't mount on {dest}: Limit exceeded (ENOSPC). \
                  (Hint: Check that /proc/sys/fs/mount-max is sufficient, typically 100000)"
@@ -169,12 +169,12 @@ fn of_operation(failure: &Failure, operation: &Operation) -> Option<String> {
             ));
         }
         (Step::Attributes, Action::Restrict(_), _) => format!("Can't remount readonly on {dest}"),
-        (Step::Mount, Action::Overlay(_), libc::ELOOP) => {
+        (Step::Overlay, _, libc::ELOOP) => {
             return Some(format!(
                 "Can't make overlay mount on {dest} with options {detail}: Overlay directories may not overlap"
             ));
         }
-        (Step::Mount, Action::Overlay(_), _) => {
+        (Step::Overlay, ..) => {
             format!("Can't make overlay mount on {dest} with options {detail}")
         }
         // Codex retries without --proc only if it sees the path as bubblewrap 0.11 wrote it.
