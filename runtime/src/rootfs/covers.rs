@@ -67,23 +67,12 @@ impl Builder<'_> {
     /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
     /// so each gets a mount in a copy of the tree on the stage, where the command cannot see it.
     pub(super) fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
-        // The copy gets a lid too, so one that starts at the outermost directory saves a mount.
-        let (top, inner) = directories
-            .split_last()
-            .and_then(|(last, others)| {
-                let inner = others.iter().map(|other| below(other, last));
-                Some((dest.join(last), inner.collect::<Option<Vec<_>>>()?))
-            })
-            .unwrap_or_else(|| {
-                (
-                    dest.to_owned(),
-                    directories.iter().map(PathBuf::as_path).collect(),
-                )
-            });
-        until_settled(|| self.pin_with_all_of(&top, &inner))
+        let (top, inner) = narrowed(dest, directories);
+        until_settled(|| self.pin_in_copy_of(&top, &inner))
     }
 
-    fn pin_with_all_of(&mut self, dest: &Path, directories: &[&Path]) -> Result<()> {
+    /// Pins `dest` too.
+    fn pin_in_copy_of(&mut self, dest: &Path, directories: &[&Path]) -> Result<()> {
         let Some(tree) = self.resolver.open_exact(dest)? else {
             return Ok(());
         };
@@ -114,6 +103,20 @@ impl Builder<'_> {
         }
         Ok(())
     }
+}
+
+/// What to copy, and the directories in it. Where one of them holds all the others, a copy that
+/// starts there saves a mount.
+fn narrowed<'a>(dest: &Path, directories: &'a [PathBuf]) -> (PathBuf, Vec<&'a Path>) {
+    if let Some((last, others)) = directories.split_last()
+        && let Some(inner) = others.iter().map(|other| below(other, last)).collect()
+    {
+        return (dest.join(last), inner);
+    }
+    (
+        dest.to_owned(),
+        directories.iter().map(PathBuf::as_path).collect(),
+    )
 }
 
 /// Looks a host path up again if it is removed or replaced between the lookup and the mount.
