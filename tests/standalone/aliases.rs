@@ -126,7 +126,10 @@ fn a_pattern_reaches_through_a_link_on_its_way(world: &World) {
         world.sandbox(&options, change).fails(1, &["busy"]);
     }
     let later = "echo secret >idle/key; while [ -s idle/key ]; do sleep 0.01; done; rm spare";
-    world.sandbox(&options, later).ok();
+    world.sandbox(&options, later).fails(1, &["busy"]);
+    // With no match beyond it, a link is the command's to change.
+    world.host("rm idle/key").ok();
+    world.sandbox(&options, "rm spare").ok();
 }
 
 fn every_view_of_a_secret_is_covered(world: &World) {

@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         every_view_of_a_new_match_is_covered,
         the_target_of_a_link_is_followed_through_changes,
         a_directory_that_appears_behind_a_dangling_link_is_shadowed,
+        a_link_on_a_patterns_way_is_followed_through_changes,
         a_name_that_an_overlay_has_missed_is_shadowed,
         a_directory_that_replaces_a_mount_is_watched,
         a_change_in_a_moved_tree_ends_the_sandbox,
@@ -222,6 +223,45 @@ fn a_directory_that_appears_behind_a_dangling_link_is_shadowed(world: &World) {
     world.host("mv ~/first ~/second ~/third .").ok();
     inside.await_shadows("first/secret second/secret");
     assert_eq!(inside.ask("cat third/open"), "~/third/open");
+}
+
+fn a_link_on_a_patterns_way_is_followed_through_changes(world: &World) {
+    // Before the launch, and during the run. No pattern reaches into `r` but through a link.
+    let changes = [
+        ("ln -s r/v2 config", "mkdir -p r/v2"),
+        ("mkdir -p r/v2", "ln -s r/v2 config"),
+        (
+            "mkdir -p r/v2 && ln -s r/v2 config",
+            "mv r old && mkdir -p r/v2",
+        ),
+        (
+            "mkdir -p r/v2 && ln -s r/v2 config",
+            "rmdir r/v2 && mkdir r/v2",
+        ),
+        (
+            "mkdir -p r/v1 r/v2 && echo s >r/v1/key && ln -s r/v1 config",
+            "ln -sfn r/v2 config",
+        ),
+        (
+            "mkdir -p r/v1 r/v2 && ln -s v1 r/now && ln -s r/now config",
+            "ln -sfn v2 r/now",
+        ),
+        ("ln -s r/now config", "mkdir -p r/v2 && ln -s v2 r/now"),
+    ];
+    for (index, (before, during)) in changes.into_iter().enumerate() {
+        let world = &world.at(world.home.clone(), world.path(index.to_string()));
+        world.host(before).ok();
+        let mut inside = Inside::new(world, &["--shadow", "/config/key", "--shadow", "/ready"]);
+        plant(world, "ready");
+        inside.await_shadows("ready");
+        world
+            .host(&format!("{during} && echo s | tee config/key >config/open"))
+            .ok();
+        inside.await_shadows("r/v2/key");
+        assert_eq!(inside.ask("cat config/key config/open"), "s", "{during}");
+        // Without it the next run would show the file.
+        assert!(inside.ask("rm config").contains("busy"), "{during}");
+    }
 }
 
 fn a_name_that_an_overlay_has_missed_is_shadowed(world: &World) {

@@ -3,64 +3,71 @@
 //! The search follows no link. Instead, the rest of the pattern gets a search of its own in the
 //! link's target, which from then on counts as one more tree.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::Pattern;
 use super::rules::Rules;
-use super::{Error, Pattern};
-use crate::host_path::{self, Resolved, is_within};
+use crate::host_path::{self, Error, Resolved, is_within};
 
-/// A tree to search.
+/// A tree to search, which need not exist yet.
+#[derive(Clone, Debug)]
 pub(super) struct Search {
     pub(super) root: PathBuf,
     pub(super) is_directory: bool,
-    pub(super) rules: Rules,
+    pub(super) rules: Arc<Rules>,
     /// The links without which the next run would not make this search.
     pub(super) ways: Vec<Resolved>,
 }
 
-pub(super) struct Crossings<'a> {
-    trees: &'a [&'a Path],
+#[derive(Clone, Debug, Default)]
+pub(super) struct Crossings {
+    /// Those that the user asked for.
+    pub(super) trees: Vec<PathBuf>,
     /// Many links may lead to one directory.
-    seen: HashSet<(PathBuf, String)>,
+    seen: BTreeSet<(PathBuf, String)>,
 }
 
-impl<'a> Crossings<'a> {
-    pub(super) fn new(trees: &'a [&'a Path]) -> Self {
+/// Where `link` leads, or will once its target has been made.
+pub(super) fn way_from(link: &Path) -> Result<Resolved, Error> {
+    host_path::if_present(link, host_path::resolve(link))?
+        .map_or_else(|| host_path::resolve_as_far_as_it_exists(link), Ok)
+}
+
+impl Crossings {
+    pub(super) fn new(trees: &[&Path]) -> Self {
         Self {
-            trees,
-            seen: HashSet::new(),
+            trees: trees.iter().map(PathBuf::from).collect(),
+            seen: BTreeSet::new(),
         }
     }
 
-    /// The searches for `rest` beyond `link`, which `outer` has met.
+    /// The new searches for `rest` at the end of `way`, whose first link `outer` has met.
     pub(super) fn beyond(
         &mut self,
-        link: &Path,
+        way: Resolved,
         mut rest: Vec<Arc<Pattern>>,
         outer: &Search,
     ) -> Result<Vec<Search>, Error> {
-        let Some(way) = host_path::if_present(link, host_path::resolve(link))? else {
-            return Ok(Vec::new());
-        };
         let target = way.real.clone();
         rest.retain(|pattern| self.seen.insert((target.clone(), pattern.text.clone())));
         if rest.is_empty() {
             return Ok(Vec::new());
         }
-        let trees = self.trees.iter().copied();
-        let roots: Vec<&Path> = if trees.clone().any(|tree| is_within(&target, tree)) {
+        let trees = self.trees.iter();
+        let roots: Vec<&PathBuf> = if trees.clone().any(|tree| is_within(&target, tree)) {
             vec![&target]
         } else {
             trees.filter(|tree| is_within(tree, &target)).collect()
         };
+        let rules = Arc::new(Rules::new(&[(target.clone(), &rest)]));
         let ways = [&outer.ways[..], &[way]].concat();
-        let search = |root: &Path| {
+        let search = |root: &PathBuf| {
             Ok(Search {
-                root: root.to_owned(),
+                root: root.clone(),
                 is_directory: host_path::status(root)?.is_some_and(|found| found.is_dir()),
-                rules: Rules::new(&[(target.clone(), &rest)]),
+                rules: rules.clone(),
                 ways: ways.clone(),
             })
         };

@@ -14,8 +14,8 @@ pub(crate) struct NameMatcher<'a> {
 impl Shadows {
     /// `directory` is a real path.
     pub(crate) fn matcher_in(&self, directory: PathBuf) -> Result<NameMatcher<'_>, Error> {
-        let all = self.trees.iter();
-        let courses = all.map(|(_, rules)| Ok((rules, rules.follow(&directory, true)?)));
+        let all = self.searches.iter().map(|search| &*search.rules);
+        let courses = all.map(|rules| Ok((rules, rules.follow(&directory, true)?)));
         Ok(NameMatcher {
             courses: courses.collect::<Result<_, Error>>()?,
             directory,

@@ -34,7 +34,6 @@ use crate::sandbox::ReplicaEntry;
 use crate::trust::Records;
 use aliases::Gatherer;
 use crossings::{Crossings, Search};
-use rules::Rules;
 use search::Finding;
 use sources::Sources;
 
@@ -43,6 +42,7 @@ pub use approval::approve;
 pub use error::Error;
 pub(crate) use matcher::NameMatcher;
 pub use pattern::{Origin, Pattern};
+pub(crate) use rescan::Rescan;
 
 pub const PATTERN_FILE: &str = ".orkashadow";
 
@@ -106,8 +106,8 @@ pub enum Guard {
 /// Host paths to hide or guard. All are absolute, with no links in their parents.
 #[derive(Debug, Default)]
 pub struct Shadows {
-    /// The trees that were searched, and the rules of each.
-    trees: Vec<(PathBuf, Rules)>,
+    searches: Vec<Search>,
+    crossings: Crossings,
     repositories: Vec<PathBuf>,
     distrusted: Vec<PathBuf>,
     /// None lies inside another.
@@ -121,7 +121,10 @@ impl Shadows {
     pub fn find(trees: &[&Path], request: Request<'_>) -> Result<Self, Error> {
         let mut sources = Sources::new(request)?;
         let mut gatherer = Gatherer::new(trees);
-        let mut shadows = Self::default();
+        let mut shadows = Self {
+            crossings: Crossings::new(trees),
+            ..Self::default()
+        };
         let mut pending = VecDeque::new();
         for &tree in trees {
             let is_directory = host_path::status(tree)?.is_some_and(|found| found.is_dir());
@@ -136,11 +139,11 @@ impl Shadows {
             pending.push_back(Search {
                 root: tree.to_owned(),
                 is_directory,
-                rules,
+                rules: Arc::new(rules),
                 ways: Vec::new(),
             });
         }
-        let mut crossings = Crossings::new(trees);
+
         while let Some(job) = pending.pop_front() {
             let findings = search::by_patterns(&job.rules, &job.root, job.is_directory)?;
             if findings
@@ -154,15 +157,15 @@ impl Shadows {
                     Finding::Hide(path, reason) => gatherer.hide(path, reason)?,
                     Finding::PatternFile(path) => sources.files.push(path),
                     Finding::Repository(path) => shadows.repositories.push(path),
-                    Finding::Crossing(link, rest) => match crossings.beyond(&link, rest, &job) {
-                        Err(Error::Path(error)) if error.is_refusal() => {
+                    Finding::Crossing(link, rest) => match crossings::way_from(&link) {
+                        Err(error) if error.is_refusal() => {
                             gatherer.hide(link, Reason::Unlistable)?
                         }
-                        further => pending.extend(further?),
+                        way => pending.extend(shadows.crossings.beyond(way?, rest, &job)?),
                     },
                 }
             }
-            shadows.trees.push((job.root, job.rules));
+            shadows.searches.push(job);
         }
         gatherer
             .left
@@ -215,18 +218,18 @@ impl Shadows {
 
     /// Whether the search skipped no directory of `tree` for want of a pattern.
     pub(crate) fn searched_all_of(&self, tree: &Path) -> bool {
-        self.trees
+        self.searches
             .iter()
-            .any(|(root, rules)| root == tree && rules.hides_at_any_depth)
+            .any(|search| search.root == tree && search.rules.hides_at_any_depth)
     }
 
     /// For each tree, its patterns with the directories that they are relative to, in rising precedence.
     pub fn patterns(
         &self,
     ) -> impl Iterator<Item = (&Path, impl Iterator<Item = (&Path, &Pattern)>)> {
-        self.trees
+        self.searches
             .iter()
-            .map(|(root, rules)| (root.as_path(), rules.patterns()))
+            .map(|search| (search.root.as_path(), search.rules.patterns()))
     }
 
     /// A hash that changes whenever the answers of the patterns may.

@@ -14,7 +14,7 @@ use crate::failure::{During, Printable, Step, strerror};
 use crate::host_path::{below, is_within};
 use crate::rootfs::Running;
 use crate::sandbox::{Action, Operation};
-use crate::shadow::{Lead, Reason};
+use crate::shadow::{Lead, Reason, Rescan};
 use crate::waiting;
 
 /// Without watches, the trees are searched this often, or if they are large, a fifth of the time.
@@ -28,6 +28,7 @@ pub(super) struct Keeper<'a> {
     root: Running<'a>,
     /// The sandbox's directories that have been pinned from here.
     pinned: BTreeSet<PathBuf>,
+    rescan: Rescan,
     leads: BTreeSet<Lead>,
     reports: usize,
 }
@@ -45,6 +46,7 @@ impl<'a> Keeper<'a> {
             directories,
             root,
             pinned: BTreeSet::new(),
+            rescan: Rescan::of(duty.shadows),
             leads: duty.shadows.leads.iter().cloned().collect(),
             reports: 0,
         }
@@ -93,19 +95,17 @@ impl<'a> Keeper<'a> {
 
     /// Looks at `paths` and all below them; with `None`, at everything.
     fn examine(&mut self, paths: Option<&[PathBuf]>) -> Result<(), Error> {
-        let places: Vec<Option<&Path>> = paths.map_or(vec![None], |paths| {
-            paths.iter().map(|path| Some(path.as_path())).collect()
-        });
-        let directories = self.directories;
-        for place in places {
-            let within = place.unwrap_or(Path::new("/"));
+        let (directories, everything) = (self.directories, [PathBuf::from("/")]);
+        for within in paths.unwrap_or(&everything) {
             let restored = self.restore_mounts(within)?;
             let matches = self
-                .duty
-                .shadows
-                .matches_at(place, &|directory| directories.watch(directory))?;
+                .rescan
+                .matches_at(within, &|directory| directories.watch(directory))?;
+            for link in matches.links.iter().filter(|link| link.is_symlink()) {
+                self.guard(link)?;
+            }
             let mut new = Vec::new();
-            for (host, reason) in matches {
+            for (host, reason) in matches.paths {
                 // What has replaced a match may have other names.
                 if restored.contains(&host) || self.shows(&host)? {
                     new.push((host, reason));
@@ -160,14 +160,20 @@ impl<'a> Keeper<'a> {
             }
         }
         for link in leads.iter().filter(|lead| lead.is_link) {
-            for place in self.views.places_of(&link.path) {
-                if place.writable_root.is_some() && self.root.is_bare(&place.dest)? {
-                    let guard = Operation::new(&place.dest, Action::Rebind { read_only: true });
-                    self.apply(&[guard], &place)?;
-                }
-            }
+            self.guard(&link.path)?;
         }
         Ok(leads)
+    }
+
+    /// Keeps the command from changing `link`.
+    fn guard(&mut self, link: &Path) -> Result<(), Error> {
+        for place in self.views.places_of(link) {
+            if place.writable_root.is_some() && self.root.is_bare(&place.dest)? {
+                let guard = Operation::new(&place.dest, Action::Rebind { read_only: true });
+                self.apply(&[guard], &place)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether the sandbox has an uncovered view of `host`.
