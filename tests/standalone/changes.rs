@@ -16,7 +16,7 @@ pub fn cases() -> Vec<Case> {
         a_replaced_pattern_file_is_read_only_again,
         every_view_of_a_new_match_is_covered,
         the_target_of_a_link_is_followed_through_changes,
-        a_directory_that_appears_behind_a_dangling_link_is_shadowed,
+        a_directory_that_appears_behind_a_link_is_shadowed,
         a_link_on_a_patterns_way_is_followed_through_changes,
         a_name_that_an_overlay_has_missed_is_shadowed,
         a_directory_that_replaces_a_mount_is_watched,
@@ -211,17 +211,26 @@ fn the_target_of_a_link_is_followed_through_changes(world: &World) {
     assert!(inside.ask("rm via").contains("busy"));
 }
 
-fn a_directory_that_appears_behind_a_dangling_link_is_shadowed(world: &World) {
+fn a_directory_that_appears_behind_a_link_is_shadowed(world: &World) {
+    plant(world, "file other");
+    world.symlink("file", "old-file.d");
     world.symlink("first", "old.d");
     let mut inside = Inside::new(world, &["--shadow", "*.d/", "--shadow", "*.key"]);
     watcher(world, &inside.0);
     world.symlink("second", "new.d");
+    world.symlink("other", "new-file.d");
     // Made after the link, which has been seen to by the time that this is shadowed.
     plant(world, "plain.key");
     inside.await_shadows("plain.key");
-    plant(world, "~/first/secret ~/second/secret ~/third/open");
-    world.host("mv ~/first ~/second ~/third .").ok();
-    inside.await_shadows("first/secret second/secret");
+    assert_eq!(inside.ask("cat *-file.d"), "other file");
+    plant(
+        world,
+        "~/first/secret ~/second/secret ~/file/secret ~/other/secret ~/third/open",
+    );
+    world
+        .host("rm file other && mv ~/first ~/second ~/file ~/other ~/third .")
+        .ok();
+    inside.await_shadows("first/secret second/secret file/secret other/secret");
     assert_eq!(inside.ask("cat third/open"), "~/third/open");
 }
 

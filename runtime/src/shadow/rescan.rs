@@ -40,8 +40,13 @@ impl Selector for Announcing<'_> {
         self.rules.select(cursor, directory, entry)
     }
 
-    fn cross(&self, cursor: &Cursor, link: &[u8]) -> Vec<Arc<Pattern>> {
-        self.rules.cross(cursor, link)
+    fn cross(
+        &self,
+        cursor: &Cursor,
+        directory: &Path,
+        link: &[u8],
+    ) -> Result<Option<Finding>, Error> {
+        self.rules.cross(cursor, directory, link)
     }
 
     fn enter(&self, cursor: &Cursor, directory: &Directory<'_>, name: &[u8]) -> Option<Cursor> {
@@ -61,34 +66,31 @@ impl Announcing<'_> {
                 Reason::Pattern(pattern.clone()),
             )])
         };
-        let mut is_link = false;
+        let status = || host_path::if_reachable(path, path.symlink_metadata());
         // Most new files match nothing, which can be told without a look at them.
-        match self.rules.follow(path, true)? {
+        let itself = match self.rules.follow(path, true)? {
             // One that has gone again gets no cover.
             Course::Hidden(pattern) if search::may_lead_to_directory(CWD, path) => {
                 return hide(pattern);
             }
-            Course::Open(cursor) if self.rules.reaches_below(&cursor) => {
-                match host_path::if_reachable(path, path.symlink_metadata())? {
-                    Some(found) if found.is_dir() => return search::search(self, path, cursor),
-                    found => is_link = found.is_some_and(|found| found.is_symlink()),
-                }
-            }
-            _ => {}
-        }
+            Course::Hidden(_) => status()?,
+            Course::Open(cursor) if self.rules.reaches_below(&cursor) => match status()? {
+                Some(found) if found.is_dir() => return search::search(self, path, cursor),
+                other => other,
+            },
+            Course::Open(_) => None,
+        };
         if let Course::Hidden(pattern) = self.rules.follow(path, false)?
             && !host_path::if_reachable(path, path.metadata())?.is_some_and(|found| found.is_dir())
         {
             return hide(pattern);
         }
-        if is_link
+        if itself.is_some_and(|found| found.is_symlink())
             && let (Some(parent), Some(name)) = (path.parent(), path.file_name())
             && let Course::Open(cursor) = self.rules.follow(parent, true)?
         {
-            let rest = self.cross(&cursor, name.as_encoded_bytes());
-            return Ok(Vec::from_iter(
-                (!rest.is_empty()).then(|| Finding::Crossing(path.to_owned(), rest)),
-            ));
+            let crossing = self.cross(&cursor, parent, name.as_encoded_bytes())?;
+            return Ok(Vec::from_iter(crossing));
         }
         Ok(Vec::new())
     }

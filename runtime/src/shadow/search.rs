@@ -40,8 +40,14 @@ pub(super) trait Selector: Sync {
         entry: &Entry<'_>,
     ) -> Result<Option<Reason>, Error>;
 
-    fn cross(&self, _place: &Self::Place, _link: &[u8]) -> Vec<Arc<Pattern>> {
-        Vec::new()
+    /// A [`Finding::Crossing`] for a link that was not selected, if it matters where that leads.
+    fn cross(
+        &self,
+        _place: &Self::Place,
+        _directory: &Path,
+        _link: &[u8],
+    ) -> Result<Option<Finding>, Error> {
+        Ok(None)
     }
 
     /// `None` if nothing in the subdirectory can be selected.
@@ -81,8 +87,16 @@ impl Selector for Rules {
             .map(Reason::Pattern))
     }
 
-    fn cross(&self, cursor: &Cursor, link: &[u8]) -> Vec<Arc<Pattern>> {
-        self.beyond_link(cursor, link)
+    fn cross(
+        &self,
+        cursor: &Cursor,
+        directory: &Path,
+        link: &[u8],
+    ) -> Result<Option<Finding>, Error> {
+        let rest = self.beyond_link(cursor, link);
+        // It will match itself if a directory takes the place of the file that it leads to.
+        let matters = !rest.is_empty() || self.verdict(cursor, directory, link, true)?.is_some();
+        Ok(matters.then(|| Finding::Crossing(directory.join(os_name(link)), rest)))
     }
 
     fn enter(&self, cursor: &Cursor, _: &Directory<'_>, name: &[u8]) -> Option<Cursor> {
@@ -176,8 +190,7 @@ fn visit<S: Selector>(
         } else if let Some(reason) = selector.select(&job.place, &directory, &entry)? {
             found.push(Finding::Hide(path(), reason));
         } else if entry.kind == FileType::Symlink {
-            let rest = selector.cross(&job.place, name);
-            found.extend((!rest.is_empty()).then(|| Finding::Crossing(path(), rest)));
+            found.extend(selector.cross(&job.place, &job.path, name)?);
         } else if entry.kind == FileType::Directory
             && let Some(place) = selector.enter(&job.place, &directory, name)
             && let Some(path) = Some(path()).filter(|path| !is_skipped(path))
