@@ -15,9 +15,6 @@ pub fn cases() -> Vec<Case> {
         a_replaced_directory_is_covered_and_pinned_again,
         a_replaced_pattern_file_is_read_only_again,
         every_view_of_a_new_match_is_covered,
-        the_target_of_a_link_is_followed_through_changes,
-        a_directory_that_appears_behind_a_link_is_shadowed,
-        a_link_on_a_patterns_way_is_followed_through_changes,
         a_name_that_an_overlay_has_missed_is_shadowed,
         a_directory_that_replaces_a_mount_is_watched,
         a_change_in_a_moved_tree_ends_the_sandbox,
@@ -32,7 +29,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// A shell in a sandbox, which runs each line that it is sent.
-struct Inside(Running);
+pub struct Inside(pub Running);
 
 const SERVE: &str = "echo ready; while read -r line; do echo $(eval \"$line\" 2>&1); done";
 
@@ -43,18 +40,18 @@ impl Inside {
         Self(running)
     }
 
-    fn new(world: &World, options: &[&str]) -> Self {
+    pub fn new(world: &World, options: &[&str]) -> Self {
         Self::start(world.sandboxed(options, SERVE))
     }
 
-    fn ask(&mut self, script: &str) -> String {
+    pub fn ask(&mut self, script: &str) -> String {
         self.0.send(script);
         self.0.line()
     }
 
     /// Waits until the files exist and are empty.
     #[track_caller]
-    fn await_shadows(&mut self, names: &str) {
+    pub fn await_shadows(&mut self, names: &str) {
         eventually(&format!("{names} is shadowed"), || {
             self.ask(&format!("cat {names}")).is_empty()
         });
@@ -187,90 +184,6 @@ fn every_view_of_a_new_match_is_covered(world: &World) {
     plant(world, "covered/new.key sub/new.key");
     inside.await_shadows("sub/new.key /again/new.key /twice/sub/new.key /twice/covered/new.key");
     assert_eq!(inside.ask("cat covered/new.key"), "~/other/new.key");
-}
-
-fn the_target_of_a_link_is_followed_through_changes(world: &World) {
-    plant(world, "plain.key");
-    world.symlink("not/yet", "dangling.key");
-    let mut inside = Inside::new(world, &["--shadow", "/*.key"]);
-    watcher(world, &inside.0);
-    for (change, target) in [
-        ("mkdir not && echo s >not/yet", "not/yet"),
-        ("echo s >a && ln -sf a plain.key", "a"),
-        ("echo s >b && ln -f b plain.key", "b"),
-        ("echo s >c && ln -s c via && ln -s via new.key", "c"),
-        ("echo s >draft && mv draft c", "c"),
-        ("echo s >d && ln -sf d via", "d"),
-    ] {
-        world.host(change).ok();
-        inside.await_shadows(target);
-    }
-    // Made last, so `via` has been seen to by the time that it is shadowed.
-    plant(world, "last.key");
-    inside.await_shadows("last.key");
-    assert!(inside.ask("rm via").contains("busy"));
-}
-
-fn a_directory_that_appears_behind_a_link_is_shadowed(world: &World) {
-    plant(world, "file other");
-    world.symlink("file", "old-file.d");
-    world.symlink("first", "old.d");
-    let mut inside = Inside::new(world, &["--shadow", "*.d/", "--shadow", "*.key"]);
-    watcher(world, &inside.0);
-    world.symlink("second", "new.d");
-    world.symlink("other", "new-file.d");
-    // Made after the link, which has been seen to by the time that this is shadowed.
-    plant(world, "plain.key");
-    inside.await_shadows("plain.key");
-    assert_eq!(inside.ask("cat *-file.d"), "other file");
-    plant(
-        world,
-        "~/first/secret ~/second/secret ~/file/secret ~/other/secret ~/third/open",
-    );
-    world
-        .host("rm file other && mv ~/first ~/second ~/file ~/other ~/third .")
-        .ok();
-    inside.await_shadows("first/secret second/secret file/secret other/secret");
-    assert_eq!(inside.ask("cat third/open"), "~/third/open");
-}
-
-fn a_link_on_a_patterns_way_is_followed_through_changes(world: &World) {
-    // Before the launch, and during the run. No pattern reaches into `r` but through a link.
-    let changes = [
-        ("ln -s r/v2 config", "mkdir -p r/v2"),
-        ("mkdir -p r/v2", "ln -s r/v2 config"),
-        (
-            "mkdir -p r/v2 && ln -s r/v2 config",
-            "mv r old && mkdir -p r/v2",
-        ),
-        (
-            "mkdir -p r/v2 && ln -s r/v2 config",
-            "rmdir r/v2 && mkdir r/v2",
-        ),
-        (
-            "mkdir -p r/v1 r/v2 && echo s >r/v1/key && ln -s r/v1 config",
-            "ln -sfn r/v2 config",
-        ),
-        (
-            "mkdir -p r/v1 r/v2 && ln -s v1 r/now && ln -s r/now config",
-            "ln -sfn v2 r/now",
-        ),
-        ("ln -s r/now config", "mkdir -p r/v2 && ln -s v2 r/now"),
-    ];
-    for (index, (before, during)) in changes.into_iter().enumerate() {
-        let world = &world.at(world.home.clone(), world.path(index.to_string()));
-        world.host(before).ok();
-        let mut inside = Inside::new(world, &["--shadow", "/config/key", "--shadow", "/ready"]);
-        plant(world, "ready");
-        inside.await_shadows("ready");
-        world
-            .host(&format!("{during} && echo s | tee config/key >config/open"))
-            .ok();
-        inside.await_shadows("r/v2/key");
-        assert_eq!(inside.ask("cat config/key config/open"), "s", "{during}");
-        // Without it the next run would show the file.
-        assert!(inside.ask("rm config").contains("busy"), "{during}");
-    }
 }
 
 fn a_name_that_an_overlay_has_missed_is_shadowed(world: &World) {

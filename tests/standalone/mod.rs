@@ -2,6 +2,7 @@
 
 mod aliases;
 mod changes;
+mod changing_links;
 mod command_line;
 mod confinement;
 mod filesystem;
@@ -24,6 +25,7 @@ pub fn cases() -> Vec<Case> {
     let modules = [
         aliases::cases(),
         changes::cases(),
+        changing_links::cases(),
         command_line::cases(),
         confinement::cases(),
         filesystem::cases(),
