@@ -42,6 +42,7 @@ pub use approval::approve;
 pub use error::Error;
 pub(crate) use matcher::NameMatcher;
 pub use pattern::{Origin, Pattern};
+#[cfg(feature = "native")]
 pub(crate) use rescan::Rescan;
 
 pub const PATTERN_FILE: &str = ".orkashadow";
