@@ -54,11 +54,8 @@ fn kill_both(world: &World, running: Running) {
     });
 }
 
-fn the_next_launch_audits_a_killed_run(world: &World) {
-    repository(world, "");
-    kill_both(world, start_planting(world));
-    assert_eq!(world.read(".git/commondir"), "./\n");
-    world.sandbox(&[], "true").fails(0, &["config.untrusted"]);
+/// What was planted is disarmed, and no later launch makes that audit again.
+fn assert_audit_is_done(world: &World) {
     host(
         world,
         "git status; test ! -e ~/ran; test ! -e .git/commondir",
@@ -69,6 +66,14 @@ fn the_next_launch_audits_a_killed_run(world: &World) {
     inside(world, &[], "true");
 }
 
+fn the_next_launch_audits_a_killed_run(world: &World) {
+    repository(world, "");
+    kill_both(world, start_planting(world));
+    assert_eq!(world.read(".git/commondir"), "./\n");
+    world.sandbox(&[], "true").fails(0, &["config.untrusted"]);
+    assert_audit_is_done(world);
+}
+
 fn so_does_the_last_run_that_outlasts_it(world: &World) {
     repository(world, "");
     let killed = start_planting(world);
@@ -76,13 +81,7 @@ fn so_does_the_last_run_that_outlasts_it(world: &World) {
     other.line();
     kill_both(world, killed);
     other.finish().fails(0, &["config.untrusted"]);
-    host(
-        world,
-        "git status; test ! -e ~/ran; test ! -e .git/commondir",
-    );
-
-    host(world, &format!("{TOOLS}{}", GITLINK.replace("evil", "own")));
-    inside(world, &[], "true");
+    assert_audit_is_done(world);
 }
 
 fn runs_share_the_placeholder(world: &World) {
