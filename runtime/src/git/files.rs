@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::failure::{Printable, describe};
@@ -200,25 +200,6 @@ pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let (parent, name) = parent_of(path)?;
     user_file::publish(&parent, &draft_of(name), 0o666, content, |_, draft| {
         Ok(rustix::fs::renameat(&parent, draft, &parent, name)?)
-    })
-}
-
-/// As [`replace`], but fails if the name is taken.
-pub(super) fn create(parent: &OwnedFd, name: &str, content: &[u8]) -> io::Result<()> {
-    if rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
-        return Err(io::ErrorKind::AlreadyExists.into());
-    }
-    user_file::publish(parent, &draft_of(name), 0o666, content, |_, draft| {
-        let moved =
-            match rustix::fs::renameat_with(parent, draft, parent, name, RenameFlags::NOREPLACE) {
-                // NFS takes no flags.
-                Err(Errno::INVAL) => {
-                    rustix::fs::linkat(parent, draft, parent, name, AtFlags::empty())
-                        .and_then(|()| rustix::fs::unlinkat(parent, draft, AtFlags::empty()))
-                }
-                other => other,
-            };
-        Ok(moved?)
     })
 }
 

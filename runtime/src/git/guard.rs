@@ -10,16 +10,12 @@ use super::aside;
 use super::baseline::Baseline;
 use super::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::files;
-use super::lease::{Leases, Placeholder};
+use super::lease::Leases;
 use super::masks::Rules;
-use super::record::Shelf;
 use super::repository::{self, Repository};
 use super::{Content, Replacement, Trees};
 use crate::failure::{Printable, describe};
 use crate::shadow::{Reason, Shadows};
-
-/// Each holds a descriptor, of which a process often may have only 1024.
-const MOST_WRITABLE_REPOSITORIES: usize = 500;
 
 /// Gathers the guards and replacements for one launch.
 pub(super) struct Guards<'a> {
@@ -28,7 +24,6 @@ pub(super) struct Guards<'a> {
     pub(super) home: &'a Path,
     /// Whether the host may be changed, which a dry run does not do.
     pub(super) is_real: bool,
-    pub(super) shelf: Shelf<'a>,
     pub(super) baseline: Baseline,
     pub(super) leases: Leases,
     pub(super) replacements: Vec<Replacement>,
@@ -208,11 +203,6 @@ impl Guards<'_> {
         entries: Vec<(PathBuf, FileType)>,
         repository: &Repository,
     ) -> io::Result<()> {
-        if self.leases.placeholders.len() == MOST_WRITABLE_REPOSITORIES {
-            return Err(io::Error::other(format!(
-                "there are more than {MOST_WRITABLE_REPOSITORIES} repositories"
-            )));
-        }
         let is_common = directory == repository.common_dir;
         let mut wanted =
             Vec::from_iter(has_worktree_config(repository).then_some("config.worktree"));
@@ -238,14 +228,6 @@ impl Guards<'_> {
             // Empty, these mean to git what their absence does.
             self.make(&directory.join(name), name == "hooks")?;
             self.freeze(directory.join(name));
-        }
-        if is_common {
-            if self.is_real {
-                self.leases
-                    .placeholders
-                    .push(Placeholder::put_in(directory, self.shelf)?);
-            }
-            self.freeze(directory.join(Placeholder::NAME));
         }
         Ok(())
     }

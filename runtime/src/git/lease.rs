@@ -5,17 +5,14 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::fs::{
-    AtFlags, CWD, FileType, FlockOperation, OFlags, RenameFlags, flock, renameat_with,
-};
+use rustix::fs::{FlockOperation, OFlags, flock};
 use rustix::io::Errno;
 
-use super::record::Shelf;
 use super::repository::Repository;
 use super::{files, staging};
 
@@ -23,7 +20,6 @@ use super::{files, staging};
 /// process that drops nothing, or else by the drop.
 #[derive(Debug, Default)]
 pub(super) struct Leases {
-    pub(super) placeholders: Vec<Placeholder>,
     pub(super) vouchers: Vec<Voucher>,
     pub(super) journal: Option<Journal>,
     are_released: AtomicBool,
@@ -31,16 +27,14 @@ pub(super) struct Leases {
 
 impl Leases {
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let placeholders = self.placeholders.iter().map(|held| held.git_dir.as_fd());
         let vouchers = self.vouchers.iter().map(|held| held.work_tree.as_fd());
         let journal = self.journal.iter().flat_map(|held| &held.file);
-        placeholders.chain(vouchers).chain(journal.map(AsFd::as_fd))
+        vouchers.chain(journal.map(AsFd::as_fd))
     }
 
     /// Unless all `is_checked`, the journal stays open, and the next launch makes the audit again.
     pub(super) fn release(&self, is_checked: bool) {
         if !self.are_released.swap(true, Ordering::Relaxed) {
-            self.placeholders.iter().for_each(Placeholder::release);
             self.vouchers.iter().for_each(Voucher::release);
             self.journal
                 .iter()
@@ -70,70 +64,6 @@ fn share(file: impl AsFd) -> io::Result<()> {
         }
     }
     Err(io::Error::other("another program keeps it locked"))
-}
-
-/// A `commondir` file that names the directory that it is in, and so changes nothing.
-///
-/// A planted one would have the host's git take its configuration and hooks from anywhere, and only
-/// a name that exists can be mounted on. It is removed afterwards, because scripts take the longer
-/// answer of `git rev-parse --git-common-dir` for a sign of a linked worktree.
-#[derive(Debug)]
-pub(super) struct Placeholder {
-    git_dir: OwnedFd,
-    /// Where the file is kept between runs. Moving it takes a fraction of the time of making one,
-    /// and of removing one that has a mount on it.
-    spare: PathBuf,
-}
-
-impl Placeholder {
-    pub(super) const NAME: &str = "commondir";
-    /// libgit2 takes a bare dot to be relative to the current directory.
-    const CONTENT: &[u8] = b"./\n";
-
-    pub(super) fn put_in(git_dir: &Path, shelf: Shelf<'_>) -> io::Result<Self> {
-        let directory = files::open(git_dir, OFlags::DIRECTORY)?;
-        let path = git_dir.join(Self::NAME);
-        share(&directory)?;
-        let spare = shelf.path(Self::NAME, [files::bytes_of(git_dir)]);
-        let is_moved_in = Self::is_sound(&spare)
-            && renameat_with(CWD, &spare, &directory, Self::NAME, RenameFlags::NOREPLACE).is_ok();
-        let made = if is_moved_in {
-            Ok(())
-        } else {
-            files::create(&directory, Self::NAME, Self::CONTENT)
-        };
-        match made {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                // A power cut can leave it empty, which git refuses.
-                if files::status(&path)?.is_some_and(|found| found.is_file() && found.len() == 0) {
-                    files::replace(&path, Self::CONTENT)?;
-                }
-            }
-            other => other?,
-        }
-        Ok(Self {
-            git_dir: directory,
-            spare,
-        })
-    }
-
-    /// With a second name it could be changed in spite of the mount.
-    fn is_sound(spare: &Path) -> bool {
-        crate::user_file::read(spare, Self::CONTENT.len() as u64)
-            .is_ok_and(|(content, found)| content == Self::CONTENT && found.nlink() == 1)
-    }
-
-    fn release(&self) {
-        // Removing it would also remove another run's mount on it.
-        if is_alone(&self.git_dir)
-            && let Ok(found) =
-                rustix::fs::statat(&self.git_dir, Self::NAME, AtFlags::SYMLINK_NOFOLLOW)
-            && !(FileType::from_raw_mode(found.st_mode) == FileType::RegularFile
-                && rustix::fs::renameat(&self.git_dir, Self::NAME, CWD, &self.spare).is_ok())
-        {
-            let _ = rustix::fs::unlinkat(&self.git_dir, Self::NAME, AtFlags::empty());
-        }
-    }
 }
 
 /// The marks that [`staging::vouch`] puts in an index.

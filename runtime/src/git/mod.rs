@@ -188,7 +188,6 @@ impl Protection {
             trees: Trees(&trees),
             home: account.home,
             is_real,
-            shelf,
             baseline: Baseline::default(),
             leases: Leases::default(),
             replacements: Vec::new(),

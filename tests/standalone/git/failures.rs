@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::audit::GITLINK;
-use super::host::TOOLS;
 use super::{SECRET, host, repository, settle};
 use crate::cases;
 use crate::support::needs::STRACE;
@@ -12,9 +10,6 @@ use crate::support::{Case, Ran, World, amount};
 pub fn cases() -> Vec<Case> {
     cases![
         no_failure_at_the_launch_leaves_a_gap
-            .needs(STRACE)
-            .user_only(),
-        no_failure_in_the_audit_leaves_a_gap
             .needs(STRACE)
             .user_only(),
     ]
@@ -74,7 +69,7 @@ fn no_failure_at_the_launch_leaves_a_gap(world: &World) {
         ),
     );
     let script = "git -C inner show HEAD~:.env; cat included; git add -A --dry-run | grep env
-        for path in .git/config .git/hooks .git/commondir own script included; do touch $path && echo $path; done; echo ran";
+        for path in .git/config .git/hooks own script included; do touch $path && echo $path; done; echo ran";
     let subject = ["/.git", "/own", "/script", "/included", "git-v1"];
     let setup = "rm -f ~/.cache/orka/git-v1/*.answer";
     fail_each(world, setup, script, &subject, false, |ran, call| {
@@ -83,24 +78,4 @@ fn no_failure_at_the_launch_leaves_a_gap(world: &World) {
             ran.fails(125, &["Input/output error"]);
         }
     });
-}
-
-fn no_failure_in_the_audit_leaves_a_gap(world: &World) {
-    repository(world, "");
-    let setup = "rm -rf evil; git reset -q";
-    let script = format!("{TOOLS}{GITLINK}; git add -f -N .env");
-    fail_each(
-        world,
-        setup,
-        &script,
-        &["/evil", "/index"],
-        true,
-        |ran, call| {
-            let left = host(
-                world,
-                "git status --porcelain .env; git status >/dev/null; ls ~ | grep -x ran || true",
-            );
-            assert_eq!(left, "?? .env", "{call}: {ran:#?}");
-        },
-    );
 }

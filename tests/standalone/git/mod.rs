@@ -1,11 +1,9 @@
 //! Git repositories in the default sandbox, with the real git on both sides.
 
-mod audit;
 mod credentials;
 mod failures;
 mod history;
 mod host;
-mod leases;
 mod masks;
 mod worktrees;
 
@@ -17,8 +15,6 @@ pub fn cases() -> Vec<Case> {
         history::cases(),
         masks::cases(),
         host::cases(),
-        audit::cases(),
-        leases::cases(),
         failures::cases(),
         worktrees::cases(),
         credentials::cases(),

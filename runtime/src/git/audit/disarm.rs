@@ -85,9 +85,9 @@ impl Audit<'_> {
         self.set_aside(path, Some(&kept))
     }
 
-    pub(super) fn set_aside(&mut self, path: &Path, instead: Option<&[u8]>) -> io::Result<()> {
+    pub(super) fn set_aside(&mut self, path: &Path, _instead: Option<&[u8]>) -> io::Result<()> {
         if self.trees.can_write(path) {
-            self.notices.push(aside::set(path, instead)?);
+            self.notices.push(aside::report(path));
         }
         Ok(())
     }
