@@ -14,6 +14,8 @@ mod apparmor;
 #[cfg(feature = "native")]
 pub mod cgroup;
 #[cfg(feature = "native")]
+pub mod creations;
+#[cfg(feature = "native")]
 pub mod devices;
 #[cfg(feature = "native")]
 mod dispose;

@@ -152,6 +152,7 @@ pub(super) fn withhold_descriptors(launch: &Launch<'_>) -> Result<()> {
         Descriptors::Only(extra) => {
             let mut ours = vec![launch.channel.as_fd().as_raw_fd()];
             ours.extend(launch.start_socket.as_ref().map(AsRawFd::as_raw_fd));
+            ours.extend((launch.listener_socket.iter()).map(|socket| socket.as_fd().as_raw_fd()));
             ours.extend(launch.sources.descriptors());
             sys::close_all_except([extra, &plan.used_descriptors[..], &ours].concat())
         }

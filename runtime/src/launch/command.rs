@@ -9,7 +9,7 @@ use rustix::fs::{Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
 
 use super::channel::Report;
-use super::{Launch, home, signals, tuning};
+use super::{Launch, home, listener, signals, tuning};
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
 use crate::plan::Plan;
@@ -106,6 +106,7 @@ impl<'a> Command<'a> {
                 self.launch.signals.restore()?;
             }
             self.rules.enforce()?;
+            listener::load_and_send(self.launch)?;
             tuning::apply_limits(&plan.sandbox.process.tuning)?;
             load_filters(&plan.sandbox, |listener| {
                 self.launch

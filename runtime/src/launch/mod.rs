@@ -18,6 +18,7 @@ mod handles;
 mod home;
 mod id_maps;
 mod init;
+mod listener;
 mod namespaces;
 mod pid_one;
 mod procfs;
@@ -42,6 +43,7 @@ use channel::{Channel, Report};
 use signals::Blocked;
 
 pub(crate) use id_maps::namespace_with;
+pub(crate) use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub(crate) use signals::reset_all as reset_signals;
 pub use start::Starting;
@@ -55,6 +57,7 @@ struct Launch<'a> {
     caller: (u32, u32),
     entrance: Option<&'a Entrance>,
     start_socket: Option<OwnedFd>,
+    listener_socket: Option<Channel>,
     /// The mounts that only the launcher could make.
     sources: Sources,
 }
@@ -77,6 +80,7 @@ pub struct Child<'a> {
     pid: Pid,
     pidfd: OwnedFd,
     channel: Channel,
+    listener: Option<PendingListener>,
     signals: Blocked,
     /// A pidfd of a process that the sandbox dies with.
     lifeline: Option<OwnedFd>,
@@ -102,6 +106,11 @@ impl Plan {
         let (entrance, cgroup) = cgroups::prepare(&self.sandbox.cgroup)?;
         let sources = Sources::id_mapped(&self.sandbox)?;
         let (ours, theirs) = Channel::pair()?;
+        let sockets = supervision
+            .notifying_filter
+            .as_ref()
+            .map(|_| Channel::pair());
+        let (listener, listener_socket) = sockets.transpose()?.unzip();
         let caller = (
             rustix::process::geteuid().as_raw(),
             rustix::process::getegid().as_raw(),
@@ -117,6 +126,7 @@ impl Plan {
                 .as_deref()
                 .map(start::listen)
                 .transpose()?,
+            listener_socket,
             sources,
         };
 
@@ -150,6 +160,7 @@ impl Plan {
             pid,
             pidfd,
             channel,
+            listener: listener.map(PendingListener),
             signals,
             lifeline: parent,
             released: false,

@@ -4,6 +4,7 @@
 pub(crate) mod bpf;
 mod descriptors;
 mod kernel;
+pub(crate) mod notify;
 mod process;
 mod program;
 mod resolver;

@@ -1,0 +1,90 @@
+//! The system calls that the filter holds, and what their arguments mean.
+
+use orka_seccomp::{Action, Arch, Comparison, Condition, Profile, Program, Rule, Syscall};
+use rustix::fs::{Mode, OFlags, RenameFlags};
+
+/// Each call, with the index of the argument that must have `O_CREAT`. openat2 is missing because
+/// a filter cannot see its flags, and would have to hold every read as well.
+const HELD: [(&str, Option<u8>); 11] = [
+    ("openat", Some(2)),
+    ("open", Some(1)),
+    ("creat", None),
+    ("mkdir", None),
+    ("mkdirat", None),
+    ("rename", None),
+    ("renameat", None),
+    ("renameat2", None),
+    ("symlink", None),
+    ("symlinkat", None),
+    ("landlock_restrict_self", None),
+];
+
+pub(super) fn filter() -> Option<Program> {
+    let rule = |&(name, flags): &(&str, Option<u8>)| Rule {
+        names: Vec::from_iter(Syscall::from_name(name)),
+        action: Action::Notify,
+        conditions: Vec::from_iter(flags.map(|index| Condition {
+            index,
+            comparison: Comparison::MaskedEqual(libc::O_CREAT as u64),
+            value: libc::O_CREAT as u64,
+        })),
+    };
+    let profile = Profile {
+        // The compiler kills a call through any ABI that is not listed.
+        architectures: Arch::NATIVE.family().to_vec(),
+        rules: HELD.iter().map(rule).collect(),
+        ..Profile::new(Action::Allow)
+    };
+    profile.compile(Arch::NATIVE).ok()
+}
+
+/// A path in the caller's memory, and the descriptor that it is relative to.
+#[derive(Clone, Copy)]
+pub(super) struct PathArgument {
+    pub(super) directory: i32,
+    pub(super) address: u64,
+}
+
+pub(super) enum Creation {
+    File(OFlags, Mode),
+    Directory(Mode),
+    /// The address of the link's text.
+    Symlink(u64),
+    Rename(PathArgument, RenameFlags),
+}
+
+/// landlock_restrict_self(2) has one number in every ABI, apart from x32's marking bit.
+pub(super) fn restricts_self(call: &libc::seccomp_data) -> bool {
+    libc::c_long::from(call.nr & 0xffff) == libc::SYS_landlock_restrict_self
+}
+
+/// The new name, and what is to be there. It is `None` for any ABI but the native one.
+pub(super) fn decode(call: &libc::seccomp_data) -> Option<(PathArgument, Creation)> {
+    let number = |name| Syscall::from_name(name)?.number(Arch::NATIVE);
+    let (name, _) = HELD.iter().find(|(name, _)| {
+        call.arch == Arch::NATIVE.audit_value() && number(name) == Some(call.nr as u32)
+    })?;
+    let at = |directory: u64, address| PathArgument {
+        directory: directory as i32,
+        address,
+    };
+    let here = |address| at(libc::AT_FDCWD as u64, address);
+    let mode = |bits: u64| Mode::from_bits_retain(bits as u32 & 0o7777);
+    let file = |flags, bits| Creation::File(OFlags::from_bits_retain(flags as u32), mode(bits));
+    let rename = |old, flags| Creation::Rename(old, RenameFlags::from_bits_retain(flags as u32));
+    let creat = (libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC) as u64;
+    let [a, b, c, d, e, _] = call.args;
+    Some(match *name {
+        "openat" => (at(a, b), file(c, d)),
+        "open" => (here(a), file(b, c)),
+        "creat" => (here(a), file(creat, b)),
+        "mkdir" => (here(a), Creation::Directory(mode(b))),
+        "mkdirat" => (at(a, b), Creation::Directory(mode(c))),
+        "rename" => (here(b), rename(here(a), 0u64)),
+        "renameat" => (at(c, d), rename(at(a, b), 0)),
+        "renameat2" => (at(c, d), rename(at(a, b), e)),
+        "symlink" => (here(b), Creation::Symlink(a)),
+        "symlinkat" => (at(b, c), Creation::Symlink(a)),
+        _ => return None,
+    })
+}

@@ -1,0 +1,51 @@
+//! The way of an optional seccomp listener from the command's process to the launcher.
+//!
+//! It has a socket of its own, so that a thread can wait for it while the launcher's main thread
+//! reads the channel. The command does not wait: its calls queue on the listener meanwhile.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use super::channel::{Channel, Report};
+use super::{Child, Launch};
+use crate::failure::Result;
+use crate::sys;
+
+/// Without the second flag, a signal could restart a call that the supervisor has carried out.
+const FLAGS: libc::c_ulong =
+    libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+
+/// Call this before the other filters are loaded, which may forbid what it does.
+pub(super) fn load_and_send(launch: &Launch<'_>) -> Result<()> {
+    let program = &launch.plan.sandbox.supervision.notifying_filter;
+    let (Some(program), Some(socket)) = (program, &launch.listener_socket) else {
+        return Ok(());
+    };
+    match sys::load_seccomp(program.instructions(), FLAGS as u32) {
+        Ok(Some(listener)) => socket.send_enclosing(&Report::Descriptor, &[listener.as_fd()]),
+        // The kernel gives EBUSY under another supervisor, and EINVAL before Linux 5.19.
+        _ => Ok(()),
+    }
+}
+
+/// The launcher's end of the socket.
+#[derive(Debug)]
+pub(crate) struct PendingListener(pub(super) Channel);
+
+impl PendingListener {
+    /// `None` if the command runs without the filter, or never starts.
+    pub(crate) fn receive(self) -> Option<OwnedFd> {
+        self.0.receive_with_enclosures().ok()?.descriptors.pop()
+    }
+}
+
+impl AsFd for PendingListener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Child<'_> {
+    pub(crate) fn take_listener(&mut self) -> Option<PendingListener> {
+        self.listener.take()
+    }
+}
