@@ -19,6 +19,8 @@ pub struct Job {
     pub frozen: Vec<PathBuf>,
     /// Real host paths where nothing is. What appears there is set aside when the job ends.
     pub vacant: Vec<PathBuf>,
+    /// Real host paths. The native engine records what the command creates at or below them.
+    pub watched: Vec<PathBuf>,
     /// For shares that are removed when the job ends, and so need no lasting records: a directory
     /// outside them that is removed too.
     pub scrap: Option<PathBuf>,

@@ -14,6 +14,7 @@ mod system;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use orka_runtime::creations::Creations;
 use orka_runtime::git::Protection;
 use orka_runtime::host_path::{self, is_within};
 use orka_runtime::sandbox::{
@@ -107,6 +108,7 @@ fn describe(job: &Job, caller: &Caller, purpose: Purpose) -> Result<Session, Err
         records: caller.records(),
         vacancies: Vacancies::of(job, caller),
         writable: crate::view::journaled(job, &trees),
+        creations: Creations::watch(&job.watched, &mut sandbox),
         plan: Plan::new(sandbox)?,
         egress,
         git,

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use orka_runtime::creations::Creations;
 use orka_runtime::egress::Egress;
 use orka_runtime::git::Protection;
 use orka_runtime::shadow::Shadows;
@@ -20,6 +21,7 @@ pub struct Session {
     pub shadows: Shadows,
     pub(super) records: Records,
     pub(super) vacancies: Vacancies,
+    pub(super) creations: Creations,
     /// The host trees that the command can write to.
     pub(super) writable: Vec<PathBuf>,
     /// What the user should hear about before the run, a line each.
@@ -54,6 +56,7 @@ impl Session {
     fn supervise(&self, duty: Duty<'_>) -> Result<Outcome, Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
+        let _supervising = self.creations.supervise(&mut child)?;
         let (mut egress, mut received) = (None, None);
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();
