@@ -21,6 +21,7 @@ pub enum Need {
 
 pub const PYTHON: Need = Need::Program("python3");
 pub const GIT: Need = Need::Program("git");
+pub const GIT_LFS: Need = Need::Program("git-lfs");
 pub const CC: Need = Need::Program("cc");
 pub const STRACE: Need = Need::Program("strace");
 pub const BWRAP: Need = Need::Condition("bubblewrap 0.12", || {

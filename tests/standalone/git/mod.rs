@@ -1,6 +1,7 @@
 //! Git repositories in the default sandbox, with the real git on both sides.
 
 mod credentials;
+mod differential;
 mod failures;
 mod history;
 mod host;
@@ -18,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         failures::cases(),
         worktrees::cases(),
         credentials::cases(),
+        differential::cases(),
     ];
     all.concat()
         .into_iter()
