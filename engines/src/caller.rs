@@ -107,7 +107,7 @@ impl Caller {
             .join("orka")
     }
 
-    pub(crate) fn state_directory(&self) -> PathBuf {
+    pub fn state_directory(&self) -> PathBuf {
         self.base_directory("XDG_STATE_HOME", ".local/state")
             .join("orka")
     }

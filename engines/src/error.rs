@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use orka_runtime::failure::describe;
-use orka_runtime::{Printable, git, host_path, shadow, trust};
+use orka_runtime::{Printable, host_path, shadow, trust};
 #[cfg(feature = "native")]
 use {
     orka_runtime::{Failure, Step, advice, watch},
@@ -65,7 +65,7 @@ pub enum Error {
     #[error(transparent)]
     Path(#[from] host_path::Error),
     #[error(transparent)]
-    Git(#[from] git::Error),
+    Policy(#[from] orka_policy::Error),
     #[error(transparent)]
     Records(#[from] trust::Error),
     #[cfg(feature = "native")]

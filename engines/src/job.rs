@@ -19,7 +19,10 @@ pub struct Job {
     pub frozen: Vec<PathBuf>,
     /// Real host paths where nothing is. What appears there is set aside when the job ends.
     pub vacant: Vec<PathBuf>,
-    /// Real host paths. The native engine records what the command creates at or below them.
+    /// Absolute paths of directories that the job gets a copy of, whose changes are held.
+    pub held: Vec<PathBuf>,
+    /// Real host paths that would be held if they existed. What the command is certain to have made
+    /// there is held when the job ends, and anything else is named.
     pub watched: Vec<PathBuf>,
     /// For shares that are removed when the job ends, and so need no lasting records: a directory
     /// outside them that is removed too.
@@ -27,8 +30,10 @@ pub struct Job {
     pub variables: Vec<Variable>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
-    /// Show git data even if it holds a shadowed file.
+    /// Show the committed versions of shadowed files, and objects that nothing leads to.
     pub git_history: bool,
+    /// In a subdirectory of a repository, take its whole work tree for the project.
+    pub whole_repository: bool,
     /// Give the command a throwaway overlay of the current directory.
     pub discard_writes: bool,
     /// Host devices, or directories of them, to show at their own place.

@@ -11,7 +11,7 @@ use rustix::net::{
 /// Sends `descriptor` to a socket along with that socket itself. Nothing else can reach the two,
 /// so they fall to the kernel's garbage collector, which since Linux 6.9 has a thread of its own.
 /// If any of this fails, the descriptor is simply closed.
-pub(crate) fn in_background(descriptor: OwnedFd) {
+pub fn in_background(descriptor: OwnedFd) {
     if let Ok((sender, receiver)) = rustix::net::socketpair(
         AddressFamily::UNIX,
         SocketType::DGRAM,

@@ -3,8 +3,8 @@
 //! Describe a [`Sandbox`], make a [`Plan`] of it, [`spawn`](Plan::spawn) that and
 //! [`wait`](Child::wait) for the command.
 //!
-//! Without the `native` feature nothing can be launched. What is left, chiefly shadows and git
-//! protection, serves engines that are other programs, also on macOS.
+//! Without the `native` feature nothing can be launched. What is left, chiefly shadows,
+//! serves engines that are other programs, also on macOS.
 #![cfg_attr(not(feature = "native"), allow(dead_code))]
 
 #[cfg(feature = "native")]
@@ -17,12 +17,11 @@ pub mod cgroup;
 pub mod creations;
 #[cfg(feature = "native")]
 pub mod devices;
-#[cfg(feature = "native")]
-mod dispose;
+#[cfg(target_os = "linux")]
+pub mod dispose;
 #[cfg_attr(not(feature = "native"), path = "portable/egress.rs")]
 pub mod egress;
 pub mod failure;
-pub mod git;
 #[cfg(feature = "native")]
 pub mod hook;
 pub mod host_path;
@@ -34,7 +33,7 @@ pub mod in_root;
 mod landlock;
 #[cfg(feature = "native")]
 mod launch;
-mod lookup;
+pub mod lookup;
 mod outcome;
 #[cfg(feature = "native")]
 pub mod own_binary;
@@ -49,11 +48,9 @@ pub mod shadow;
 pub mod sys;
 #[cfg(feature = "native")]
 pub mod toolchain;
-#[cfg(feature = "native")]
 pub mod tree;
 pub mod trust;
 pub mod user_file;
-#[cfg(feature = "native")]
 pub mod waiting;
 #[cfg(feature = "native")]
 pub mod watch;

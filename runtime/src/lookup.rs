@@ -1,6 +1,6 @@
 //! What the searches for shadows and git data need of the system, and differs between systems.
 
-pub(crate) use system::{Entries, HANDLE, open_without_links, processors};
+pub use system::{Entries, HANDLE, open_without_links, processors};
 
 #[cfg(target_os = "linux")]
 mod system {
@@ -8,12 +8,12 @@ mod system {
 
     use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-    pub(crate) use rustix::fs::RawDir as Entries;
+    pub use rustix::fs::RawDir as Entries;
 
     /// Opens a directory only to name things in it.
-    pub(crate) const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+    pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
-    pub(crate) fn open_without_links(
+    pub fn open_without_links(
         parent: impl AsFd,
         path: impl rustix::path::Arg,
         flags: OFlags,
@@ -23,7 +23,7 @@ mod system {
     }
 
     /// The standard library would read several files of the cgroup's to answer.
-    pub(crate) fn processors() -> usize {
+    pub fn processors() -> usize {
         rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize)
     }
 }
@@ -36,23 +36,24 @@ mod system {
     use rustix::fs::{Dir, DirEntry, Mode, OFlags};
     use rustix::io::Result;
 
-    pub(crate) const HANDLE: OFlags = OFlags::DIRECTORY;
+    pub const HANDLE: OFlags = OFlags::DIRECTORY;
 
-    pub(crate) struct Entries(Result<Dir>);
+    #[derive(Debug)]
+    pub struct Entries(Result<Dir>);
 
     impl Entries {
-        pub(crate) fn new(directory: impl AsFd, _: &mut [MaybeUninit<u8>]) -> Self {
+        pub fn new(directory: impl AsFd, _: &mut [MaybeUninit<u8>]) -> Self {
             Self(Dir::read_from(directory))
         }
 
-        pub(crate) fn next(&mut self) -> Option<Result<DirEntry>> {
+        pub fn next(&mut self) -> Option<Result<DirEntry>> {
             self.0
                 .as_mut()
                 .map_or_else(|errno| Some(Err(*errno)), Dir::read)
         }
     }
 
-    pub(crate) fn open_without_links(
+    pub fn open_without_links(
         parent: impl AsFd,
         path: impl rustix::path::Arg,
         flags: OFlags,
@@ -67,7 +68,7 @@ mod system {
         )
     }
 
-    pub(crate) fn processors() -> usize {
+    pub fn processors() -> usize {
         std::thread::available_parallelism().map_or(1, usize::from)
     }
 }

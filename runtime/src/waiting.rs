@@ -14,7 +14,7 @@ pub fn reap(child: Pid) -> Result<WaitStatus> {
 }
 
 /// Which of `sources` have input or, as pidfds, have ended. None has, if `limit` passes first.
-pub(crate) fn for_any<const N: usize>(
+pub fn for_any<const N: usize>(
     sources: [impl AsFd; N],
     limit: Option<Duration>,
 ) -> Result<[bool; N]> {

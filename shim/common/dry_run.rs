@@ -62,6 +62,10 @@ fn network(network: &Network) -> (&'static str, Value) {
 fn mounts(operation: &Operation) -> Vec<Value> {
     let entry = |kind: &str, dest: &Path, source: Option<String>| json!({ "kind": kind, "dest": text(dest), "source": source });
     let (kind, source) = match &operation.action {
+        Action::Bind(Bind {
+            source: Source::Resolved(copy),
+            ..
+        }) if operation.is_substitute => ("copy", Some(text(copy))),
         Action::Bind(
             bind @ Bind {
                 source: Source::Path(host) | Source::Resolved(host),

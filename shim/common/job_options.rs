@@ -16,6 +16,9 @@ pub struct JobOptions {
     env: Vec<OsString>,
     #[command(flatten)]
     policy: PolicyOptions,
+    /// In a subdirectory of a git repository, show the whole repository
+    #[arg(long)]
+    repo: bool,
     /// Let the command change the current directory, and throw the changes away
     #[arg(long)]
     discard_writes: bool,
@@ -43,6 +46,7 @@ impl JobOptions {
                 .iter()
                 .map(|text| Variable::parse(text))
                 .collect::<Result<_, _>>()?,
+            whole_repository: self.repo,
             discard_writes: self.discard_writes,
             devices: self.device,
             workdir: self.workdir,

@@ -12,7 +12,7 @@ pub struct PolicyOptions {
     /// Hide the content of matching files (.gitignore syntax)
     #[arg(long, value_name = "PATTERN", allow_hyphen_values = true, value_parser = pattern)]
     shadow: Vec<String>,
-    /// Show a repository's git data even if it holds a shadowed file
+    /// Show the committed versions of shadowed files, which otherwise read as empty
     #[arg(long)]
     git_history: bool,
     #[command(flatten)]

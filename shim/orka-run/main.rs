@@ -5,6 +5,7 @@ mod bwrap;
 #[path = "../common/mod.rs"]
 mod common;
 mod doctor;
+mod held;
 mod interfaces;
 mod manual;
 mod oci;
@@ -29,6 +30,7 @@ fn run(arguments: Arguments) -> u8 {
         return oci::main(&arguments);
     }
     match arguments.get(1).and_then(|first| first.to_str()) {
+        Some("held") => held::main(&arguments[1..]),
         Some("trust") => trust::main(&arguments[1..]),
         Some("doctor") => doctor::main(&arguments[1..]),
         Some("completions") => manual::print_completions(&arguments[1..]),

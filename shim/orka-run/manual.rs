@@ -8,13 +8,13 @@ use clap_complete::Shell;
 
 use crate::bwrap::table::{self, Meaning};
 use crate::common::{completions, man_pages};
-use crate::{doctor, message, oci, standalone, trust};
+use crate::{doctor, held, message, oci, standalone, trust};
 
 const SYNOPSIS: &str = "\
 orka-run [OPTIONS] -- COMMAND [ARGS...]
 orka-run BUBBLEWRAP-OPTION... [--] COMMAND [ARGS...]
 orka-run [OCI-RUNTIME-OPTIONS] VERB ...
-orka-run doctor|trust|completions|man-pages ...";
+orka-run doctor|held|trust|completions|man-pages ...";
 
 const DESCRIPTION: &str = "\
 The first argument picks one of three interfaces, whose options do not mix.
@@ -82,9 +82,10 @@ fn of_command(shell: Shell) -> &'static str {
     }
 }
 
-fn utilities() -> [Command; 4] {
+fn utilities() -> [Command; 5] {
     [
         doctor::command(),
+        held::command(),
         trust::command(),
         Completions::command(),
         ManPages::command(),

@@ -1,6 +1,6 @@
 //! An agent's own files: writable, except for those that would make it run something on the host.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::catalog::{Agent, Rule};
 use super::mirror::{self, Mirror};
 use crate::config::templates::create;
 use crate::view::shares;
-use crate::{Caller, Error, Fixture, Job, Project, Purpose};
+use crate::{Caller, Error, Fixture, Job, Purpose};
 
 const SCRIPT_EXTENSIONS: [&str; 8] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb"];
 
@@ -20,7 +20,6 @@ const SCRIPT_EXTENSIONS: [&str; 8] = ["sh", "bash", "py", "js", "mjs", "cjs", "t
 #[derive(Debug, Default)]
 pub struct State {
     mirrors: Vec<Mirror>,
-    _placeholder: Option<Placeholder>,
 }
 
 struct Builder<'a> {
@@ -156,11 +155,16 @@ impl Builder<'_> {
             if self.writable.contains(&path) {
                 continue;
             }
-            if *name == agent.directory && self.is_real && self.job.project != Project::Absent {
-                self.state._placeholder =
-                    Placeholder::hold(&path).map_err(Error::io("create", &path))?;
+            match host_path::target_status(&path)? {
+                Some(_) => self.job.held.push(path),
+                None => {
+                    let found = host_path::resolve_as_far_as_it_exists(&path)?;
+                    self.job
+                        .frozen
+                        .extend((!found.links.is_empty()).then_some(path));
+                    self.job.watched.push(found.real);
+                }
             }
-            self.freeze(&path)?;
         }
         Ok(())
     }
@@ -258,73 +262,5 @@ fn real_path(path: &Path, caller: &Caller) -> Result<PathBuf, Error> {
             Printable(target)
         ))),
         other => other.map(|found| found.real),
-    }
-}
-
-/// A directory that is there to be mounted on. If a run made it and it is empty, the last run
-/// removes it.
-#[derive(Debug)]
-struct Placeholder {
-    path: PathBuf,
-    lock: File,
-    /// For filesystems that keep no [`MARK`].
-    is_made_here: bool,
-}
-
-/// Tells other runs, also after a kill, that a directory is a placeholder. The sticky bit means
-/// nothing where only the owner can write, so no directory of the user's has it there.
-const MARK: u32 = 0o1000;
-
-impl Placeholder {
-    /// `None` if something else has the name, or the project is not ours to write to.
-    fn hold(path: &Path) -> io::Result<Option<Self>> {
-        loop {
-            let made = DirBuilder::new().mode(MARK | 0o755).create(path);
-            let is_made_here = made.is_ok();
-            match made.map_err(|error| (error.kind(), error)) {
-                Ok(()) => {}
-                Err((ErrorKind::AlreadyExists, _)) => match path.symlink_metadata() {
-                    Ok(found) if !found.is_dir() => return Ok(None),
-                    _ => {}
-                },
-                Err((ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem, _)) => {
-                    return Ok(None);
-                }
-                Err((_, error)) => return Err(error),
-            }
-            let lock = match File::open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(None),
-                lock => lock?,
-            };
-            // Where there are no locks, it is never removed.
-            let _ = lock.lock_shared();
-            if rustix::fs::fstat(&lock)?.st_nlink > 0 {
-                return Ok(Some(Self {
-                    path: path.to_owned(),
-                    lock,
-                    is_made_here,
-                }));
-            }
-        }
-    }
-}
-
-impl Drop for Placeholder {
-    fn drop(&mut self) {
-        let Ok(found) = rustix::fs::fstat(&self.lock) else {
-            return;
-        };
-        let is_ours = self.is_made_here || found.st_mode & (MARK | 0o022) == MARK;
-        if is_ours
-            && found.st_nlink > 0
-            && self.lock.try_lock().is_ok()
-            && fs::remove_dir(&self.path)
-                .is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
-        {
-            // The user has put something in it, so from now on it is theirs.
-            let unmarked = Permissions::from_mode(found.st_mode & !MARK);
-            let _ = self.lock.set_permissions(unmarked);
-        }
     }
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use orka_policy::git::HOST_OBJECTS;
 use orka_runtime::Printable;
-use orka_runtime::git::Content;
 use orka_runtime::host_path::{below, join};
 use orka_runtime::sandbox::Action;
 
@@ -16,7 +16,6 @@ use super::links::Links;
 use super::masks::Store;
 use super::{CommandLine, Container, Tool};
 use crate::view::View;
-use crate::view::git::IGNORE_FILE;
 use crate::{Error, Job};
 
 /// Not `/etc/gitconfig`, which an image with a read-only root may lack.
@@ -61,14 +60,8 @@ pub(super) fn add_to(
             None => mounts.cover(dest.clone(), PathBuf::new(), Kind::Scratch),
         }
     }
-    let config = view.git.config_file(Path::new(IGNORE_FILE));
-    for (dest, content) in [(GIT_CONFIG, &config), (IGNORE_FILE, &view.git.ignored)] {
-        if !content.is_empty() && !view.trees.is_empty() {
-            mounts
-                .0
-                .insert(dest.into(), (store.file(content)?, Kind::Cover));
-            variables.extend((dest == GIT_CONFIG).then(|| ("GIT_CONFIG_SYSTEM", dest.into())));
-        }
+    if !view.trees.is_empty() {
+        mounts.add_git_configuration(view, &store, variables)?;
     }
     for (host, dest) in &container.extras {
         mounts
@@ -137,24 +130,65 @@ impl Mounts {
         }
         for replacement in &view.git.replacements {
             let dest = below(&replacement.path, host).map(|relative| join(root, relative));
-            let is_shown = |dest: &PathBuf| {
-                host_of(dest).is_some()
-                    && dest
-                        .parent()
-                        .is_none_or(|parent| self.kind_at(parent) != Some(Kind::Cover))
-            };
-            if let Some(dest) = dest.filter(is_shown) {
-                let source = match &replacement.content {
-                    Content::File(content) => store.file(content)?,
-                    Content::Directory(files) => store.directory(files)?,
-                };
-                self.cover(dest, source, Kind::Cover);
+            if let Some(dest) = dest.filter(|dest| host_of(dest).is_some()) {
+                self.cover(dest, store.file(&replacement.content)?, Kind::Cover);
             }
         }
         // A mount point cannot be renamed.
         for dest in pins.iter().map(|relative| root.join(relative)) {
             if let (Some(source), Some(Kind::Writable)) = (host_of(&dest), self.kind_at(&dest)) {
                 self.0.insert(dest, (source, Kind::Writable));
+            }
+        }
+        for substitute in &view.git.substitutes {
+            if let Some(dest) = below(&substitute.host, host).map(|relative| join(root, relative)) {
+                let kind = if writable {
+                    Kind::Writable
+                } else {
+                    Kind::Cover
+                };
+                self.cover(dest.clone(), substitute.copy.clone(), kind);
+                let objects = substitute
+                    .objects
+                    .clone()
+                    .map(|objects| (objects, Kind::Cover));
+                self.0
+                    .extend(objects.map(|objects| (dest.join(HOST_OBJECTS), objects)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The image's home is unknown, so the user's settings go in the system-wide file.
+    fn add_git_configuration(
+        &mut self,
+        view: &View,
+        store: &Store,
+        variables: &mut Vec<(&'static str, OsString)>,
+    ) -> Result<(), Error> {
+        let user = &view.git.user;
+        let config = [&user.system[..], &user.global].concat();
+        if !config.is_empty() {
+            self.0
+                .insert(GIT_CONFIG.into(), (store.file(&config)?, Kind::Cover));
+            variables.push(("GIT_CONFIG_SYSTEM", GIT_CONFIG.into()));
+        }
+        for (dest, content) in &user.copies {
+            self.0
+                .insert(dest.clone(), (store.file(content)?, Kind::Cover));
+        }
+        for directory in user
+            .directories
+            .iter()
+            .filter(|directory| view.shadows.first_in(&directory.real).is_none())
+        {
+            let is_shown =
+                |dest: &PathBuf| view.trees.iter().any(|tree| dest.starts_with(&tree.dest));
+            if !is_shown(&directory.real) {
+                self.0.insert(
+                    directory.real.clone(),
+                    (directory.real.clone(), Kind::ReadOnly),
+                );
             }
         }
         Ok(())

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::Pid;
+use orka_policy::Progress;
 use orka_runtime::trust::Records;
 use orka_runtime::{Outcome, Printable};
 use rustix::process::{WaitId, WaitIdOptions};
@@ -22,6 +23,7 @@ use super::{CommandLine, Tool};
 use crate::Error;
 use crate::vacancies::Vacancies;
 use crate::view::View;
+use crate::view::git::explain_failure;
 
 /// How long a container has to end by itself once a signal has told it to.
 const GRACE: Duration = Duration::from_secs(5);
@@ -74,19 +76,30 @@ impl Session {
             command.set("--env-file", format!("/dev/fd/{}", file.as_raw_fd()));
         }
         let note = self.vacancies.begin()?;
-        let run = self.records.begin_run(&self.writable)?;
-        let engine = command.to_command().spawn();
-        drop(values);
-        let outcome = engine.and_then(|engine| self.supervise(engine));
-        self.view
-            .git
-            .audit(&self.view.shadows)
-            .iter()
-            .for_each(|notice| notify(notice));
+        let journal = self.records.begin_run(&self.writable)?;
+        let ran = self.run_engine(&command, values, notify);
         self.vacancies.end(&note, notify);
-        run.end();
+        journal.end();
         self.links.restore(notify);
-        outcome.map_err(|error| command.cannot_start(error))
+        ran.inspect(|outcome| explain_failure(&self.view.git, *outcome, notify))
+    }
+
+    fn run_engine(
+        &self,
+        command: &CommandLine,
+        values: Option<File>,
+        notify: fn(&str),
+    ) -> Result<Outcome, Error> {
+        let run = self.view.git.begin(&self.view.shadows, notify)?;
+        let mut progress = Progress::default();
+        let outcome = run.keep_in_step(&mut progress, || {
+            let engine = command.to_command().spawn();
+            drop(values);
+            engine.and_then(|engine| self.supervise(engine))
+        });
+        // No engine tells who has made a file.
+        run.finish(progress, &|_| false)?;
+        outcome?.map_err(|error| command.cannot_start(error))
     }
 
     /// A file with no name, which the engine inherits.
@@ -101,7 +114,7 @@ impl Session {
         Ok(Some(file))
     }
 
-    /// Outlasts the signals that would end us, so that the audit is made and no container is left.
+    /// Outlasts the signals that would end us, so that the work is delivered and no container is left.
     fn supervise(&self, mut engine: Child) -> io::Result<Outcome> {
         use Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
         let signals = SigSet::from_iter([SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM]);

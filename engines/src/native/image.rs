@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use orka_policy::Protection;
 use orka_runtime::Sandbox;
-use orka_runtime::git::Protection;
 use orka_runtime::host_path::is_within;
 use orka_runtime::sandbox::{
     Action, Attributes, Bind, IdMaps, Operation, Overlay, ReplicaEntry, Source, Upper,
@@ -67,7 +67,7 @@ pub(super) fn add_to(
 
     let mut environment = BTreeMap::new();
     if !job.shares.is_empty() {
-        let for_git = git::add_to(layout, protection, caller);
+        let for_git = git::add_to(layout, protection, caller, None);
         environment.extend(
             for_git
                 .into_iter()

@@ -6,11 +6,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::git::Protection;
+use orka_policy::Protection;
 use orka_runtime::host_path::{self, Link, Resolved, below, is_within};
 use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 use orka_runtime::shadow::Shadows;
 
+use super::git::Writes;
 use crate::Fixture;
 use crate::view::shares::Tree;
 
@@ -227,7 +228,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// The shadows and git's replacements for the host tree that `entry` shows, if it shows one.
+/// The shadows and the private copies for the host tree that `entry` shows, if it shows one.
 fn what_follows(entry: &Operation, shadows: &Shadows, git: &Protection) -> Vec<Operation> {
     let shown = match &entry.action {
         // Ours, though it lies in a directory that is guarded against the user's trees.
@@ -237,14 +238,21 @@ fn what_follows(entry: &Operation, shadows: &Shadows, git: &Protection) -> Vec<O
                 source: Source::Path(host) | Source::Resolved(host),
                 ..
             },
-        ) => Some((host, bind.is_writable())),
-        Action::Overlay(overlay) => overlay.lower.first().map(|host| (host, false)),
+        ) => Some((
+            host,
+            if bind.is_writable() {
+                Writes::Kept
+            } else {
+                Writes::Refused
+            },
+        )),
+        Action::Overlay(overlay) => overlay.lower.first().map(|host| (host, Writes::Discarded)),
         _ => None,
     };
-    let Some((host, writable)) = shown else {
+    let Some((host, writes)) = shown else {
         return Vec::new();
     };
-    let mut operations = shadows.operations(host, &entry.dest, writable);
-    operations.extend(super::git::replacements(git, shadows, host, &entry.dest));
+    let mut operations = shadows.operations(host, &entry.dest, writes == Writes::Kept);
+    operations.extend(super::git::operations(git, host, &entry.dest, writes));
     operations
 }

@@ -14,8 +14,8 @@ mod system;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use orka_policy::Protection;
 use orka_runtime::creations::Creations;
-use orka_runtime::git::Protection;
 use orka_runtime::host_path::{self, is_within};
 use orka_runtime::sandbox::{
     Action, Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process,
@@ -137,7 +137,7 @@ fn add_host(
 
     let path = environment::search_path(job, caller);
     // Earlier runs could write to the project, even if this one cannot.
-    let project = caller.current_directory.as_path();
+    let project = shares::project_of(job, caller)?;
     let mut writable = shares::writable(trees);
     writable.extend(
         (!is_within(&host_home.real, project)
@@ -178,7 +178,14 @@ fn add_host(
 
     let mut variables = toolchains.variables;
     variables.extend(caches::add_to(layout, caller, purpose));
-    variables.extend(git::add_to(layout, git, caller));
+    variables.extend(git::add_to(
+        layout,
+        git,
+        caller,
+        Some(&host_home.real)
+            .filter(|_| home == caller.home)
+            .map(PathBuf::as_path),
+    ));
     let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
     Ok((environment, workdir))
 }

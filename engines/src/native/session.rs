@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use orka_policy::{Progress, Protection, Run};
 use orka_runtime::creations::Creations;
 use orka_runtime::egress::Egress;
-use orka_runtime::git::Protection;
 use orka_runtime::shadow::Shadows;
 use orka_runtime::trust::Records;
 use orka_runtime::watch::{Duty, Watch};
@@ -12,6 +12,7 @@ use orka_runtime::{Outcome, Plan};
 
 use crate::Error;
 use crate::vacancies::Vacancies;
+use crate::view::git::explain_failure;
 
 #[derive(Debug)]
 pub struct Session {
@@ -33,27 +34,47 @@ impl Session {
     /// is called from other threads and from a forked process, so it must take no lock.
     pub fn run(&self, notify: fn(&str)) -> Result<Outcome, Error> {
         let note = self.vacancies.begin()?;
-        let run = self.records.begin_run(&self.writable)?;
-        let tidy_up = || {
-            self.git
-                .audit(&self.shadows)
-                .iter()
-                .for_each(|notice| notify(notice));
+        // What is delivered is the command's work too, so the journal's span has to cover it.
+        let journal = self.records.begin_run(&self.writable)?;
+        let end = || {
             self.vacancies.end(&note, notify);
-            run.end();
+            journal.end();
         };
-        let descriptors: Vec<_> = run.descriptors().chain(self.git.descriptors()).collect();
-        let outcome = self.supervise(Duty {
+        let run = self
+            .git
+            .begin(&self.shadows, notify)
+            .inspect_err(|_| end())?;
+        let finish = |progress| {
+            let finished = run.finish(progress, &|path| self.creations.made(path));
+            end();
+            finished
+        };
+        let descriptors: Vec<_> = journal.descriptors().chain(run.descriptors()).collect();
+        let duty = Duty {
             shadows: &self.shadows,
-            tidy_up: &tidy_up,
+            tidy_up: &|| {
+                finish(Progress::default()).unwrap_or_else(|error| notify(&error.to_string()))
+            },
             descriptors: &descriptors,
             notify,
-        });
-        tidy_up();
-        outcome
+        };
+        let mut progress = Progress::default();
+        let supervised = self.supervise(duty, &run, &mut progress);
+        // The watcher is still there, to do this in our place should we be killed.
+        let finished = finish(progress);
+        let (outcome, watch) = supervised?;
+        watch.map_or(Ok(()), |watch| watch.finish(outcome))?;
+        finished?;
+        explain_failure(&self.git, outcome, notify);
+        Ok(outcome)
     }
 
-    fn supervise(&self, duty: Duty<'_>) -> Result<Outcome, Error> {
+    fn supervise(
+        &self,
+        duty: Duty<'_>,
+        run: &Run<'_>,
+        progress: &mut Progress,
+    ) -> Result<(Outcome, Option<Watch>), Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
         let _supervising = self.creations.supervise(&mut child)?;
@@ -64,11 +85,14 @@ impl Session {
             received = Some(handles.collect());
         }
         let watch = Watch::start(&mut child, received, duty)?;
-        let outcome = child.wait()?;
-        watch.map_or(Ok(()), |watch| watch.finish(outcome))?;
+        // A sandbox that has ended at once has no watcher, and needs no thread either.
+        let outcome = match watch {
+            None => child.wait()?,
+            Some(_) => run.keep_in_step(progress, || child.wait())??,
+        };
         if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
             egress.finish();
         }
-        Ok(outcome)
+        Ok((outcome, watch))
     }
 }

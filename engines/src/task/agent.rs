@@ -63,6 +63,7 @@ pub(super) fn confine(task: &Task, agent: &Settings, caller: &Caller) -> Result<
             variables: Vec::new(),
             fixtures: Vec::new(),
             vacant: Vec::new(),
+            watched: Vec::new(),
             devices: Vec::new(),
             descriptors: Vec::new(),
             allow_nested: false,
@@ -131,6 +132,7 @@ fn show_project(settings: &mut Settings, agent: &Job, caller: &Caller) -> Result
     settings.policy.fixtures = fixtures.collect();
     // The Task can outlast the agent.
     settings.policy.vacant = agent.vacant.clone();
+    settings.policy.watched = agent.watched.clone();
     settings.workspace = Some(project.clone());
     // The agent's other trees can hide more in the project, through their patterns and links.
     let own = Job {

@@ -1,18 +1,15 @@
-//! The git protections for a job's trees.
+//! The private copies of a job's git directories and other held places.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use orka_runtime::Printable;
-use orka_runtime::git::{self, Account, Protection, Request};
-use orka_runtime::host_path::below;
+use orka_policy::git::Account;
+use orka_policy::{Protection, Request};
 use orka_runtime::shadow::Shadows;
+use orka_runtime::{Outcome, Printable};
 
 use super::shares::Tree;
 use crate::{Caller, Error, Job, Purpose};
-
-/// Where the user's global ignore file shows.
-pub(crate) const IGNORE_FILE: &str = "/run/orka/gitignore";
 
 /// Who commits, for those who say it in the environment.
 const IDENTITY: [&str; 4] = [
@@ -31,29 +28,46 @@ pub(super) fn protect(
     shadows: &mut Shadows,
     notices: &mut Vec<String>,
 ) -> Result<Protection, Error> {
+    let project = &caller.current_directory;
+    let system_file = caller
+        .variable("GIT_CONFIG_SYSTEM")
+        .map_or(Path::new("/etc/gitconfig"), Path::new);
+    let skips_system = caller
+        .variable("GIT_CONFIG_NOSYSTEM")
+        .is_some_and(|value| !["", "0", "false"].iter().any(|no| value == *no));
     let request = Request {
         trees: trees
             .iter()
-            .map(|tree| git::Tree {
+            .map(|tree| orka_policy::Tree {
                 path: tree.host.real.clone(),
                 writable: tree.writable,
             })
             .collect(),
-        project: &caller.current_directory,
+        project,
+        is_project_moved: trees
+            .iter()
+            .any(|tree| tree.host.real == *project && tree.dest != *project),
+        held: &job.held,
+        watched: &job.watched,
         account: Account {
             home: &caller.home,
             config_home: &caller.config_home(),
             global_file: caller.variable("GIT_CONFIG_GLOBAL"),
+            system_file: (!skips_system).then_some(system_file),
         },
-        records: &job
+        state: &job
             .scrap
             .clone()
-            .unwrap_or_else(|| caller.cache_home().join("orka/git-v1")),
+            .unwrap_or_else(|| caller.state_directory()),
+        cache: &job
+            .scrap
+            .clone()
+            .unwrap_or_else(|| caller.cache_home().join("orka")),
+        records: caller.records(),
         shows_history: job.git_history,
         is_dry_run: purpose == Purpose::Describe,
-        notify: caller.notify,
     };
-    let mut protection = Protection::new(request, shadows)?;
+    let mut protection = Protection::plan(request, shadows)?;
     notices.append(&mut protection.notices);
     for (host, writable) in &protection.mounts {
         trees.retain(|tree| tree.dest != host.real || tree.writable);
@@ -62,21 +76,9 @@ pub(super) fn protect(
                 host: host.clone(),
                 dest: host.real.clone(),
                 writable: *writable,
-                discards_writes: false,
+                discards_writes: job.discard_writes && !writable,
             });
         }
-    }
-    if let Some(root) = &protection.outer_work_tree
-        && job
-            .command
-            .first()
-            .is_some_and(|program| Path::new(program).ends_with("git"))
-    {
-        notices.push(format!(
-            "the repository at {} is outside the sandbox; to use git, start there and add --workdir {}",
-            Printable(root),
-            Printable(below(&caller.current_directory, root).unwrap_or(root))
-        ));
     }
     Ok(protection)
 }
@@ -89,4 +91,14 @@ pub(crate) fn variables(protection: &Protection, caller: &Caller) -> Vec<(&'stat
             .filter_map(|&name| Some((name, caller.variable(name)?.to_owned()))),
     );
     variables
+}
+
+/// After a run that has failed in a subdirectory, says how to show the rest of its repository.
+pub(crate) fn explain_failure(protection: &Protection, outcome: Outcome, notify: fn(&str)) {
+    if let (Some(root), Outcome::Exited(1..=128)) = (&protection.outer_work_tree, outcome) {
+        notify(&format!(
+            "the rest of the repository at {}, with its git data, is outside the sandbox; --repo shows it",
+            Printable(root)
+        ));
+    }
 }

@@ -8,7 +8,7 @@ pub(crate) mod shares;
 
 use std::path::{Path, PathBuf};
 
-use orka_runtime::git::Protection;
+use orka_policy::Protection;
 use orka_runtime::host_path;
 use orka_runtime::shadow::Shadows;
 

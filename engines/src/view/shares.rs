@@ -37,12 +37,12 @@ pub(crate) fn resolve(
         trees.retain(|earlier| earlier.dest != tree.dest);
         trees.push(tree);
     }
-    let current = &caller.current_directory;
-    match reason_not_to_mount(caller)? {
-        _ if job.project == Project::Absent || trees.iter().any(|tree| tree.dest == *current) => {}
+    let current = project_of(job, caller)?;
+    match reason_not_to_mount(current, caller)? {
+        _ if job.project == Project::Absent || trees.iter().any(|tree| tree.dest == current) => {}
         None => {
-            let host = Resolved { real: current.clone(), ..Resolved::default() };
-            trees.push(Tree { host, dest: current.clone(), writable: job.project == Project::Writable, discards_writes: false });
+            let host = Resolved { real: current.to_owned(), ..Resolved::default() };
+            trees.push(Tree { host, dest: current.to_owned(), writable: job.project == Project::Writable, discards_writes: false });
         }
         Some(_) if trees.iter().any(|tree| is_within(current, &tree.host.real)) => {}
         Some(reason) => notices.push(format!(
@@ -52,11 +52,34 @@ pub(crate) fn resolve(
     }
     for project in trees
         .iter_mut()
-        .filter(|tree| job.discard_writes && tree.host.real == *current)
+        .filter(|tree| job.discard_writes && tree.host.real == current)
     {
         (project.writable, project.discards_writes) = (false, true);
     }
     Ok(trees)
+}
+
+/// The current directory, or with `--repo` the root of the work tree that it is in.
+pub(crate) fn project_of<'a>(job: &Job, caller: &'a Caller) -> Result<&'a Path, Error> {
+    let current = caller.current_directory.as_path();
+    if !job.whole_repository || job.project == Project::Absent {
+        return Ok(current);
+    }
+    for directory in current.ancestors() {
+        if host_path::status(&directory.join(".git"))?.is_some() {
+            return match reason_not_to_mount(directory, caller)? {
+                None => Ok(directory),
+                Some(reason) => Err(Error::Refused(format!(
+                    "--repo: the repository at {} {reason}; leave that option out",
+                    Printable(directory)
+                ))),
+            };
+        }
+    }
+    Err(Error::Refused(format!(
+        "--repo: {} is in no git repository; leave that option out",
+        Printable(current)
+    )))
 }
 
 /// Finds a path that the user named. A link that a sandbox may have planted could lead anywhere,
@@ -116,8 +139,7 @@ fn resolve_share(share: &Share, caller: &Caller) -> Result<Tree, Error> {
     })
 }
 
-fn reason_not_to_mount(caller: &Caller) -> Result<Option<&'static str>, Error> {
-    let current = &caller.current_directory;
+fn reason_not_to_mount(current: &Path, caller: &Caller) -> Result<Option<&'static str>, Error> {
     // The account's home counts too: a program that changes HOME does not move the secrets.
     let holds = |home: &Path| {
         let found = match host_path::if_present(home, host_path::resolve(home)) {

@@ -1,11 +1,14 @@
 //! The root of a sandbox that is already running, as seen from inside its mount namespace.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, Statx, StatxAttributes, StatxFlags};
 
-use super::resolve::Node;
+use rustix::io::Errno;
+
+use super::mount;
+use super::resolve::{Node, kind_of};
 use super::stage::Stage;
 use super::{Builder, Resolver, Sources};
 use crate::failure::{During, Result, Step};
@@ -78,6 +81,46 @@ impl<'a> Running<'a> {
         let status = self.host_file(dest)?;
         Ok(status
             .is_some_and(|status| !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)))
+    }
+
+    /// Keeps a copy of the mounts at `dest` on the stage, where nothing on the host can drop it.
+    /// `None` if there is no mount any more.
+    pub(crate) fn copy_mounts(&mut self, dest: &Path) -> Result<Option<OwnedFd>> {
+        let top = self.resolver.open_exact(dest).ok().flatten();
+        let is_mount = |top: &OwnedFd| {
+            status_of(top)
+                .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+        };
+        let (Some(top), Some(stage)) = (top.filter(is_mount), &mut self.stage) else {
+            return Ok(None);
+        };
+        let mut keep = || {
+            let copy = mount::clone_tree(&top, "")?;
+            mount::attach(&copy, stage.new_directory(0o700)?).map(|()| copy)
+        };
+        match keep() {
+            // The host has dropped it just now.
+            Err(Errno::INVAL | Errno::NOENT) => Ok(None),
+            kept => kept.map(Some).during_on(Step::Mount, dest),
+        }
+    }
+
+    /// Mounts what [`Running::copy_mounts`] has kept on `dest`, if that is still a directory.
+    pub(crate) fn mount_again(&self, copy: &OwnedFd, dest: &Path) -> Result<()> {
+        let is_directory = |target: &OwnedFd| kind_of(target.as_fd()) == Ok(FileType::Directory);
+        let Some(target) = self
+            .resolver
+            .open_exact(dest)
+            .ok()
+            .flatten()
+            .filter(is_directory)
+        else {
+            return Ok(());
+        };
+        match mount::clone_tree(copy, "").and_then(|again| mount::attach(again, target)) {
+            Err(Errno::NOENT) => Ok(()),
+            mounted => mounted.during_on(Step::Mount, dest),
+        }
     }
 
     /// Returns false if the destination has meanwhile gone, or become another kind of file.

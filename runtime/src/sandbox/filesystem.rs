@@ -24,6 +24,9 @@ pub struct Operation {
     pub changes: Vec<Change>,
     /// Fail if `dest` leads through a symbolic link.
     pub refuse_links: bool,
+    /// For a mount over a host directory that the command must never reach. If the host replaces
+    /// that directory, the watcher puts this mount back, and does not show the new one.
+    pub is_substitute: bool,
 }
 
 /// A change to a mount's flags.
@@ -46,6 +49,7 @@ impl Operation {
             parent_mode: Some(0o755),
             changes: Vec::new(),
             refuse_links: false,
+            is_substitute: false,
         }
     }
 }

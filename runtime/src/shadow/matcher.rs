@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::rules::{Course, Rules};
 use super::{Error, Shadows};
 
-pub(crate) struct NameMatcher<'a> {
+#[allow(missing_debug_implementations)]
+pub struct NameMatcher<'a> {
     directory: PathBuf,
     /// For each tree, where the way down to the directory has led.
     courses: Vec<(&'a Rules, Course<'a>)>,
@@ -13,7 +14,7 @@ pub(crate) struct NameMatcher<'a> {
 
 impl Shadows {
     /// `directory` is a real path.
-    pub(crate) fn matcher_in(&self, directory: PathBuf) -> Result<NameMatcher<'_>, Error> {
+    pub fn matcher_in(&self, directory: PathBuf) -> Result<NameMatcher<'_>, Error> {
         let all = self.searches.iter().map(|search| &*search.rules);
         let courses = all.map(|rules| Ok((rules, rules.follow(&directory, true)?)));
         Ok(NameMatcher {
@@ -25,7 +26,7 @@ impl Shadows {
 
 impl NameMatcher<'_> {
     /// Whether a pattern hides `name`, or a directory above it.
-    pub(crate) fn hides(&self, name: &[u8], is_directory: bool) -> Result<bool, Error> {
+    pub fn hides(&self, name: &[u8], is_directory: bool) -> Result<bool, Error> {
         for (rules, course) in &self.courses {
             let Course::Open(cursor) = course else {
                 return Ok(true);

@@ -26,8 +26,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use crate::failure::Printable;
 use crate::host_path::{self, Resolved, below, join};
 use crate::sandbox::ReplicaEntry;
@@ -40,7 +38,7 @@ use sources::Sources;
 pub(crate) use aliases::Lead;
 pub use approval::approve;
 pub use error::Error;
-pub(crate) use matcher::NameMatcher;
+pub use matcher::NameMatcher;
 pub use pattern::{Origin, Pattern};
 #[cfg(feature = "native")]
 pub(crate) use rescan::Rescan;
@@ -102,6 +100,8 @@ pub enum Guard {
     ReadOnly,
     /// Rename or remove this directory.
     Pinned,
+    /// Reach it at all: see [`Shadows::substitute`].
+    Substituted,
 }
 
 /// Host paths to hide or guard. All are absolute, with no links in their parents.
@@ -218,7 +218,7 @@ impl Shadows {
     }
 
     /// Whether the search skipped no directory of `tree` for want of a pattern.
-    pub(crate) fn searched_all_of(&self, tree: &Path) -> bool {
+    pub fn searched_all_of(&self, tree: &Path) -> bool {
         self.searches
             .iter()
             .any(|search| search.root == tree && search.rules.hides_at_any_depth)
@@ -233,25 +233,6 @@ impl Shadows {
             .map(|search| (search.root.as_path(), search.rules.patterns()))
     }
 
-    /// A hash that changes whenever the answers of the patterns may.
-    pub fn fingerprint(&self) -> [u8; 32] {
-        let mut hash = Sha256::new();
-        for (_, patterns) in self.patterns() {
-            for (base, pattern) in patterns {
-                for part in [
-                    base.as_os_str().as_bytes(),
-                    b"\0",
-                    pattern.text.as_bytes(),
-                    b"\0",
-                ] {
-                    hash.update(part);
-                }
-            }
-            hash.update(b"\n");
-        }
-        hash.finalize().into()
-    }
-
     /// The hidden path that `path` is, or lies in.
     pub fn covering(&self, path: &Path) -> Option<(&Path, &Hidden)> {
         let (nearest, hidden) = self
@@ -263,18 +244,32 @@ impl Shadows {
 
     /// Hides the real path `path`; a directory is left with no names in it.
     pub fn hide(&mut self, path: PathBuf, reason: Reason) -> Result<(), host_path::Error> {
+        match host_path::if_reachable(&path, path.metadata())? {
+            Some(found) if found.is_dir() => self.hide_directory(path, reason),
+            _ => self.cover(path, Cover::File, reason),
+        }
+        Ok(())
+    }
+
+    /// As [`Shadows::hide`], for a directory that need not exist yet.
+    pub fn hide_directory(&mut self, path: PathBuf, reason: Reason) {
+        self.cover(path, Cover::Directory(Vec::new()), reason);
+    }
+
+    fn cover(&mut self, path: PathBuf, cover: Cover, reason: Reason) {
         if self.covering(&path).is_none() {
             self.hidden
                 .retain(|inner, _| !host_path::is_within(inner, &path));
-            let found = host_path::if_reachable(&path, path.metadata())?;
-            let cover = if found.is_some_and(|found| found.is_dir()) {
-                Cover::Directory(Vec::new())
-            } else {
-                Cover::File
-            };
             self.hidden.insert(path, Hidden { cover, reason });
         }
-        Ok(())
+    }
+
+    /// Notes that another directory is mounted over the real `path`. Nothing in it needs a mount
+    /// then, and it must stay where it is.
+    pub fn substitute(&mut self, path: &Path) {
+        self.guarded
+            .retain(|inner, _| !host_path::is_within(inner, path));
+        self.guarded.insert(path.to_owned(), Guard::Substituted);
     }
 
     /// Guards what `path` leads to, and every link on the way.
@@ -301,6 +296,16 @@ impl Shadows {
     /// Makes the real path `path` read-only; of a symbolic link, only the link.
     pub fn keep(&mut self, path: PathBuf) {
         self.guarded.insert(path, Guard::ReadOnly);
+    }
+
+    /// Stops guarding the pattern file in `directory`, which this run does not read. Returns it if it was guarded.
+    pub fn release_pattern_file(&mut self, directory: &Path) -> Option<PathBuf> {
+        let is_read = self
+            .searches
+            .iter()
+            .any(|search| host_path::is_within(&search.root, directory));
+        let file = (!is_read).then(|| directory.join(PATTERN_FILE))?;
+        self.guarded.remove(&file).map(|_| file)
     }
 
     /// Keeps the directory at the real path `path` where it is.

@@ -41,10 +41,16 @@ impl Shadows {
                         pin(relative.parent())
                     }
                     Guard::Pinned => pin(Some(relative)),
+                    Guard::Substituted => pin(relative.parent()),
                 };
             }
         }
-        for (relative, hidden) in inside(&self.hidden, host) {
+        let substituted =
+            inside(&self.guarded, host).filter(|(_, guard)| **guard == Guard::Substituted);
+        let substituted: Vec<&Path> = substituted.map(|(relative, _)| relative).collect();
+        let shows = |relative: &Path| !substituted.iter().any(|outer| relative.starts_with(outer));
+        for (relative, hidden) in inside(&self.hidden, host).filter(|(relative, _)| shows(relative))
+        {
             operations.push(Operation::new(
                 dest.join(relative),
                 cover_of(&hidden.cover, Path::new(""), host),

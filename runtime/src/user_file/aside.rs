@@ -10,10 +10,10 @@ use rustix::io::Errno;
 
 use crate::lookup;
 
-pub(crate) const SUFFIX: &str = ".untrusted";
+const SUFFIX: &str = ".untrusted";
 
 /// Returns its new name.
-pub(crate) fn rename(path: &Path) -> io::Result<PathBuf> {
+fn rename(path: &Path) -> io::Result<PathBuf> {
     let (parent, name) = (path.parent().zip(path.file_name())).ok_or(ErrorKind::InvalidInput)?;
     let (parent, name) = (reclaim(parent)?, Path::new(name));
     let mut new_name = name.with_added_extension(&SUFFIX[1..]);
@@ -37,7 +37,7 @@ pub fn rename_if_present(path: &Path) -> io::Result<Option<PathBuf>> {
 }
 
 /// Gives the owner back the rights to a directory, which the command can take away.
-pub(crate) fn reclaim(directory: &Path) -> io::Result<OwnedFd> {
+pub fn reclaim(directory: &Path) -> io::Result<OwnedFd> {
     let flags = lookup::HANDLE | OFlags::CLOEXEC;
     let handle = lookup::open_without_links(CWD, directory, flags, Mode::empty())?;
     let mode = Mode::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode);

@@ -24,10 +24,11 @@ pub fn read(path: &Path, limit: u64) -> io::Result<(Vec<u8>, Metadata)> {
 }
 
 /// All of a regular `file` that was just seen to hold `size` bytes, and may hold `limit`.
-pub(crate) fn read_regular(file: &File, size: u64, limit: u64) -> io::Result<Vec<u8>> {
+pub fn read_regular(file: &File, size: u64, limit: u64) -> io::Result<Vec<u8>> {
     if (1..=limit).contains(&size) {
         // A read that stops at that size, with room for more, has met the end.
-        let mut content = vec![0; size as usize + 1];
+        let mut content = room_for(size)?;
+        content.resize(size as usize + 1, 0);
         if file.read_at(&mut content, 0).ok() == Some(size as usize) {
             content.pop();
             return Ok(content);
@@ -38,14 +39,21 @@ pub(crate) fn read_regular(file: &File, size: u64, limit: u64) -> io::Result<Vec
 
 /// All of `source`, which is expected to hold about `expected` bytes and may hold `limit`.
 pub fn read_to_limit(source: impl Read, expected: u64, limit: u64) -> io::Result<Vec<u8>> {
-    let mut content = Vec::with_capacity(expected.min(limit) as usize + 1);
-    if expected > limit || source.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
-        return Err(io::Error::other(format!(
-            "it is larger than the limit of {} KiB",
-            limit / 1024
-        )));
+    if expected <= limit {
+        let mut content = room_for(expected)?;
+        if source.take(limit + 1).read_to_end(&mut content)? as u64 <= limit {
+            return Ok(content);
+        }
     }
-    Ok(content)
+    let cause = format!("it is larger than the limit of {} KiB", limit / 1024);
+    Err(io::Error::new(io::ErrorKind::FileTooLarge, cause))
+}
+
+/// A buffer with room for `size` bytes and one more. Want of memory is an error, not an abort.
+pub fn room_for(size: u64) -> io::Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(size as usize + 1)?;
+    Ok(buffer)
 }
 
 /// Puts a file that only its owner can read at `path`. Whoever looks, also after a power cut, finds

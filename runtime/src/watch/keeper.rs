@@ -1,7 +1,7 @@
 //! The watching process's work: putting mounts where changes on the host call for them.
 
-use std::collections::BTreeSet;
-use std::os::fd::BorrowedFd;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,6 +30,8 @@ pub(super) struct Keeper<'a> {
     pinned: BTreeSet<PathBuf>,
     rescan: Rescan,
     leads: BTreeSet<Lead>,
+    /// A copy of each substitute's mounts, by the index of its operation.
+    substitutes: BTreeMap<usize, OwnedFd>,
     reports: usize,
 }
 
@@ -48,12 +50,17 @@ impl<'a> Keeper<'a> {
             pinned: BTreeSet::new(),
             rescan: Rescan::of(duty.shadows),
             leads: duty.shadows.leads.iter().cloned().collect(),
+            substitutes: BTreeMap::new(),
             reports: 0,
         }
     }
 
     /// Returns when the process behind the pidfd `sandbox` has ended.
     pub(super) fn keep(&mut self, sandbox: BorrowedFd<'_>) -> Result<(), Error> {
+        for (index, dest) in self.views.substitutes() {
+            self.substitutes
+                .extend(self.root.copy_mounts(dest)?.map(|copy| (index, copy)));
+        }
         // Whatever changed between the launch's search and now is caught by the first round.
         let mut arrivals = None;
         let mut next_search: Option<Instant> = None;
@@ -219,6 +226,11 @@ impl<'a> Keeper<'a> {
         let mut restored = BTreeSet::new();
         for (host, index, place) in dropped {
             if !self.root.is_bare(&place.dest)? {
+                continue;
+            }
+            if let Some(copy) = self.substitutes.get(&index) {
+                self.root.mount_again(copy, &place.dest)?;
+                self.apply(&[], &place)?;
                 continue;
             }
             self.views.note_replaced(&host, &place.dest);

@@ -45,6 +45,7 @@ impl<'a> Views<'a> {
         for (index, operation) in operations.iter().enumerate() {
             let dest = operation.dest.as_path();
             let ground = match &operation.action {
+                _ if operation.is_substitute => Some((None, false)),
                 Action::Bind(bind) => match &bind.source {
                     Source::Path(host) | Source::Resolved(host) => {
                         Some((Some(host.as_path()), bind.is_writable()))
@@ -122,6 +123,13 @@ impl<'a> Views<'a> {
         }
     }
 
+    /// The places of the mounts that have `is_substitute`, by the index of their operation.
+    pub(super) fn substitutes(&self) -> impl Iterator<Item = (usize, &'a Path)> {
+        let all = self.operations.iter().enumerate();
+        all.filter(|(_, operation)| operation.is_substitute)
+            .map(|(index, operation)| (index, operation.dest.as_path()))
+    }
+
     /// The operation at `index` and those that built on it, in a form that a running sandbox takes.
     pub(super) fn repeat_from(&self, index: usize) -> Vec<Operation> {
         let first = &self.operations[index];
@@ -134,6 +142,10 @@ impl<'a> Views<'a> {
             .into_iter()
             .chain(later)
             .map(|operation| match &operation.action {
+                // For one that has gone before the watcher could keep a copy of it.
+                _ if operation.is_substitute => {
+                    Operation::new(&operation.dest, Action::Replica(Vec::new()))
+                }
                 // The host's tree is out of reach by now, but what took the mount's place is there.
                 Action::Bind(bind) => Operation::new(
                     &operation.dest,

@@ -34,6 +34,8 @@ struct Pair {
     expected: State,
     /// Started by the first step that runs there.
     lasting: Option<Lasting>,
+    /// Whether the last worktree was added on the host.
+    has_users_worktree: bool,
 }
 
 impl Pair {
@@ -47,14 +49,20 @@ impl Pair {
             twin,
             expected,
             lasting: None,
+            has_users_worktree: false,
         }
     }
 
     fn take(&mut self, number: usize, step: &Step, dice: &mut Dice) {
-        let place = match step.is_colleagues {
+        // A mount guards the `.git` of a worktree that the user has added, so only the user can remove that.
+        let removes_users = step.command.contains("worktree remove") && self.has_users_worktree;
+        let place = match step.is_colleagues || removes_users {
             true => Place::Host,
             false => dice.pick(&PLACES),
         };
+        if step.command.contains("worktree add") {
+            self.has_users_worktree = place == Place::Host;
+        }
         // As it goes, so that the steps are shown after a hang too.
         println!("{number:3} {place:?}: {}", step.command);
         let script = self.ours.step(number, &step.command);

@@ -1,0 +1,165 @@
+//! Replacing a file that a git may be using, by git's own protocol: make `NAME.lock`, then rename it.
+//!
+//! A lock that outlived us would stop the user's git. So it appears whole and lasts for a few system
+//! calls, signals wait meanwhile, and a journal lets whoever comes after a `kill -9` remove it.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::fs::OFlags;
+
+use super::write::unused_name;
+use super::{Draft, LARGEST_TEXT, about, bytes_of, path_of};
+
+/// Most of git's locks last for less than this many milliseconds.
+const LOCK_ATTEMPTS: u32 = 20;
+
+/// The error for a file that another process is changing. A later try may succeed.
+pub(crate) fn busy(path: &Path) -> io::Error {
+    about(
+        path,
+        io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            "another process is changing it",
+        ),
+    )
+}
+
+/// Lists the temporary names that are in use, each with its file's identity.
+pub(crate) struct Journal {
+    path: PathBuf,
+    file: RefCell<Option<File>>,
+}
+
+impl Journal {
+    /// Removes what the last user of the journal at `path` has left. There may be one user at a time.
+    pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
+        if let Some(entries) = super::read(&path, LARGEST_TEXT)? {
+            for entry in entries.split(|&byte| byte == 0) {
+                let mut fields = entry.splitn(2, |&byte| byte == b' ');
+                if let (Some(known), Some(name)) = (fields.next(), fields.next().map(path_of))
+                    && super::status(name)?
+                        .is_some_and(|found| identity(&found).as_bytes() == known)
+                {
+                    super::remove(name)?;
+                }
+            }
+            super::remove(&path)?;
+        }
+        Ok(Self {
+            path,
+            file: RefCell::new(None),
+        })
+    }
+
+    /// Takes git's lock on `path`. `draft` is the content that [`Lock::commit`] puts there.
+    pub(crate) fn lock(&self, path: &Path, draft: Draft) -> io::Result<Lock> {
+        self.stage(path, path.with_added_extension("lock"), draft)
+    }
+
+    /// As [`Journal::lock`] under a name of our own, for a file that git does not lock.
+    pub(crate) fn stage_beside(&self, path: &Path, draft: Draft) -> io::Result<Lock> {
+        self.stage(path, path.with_file_name(unused_name()), draft)
+    }
+
+    fn stage(&self, path: &Path, staged: PathBuf, draft: Draft) -> io::Result<Lock> {
+        let found = draft.file.metadata().map_err(|error| about(path, error))?;
+        // A full disk here is no reason to keep a commit from a repository that has room.
+        let _ = self.note(&[identity(&found).as_bytes(), b" ", bytes_of(&staged), b"\0"].concat());
+        let signals = BlockedSignals::new()?;
+        for _ in 0..LOCK_ATTEMPTS {
+            if draft.link(&staged)? {
+                return Ok(Lock {
+                    path: path.to_owned(),
+                    staged: Some(staged),
+                    _signals: signals,
+                });
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Err(busy(&staged))
+    }
+
+    fn note(&self, entry: &[u8]) -> io::Result<()> {
+        let mut file = self.file.borrow_mut();
+        let file = match &mut *file {
+            Some(file) => file,
+            None => file.insert(super::open(&self.path, OFlags::WRONLY | OFlags::CREATE)?.into()),
+        };
+        file.write_all(entry)
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        if self.file.get_mut().is_some() {
+            let _ = super::remove(&self.path);
+        }
+    }
+}
+
+/// Inode numbers are used again at once, so the number alone could be that of the user's own lock.
+fn identity(file: &std::fs::Metadata) -> String {
+    let born = file
+        .created()
+        .ok()
+        .and_then(|born| born.duration_since(std::time::UNIX_EPOCH).ok());
+    format!(
+        "{}.{}.{}.{}.{}",
+        file.ino(),
+        born.unwrap_or_default().as_nanos(),
+        file.len(),
+        file.mtime(),
+        file.mtime_nsec()
+    )
+}
+
+/// Keeps all signals from this thread until it is dropped.
+pub(crate) struct BlockedSignals(SigSet);
+
+impl BlockedSignals {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?))
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        let _ = self.0.thread_set_mask();
+    }
+}
+
+/// Dropping it leaves the locked file as it was. Of two, the later must go first.
+pub(crate) struct Lock {
+    path: PathBuf,
+    staged: Option<PathBuf>,
+    _signals: BlockedSignals,
+}
+
+impl Lock {
+    pub(crate) fn commit(mut self) -> io::Result<()> {
+        let (directory, name) = super::parent_of(&self.path)?;
+        let staged = self
+            .staged
+            .as_deref()
+            .and_then(Path::file_name)
+            .unwrap_or_default();
+        rustix::fs::renameat(&directory, staged, &directory, name)
+            .map_err(|errno| about(&self.path, errno))?;
+        self.staged = None;
+        Ok(())
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let Some(staged) = &self.staged {
+            let _ = super::remove(staged);
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Host files that a hostile command may have laid out. Nothing here follows a symbolic link, in
+//! any component, or blocks on a pipe.
+
+mod lock;
+pub(crate) mod record;
+mod stamp;
+mod write;
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use orka_runtime::failure::{Printable, describe};
+use orka_runtime::host_path::{self, Resolved};
+use orka_runtime::lookup::{self, Entries};
+use orka_runtime::user_file;
+
+pub(crate) use lock::{BlockedSignals, Journal, busy};
+pub(crate) use stamp::{Stamp, Stamps, stamp};
+pub(crate) use write::{
+    Draft, link_or_copy, make_directory, remove, remove_empty_parents, remove_tree, replace,
+};
+
+/// For configuration, pointers and other small text.
+pub(crate) const LARGEST_TEXT: u64 = 16 << 20;
+/// For an index, a list of refs or a file in a held directory.
+pub(crate) const LARGEST_DATA: u64 = 1 << 30;
+
+pub(crate) fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub(crate) fn bytes_of(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", Printable(path), describe(source))]
+struct About {
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// `error`, with the path that it is about.
+pub(crate) fn about(path: &Path, error: impl Into<io::Error>) -> io::Error {
+    let (path, source) = (path.to_owned(), error.into());
+    io::Error::new(source.kind(), About { path, source })
+}
+
+/// Whether `error` is the system's failure, as for want of memory or descriptors, and so says
+/// nothing about the file. To take that for absence would leave the file unguarded.
+pub(crate) fn is_failure(error: &io::Error) -> bool {
+    if let Some(About { source, .. }) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        return is_failure(source);
+    }
+    const ANSWERS: [Errno; 6] = [
+        Errno::NOENT,
+        Errno::NOTDIR,
+        Errno::LOOP,
+        Errno::ACCESS,
+        Errno::NXIO,
+        Errno::ROFS,
+    ];
+    matches!(
+        error.kind(),
+        io::ErrorKind::OutOfMemory | io::ErrorKind::FileTooLarge
+    ) || Errno::from_io_error(error).is_some_and(|errno| !ANSWERS.contains(&errno))
+}
+
+/// `None` if the file is missing, closed to us, or not what it should be.
+pub(crate) fn usable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if is_failure(&error) => Err(error),
+        other => Ok(other.ok()),
+    }
+}
+
+pub(crate) fn damaged(path: &Path) -> io::Error {
+    about(
+        path,
+        io::Error::other("it is damaged or in an unknown format"),
+    )
+}
+
+pub(crate) fn open(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let mode = if flags.contains(OFlags::CREATE) {
+        0o666
+    } else {
+        0
+    };
+    let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
+    lookup::open_without_links(CWD, path, flags, mode)
+}
+
+fn open_if_present(path: &Path, flags: OFlags) -> io::Result<Option<OwnedFd>> {
+    match open(path, flags | OFlags::NONBLOCK | OFlags::NOCTTY) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+        other => other.map(Some).map_err(|errno| about(path, errno)),
+    }
+}
+
+/// The regular file at `path` and its size; `None` if nothing is there.
+pub(crate) fn open_file(path: &Path) -> io::Result<Option<(File, u64)>> {
+    let Some(file) = open_if_present(path, OFlags::RDONLY)?.map(File::from) else {
+        return Ok(None);
+    };
+    let metadata = file.metadata().map_err(|error| about(path, error))?;
+    if !metadata.is_file() {
+        return Err(about(path, io::Error::other("it is not a regular file")));
+    }
+    Ok(Some((file, metadata.len())))
+}
+
+pub(crate) fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let content = open_file(path)?.map(|(file, size)| user_file::read_regular(&file, size, limit));
+    content.transpose().map_err(|error| about(path, error))
+}
+
+/// The content of a small file; nothing if it is not [`usable`].
+pub(crate) fn text(path: &Path) -> io::Result<Vec<u8>> {
+    Ok(usable(read(path, LARGEST_TEXT))?
+        .flatten()
+        .unwrap_or_default())
+}
+
+/// What `path` itself is, if anything.
+pub(crate) fn kind(path: &Path) -> io::Result<Option<FileType>> {
+    match rustix::fs::lstat(path) {
+        Ok(status) => Ok(Some(FileType::from_raw_mode(status.st_mode))),
+        Err(Errno::NOENT) => Ok(None),
+        Err(errno) => usable(Err(about(path, errno))),
+    }
+}
+
+pub(crate) fn exists(path: &Path) -> io::Result<bool> {
+    Ok(kind(path)?.is_some())
+}
+
+pub(crate) fn status(path: &Path) -> io::Result<Option<Metadata>> {
+    usable(path.symlink_metadata().map_err(|error| about(path, error)))
+}
+
+/// Where `path` leads, if anywhere. This alone follows links, and says which.
+pub(crate) fn resolve(path: &Path) -> io::Result<Option<Resolved>> {
+    usable(host_path::resolve(path).map_err(|error| about(path, error)))
+}
+
+/// The paths in a directory; none if it is missing.
+pub(crate) fn list(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
+    let mut found = Vec::new();
+    let Some(directory) = open_if_present(path, OFlags::DIRECTORY)? else {
+        return Ok(found);
+    };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = Entries::new(&directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry.map_err(|errno| about(path, errno))?;
+        let name = entry.file_name().to_bytes();
+        if !matches!(name, b"." | b"..") {
+            let path = path.join(path_of(name));
+            let kind = match entry.file_type() {
+                FileType::Unknown => kind(&path)?,
+                known => Some(known),
+            };
+            found.extend(kind.map(|kind| (path, kind)));
+        }
+    }
+    Ok(found)
+}
+
+/// The directory that `path` is in, and its name there.
+pub(crate) fn parent_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let handle = open(parent, lookup::HANDLE).map_err(|errno| about(parent, errno))?;
+    Ok((handle, name))
+}
+
+/// The last component of `path`.
+pub(crate) fn name_of(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+/// The regular files at any depth below `directory`. `enter` hears of each directory before it is read.
+pub(crate) fn list_below(
+    directory: &Path,
+    mut enter: impl FnMut(&Path),
+) -> io::Result<Vec<PathBuf>> {
+    let (mut pending, mut found) = (vec![directory.to_owned()], Vec::new());
+    while let Some(directory) = pending.pop() {
+        enter(&directory);
+        for (path, kind) in list(&directory)? {
+            match kind {
+                FileType::Directory => pending.push(path),
+                FileType::RegularFile => found.push(path),
+                _ => {}
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// `path` without `.` and `..`, as if no component were a link.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(normal.pop()),
+            Component::CurDir => {}
+            _ => normal.push(part),
+        }
+    }
+    normal
+}
+
+pub(crate) fn from_path_error(error: host_path::Error) -> io::Error {
+    about(&error.path, error.source)
+}
+
+/// The path that `error` is about, if it says.
+pub(crate) fn subject_of(error: &io::Error) -> Option<&Path> {
+    let about: &About = error.get_ref()?.downcast_ref()?;
+    subject_of(&about.source).or(Some(&about.path))
+}

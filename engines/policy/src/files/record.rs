@@ -1,0 +1,84 @@
+//! What is remembered between runs: a line that names the format, then one value in postcard's encoding.
+
+use std::io;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use super::LARGEST_DATA;
+
+const FORMAT: &[u8] = b"orka record 2\n";
+
+pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    postcard::to_extend(value, FORMAT.to_vec()).map_err(io::Error::other)
+}
+
+/// `None` if `content` is not a whole record of this version, as after a power cut.
+pub(crate) fn decode<T: DeserializeOwned>(content: &[u8]) -> Option<T> {
+    postcard::from_bytes(content.strip_prefix(FORMAT)?).ok()
+}
+
+pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    Ok(super::read(path, LARGEST_DATA)?.and_then(|content| decode(&content)))
+}
+
+pub(crate) fn save(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    super::replace(path, &encode(value)?)
+}
+
+/// Lets `change` work on the record at `path`, and saves what it leaves, even if it fails.
+pub(crate) fn update<T: Serialize + DeserializeOwned + Default>(
+    path: &Path,
+    change: impl FnOnce(&mut T) -> io::Result<()>,
+) -> io::Result<()> {
+    let stored = super::read(path, LARGEST_DATA)?;
+    let mut value = stored.as_deref().and_then(decode).unwrap_or_default();
+    let before = stored.map_or_else(|| encode(&value), Ok)?;
+    let changed = change(&mut value);
+    let after = encode(&value)?;
+    changed.and(if after == before {
+        Ok(())
+    } else {
+        super::replace(path, &after)
+    })
+}
+
+/// Makes a file name out of any number of byte strings.
+#[derive(Clone, Default)]
+pub(crate) struct Name(Sha256);
+
+impl Name {
+    pub(crate) fn of(part: impl AsRef<[u8]>) -> Self {
+        let mut name = Self::default();
+        name.add(part);
+        name
+    }
+
+    pub(crate) fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
+        self.0.update((part.as_ref().len() as u64).to_be_bytes());
+        self.0.update(part);
+        self
+    }
+
+    pub(crate) fn finish(&self) -> String {
+        format!("{:.24x}", self.0.clone().finalize())
+    }
+}
+
+/// Stores a path as its bytes; serde's own way takes only UTF-8.
+pub(crate) mod os_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(out)
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(source: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(source).map(PathBuf::from)
+    }
+}

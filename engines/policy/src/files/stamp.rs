@@ -1,0 +1,104 @@
+//! Telling that a file is unchanged without reading it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::{bytes_of, path_of};
+
+/// A digest of a file's state, which includes the one time that no program can set back.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    digest: u64,
+    /// Whether the file's time is old enough to move with the next change.
+    is_settled: bool,
+}
+
+impl Stamp {
+    /// Whether the file, whose stamp is `now`, is certain to be as it was.
+    pub(crate) fn holds(self, now: Self) -> bool {
+        self.is_settled && self.looks_like(now)
+    }
+
+    /// Whether no change shows. One within the same tick of the clock may not.
+    pub(crate) fn looks_like(self, now: Self) -> bool {
+        self.digest == now.digest
+    }
+}
+
+pub(crate) fn stamp(path: &Path) -> Stamp {
+    let (mut hash, now) = (DefaultHasher::new(), SystemTime::now());
+    let is_settled = match rustix::fs::lstat(path) {
+        Ok(status) => {
+            let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
+            (status.st_ino, status.st_size, changed).hash(&mut hash);
+            // Timestamps advance by the kernel's tick, or on some filesystems by whole seconds.
+            let grain = Duration::from_millis(if status.st_ctime_nsec == 0 { 2000 } else { 12 });
+            // A time well ahead is from before the clock was set back, and a change will replace it.
+            let changed = SystemTime::UNIX_EPOCH + changed;
+            !(now - grain..now + Duration::from_secs(60)).contains(&changed)
+        }
+        Err(errno) => {
+            errno.raw_os_error().hash(&mut hash);
+            matches!(errno, rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR)
+        }
+    };
+    Stamp {
+        digest: hash.finish(),
+        is_settled,
+    }
+}
+
+/// The files that a result depends on, each as it was before it was read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Stamps(Vec<(Vec<u8>, Stamp)>);
+
+impl Stamps {
+    pub(crate) fn add(&mut self, path: &Path) {
+        self.take(path);
+    }
+
+    /// As [`Stamps::add`], for a caller that needs the stamp too.
+    pub(crate) fn take(&mut self, path: &Path) -> Stamp {
+        let found = stamp(path);
+        self.0.push((bytes_of(path).to_vec(), found));
+        found
+    }
+
+    /// For a path that is mostly absent: its parent's stamp tells when it appears, and is needed anyway.
+    pub(crate) fn add_nearest(&mut self, path: &Path) {
+        let before = path
+            .parent()
+            .map(|parent| (bytes_of(parent).to_vec(), stamp(parent)));
+        match path.symlink_metadata() {
+            Ok(_) => self.add(path),
+            Err(_) => self.0.extend(before),
+        }
+    }
+
+    /// Adds those of `others` that are `wanted`.
+    pub(crate) fn extend(&mut self, others: Self, wanted: impl Fn(&Path) -> bool) {
+        self.0.extend(
+            others
+                .0
+                .into_iter()
+                .filter(|(path, _)| wanted(path_of(path))),
+        );
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(path, _)| path_of(path))
+    }
+
+    /// Whether those of the files that are `wanted` are certain to be as they were.
+    pub(crate) fn hold_for(&self, wanted: impl Fn(&Path) -> bool) -> bool {
+        let mut all = self.0.iter().map(|(path, known)| (path_of(path), known));
+        all.all(|(path, known)| !wanted(path) || known.holds(stamp(path)))
+    }
+
+    pub(crate) fn hold(&self) -> bool {
+        self.hold_for(|_| true)
+    }
+}

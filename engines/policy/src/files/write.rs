@@ -1,0 +1,194 @@
+//! Making, replacing and removing files, so that no reader and no crash finds part of one.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+
+use orka_runtime::{lookup, tree, user_file};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawMode};
+use rustix::io::Errno;
+
+use super::{about, open, open_file, parent_of};
+
+/// Opens `directory`, and makes it first if need be. A new one gets its parent's mode, which keeps a
+/// repository that a group shares usable by that group.
+pub(crate) fn make_directory(directory: &Path) -> io::Result<OwnedFd> {
+    let failed = |errno| about(directory, errno);
+    match (
+        open(directory, lookup::HANDLE),
+        directory.parent(),
+        directory.file_name(),
+    ) {
+        (Err(Errno::NOENT), Some(parent), Some(name)) => {
+            let parent = make_directory(parent)?;
+            let inherited = rustix::fs::fstat(&parent).map_err(failed)?.st_mode;
+            // Not that of a directory such as /tmp, where anybody may write.
+            let mode =
+                Mode::from_raw_mode(inherited & if inherited & 0o2 == 0 { 0o2775 } else { 0o700 });
+            match rustix::fs::mkdirat(&parent, name, mode) {
+                Err(Errno::EXIST) => {}
+                other => other.map_err(failed)?,
+            }
+            if mode.contains(Mode::WGRP) {
+                let made = open(directory, OFlags::DIRECTORY).map_err(failed)?;
+                rustix::fs::fchmod(made, mode).map_err(failed)?;
+            }
+            open(directory, lookup::HANDLE).map_err(failed)
+        }
+        (opened, ..) => opened.map_err(failed),
+    }
+}
+
+/// A new file that has no name until it is whole. If it is dropped or we are killed, nothing is left.
+pub(crate) struct Draft {
+    pub(crate) file: File,
+    directory: OwnedFd,
+    /// Where the filesystem has no unnamed files.
+    temporary_name: Option<OsString>,
+}
+
+impl Draft {
+    /// It gets those bits of `mode` that `directory`, which is made if need be, has too.
+    pub(crate) fn inside(directory: &Path, mode: RawMode) -> io::Result<Self> {
+        let handle = make_directory(directory)?;
+        let create = || {
+            let mode = Mode::from_raw_mode(mode & rustix::fs::fstat(&handle)?.st_mode);
+            let flags = OFlags::RDWR | OFlags::CLOEXEC;
+            #[cfg(target_os = "linux")]
+            let unnamed = rustix::fs::openat(&handle, c".", flags | OFlags::TMPFILE, mode);
+            #[cfg(not(target_os = "linux"))]
+            let unnamed = Err(Errno::OPNOTSUPP);
+            let (file, temporary_name) = match unnamed {
+                Err(Errno::OPNOTSUPP | Errno::ISDIR) => {
+                    let (name, flags) = (unused_name(), flags | OFlags::CREATE | OFlags::EXCL);
+                    (rustix::fs::openat(&handle, &name, flags, mode)?, Some(name))
+                }
+                other => (other?, None),
+            };
+            // Past the umask. A filesystem without modes refuses, and needs none.
+            let _ = rustix::fs::fchmod(&file, mode);
+            Ok::<_, Errno>(Self {
+                file: file.into(),
+                directory: handle,
+                temporary_name,
+            })
+        };
+        create().map_err(|errno| about(directory, errno))
+    }
+
+    /// As [`Draft::inside`], for a file that is to become `path`, with `content` in it.
+    pub(crate) fn holding(path: &Path, mode: RawMode, content: &[u8]) -> io::Result<Self> {
+        let mut draft = Self::inside(path.parent().unwrap_or(path), mode)?;
+        draft
+            .file
+            .write_all(content)
+            .map_err(|error| about(path, error))?;
+        Ok(draft)
+    }
+
+    /// Names it `path`, which lies in its directory. Returns false if that name is taken.
+    pub(crate) fn link(&self, path: &Path) -> io::Result<bool> {
+        let (directory, name) = (&self.directory, path.file_name().unwrap_or_default());
+        let linked = match &self.temporary_name {
+            Some(temporary) => link_or_move(directory, temporary, name),
+            None => {
+                let source = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+                rustix::fs::linkat(CWD, source, directory, name, AtFlags::SYMLINK_FOLLOW)
+            }
+        };
+        match linked {
+            Err(Errno::EXIST) => Ok(false),
+            other => other.map(|()| true).map_err(|errno| about(path, errno)),
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(name) = &self.temporary_name {
+            let _ = rustix::fs::unlinkat(&self.directory, name, AtFlags::empty());
+        }
+    }
+}
+
+/// Filesystems such as FAT have no hard links. There the name is reserved first, and then replaced.
+fn link_or_move(directory: &OwnedFd, from: &OsStr, to: &OsStr) -> rustix::io::Result<()> {
+    match rustix::fs::linkat(directory, from, directory, to, AtFlags::empty()) {
+        Err(Errno::PERM | Errno::OPNOTSUPP) => {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            rustix::fs::openat(directory, to, flags, Mode::RUSR | Mode::WUSR)?;
+            rustix::fs::renameat(directory, from, directory, to)
+        }
+        other => other,
+    }
+}
+
+/// One that git takes for no ref's and no object's, and that no command can have taken beforehand.
+pub(super) fn unused_name() -> OsString {
+    format!("tmp_obj_{:x}.lock", user_file::unique()).into()
+}
+
+/// Puts `content` at `path` in one step. Only for our own files: see [`super::Journal`] for the host's.
+pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let directory = make_directory(path.parent().unwrap_or(path))?;
+    let name = path.file_name().unwrap_or_default();
+    let finish =
+        |_: &File, draft: &Path| Ok(rustix::fs::renameat(&directory, draft, &directory, name)?);
+    user_file::publish(&directory, unused_name().as_ref(), 0o666, content, finish)
+        .map_err(|error| about(path, error))
+}
+
+/// Gives the regular file `from` the further name `to`, or across filesystems a copy. Returns false
+/// if there is no such file. One that is at `to` already stays.
+pub(crate) fn link_or_copy(from: &Path, to: &Path) -> io::Result<bool> {
+    let Some((mut source, _)) = open_file(from)? else {
+        return Ok(false);
+    };
+    let ((from_directory, from_name), parent) = (parent_of(from)?, to.parent().unwrap_or(to));
+    let (directory, name) = (make_directory(parent)?, to.file_name().unwrap_or_default());
+    let linked = rustix::fs::linkat(from_directory, from_name, directory, name, AtFlags::empty());
+    if !matches!(linked, Ok(()) | Err(Errno::EXIST)) {
+        let mut draft = Draft::inside(parent, 0o444)?;
+        io::copy(&mut source, &mut draft.file).map_err(|error| about(to, error))?;
+        draft.link(to)?;
+    }
+    Ok(true)
+}
+
+/// Removes the file or link `path`, if there is one.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    in_parent(path, |parent, name| {
+        rustix::fs::unlinkat(parent, name, AtFlags::empty())
+    })
+}
+
+/// Removes `path`, if it exists, with all below it.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    in_parent(path, |parent, name| tree::remove(parent, name))
+}
+
+fn in_parent(
+    path: &Path,
+    act: impl FnOnce(OwnedFd, &OsStr) -> rustix::io::Result<()>,
+) -> io::Result<()> {
+    let parent = open(path.parent().unwrap_or(path), lookup::HANDLE);
+    match parent.and_then(|parent| act(parent, path.file_name().unwrap_or_default())) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(()),
+        other => other.map_err(|errno| about(path, errno)),
+    }
+}
+
+/// Removes `directory` and those above it, for as long as they are empty and `may_go`.
+pub(crate) fn remove_empty_parents(directory: &Path, may_go: impl Fn(&Path) -> bool) {
+    for directory in directory
+        .ancestors()
+        .take_while(|directory| may_go(directory))
+    {
+        let remove = |parent, name: &OsStr| rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR);
+        if in_parent(directory, remove).is_err() {
+            break;
+        }
+    }
+}

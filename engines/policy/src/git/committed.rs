@@ -1,0 +1,156 @@
+//! Whether a file's content comes from a commit that the host had by itself.
+//!
+//! That lets a switch of branches through a held directory. A commit or a blob that came from a
+//! sandbox never counts, or the command could commit a hook in one run and check it out in the next.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::host_path::below;
+use serde::{Deserialize, Serialize};
+
+use super::format::id::{Id, Kind};
+use super::format::objects::Store;
+use super::format::refs::{Refs, Value};
+use super::format::tree::{EXECUTABLE, FILE, SYMLINK};
+use crate::files::record::os_path;
+use crate::files::{self, LARGEST_DATA, Stamps};
+use crate::held::Item;
+
+/// So many bytes of each delivered object's name are recorded. A clash only holds a file needlessly.
+pub(crate) const PREFIX: usize = 8;
+/// How many of the command's commits are passed over on the way to the host's.
+const MOST_COMMITS: usize = 5000;
+
+/// The list of the objects that sandboxes have sent to the repository of `store`.
+pub(crate) fn delivered_file(store: &Path) -> PathBuf {
+    store.join("delivered")
+}
+
+/// The repository that a held directory is tracked in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    #[serde(with = "os_path")]
+    pub(crate) work_tree: PathBuf,
+    #[serde(with = "os_path")]
+    pub(crate) git_dir: PathBuf,
+    #[serde(with = "os_path")]
+    pub(crate) common_dir: PathBuf,
+    #[serde(with = "os_path")]
+    pub(crate) store: PathBuf,
+    pub(crate) hash_length: usize,
+}
+
+pub(crate) struct Committed {
+    work_tree: PathBuf,
+    objects: Store,
+    delivered: HashSet<[u8; PREFIX]>,
+    /// The host's own commits that are nearest to `HEAD`, and those that are nearest to any ref.
+    checked_out: BTreeSet<Id>,
+    others: BTreeSet<Id>,
+}
+
+impl Committed {
+    pub(crate) fn read(origin: &Origin, stamps: &mut Stamps) -> io::Result<Self> {
+        let hash_length = origin.hash_length;
+        let (own, common) = (
+            Refs::read(&origin.git_dir, hash_length, stamps)?,
+            Refs::read(&origin.common_dir, hash_length, stamps)?,
+        );
+        let delivered =
+            files::read(&delivered_file(&origin.store), LARGEST_DATA)?.unwrap_or_default();
+        let mut committed = Self {
+            work_tree: origin.work_tree.clone(),
+            objects: Store::open(vec![origin.common_dir.join("objects")], hash_length)?,
+            delivered: delivered.as_chunks().0.iter().copied().collect(),
+            checked_out: BTreeSet::new(),
+            others: BTreeSet::new(),
+        };
+        let is_branch = |name: &[u8]| {
+            name.starts_with(b"refs/heads/")
+                || name.starts_with(b"refs/remotes/")
+                || !name.starts_with(b"refs/")
+        };
+        let branches = own
+            .values
+            .iter()
+            .chain(&common.values)
+            .filter(|(name, _)| is_branch(name));
+        let mut tips = Vec::from_iter(branches.filter_map(|(_, value)| Value::id(value)));
+        tips.extend(
+            own.log(b"HEAD")?
+                .iter()
+                .rev()
+                .take(20)
+                .map(|entry| entry.old),
+        );
+        committed.checked_out = committed.nearest_own(Vec::from_iter(own.head(&common)))?;
+        committed.others = committed.nearest_own(tips)?;
+        Ok(committed)
+    }
+
+    fn is_commands(&self, id: Id) -> bool {
+        id.0.first_chunk()
+            .is_some_and(|prefix| self.delivered.contains(prefix))
+    }
+
+    fn nearest_own(&mut self, mut pending: Vec<Id>) -> io::Result<BTreeSet<Id>> {
+        let (mut own, mut passed) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(id) = pending.pop() {
+            if !self.is_commands(id) {
+                own.extend((self.objects.kind_of(id)? == Some(Kind::Commit)).then_some(id));
+            } else if passed.len() < MOST_COMMITS && passed.insert(id) {
+                pending.extend(self.objects.parents(id)?);
+            }
+        }
+        Ok(own)
+    }
+
+    /// Whether one of the host's commits has `item` at the real path `path`.
+    pub(crate) fn has(&mut self, path: &Path, item: &Item) -> io::Result<bool> {
+        let (mode, data) = match item {
+            Item::File { content, mode } => {
+                (if mode & 0o100 == 0 { FILE } else { EXECUTABLE }, content)
+            }
+            Item::Link { target } => (SYMLINK, target),
+            Item::Directory => return Ok(false),
+        };
+        // A checkout may have changed the line endings.
+        let plain = Vec::from_iter(
+            data.iter()
+                .enumerate()
+                .filter(|&(at, _)| !data[at..].starts_with(b"\r\n"))
+                .map(|(_, byte)| *byte),
+        );
+        let ids = [data, &plain].map(|data| Id::of(Kind::Blob, data, self.objects.hash_length));
+        let ids = Vec::from_iter(ids.into_iter().filter(|id| !self.is_commands(*id)));
+        let name = below(path, &self.work_tree).unwrap_or(path);
+        if self.objects.lacking(ids.iter().copied())?.len() < ids.len() {
+            for &commit in self.checked_out.iter().chain(&self.others) {
+                if self
+                    .objects
+                    .entry_at(commit, name)?
+                    .is_some_and(|(found, id)| found == mode && ids.contains(&id))
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the host's commit that is checked out, or that the command has built on, lacks `path`.
+    pub(crate) fn is_checked_out_without(&mut self, path: &Path) -> io::Result<bool> {
+        for &commit in &self.checked_out {
+            if self
+                .objects
+                .entry_at(commit, below(path, &self.work_tree).unwrap_or(path))?
+                .is_none()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,209 @@
+//! After a run: naming what has appeared in the work trees that the host's git would obey.
+//!
+//! No mount can guard a name that does not exist yet, and nothing tells whether the command or the
+//! user made it. So it is named, and left as it is.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use orka_runtime::Printable;
+use orka_runtime::failure::describe;
+use orka_runtime::host_path::is_within;
+
+use super::committed::Committed;
+use super::repository::{Repository, is_git_dir};
+use super::survey::Survey;
+use super::sweep::{self, Period};
+use super::{HOST_OBJECTS, gitlinks};
+use crate::files::{self, Stamps};
+use crate::held::Item;
+use crate::sync::Context;
+
+const MOST_NOTICES: usize = 10;
+
+/// What the user should hear about a run that began at `started`.
+pub(crate) fn after_run(survey: &Survey, context: Context<'_>, started: SystemTime) -> Vec<String> {
+    let period = Period::since(started);
+    let is_guarded = |path: &Path| {
+        context.git_dirs.iter().any(|git_dir| git_dir == path)
+            || context.shadows.covering(path).is_some()
+    };
+    let roots = context
+        .trees
+        .0
+        .iter()
+        .filter(|tree| tree.writable && !is_guarded(&tree.path));
+    let mut directories = sweep::run(roots.map(|tree| tree.path.as_path()), period, is_guarded);
+    directories.extend(survey.unguarded_gitlinks.iter().cloned().map(Ok));
+
+    let mut found = Vec::new();
+    for directory in directories {
+        found.push(
+            directory.and_then(|directory| dangerous_in(&directory, survey, context, period)),
+        );
+    }
+    found.extend(
+        survey
+            .watched
+            .iter()
+            .map(|path| dangerous_at(path, survey, period)),
+    );
+    let notice = |found: io::Result<Option<PathBuf>>| {
+        match found {
+        Ok(path) => path.map(|path| format!("{} has changed during the run, and could make git run a program or reach other files; if you did not change it, read it before you run git there", Printable(path))),
+        Err(error) => Some(format!("cannot check what the run has left for git ({}); read it before you run git there", describe(&error))),
+    }
+    };
+    let mut notices = Vec::from_iter(
+        found
+            .into_iter()
+            .filter_map(notice)
+            .collect::<BTreeSet<_>>(),
+    );
+    for file in &survey.free_pattern_files {
+        let is_left = file.with_file_name(".git").exists();
+        if is_left
+            && (!file.exists() || period.saw_change(file).unwrap_or(true))
+            && !is_committed(survey, file)
+        {
+            notices.push(format!(
+                "{} has changed during the run; read it before you start a sandbox there",
+                Printable(file)
+            ));
+        }
+    }
+    if notices.len() > MOST_NOTICES + 1 {
+        let more = notices.drain(MOST_NOTICES..).count();
+        notices.push(format!(
+            "and {more} more of git's files have changed likewise"
+        ));
+    }
+    notices
+}
+
+/// A file that has changed, and that git would obey if it were run in `directory`.
+fn dangerous_in(
+    directory: &Path,
+    survey: &Survey,
+    context: Context<'_>,
+    period: Period,
+) -> io::Result<Option<PathBuf>> {
+    let entry = directory.join(".git");
+    if context.git_dirs.contains(&entry) {
+        return Ok(None);
+    }
+    let repository = match files::usable(Repository::of(directory))?.flatten() {
+        None if is_git_dir(directory)? => {
+            Repository::at(directory.to_owned(), directory.to_owned())?
+        }
+        None => return Ok(None),
+        Some(repository) => repository,
+    };
+    let git_dir = &repository.git_dir;
+    if context
+        .git_dirs
+        .iter()
+        .any(|guarded| is_within(git_dir, guarded))
+        || !context.trees.can_write(git_dir)
+    {
+        let is_sound = !period.saw_change(&entry)?
+            || gitlinks::is_module_of(git_dir, directory, context)?
+            || repository.names_work_tree()?;
+        return Ok((!is_sound).then_some(entry));
+    }
+    survey.remember(directory);
+    mend_alternates(&repository.common_dir)?;
+    let Some(danger) = gitlinks::first_danger(&repository)? else {
+        return Ok(None);
+    };
+    // A directory that is moved into place keeps the times of what is in it.
+    let mut changed = [
+        danger.clone(),
+        repository.common_dir.join("config"),
+        repository.common_dir.join("hooks"),
+    ]
+    .into_iter();
+    let has_changed = changed.try_fold(period.saw_birth(git_dir)?, |any, path| {
+        io::Result::Ok(any || period.saw_change(&path)?)
+    })?;
+    Ok((has_changed || entry != *git_dir && period.saw_change(&entry)?).then_some(danger))
+}
+
+/// A hooks directory or an included file that no mount has held, if it has changed other than by a checkout.
+fn dangerous_at(path: &Path, survey: &Survey, period: Period) -> io::Result<Option<PathBuf>> {
+    let Some(found) = files::resolve(path)? else {
+        return Ok(None);
+    };
+    let inner = files::usable(files::list(&found.real))?
+        .unwrap_or_default()
+        .into_iter()
+        .map(|(path, _)| path);
+    let is_relinked = found
+        .links
+        .iter()
+        .any(|link| period.saw_change(&link.path).unwrap_or(true));
+    let is_new = is_relinked || period.saw_birth(&found.real)?;
+    // In a held directory, a change is the user's or one that we have delivered.
+    let is_held = survey.held.contains(&found.real);
+    for file in inner
+        .chain([found.real.clone()])
+        .filter(|file| !file.is_dir())
+    {
+        if (is_new || !is_held && period.saw_change(&file)?) && !is_committed(survey, &file) {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) fn is_committed(survey: &Survey, path: &Path) -> bool {
+    let check = || match (survey.origin_of(path), Item::at(path)?) {
+        (Some(origin), Some(item)) => {
+            Committed::read(origin, &mut Stamps::default())?.has(path, &item)
+        }
+        _ => Ok(false),
+    };
+    check().unwrap_or(false)
+}
+
+/// `git clone` of a private directory copies its alternates, which only the sandbox has. No program on
+/// the host writes those lines, so this file is the command's for certain. The repository's own object
+/// directory, which has the same objects on the host and inside, takes their place.
+fn mend_alternates(common_dir: &Path) -> io::Result<()> {
+    let file = common_dir.join("objects/info/alternates");
+    let (before, mut lines) = (files::text(&file)?, Vec::new());
+    for line in before
+        .split(|&byte| byte == b'\n')
+        .filter(|line| !line.is_empty())
+        .map(files::path_of)
+    {
+        let is_ours = [super::shown::REACHABLE, super::shown::UNREACHABLE]
+            .iter()
+            .any(|part| line.ends_with(part))
+            && line.iter().any(|part| part == HOST_OBJECTS);
+        let mended = line
+            .with_file_name("objects")
+            .iter()
+            .filter(|part| *part != HOST_OBJECTS)
+            .collect();
+        let line: PathBuf = if is_ours { mended } else { line.to_owned() };
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+    let after = Vec::from_iter(
+        lines
+            .iter()
+            .flat_map(|line| [files::bytes_of(line), b"\n"].concat()),
+    );
+    let has_ours = before
+        .windows(HOST_OBJECTS.len())
+        .any(|part| part == HOST_OBJECTS.as_bytes());
+    if has_ours && after != before {
+        files::replace(&file, &after)
+    } else {
+        Ok(())
+    }
+}

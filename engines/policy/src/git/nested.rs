@@ -1,0 +1,92 @@
+//! Finding the repositories that lie deep in a tree, without searching it at every launch.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::sweep::{DIRECTORY_COST, ENTRY_COST};
+use crate::files::{self, Stamp, bytes_of, path_of};
+
+/// Tools keep clones of their own below these, and remove them whole, which a mount would prevent.
+pub(super) const CACHES: [&str; 8] = [
+    "node_modules",
+    "target",
+    "_deps",
+    ".venv",
+    ".tox",
+    ".terraform",
+    ".build",
+    ".cache",
+];
+/// So many directories, nearest first, are looked at again in each launch. Each costs one `stat`.
+const WATCHED_DIRECTORIES: usize = 64;
+const LONGEST_FIRST_SEARCH: Duration = Duration::from_millis(500);
+
+/// The repositories below one tree, as far as they are known.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Nested {
+    pub(crate) work_trees: BTreeSet<Vec<u8>>,
+    /// The directories that are nearest to the root, each with its subdirectories' names.
+    nearest: BTreeMap<Vec<u8>, (Stamp, BTreeSet<Vec<u8>>)>,
+}
+
+impl Nested {
+    /// Searches all that is new in the nearest directories; the first time, that is the whole tree.
+    /// Returns whether there is anything to remember.
+    pub(crate) fn update(
+        &mut self,
+        root: &Path,
+        is_hidden: impl Fn(&Path) -> bool,
+    ) -> io::Result<bool> {
+        let changed = self
+            .nearest
+            .iter()
+            .filter(|(path, (known, _))| !known.holds(files::stamp(path_of(path))));
+        let mut pending: VecDeque<PathBuf> =
+            changed.map(|(path, _)| path_of(path).to_owned()).collect();
+        pending.extend(self.nearest.is_empty().then(|| root.to_owned()));
+        let (has_changed, mut allowance) = (!pending.is_empty(), LONGEST_FIRST_SEARCH);
+        while let Some(directory) = pending.pop_front().filter(|_| !allowance.is_zero()) {
+            let (key, stamp) = (bytes_of(&directory).to_vec(), files::stamp(&directory));
+            let entries = files::usable(files::list(&directory))?.unwrap_or_default();
+            allowance =
+                allowance.saturating_sub(DIRECTORY_COST + ENTRY_COST * entries.len() as u32);
+            if entries.iter().any(|(path, _)| path.ends_with(".git")) {
+                self.work_trees.insert(key.clone());
+            }
+            let is_searched = |path: &Path| {
+                !path.ends_with(".git")
+                    && !CACHES.iter().any(|cache| path.ends_with(cache))
+                    && !is_hidden(path)
+            };
+            let inner = entries
+                .into_iter()
+                .filter(|(path, kind)| *kind == FileType::Directory && is_searched(path));
+            let names: BTreeSet<Vec<u8>> = inner
+                .map(|(path, _)| files::name_of(&path).to_vec())
+                .collect();
+            let known = self
+                .nearest
+                .remove(&key)
+                .map(|(_, names)| names)
+                .unwrap_or_default();
+            pending.extend(
+                names
+                    .difference(&known)
+                    .map(|name| directory.join(path_of(name))),
+            );
+            if directory.is_dir()
+                && (self.nearest.len() < WATCHED_DIRECTORIES
+                    || directory.parent() == Some(root)
+                        && self.nearest.len() < 2 * WATCHED_DIRECTORIES)
+            {
+                self.nearest.insert(key, (stamp, names));
+            }
+        }
+        Ok(has_changed)
+    }
+}

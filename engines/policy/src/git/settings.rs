@@ -1,0 +1,101 @@
+//! What git's settings can do, and which of them hold credentials.
+
+use super::format::config::{Config, Setting};
+
+impl Config {
+    pub(crate) fn without_credentials(&self) -> Self {
+        self.settings
+            .iter()
+            .filter_map(Setting::without_credentials)
+            .collect()
+    }
+}
+
+impl Setting {
+    /// Whether it is known to name no program and no file for git to use.
+    pub(crate) fn is_inert(&self) -> bool {
+        let keys = match &*self.section {
+            "core" => {
+                "repositoryformatversion filemode bare logallrefupdates ignorecase symlinks \
+                 precomposeunicode autocrlf eol sparsecheckout sparsecheckoutcone \
+                 sharedrepository longpaths quotepath untrackedcache"
+            }
+            "extensions" => "objectformat worktreeconfig partialclone relativeworktrees",
+            "remote" => {
+                "url pushurl fetch tagopt mirror prune promisor partialclonefilter gh-resolved"
+            }
+            "branch" => "remote pushremote merge rebase description vscode-merge-base",
+            "submodule" => "url active branch",
+            "user" => "name email",
+            "commit" | "tag" => "gpgsign",
+            "init" => "defaultbranch",
+            "index" => "sparse",
+            "pull" => "rebase ff",
+            "push" => "default autosetupremote",
+            "fetch" => "prune",
+            "receive" => "denynonfastforwards",
+            "advice" => "detachedhead",
+            "gc" => "auto",
+            "lfs" => "repositoryformatversion",
+            _ => "",
+        };
+        keys.split(' ')
+            .any(|key| key == self.key && !key.is_empty())
+            || self.is("extensions", "refstorage") && self.value.as_deref() == Some(b"reftable")
+    }
+
+    /// The setting with no credential in it; `None` if nothing else is left.
+    pub(crate) fn without_credentials(&self) -> Option<Self> {
+        const ENDINGS: [&str; 8] = [
+            "extraheader",
+            "cookiefile",
+            "token",
+            "password",
+            "pass",
+            "secret",
+            "apikey",
+            "api-key",
+        ];
+        if self.section == "credential" || ENDINGS.iter().any(|end| self.key.ends_with(end)) {
+            return None;
+        }
+        Some(Self {
+            subsection: self.subsection.as_deref().map(without_logins),
+            value: self
+                .value
+                .as_deref()
+                .map(|value| match without_logins(value) {
+                    // A proxy needs no scheme.
+                    proxy if self.key == "proxy" => proxy
+                        .rsplit(|&byte| byte == b'@')
+                        .next()
+                        .unwrap_or_default()
+                        .to_vec(),
+                    other => other,
+                }),
+            ..self.clone()
+        })
+    }
+}
+
+/// `text` without the logins of the URLs in it. Over HTTP a user name alone is often a token; for
+/// ssh it is only a name.
+pub(crate) fn without_logins(mut text: &[u8]) -> Vec<u8> {
+    let mut clean = Vec::with_capacity(text.len());
+    while let Some(at) = text.windows(3).position(|mark| mark == b"://") {
+        let (scheme, rest) = text.split_at(at + 3);
+        clean.extend(scheme);
+        let authority = rest
+            .split(|byte| b"/ \t\n".contains(byte))
+            .next()
+            .unwrap_or_default();
+        text = match authority.iter().rposition(|&byte| byte == b'@') {
+            Some(at) if !scheme.ends_with(b"ssh://") || authority[..at].contains(&b':') => {
+                &rest[at + 1..]
+            }
+            _ => rest,
+        };
+    }
+    clean.extend(text);
+    clean
+}

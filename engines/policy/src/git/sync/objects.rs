@@ -1,0 +1,340 @@
+//! Delivering the objects that the command has made or fetched.
+//!
+//! Each is checked against its name, so a stand-in or a forgery never crosses. None of the host's is
+//! ever replaced or removed.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use super::Repo;
+use crate::files::{self, Draft, Stamps, name_of};
+use crate::git::committed;
+use crate::git::format::id::{Digest, Id};
+use crate::git::format::loose;
+use crate::git::format::objects::Store;
+use crate::git::format::pack_writer::{self, NewPack};
+use crate::git::shown::{self, REACHABLE, UNREACHABLE};
+
+/// As git's `transfer.unpackLimit`: fewer objects of a pack are stored loose.
+const FEW_OBJECTS: usize = 100;
+
+/// The names of the private packs that have been dealt with.
+pub(super) type Received = BTreeSet<Vec<u8>>;
+
+/// What the host's object directory was last seen to have.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct HostObjects {
+    packs: BTreeSet<Vec<u8>>,
+    shallow: Vec<u8>,
+}
+
+impl Repo<'_> {
+    pub(super) fn receive_objects(
+        &mut self,
+        stamps: &mut Stamps,
+        received: &mut Received,
+    ) -> io::Result<()> {
+        if !self.is_writable {
+            return Ok(());
+        }
+        let private = self.places.private.join("objects");
+        stamps.add(&private);
+        stamps.add(&private.join("pack"));
+        let ids = loose::list(&private, self.hash_length, |directory| {
+            stamps.add(directory);
+            true
+        })?;
+        if !ids.is_empty() {
+            let lacking = self.shown()?.host.lacking(ids)?;
+            self.receive_loose(&private, &lacking)?;
+        }
+        let packs = pack_indexes(&private)?;
+        received.retain(|name| packs.iter().any(|index| name_of(index) == name));
+        for index in packs {
+            if !received.contains(name_of(&index)) {
+                self.receive_pack(&index)?;
+                received.insert(name_of(&index).to_vec());
+            }
+        }
+        self.receive_lfs(stamps)
+    }
+
+    /// Returns whether any of `ids` in the object directory `from` was genuine.
+    fn receive_loose(&mut self, from: &Path, ids: &[Id]) -> io::Result<bool> {
+        self.note_as_commands(ids)?;
+        let (host, mut has_any) = (self.places.host.join("objects"), false);
+        for &id in ids {
+            if loose::copy_verified(from, &host, id, self.hash_length)? {
+                self.verified.insert(id);
+                has_any = true;
+            }
+        }
+        Ok(has_any)
+    }
+
+    /// Before they cross, so that no crash can make them pass for the user's.
+    fn note_as_commands(&self, ids: &[Id]) -> io::Result<()> {
+        let file = committed::delivered_file(&self.layout.store);
+        let append = || {
+            let mut out = std::fs::File::from(files::open(
+                &file,
+                OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND,
+            )?);
+            // An append that was cut short must not shift all later ones.
+            let padding = (out.metadata()?.len() as usize).wrapping_neg() % committed::PREFIX;
+            let prefixes = ids
+                .iter()
+                .flat_map(|id| &id.0[..committed::PREFIX])
+                .copied();
+            out.write_all(&Vec::from_iter(
+                std::iter::repeat_n(0, padding).chain(prefixes),
+            ))
+        };
+        if ids.is_empty() {
+            Ok(())
+        } else {
+            append().map_err(|error| files::about(&file, error))
+        }
+    }
+
+    /// Delivers those objects of a private pack that the host lacks.
+    fn receive_pack(&mut self, index: &Path) -> io::Result<()> {
+        let quarantine = self.layout.view.join("quarantine");
+        files::remove_tree(&quarantine)?;
+        let outcome = self.receive_through(index, &quarantine);
+        files::remove_tree(&quarantine)?;
+        // One that is damaged only lacks objects, which whatever names them will tell.
+        files::usable(outcome).map(drop)
+    }
+
+    fn receive_through(&mut self, index: &Path, quarantine: &Path) -> io::Result<()> {
+        let (hash_length, host) = (self.hash_length, self.places.host.join("objects"));
+        let Some(mut original) = crate::git::format::pack::Pack::open(index, hash_length)? else {
+            return Ok(());
+        };
+        let lacking = self.shown()?.host.lacking(original.ids()?)?;
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        // The command could change the original between the check and the copy.
+        for ending in ["pack", "idx"] {
+            let (source, size) = files::open_file(&index.with_extension(ending))?
+                .ok_or_else(|| files::busy(index))?;
+            let mut draft = Draft::inside(&quarantine.join("pack"), 0o400)?;
+            io::copy(&mut source.take(size), &mut draft.file)
+                .map_err(|error| files::about(quarantine, error))?;
+            draft.link(&quarantine.join("pack/pack").with_extension(ending))?;
+        }
+        let mut store = Store::open(vec![quarantine.to_owned()], hash_length)?;
+        let mut positions = BTreeSet::new();
+        for &id in &lacking {
+            positions.extend(store.packed(id)?.map(|(_, position)| position));
+        }
+        let mut spans = Vec::new();
+        for span in pack_writer::spans(&mut store, 0, &Vec::from_iter(positions))? {
+            let is_exact = store.packs[0].entry(span.offset)?.2 == span.length;
+            if is_exact
+                && store
+                    .unpack((0, span.offset))?
+                    .is_genuine(span.id, hash_length)
+            {
+                spans.push(span);
+            }
+        }
+        self.note_as_commands(&lacking)?;
+        let is_promisor = original.is_promisor()?;
+        if spans.len() < FEW_OBJECTS && !is_promisor {
+            for span in &spans {
+                loose::write(
+                    &host,
+                    span.id,
+                    &*store.unpack((0, span.offset))?,
+                    hash_length,
+                )?;
+            }
+        } else if !spans.is_empty() {
+            let pack = NewPack::write(&mut store, 0, &spans, &host.join("pack"))?;
+            pack.flush_to_disk()?;
+            pack.install(
+                &host.join(format!("pack/pack-{}.idx", pack.checksum.hex(hash_length))),
+                is_promisor,
+            )?;
+            self.shown()?.host.add_new_packs()?;
+        }
+        self.verified.extend(spans.iter().map(|span| span.id));
+        Ok(())
+    }
+
+    /// All the objects that the command can read.
+    pub(super) fn private_store(&self) -> io::Result<Store> {
+        let shown = &self.places.shown;
+        Store::open(
+            vec![
+                self.places.private.join("objects"),
+                shown.join(UNREACHABLE),
+                shown.join(REACHABLE),
+            ],
+            self.hash_length,
+        )
+    }
+
+    /// Delivers `ids`, which the host lacks though something names them: they are newer than this
+    /// pass, or the host has pruned them. Returns whether there were any to deliver.
+    pub(super) fn receive_missing(&mut self, ids: &[Id]) -> io::Result<bool> {
+        let (mut store, host) = (self.private_store()?, self.places.host.join("objects"));
+        let (mut has_any, mut packs) = (self.shown()?.host.add_new_packs()?, BTreeSet::new());
+        for directory in store.directories.clone() {
+            let is_there = |id: &Id| loose::path(&directory, *id, self.hash_length).is_file();
+            let present = Vec::from_iter(ids.iter().copied().filter(is_there));
+            has_any |= self.receive_loose(&directory, &present)?;
+        }
+        for &id in ids {
+            match store.packed(id)? {
+                Some((number, _))
+                    if store.packs[number]
+                        .index_path()
+                        .starts_with(&self.places.private) =>
+                {
+                    packs.insert(number);
+                }
+                Some(_) => {
+                    if let Some(object) = store
+                        .read(id)?
+                        .filter(|object| Id::of(object.kind, &object.data, self.hash_length) == id)
+                    {
+                        loose::write(&host, id, &object, self.hash_length)?;
+                        has_any = true;
+                    }
+                }
+                None => {}
+            }
+        }
+        packs
+            .into_iter()
+            .try_for_each(|number| self.receive_pack(store.packs[number].index_path()))?;
+        Ok(has_any || self.shown()?.host.lacking(ids.iter().copied())?.len() < ids.len())
+    }
+
+    fn receive_lfs(&mut self, stamps: &mut Stamps) -> io::Result<()> {
+        let private = &self.places.private;
+        if !files::exists(&private.join("lfs"))? {
+            stamps.add(private);
+            return Ok(());
+        }
+        // git-lfs makes each object in one of these, and moves it into place.
+        for name in ["lfs", "lfs/tmp", "lfs/incomplete", "lfs/objects"] {
+            stamps.add(&private.join(name));
+        }
+        for (oid, file) in shown::lfs_objects_below(private, |_| true)? {
+            let copy = shown::lfs_path(&self.places.host, oid);
+            if let (false, Some((source, size))) = (files::exists(&copy)?, files::open_file(&file)?)
+            {
+                let draft = Draft::inside(copy.parent().unwrap_or(&copy), 0o666)?;
+                let mut hashed = HashingWriter {
+                    file: &draft.file,
+                    digest: Digest::new(32),
+                };
+                io::copy(
+                    &mut io::BufReader::with_capacity(1 << 18, source.take(size)),
+                    &mut hashed,
+                )
+                .map_err(|error| files::about(&copy, error))?;
+                if hashed.digest.finish() == oid {
+                    draft.link(&copy)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows what has come to the host's objects other than through a ref or an index.
+    pub(super) fn follow_host_objects(
+        &mut self,
+        stamps: &mut Stamps,
+        known: &mut HostObjects,
+    ) -> io::Result<()> {
+        let (host, objects) = (self.places.host.clone(), self.places.host.join("objects"));
+        let names: &[&str] = match files::exists(&host.join("lfs"))? {
+            true => &[
+                "",
+                "objects/pack",
+                "lfs/tmp",
+                "lfs/incomplete",
+                "lfs/objects",
+            ],
+            false => &["", "objects/pack"],
+        };
+        names
+            .iter()
+            .for_each(|name| stamps.add(&orka_runtime::host_path::join(&host, name.as_ref())));
+        let now = HostObjects {
+            packs: pack_indexes(&objects)?
+                .iter()
+                .map(|index| name_of(index).to_vec())
+                .collect(),
+            shallow: files::text(&host.join("shallow"))?,
+        };
+        if !self.pass.imports() {
+            return Ok(());
+        }
+        let has_gaps = self.is_partial() || !(now.shallow.is_empty() && known.shallow.is_empty());
+        // Our links would keep what the host's gc has freed, and show what it has purged.
+        if now.packs != known.packs
+            && (!known.packs.is_subset(&now.packs) || self.has_lost_loose_objects()?)
+        {
+            self.pass.report.borrow_mut().is_outdated = true;
+        }
+        self.shown()?.catch_up(has_gaps && now != *known)?;
+        *known = now;
+        Ok(())
+    }
+
+    /// Whether one of the first few shown loose objects is a link to a file that the host has removed.
+    fn has_lost_loose_objects(&mut self) -> io::Result<bool> {
+        let (directory, mut budget) = (self.places.shown.join(REACHABLE), 0..8);
+        let shown = self.shown()?;
+        for id in loose::list(&directory, shown.host.hash_length, |_| {
+            budget.next().is_some()
+        })? {
+            if !shown.state.redaction.blobs.contains(&id)
+                && !shown.host.loose_paths(id).any(|path| path.is_file())
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn pack_indexes(objects: &Path) -> io::Result<Vec<PathBuf>> {
+    let all = files::list(&objects.join("pack"))?
+        .into_iter()
+        .map(|(path, _)| path);
+    Ok(all
+        .filter(|path| {
+            path.extension().is_some_and(|ending| ending == "idx")
+                && !name_of(path).starts_with(b".")
+        })
+        .collect())
+}
+
+struct HashingWriter<'a> {
+    file: &'a std::fs::File,
+    digest: Digest,
+}
+
+impl Write for HashingWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.digest.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

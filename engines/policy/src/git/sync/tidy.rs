@@ -1,0 +1,99 @@
+//! Tidying a private git directory that no command is using.
+
+use std::io;
+use std::path::Path;
+
+use orka_runtime::user_file::aside;
+use rustix::fs::FileType;
+
+use super::{GitCopy, Repo};
+use crate::files::{self, name_of};
+use crate::git::format::loose;
+use crate::git::shown::{self, UNREACHABLE};
+use crate::private::{Layout, Place};
+use crate::sync::{Context, Occasion, Pass, Summary};
+
+/// Undoes what would stop the next pass or the next command: directories that are closed to their
+/// owner, and the locks of a git that was killed. Outside, the user could have removed those.
+pub(crate) fn reclaim(copy: &Path, place: &Place) -> io::Result<()> {
+    let mut pending = vec![copy.to_owned()];
+    while let Some(directory) = pending.pop() {
+        files::usable(aside::reclaim(&directory).map_err(|error| files::about(&directory, error)))?;
+        for (path, kind) in files::usable(files::list(&directory))?.unwrap_or_default() {
+            let name = name_of(&path);
+            if kind == FileType::Directory
+                && !path.ends_with("lfs/objects")
+                && path.as_os_str().len() < 3000
+            {
+                pending.push(path);
+            } else if matches!(place, Place::Git(_))
+                && (name.ends_with(b".lock") || name == b"packed-refs.new")
+                && !directory.ends_with("hooks")
+            {
+                files::remove(&path)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Empties the private object directories, all of whose objects the host has by now. From then on
+/// they are read among the shown ones, redacted like any other, and no launch has to list them.
+pub(crate) fn drop_delivered_objects(
+    copy: &GitCopy,
+    layout: &Layout,
+    context: Context<'_>,
+) -> io::Result<()> {
+    let journal = files::Journal::open(layout.store.join("journal"))?;
+    let pass = Pass::new(context, Occasion::Idle, journal, Summary::default(), 0);
+    let mut pending = vec![copy.repo(layout, &pass)?];
+    while let Some(mut repo) = pending.pop().filter(|_| copy.is_writable) {
+        repo.drop_delivered_objects()?;
+        let mut git_dirs = repo.linked_worktrees(&mut Default::default())?;
+        git_dirs.push(repo.main_git_dir());
+        for git_dir in git_dirs {
+            if files::exists(&git_dir.private.join("modules"))? {
+                pending.extend(
+                    repo.modules(&git_dir, &mut Default::default())?
+                        .into_iter()
+                        .filter(|module| module.is_writable),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Repo<'_> {
+    fn drop_delivered_objects(&mut self) -> io::Result<()> {
+        let (private, hash_length) = (self.places.private.clone(), self.hash_length);
+        let objects = private.join("objects");
+        let ids = loose::list(&objects, hash_length, |_| true)?;
+        if !ids.is_empty() {
+            let shown = self.shown()?;
+            for id in shown.store.lacking(ids)? {
+                let kept = loose::path(&shown.places.shown.join(UNREACHABLE), id, hash_length);
+                files::link_or_copy(&loose::path(&objects, id, hash_length), &kept)?;
+            }
+        }
+        for directory in ["", "pack", "info"] {
+            for (path, _) in
+                files::list(&orka_runtime::host_path::join(&objects, directory.as_ref()))?
+            {
+                if !["pack", "info", "info/alternates"]
+                    .iter()
+                    .any(|kept| path == objects.join(kept))
+                {
+                    files::remove_tree(&path)?;
+                }
+            }
+        }
+        for (oid, file) in shown::lfs_objects_below(&private, |_| true)? {
+            if files::exists(&shown::lfs_path(&self.places.shown, oid))? {
+                files::remove(&file)?;
+                self.shown()?.link_lfs(oid)?;
+            }
+        }
+        Ok(())
+    }
+}

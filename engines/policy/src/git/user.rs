@@ -1,0 +1,269 @@
+//! The user's own git configuration, as the sandbox gets it: all of it but the credentials.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::host_path::{Resolved, is_within};
+use orka_runtime::shadow::Shadows;
+use orka_runtime::user_file;
+
+use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
+use super::repository::Repository;
+use crate::files::{self, LARGEST_TEXT, bytes_of};
+
+/// Where the copies of the files that the configuration names show.
+const COPIES: &str = "/run/orka/git";
+const MOST_FILES: usize = 1000;
+
+/// Settings that name a file for git to read, with the name that git tries by default in its
+/// directory in `XDG_CONFIG_HOME`.
+const FILE_SETTINGS: [(&str, &str, &str); 6] = [
+    ("core", "excludesfile", "ignore"),
+    ("core", "attributesfile", "attributes"),
+    ("commit", "template", ""),
+    ("blame", "ignorerevsfile", ""),
+    ("diff", "orderfile", ""),
+    ("mailmap", "file", ""),
+];
+
+/// Where git finds the caller's configuration.
+#[derive(Clone, Copy, Debug)]
+pub struct Account<'a> {
+    pub home: &'a Path,
+    /// `XDG_CONFIG_HOME`, or its default.
+    pub config_home: &'a Path,
+    /// `GIT_CONFIG_GLOBAL`.
+    pub global_file: Option<&'a OsStr>,
+    /// `GIT_CONFIG_SYSTEM` or its default; `None` with `GIT_CONFIG_NOSYSTEM`.
+    pub system_file: Option<&'a Path>,
+}
+
+/// What an engine has to show for git to find the user's configuration.
+#[derive(Debug, Default)]
+pub struct UserFiles {
+    /// The content of the system-wide file and of the user's. Either may be empty.
+    pub system: Vec<u8>,
+    pub global: Vec<u8>,
+    /// Further files, each with its place in the sandbox.
+    pub copies: Vec<(PathBuf, Vec<u8>)>,
+    /// Directories of hooks and templates, to show read-only at their own places.
+    pub directories: Vec<Resolved>,
+    pub(crate) signs_commits: bool,
+}
+
+pub(crate) struct UserConfig<'a> {
+    account: Account<'a>,
+    /// The project, if it shows at another place than the one that conditions name.
+    moved_project: Option<&'a Repository>,
+    shadows: &'a Shadows,
+    shown: UserFiles,
+    /// What the command is to ignore besides the user's own patterns.
+    exclusions: &'a [u8],
+    /// The host's files that exist or are included.
+    files: Vec<PathBuf>,
+    /// Every `core.hooksPath`, whatever the condition that it is included under.
+    hooks: Vec<Setting>,
+}
+
+impl<'a> UserConfig<'a> {
+    /// Returns what to show, the host's files that git reads, and the settings that name hooks.
+    /// `extra` goes at the end of the system-wide file.
+    pub(crate) fn read(
+        account: Account<'a>,
+        moved_project: Option<&'a Repository>,
+        shadows: &'a Shadows,
+        exclusions: &'a [u8],
+        extra: &[Setting],
+    ) -> io::Result<(UserFiles, Vec<PathBuf>, Vec<Setting>)> {
+        let (shown, files, hooks) = Default::default();
+        let mut config = Self {
+            account,
+            moved_project,
+            shadows,
+            exclusions,
+            shown,
+            files,
+            hooks,
+        };
+        let (mut system, mut global) = (Config::default(), Config::default());
+        let own = account.config_home.join("git");
+        let has_own = own.is_dir();
+        for (section, key, name) in FILE_SETTINGS
+            .into_iter()
+            .filter(|(.., name)| !name.is_empty())
+        {
+            if has_own || name == "ignore" && !exclusions.is_empty() {
+                let default = Setting::new(section, None, key, bytes_of(&own.join(name)));
+                system
+                    .settings
+                    .extend(config.with_copy(&default, &own.join(name))?);
+            }
+        }
+        if let Some(file) = account.system_file {
+            system.settings.extend(config.add(file, 0)?.settings);
+        }
+        let files = match account.global_file {
+            Some(file) => vec![file.into()],
+            None => has_own
+                .then(|| own.join("config"))
+                .into_iter()
+                .chain([account.home.join(".gitconfig")])
+                .collect(),
+        };
+        for file in files.iter().filter(|file| file.is_absolute()) {
+            global.settings.extend(config.add(file, 0)?.settings);
+        }
+        system.settings.extend_from_slice(extra);
+        (config.shown.system, config.shown.global) = (system.render(), global.render());
+        Ok((config.shown, config.files, config.hooks))
+    }
+
+    fn content_of(file: &Path) -> io::Result<Option<Vec<u8>>> {
+        let read = user_file::read(file, LARGEST_TEXT).map_err(|error| files::about(file, error));
+        Ok(files::usable(read)?.map(|(content, _)| content))
+    }
+
+    /// The settings in `file`, as the sandbox gets them.
+    fn add(&mut self, file: &Path, depth: usize) -> io::Result<Config> {
+        let (content, home) = (Self::content_of(file)?, self.account.home);
+        self.files
+            .extend((content.is_some() || depth > 0).then(|| file.to_owned()));
+        let mut settings = Vec::new();
+        for setting in Config::parse(&content.unwrap_or_default())
+            .unwrap_or_default()
+            .without_credentials()
+            .settings
+        {
+            let place = setting
+                .path(Path::new(""), home)
+                .filter(|path| path.is_absolute());
+            if let Some(included) = setting.included(file, home) {
+                if depth < DEEPEST_INCLUDE && self.files.len() < MOST_FILES {
+                    let inner = self.add(&included, depth + 1)?;
+                    settings.extend(self.include(&setting, file, inner));
+                }
+            } else if matches!(
+                (&*setting.section, &*setting.key),
+                ("commit" | "tag" | "push", "gpgsign") | ("tag", "forcesignannotated")
+            ) {
+                // The key is a credential, and without it git would refuse to commit.
+                self.shown.signs_commits |= setting.section == "commit" && setting.is_true();
+            } else if setting.is("core", "hookspath") || setting.is("init", "templatedir") {
+                self.hooks
+                    .extend(setting.is("core", "hookspath").then(|| setting.clone()));
+                let found = place.as_deref().map(files::resolve).transpose()?.flatten();
+                let found =
+                    found.filter(|found| found.real.is_dir() && !is_within(home, &found.real));
+                // By its real path, since not every engine can make the links on the way.
+                let real = found
+                    .as_ref()
+                    .map(|found| setting.with_value(Some(bytes_of(&found.real).to_vec())));
+                settings.push(real.unwrap_or(setting));
+                self.shown.directories.extend(found);
+            } else if let Some(place) = place.filter(|_| {
+                FILE_SETTINGS
+                    .iter()
+                    .any(|(section, key, _)| setting.is(section, key))
+            }) {
+                settings.push(self.with_copy(&setting, &place)?.unwrap_or(setting));
+            } else {
+                settings.push(setting);
+            }
+        }
+        Ok(Config::from_iter(settings))
+    }
+
+    /// What takes the place of `setting` in `file`, which includes the settings `inner`.
+    fn include(&mut self, setting: &Setting, file: &Path, inner: Config) -> Vec<Setting> {
+        let Some(condition) = &setting.subsection else {
+            return inner.settings;
+        };
+        let (home, mut include) = (self.account.home, self.copy(setting, inner.render()));
+        let mut parts = condition.splitn(2, |&byte| byte == b':');
+        if let (Some(kind @ (b"gitdir" | b"gitdir/i")), Some(pattern)) =
+            (parts.next(), parts.next())
+        {
+            include.subsection = Some([kind, b":", &whole_pattern(pattern, file, home)].concat());
+        }
+        match self.moved_project {
+            Some(project) if holds(condition, file, home, project) => inner.settings,
+            _ => vec![include],
+        }
+    }
+
+    /// `setting` with the path of a copy of `file`; `None` if there is nothing to copy.
+    fn with_copy(&mut self, setting: &Setting, file: &Path) -> io::Result<Option<Setting>> {
+        let found = files::exists(file)?
+            .then(|| files::resolve(file))
+            .transpose()?
+            .flatten();
+        let found = found.filter(|found| self.shadows.covering(&found.real).is_none());
+        let mut content = found
+            .map(|found| Self::content_of(&found.real))
+            .transpose()?
+            .flatten();
+        if setting.key == "excludesfile" && !self.exclusions.is_empty() {
+            content
+                .get_or_insert_default()
+                .extend([b"\n", self.exclusions].concat());
+        }
+        Ok(content.map(|content| self.copy(setting, content)))
+    }
+
+    fn copy(&mut self, setting: &Setting, content: Vec<u8>) -> Setting {
+        let place = Path::new(COPIES).join(format!("{}-{}", setting.key, self.shown.copies.len()));
+        let setting = setting.with_value(Some(bytes_of(&place).to_vec()));
+        self.shown.copies.push((place, content));
+        setting
+    }
+}
+
+/// The pattern of a `gitdir` condition in `file`, with the directory that `~` or `.` stands for.
+fn whole_pattern(pattern: &[u8], file: &Path, home: &Path) -> Vec<u8> {
+    let real = |path: &Path| bytes_of(&path.canonicalize().unwrap_or_default()).to_vec();
+    match pattern {
+        [b'~', rest @ ..] => [&real(home), rest].concat(),
+        [b'.', b'/', rest @ ..] => [&real(file.parent().unwrap_or(file)), &b"/"[..], rest].concat(),
+        [b'/', ..] => pattern.to_vec(),
+        _ => [b"**/", pattern].concat(),
+    }
+}
+
+/// Whether `condition` in `file` is a `gitdir` condition that `project` meets.
+fn holds(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bool {
+    let any_case = condition.strip_prefix(b"gitdir/i:");
+    let Some(pattern) = any_case.or(condition.strip_prefix(b"gitdir:")) else {
+        return false;
+    };
+    let mut pattern = whole_pattern(pattern, file, home);
+    if pattern.ends_with(b"/") {
+        pattern.extend(b"**");
+    }
+    let git_dir = bytes_of(&project.git_dir);
+    match any_case {
+        Some(_) => fits(&pattern.to_ascii_lowercase(), &git_dir.to_ascii_lowercase()),
+        None => fits(&pattern, git_dir),
+    }
+}
+
+/// Matches `*`, `**` and `?`. Compiling a glob library's matcher would take a tenth of a launch.
+fn fits(pattern: &[u8], text: &[u8]) -> bool {
+    match pattern {
+        [] => text.is_empty(),
+        [b'*', b'*', rest @ ..] => {
+            rest.strip_prefix(b"/").is_some_and(|rest| fits(rest, text))
+                || (0..=text.len()).any(|skipped| fits(rest, &text[skipped..]))
+        }
+        [b'*', rest @ ..] => {
+            let name = text
+                .iter()
+                .position(|&byte| byte == b'/')
+                .unwrap_or(text.len());
+            (0..=name).any(|skipped| fits(rest, &text[skipped..]))
+        }
+        [wanted, rest @ ..] => text.split_first().is_some_and(|(byte, text)| {
+            (byte == wanted || *wanted == b'?' && *byte != b'/') && fits(rest, text)
+        }),
+    }
+}

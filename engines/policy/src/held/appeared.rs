@@ -1,0 +1,74 @@
+//! What has appeared during a run at a path that could not be held, because nothing was there to mount on.
+//!
+//! A file that is certain to be the command's is moved among the held changes. In any doubt it may be
+//! the user's, so it is named and left as it is.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::directory::{Directory, Purpose};
+use super::{Change, Changes, Content, Item};
+use crate::files;
+use crate::git::format::id::Id;
+use crate::private::{Place, StoreLock};
+
+/// More files below one path are not looked at, and the path itself is named.
+const MOST_FILES: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct Appeared {
+    /// The records of the changes that are held now.
+    pub(crate) held: Vec<PathBuf>,
+    /// The files that stay on the host.
+    pub(crate) doubtful: Vec<PathBuf>,
+}
+
+/// Deals with all at or below the real `path` that is not `is_harmless`. The stores are in `root`.
+pub(crate) fn settle(
+    path: &Path,
+    root: &Path,
+    is_harmless: &dyn Fn(&Path) -> bool,
+    is_commands: &dyn Fn(&Path) -> bool,
+) -> io::Result<Appeared> {
+    let (mut appeared, mut budget) = (Appeared::default(), 0..MOST_FILES);
+    let mut pending = Vec::from_iter(files::kind(path)?.map(|kind| (path.to_owned(), kind)));
+    while let Some((file, kind)) = pending.pop() {
+        if budget.next().is_none() {
+            appeared.doubtful.push(path.to_owned());
+            break;
+        } else if kind == FileType::Directory {
+            // A work tree that an agent has added is no setting.
+            if file == path || !files::exists(&file.join(".git"))? {
+                pending.extend(files::list(&file)?);
+            }
+        } else if !is_harmless(&file) {
+            match is_commands(&file) {
+                true => appeared.held.push(hold(&file, path, root)?),
+                false => appeared.doubtful.push(file),
+            }
+        }
+    }
+    Ok(appeared)
+}
+
+/// It goes to the store that the directory `place` gets in later runs, which therefore see it.
+fn hold(file: &Path, place: &Path, root: &Path) -> io::Result<PathBuf> {
+    let place = Place::Directory(Directory {
+        host: place.to_owned(),
+        purpose: Purpose::Code(None),
+    });
+    let store = root.join(place.store_name()?);
+    let (lock, changes) = (StoreLock::take(&store)?, Changes::of(&store));
+    let change = Change::new(
+        file,
+        Content::Item {
+            new: Item::at(file)?,
+            replaces: Id::default(),
+        },
+    );
+    lock.name_place(&place)?;
+    changes.hold(&change)?;
+    files::remove(file).map(|()| changes.record_of(&change))
+}

@@ -1,0 +1,400 @@
+//! Where private copies are kept, and the locks that let runs share them.
+//!
+//! ```text
+//! private-v2/STORE/         one for each place on the host: a git directory, or a held directory
+//!     place                 which that is
+//!     held/                 its held changes
+//!     running/VIEW          exists, and is locked, while runs use VIEW; unlocked, one was killed
+//!     VIEW/                 one for each set of options that makes the place look different
+//!         copy/             what is mounted over the place
+//!         about, summary    see `About` and `Summary`
+//! ```
+//!
+//! No sandbox sees any of this but the copies that are mounted for it.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use orka_runtime::host_path::is_within;
+use rustix::fs::{FileType, FlockOperation, OFlags, flock};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::files::record::{self, Name, os_path};
+use crate::files::{self, Journal, bytes_of};
+use crate::git::sync::GitCopy;
+use crate::held::{Changes, directory::Directory};
+use crate::sync::{Context, Occasion, Pass, Report, Summary};
+use crate::trees::Tree;
+
+pub(crate) const ROOT: &str = "private-v2";
+
+/// A view that has not changed for so long, or has so many newer ones, is removed if it is idle.
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const MOST_VIEWS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub(crate) store: PathBuf,
+    pub(crate) view: PathBuf,
+}
+
+impl Layout {
+    pub(crate) fn copy(&self) -> PathBuf {
+        self.view.join("copy")
+    }
+
+    fn marker(&self) -> PathBuf {
+        self.store
+            .join("running")
+            .join(self.view.file_name().unwrap_or_default())
+    }
+}
+
+/// What a view is a copy of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Place {
+    Git(GitCopy),
+    Directory(Directory),
+}
+
+impl Place {
+    pub(crate) fn host(&self) -> &Path {
+        match self {
+            Self::Git(git) => &git.host,
+            Self::Directory(directory) => &directory.host,
+        }
+    }
+
+    /// The name of its store. That of a repository is lost when another takes its path, and the
+    /// project that a held directory is in counts likewise.
+    pub(crate) fn store_name(&self) -> io::Result<String> {
+        let host = self.host();
+        let lasting = match self {
+            Self::Git(_) => host,
+            Self::Directory(_) => host.parent().unwrap_or(host),
+        };
+        store_name(host, lasting)
+    }
+}
+
+fn store_name(host: &Path, lasting: &Path) -> io::Result<String> {
+    let identity = files::status(lasting)?.map(|found| {
+        let born = found
+            .created()
+            .ok()
+            .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        [
+            found.ino().to_be_bytes(),
+            (born.unwrap_or_default().as_nanos() as u64).to_be_bytes(),
+        ]
+    });
+    Ok(Name::of(bytes_of(host))
+        .add(identity.unwrap_or_default().as_flattened())
+        .finish())
+}
+
+/// Exists if it was a command that added the linked worktree whose git directory on the host is `git_dir`.
+pub(crate) fn worktree_record(store: &Path, git_dir: &Path) -> io::Result<PathBuf> {
+    Ok(store.join("worktrees").join(store_name(git_dir, git_dir)?))
+}
+
+/// Enough to deliver a view's work after its run was killed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct About {
+    pub(crate) place: Place,
+    pub(crate) trees: Vec<Tree>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PlaceRecord(#[serde(with = "os_path")] PathBuf);
+
+/// The host path that `store` is for.
+pub(crate) fn place_of(store: &Path) -> io::Result<Option<PathBuf>> {
+    Ok(record::load(&store.join("place"))?.map(|PlaceRecord(path)| path))
+}
+
+/// Whether what `store` was made for is gone, or cannot be reached now.
+pub(crate) fn has_lost_its_place(store: &Path) -> io::Result<bool> {
+    let Some(host) = place_of(store)? else {
+        return Ok(true);
+    };
+    let names = [
+        store_name(&host, &host)?,
+        store_name(&host, host.parent().unwrap_or(&host))?,
+    ];
+    Ok(!names.iter().any(|name| store.ends_with(name)))
+}
+
+/// Lets one process at a time change a store, or the host on its behalf.
+pub(crate) struct StoreLock {
+    store: PathBuf,
+    file: File,
+}
+
+impl StoreLock {
+    pub(crate) fn take(store: &Path) -> io::Result<Self> {
+        let path = store.join("lock");
+        let file = open_locked(&path, FlockOperation::LockExclusive)?;
+        Ok(Self {
+            store: store.to_owned(),
+            file,
+        })
+    }
+
+    pub(crate) fn name_place(&self, place: &Place) -> io::Result<()> {
+        record::save(
+            &self.store.join("place"),
+            &PlaceRecord(place.host().to_owned()),
+        )
+    }
+
+    pub(crate) fn journal(&self) -> io::Result<Journal> {
+        Journal::open(self.store.join("journal"))
+    }
+}
+
+impl Drop for StoreLock {
+    /// Closing is not enough: a process that was forked meanwhile has the file open too.
+    fn drop(&mut self) {
+        let _ = flock(&self.file, FlockOperation::Unlock);
+    }
+}
+
+/// Opens `path`, which is made if need be, and locks it.
+fn open_locked(path: &Path, how: FlockOperation) -> io::Result<File> {
+    let open = || {
+        files::open(path, OFlags::RDWR | OFlags::CREATE).map_err(|errno| files::about(path, errno))
+    };
+    loop {
+        let file = File::from(open().or_else(|_| {
+            let parent = path.parent().unwrap_or(path);
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(parent)
+                .map_err(|error| files::about(parent, error))?;
+            open()
+        })?);
+        rustix::io::retry_on_intr(|| flock(&file, how))
+            .map_err(|errno| files::about(path, errno))?;
+        // Whoever made us wait may have removed it.
+        if file.metadata()?.nlink() > 0 {
+            return Ok(file);
+        }
+    }
+}
+
+/// A run's share in a view.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    marker: PathBuf,
+    file: File,
+    /// Whether the last run to use the view did not finish.
+    pub(crate) follows_a_kill: bool,
+}
+
+impl Lease {
+    pub(crate) fn take(layout: &Layout) -> io::Result<Self> {
+        let marker = layout.marker();
+        let earlier = files::open(&marker, OFlags::RDWR);
+        let follows_a_kill =
+            earlier.is_ok_and(|file| flock(file, FlockOperation::NonBlockingLockExclusive).is_ok());
+        let file = open_locked(&marker, FlockOperation::LockShared)?;
+        Ok(Self {
+            marker,
+            file,
+            follows_a_kill,
+        })
+    }
+
+    /// Ends an exclusive hold. The last run may have removed the marker while we had no share.
+    pub(crate) fn into_shared(mut self) -> io::Result<Self> {
+        self.share()?;
+        if self.file.metadata()?.nlink() == 0 {
+            self.file = open_locked(&self.marker, FlockOperation::LockShared)?;
+        }
+        Ok(self)
+    }
+
+    /// Keeps other runs out, if none has the view. To be called under the store's lock, since a
+    /// failed attempt lets go of the share for a moment.
+    pub(crate) fn try_exclusive(&self) -> io::Result<bool> {
+        match flock(&self.file, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => self.share().map(|()| false),
+            other => other
+                .map(|()| true)
+                .map_err(|errno| files::about(&self.marker, errno)),
+        }
+    }
+
+    /// As [`Lease::try_exclusive`], for a run that has no more use for its share.
+    pub(crate) fn try_exclusive_and_leave(&self) -> bool {
+        flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_ok()
+    }
+
+    pub(crate) fn share(&self) -> io::Result<()> {
+        flock(&self.file, FlockOperation::LockShared)
+            .map_err(|errno| files::about(&self.marker, errno))
+    }
+
+    /// Says that the view holds no work. The lease must be exclusive.
+    pub(crate) fn remove_marker(&self) -> io::Result<()> {
+        match self.file.metadata()?.nlink() {
+            0 => Ok(()),
+            _ => std::fs::remove_file(&self.marker)
+                .map_err(|error| files::about(&self.marker, error)),
+        }
+    }
+
+    pub(crate) fn release(&self) {
+        let _ = flock(&self.file, FlockOperation::Unlock);
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+/// A place, and where its copy is.
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    pub(crate) place: Place,
+    pub(crate) layout: Layout,
+}
+
+impl View {
+    pub(crate) fn summary(&self) -> io::Result<Option<Summary>> {
+        record::load(&self.layout.view.join("summary"))
+    }
+
+    /// Whether `path` is on the command's side.
+    pub(crate) fn is_private(&self, path: &Path) -> bool {
+        is_within(path, &self.layout.view)
+    }
+
+    /// Makes one pass. With `hidden`, the copy's rules are renewed if that digest is another.
+    pub(crate) fn synchronize(
+        &self,
+        lock: &StoreLock,
+        context: Context<'_>,
+        occasion: Occasion,
+        hidden: Option<u64>,
+    ) -> io::Result<Report> {
+        if !self.layout.store.ends_with(self.place.store_name()?) {
+            let cause = "it was moved or replaced during the run";
+            return Err(files::about(self.place.host(), io::Error::other(cause)));
+        }
+        let before = self.summary()?;
+        if before.is_none() {
+            let (place, trees) = (self.place.clone(), context.trees.0.to_vec());
+            lock.name_place(&place)?;
+            record::save(&self.layout.view.join("about"), &About { place, trees })?;
+            files::make_directory(&Changes::of(&self.layout.store).directory())?;
+        }
+        let before = before.unwrap_or_default();
+        let hidden = hidden.unwrap_or(before.hidden);
+        let pass = Pass::new(context, occasion, lock.journal()?, before, hidden);
+        match &self.place {
+            Place::Git(git) => git.synchronize(&self.layout, &pass),
+            Place::Directory(directory) => directory.synchronize(&self.layout, &pass),
+        }
+        let (summary, mut report) = pass.finish();
+        if occasion != Occasion::Recovery {
+            // Without it the next pass only has more to read.
+            let saved = record::save(&self.layout.view.join("summary"), &summary);
+            report
+                .errors
+                .extend(saved.err().filter(|_| !report.errors.is_empty()));
+        }
+        Ok(report)
+    }
+
+    /// The other views of its store that a killed run has left.
+    pub(crate) fn abandoned_siblings(&self) -> io::Result<Vec<Layout>> {
+        let (store, own) = (&self.layout.store, self.layout.marker());
+        let markers = files::list(&store.join("running"))?
+            .into_iter()
+            .filter(|(marker, _)| *marker != own);
+        let is_unlocked = |marker: &Path| {
+            files::open(marker, OFlags::RDWR)
+                .is_ok_and(|file| flock(file, FlockOperation::NonBlockingLockExclusive).is_ok())
+        };
+        let layout = |(marker, _): (PathBuf, _)| Layout {
+            store: store.clone(),
+            view: store.join(marker.file_name().unwrap_or_default()),
+        };
+        Ok(markers
+            .filter(|(marker, _)| is_unlocked(marker))
+            .map(layout)
+            .collect())
+    }
+}
+
+/// Removes the idle views below `root` that are unlikely to be used again, and stores with nothing left.
+/// One with held changes or undelivered work stays, since its disk may only be unmounted.
+pub(crate) fn prune(root: &Path, own: &Path) -> io::Result<()> {
+    for (store, _) in files::list(root)? {
+        let _lock = match store == own {
+            true => None,
+            false => match open_locked(
+                &store.join("lock"),
+                FlockOperation::NonBlockingLockExclusive,
+            ) {
+                Ok(lock) => Some(lock),
+                Err(_) => continue,
+            },
+        };
+        let mut views = Vec::new();
+        for (view, kind) in files::list(&store)? {
+            let about = (kind == FileType::Directory)
+                .then(|| files::status(&view.join("about")))
+                .transpose()?
+                .flatten();
+            let changed = about
+                .and(files::status(&view)?)
+                .and_then(|found| found.modified().ok());
+            views.extend(changed.map(|changed| {
+                (
+                    SystemTime::now()
+                        .duration_since(changed)
+                        .unwrap_or_default(),
+                    view,
+                )
+            }));
+        }
+        views.sort_unstable();
+        let (is_lost, mut are_all_gone) = (has_lost_its_place(&store)?, true);
+        for (rank, (age, view)) in views.into_iter().enumerate() {
+            let layout = Layout {
+                store: store.clone(),
+                view,
+            };
+            if (is_lost || rank >= MOST_VIEWS || age > KEPT_FOR)
+                && !files::exists(&layout.marker())?
+            {
+                let lease = Lease::take(&layout)?;
+                if lease.try_exclusive()? {
+                    files::remove_tree(&layout.view)?;
+                    lease.remove_marker()?;
+                    continue;
+                }
+            }
+            are_all_gone = false;
+        }
+        let is_empty =
+            |directory: PathBuf| files::list(&directory).map(|entries| entries.is_empty());
+        if is_lost
+            && are_all_gone
+            && is_empty(Changes::of(&store).directory())?
+            && is_empty(store.join("running"))?
+        {
+            files::remove_tree(&store)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! One pass over a private copy: carrying what has changed on either side to the other.
+//!
+//! A pass is made of parts, such as the refs or one index. Each compares both sides with its *base*,
+//! which is what they last agreed on, so it knows which side has changed. Each also stamps the files
+//! that it read, and is skipped while those stamps hold. A part may be cut short at any moment: the
+//! next pass then finds the two sides equal where the base was not yet saved.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::shadow::Shadows;
+use orka_runtime::trust::Records;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{Journal, Stamps, bytes_of, record};
+use crate::trees::Trees;
+
+/// What a pass needs to know of the run.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) shadows: &'a Shadows,
+    pub(crate) trees: Trees<'a>,
+    /// The host's git directories that the command has only copies of.
+    pub(crate) git_dirs: &'a [PathBuf],
+    pub(crate) records: &'a Records,
+    /// Gets a line on what is taking long.
+    pub(crate) notify: fn(&str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    /// A command may be using the copy.
+    InUse,
+    /// None is.
+    Idle,
+    /// A killed run with other options has left it. Its work is delivered, and nothing else changes.
+    Recovery,
+}
+
+/// What is known after a pass, and lets the next be skipped.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// By the path of the part's base.
+    parts: BTreeMap<Vec<u8>, Part>,
+    pub(crate) has_failed: bool,
+    /// See [`Report::is_outdated`].
+    pub(crate) is_outdated: bool,
+    /// A digest of the hidden paths, for which the copy has rules.
+    pub(crate) hidden: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Part {
+    stamps: Stamps,
+    /// Whether something waits for another part, or for the copy to be idle.
+    is_waiting: bool,
+}
+
+impl Summary {
+    /// Whether a pass would find nothing new in the files that are `wanted`.
+    pub(crate) fn holds_for(&self, wanted: impl Fn(&Path) -> bool) -> bool {
+        !self.has_failed
+            && !self.parts.is_empty()
+            && self
+                .parts
+                .values()
+                .all(|part| part.stamps.hold_for(&wanted))
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.parts.values().any(|part| part.is_waiting)
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.parts.values().flat_map(|part| part.stamps.paths())
+    }
+}
+
+/// What a pass has to tell.
+#[derive(Default)]
+pub(crate) struct Report {
+    /// For the user, a line each.
+    pub(crate) notices: Vec<String>,
+    /// The records of the changes that it has begun to hold.
+    pub(crate) held: BTreeSet<PathBuf>,
+    pub(crate) has_delivered_commits: bool,
+    /// One for each part that failed.
+    pub(crate) errors: Vec<io::Error>,
+    /// The copy has objects that the host has since repacked or pruned, so it is to be made anew when idle.
+    pub(crate) is_outdated: bool,
+}
+
+pub(crate) struct Pass<'a> {
+    pub(crate) context: Context<'a>,
+    pub(crate) occasion: Occasion,
+    pub(crate) journal: Journal,
+    /// Run every part, whatever its stamps say.
+    pub(crate) is_forced: bool,
+    pub(crate) report: RefCell<Report>,
+    before: RefCell<Summary>,
+    after: RefCell<Summary>,
+    is_part_waiting: std::cell::Cell<bool>,
+}
+
+impl<'a> Pass<'a> {
+    pub(crate) fn new(
+        context: Context<'a>,
+        occasion: Occasion,
+        journal: Journal,
+        before: Summary,
+        hidden: u64,
+    ) -> Self {
+        Self {
+            context,
+            occasion,
+            journal,
+            is_forced: hidden != before.hidden,
+            report: RefCell::new(Report {
+                is_outdated: before.is_outdated,
+                ..Report::default()
+            }),
+            before: RefCell::new(before),
+            after: RefCell::new(Summary {
+                hidden,
+                ..Summary::default()
+            }),
+            is_part_waiting: false.into(),
+        }
+    }
+
+    /// Whether the host's changes are to be carried into the copy.
+    pub(crate) fn imports(&self) -> bool {
+        self.occasion != Occasion::Recovery
+    }
+
+    /// Runs the part whose base is the record `base`, unless nothing has changed for it. Its failure
+    /// does not stop the others.
+    pub(crate) fn part<T: Serialize + DeserializeOwned + Default>(
+        &self,
+        base: &Path,
+        work: impl FnOnce(&mut Stamps, &mut T) -> io::Result<()>,
+    ) {
+        let key = bytes_of(base).to_vec();
+        let known = self.before.borrow_mut().parts.remove(&key);
+        let part =
+            known.filter(|known| !self.is_forced && !known.is_waiting && known.stamps.hold());
+        let run = || {
+            let mut stamps = Stamps::default();
+            self.is_part_waiting.set(false);
+            match self.imports() {
+                true => record::update(base, |base| work(&mut stamps, base)),
+                false => work(&mut stamps, &mut record::load(base)?.unwrap_or_default()),
+            }?;
+            Ok(Part {
+                stamps,
+                is_waiting: self.is_part_waiting.get(),
+            })
+        };
+        if let Some(part) = self.attempt(part.map_or_else(run, Ok)) {
+            self.after.borrow_mut().parts.insert(key, part);
+        }
+    }
+
+    /// Has a change in the files that were read to choose the parts call for another pass.
+    pub(crate) fn depend_on(&self, key: &Path, stamps: Stamps) {
+        let part = Part {
+            stamps,
+            is_waiting: false,
+        };
+        self.after
+            .borrow_mut()
+            .parts
+            .insert(bytes_of(key).to_vec(), part);
+    }
+
+    /// Has the parts whose bases are in `directory` run, whatever their stamps say.
+    pub(crate) fn forget_below(&self, directory: &Path) {
+        self.before
+            .borrow_mut()
+            .parts
+            .retain(|base, _| !base.starts_with(bytes_of(directory)));
+    }
+
+    /// Notes an error, and goes on.
+    pub(crate) fn attempt<T>(&self, outcome: io::Result<T>) -> Option<T> {
+        outcome
+            .map_err(|error| self.report.borrow_mut().errors.push(error))
+            .ok()
+    }
+
+    /// Has the running part run again in every later pass, and in one when the copy is idle.
+    pub(crate) fn wait(&self) {
+        self.is_part_waiting.set(true);
+    }
+
+    /// As [`Pass::wait`], outside any part.
+    pub(crate) fn wait_for_idle(&self, key: &Path) {
+        let part = Part {
+            stamps: Stamps::default(),
+            is_waiting: true,
+        };
+        self.after
+            .borrow_mut()
+            .parts
+            .insert(bytes_of(key).to_vec(), part);
+    }
+
+    pub(crate) fn say(&self, notice: String) {
+        self.report.borrow_mut().notices.push(notice);
+    }
+
+    pub(crate) fn finish(self) -> (Summary, Report) {
+        let (mut summary, report) = (self.after.into_inner(), self.report.into_inner());
+        (summary.has_failed, summary.is_outdated) = (!report.errors.is_empty(), report.is_outdated);
+        (summary, report)
+    }
+}
