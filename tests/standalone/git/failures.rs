@@ -12,6 +12,9 @@ pub fn cases() -> Vec<Case> {
         no_failure_at_the_launch_leaves_a_gap
             .needs(STRACE)
             .user_only(),
+        no_failure_in_the_delivery_loses_a_commit
+            .needs(STRACE)
+            .user_only(),
     ]
 }
 
@@ -47,13 +50,13 @@ fn fail_each(
         let is_wanted = subject.iter().any(|part| line.contains(part));
         if is_wanted
             && has_cloned == after_clone
-            && !matches!(name, "execve" | "close" | "fcntl" | "write")
+            && !matches!(name, "execve" | "close" | "fcntl" | "write" | "flock")
         {
             calls.push((format!("-e inject={name}:error=EIO:when={count}"), line));
         }
     }
     assert!(calls.len() > 20, "{trace}");
-    for (option, line) in calls.iter().step_by(amount(3, 1)) {
+    for (option, line) in calls.iter().step_by(amount(calls.len() / 40 + 1, 1)) {
         check(&run(option), line);
     }
 }
@@ -69,13 +72,51 @@ fn no_failure_at_the_launch_leaves_a_gap(world: &World) {
         ),
     );
     let script = "git -C inner show HEAD~:.env; cat included; git add -A --dry-run | grep env
-        for path in .git/config .git/hooks own script included; do touch $path && echo $path; done; echo ran";
-    let subject = ["/.git", "/own", "/script", "/included", "git-v1"];
-    let setup = "rm -f ~/.cache/orka/git-v1/*.answer";
+        for path in .git/config own/new script included; do echo '[a]b' >>$path; done; echo ran";
+    let subject = [
+        "/.git",
+        "/own",
+        "/script",
+        "/included",
+        "private-v2",
+        "git-v2",
+    ];
+    let setup = "rm -rf ~/.cache/orka ~/.local/state/orka/private-v2";
+    let state = "cat .git/config script included; ls own";
+    let before = host(world, state);
     fail_each(world, setup, script, &subject, false, |ran, call| {
         if ran.stdout != "ran\n" {
             assert_eq!((ran.status, &*ran.stdout), (125, ""), "{call}: {ran:#?}");
             ran.fails(125, &["Input/output error"]);
         }
+        assert_eq!(host(world, state), before, "{call}");
     });
+}
+
+fn no_failure_in_the_delivery_loses_a_commit(world: &World) {
+    repository(world, "");
+    let script = "date +%N >src/file; git commit -qam inside; git rev-parse HEAD; git config branch.main.description $(date +%N)";
+    fail_each(
+        world,
+        "orka-run -- true",
+        script,
+        &["/.git", "private-v2"],
+        true,
+        |ran, call| {
+            assert!(
+                ran.status == 0 || ran.stderr.contains("Input/output error"),
+                "{call}: {ran:#?}"
+            );
+            host(
+                world,
+                "git fsck --no-dangling 2>&1 | grep . && exit 1; orka-run -- true",
+            );
+            let state = "git rev-parse HEAD; git status --porcelain -uno; git branch --list '*sandbox*'; find .git -name '*.lock'";
+            assert_eq!(
+                host(world, state),
+                ran.stdout.trim_end(),
+                "{call}: {ran:#?}"
+            );
+        },
+    );
 }

@@ -12,15 +12,16 @@ pub fn cases() -> Vec<Case> {
     cases![
         adding_everything_leaves_masks_out.needs(BWRAP),
         no_way_of_adding_takes_a_mask,
-        a_mask_that_gets_in_is_taken_out.user_only(),
-        every_kind_of_index_is_repaired.user_only(),
-        the_repair_respects_gits_lock.user_only(),
+        a_mask_that_gets_in_does_not_cross.user_only(),
+        every_kind_of_index_crosses_without_it.user_only(),
         the_hosts_own_entries_stay,
         a_repository_made_inside_leaves_masks_out,
         stashes_resets_and_merges_pass_over_a_tracked_secret.user_only(),
         rules_cover_what_appears_later_and_odd_names,
         negated_patterns_and_the_users_own_rules_still_work,
         a_tracked_secret_keeps_its_content.needs(BWRAP),
+        a_checkout_that_would_change_a_secret_fails.user_only(),
+        a_new_worktree_gets_an_empty_file_that_no_commit_takes.user_only(),
         the_index_is_current_after_a_kill,
     ]
 }
@@ -75,9 +76,9 @@ fn no_way_of_adding_takes_a_mask(world: &World) {
     }
 }
 
-const TAKEN_OUT: &str = "out of git's index";
+const KEPT_OUT: &str = "stays out of git's index: it is shadowed";
 
-fn a_mask_that_gets_in_is_taken_out(world: &World) {
+fn a_mask_that_gets_in_does_not_cross(world: &World) {
     // These read no file, so no filter can stop them.
     for attempt in [
         "git add -f -N .env",
@@ -91,12 +92,12 @@ fn a_mask_that_gets_in_is_taken_out(world: &World) {
 
         world.write(".env", SECRET);
         let ran = world.sandbox(&[], attempt);
-        ran.fails(0, &["took the mask", ".env", TAKEN_OUT]);
+        ran.fails(0, &[".env", KEPT_OUT]);
         host(world, "git reset -q --hard");
         assert_eq!(world.read(".env"), SECRET, "{attempt}");
     }
     let ran = world.sandbox(&[], "git add -f -N .env; git commit -qam all");
-    ran.fails(128, &["is shadowed, so git cannot add it", TAKEN_OUT]);
+    ran.fails(128, &["is shadowed, so git cannot add it", KEPT_OUT]);
     assert_eq!(host(world, "git log --format=%s"), "one");
 
     let script = "git add -f -N .env; echo done; read never";
@@ -104,20 +105,20 @@ fn a_mask_that_gets_in_is_taken_out(world: &World) {
     running.line();
     watcher(world, &running);
     running.signal(Signal::KILL);
-    running.finish().fails(-9, &[TAKEN_OUT]);
+    running.finish().fails(-9, &[KEPT_OUT]);
     assert_eq!(host(world, "git status --porcelain"), "?? .env");
 
     host(world, "git add .env; git commit -qm add");
-    let script = "git rm -q --cached .env; git add -f -N .env";
+    let script = "git update-index --cacheinfo 100644,$(git hash-object -w /dev/null),.env";
     let ran = world.sandbox(&["--git-history"], script);
-    ran.fails(0, &[TAKEN_OUT]);
+    ran.fails(0, &[KEPT_OUT]);
     assert_eq!(
         host(world, "git status --porcelain; git show :.env"),
         SECRET
     );
 }
 
-fn every_kind_of_index_is_repaired(world: &World) {
+fn every_kind_of_index_crosses_without_it(world: &World) {
     let long = "d".repeat(200);
     let state = "git fsck --no-dangling; git ls-files -stv --sparse; git ls-files --resolve-undo; git write-tree; git status --porcelain";
     for (options, setting) in INDEXES {
@@ -135,16 +136,9 @@ fn every_kind_of_index_is_repaired(world: &World) {
         inside(world, &[], changes);
         let expected = host(world, state);
         let ran = world.sandbox(&[], "git add -f -N .env");
-        ran.fails(0, &["took the mask"]);
+        ran.fails(0, &[KEPT_OUT]);
         assert_eq!(host(world, state), expected, "{setting}");
     }
-}
-
-fn the_repair_respects_gits_lock(world: &World) {
-    repository(world, "");
-    let ran = world.sandbox(&[], "git add -f -N .env; echo held >.git/index.lock");
-    ran.fails(0, &["a git has it locked", "git rm --cached"]);
-    assert_eq!(world.read(".git/index.lock"), "held\n");
 }
 
 fn the_hosts_own_entries_stay(world: &World) {
@@ -166,9 +160,10 @@ fn a_repository_made_inside_leaves_masks_out(world: &World) {
     assert_eq!(host(world, "git ls-files"), ".orkashadow\nsrc/file");
 
     host(world, "rm -rf .git");
-    let ran = world.sandbox(&[], "git init -q; git add -f .");
-    ran.fails(0, &["and 2 more", TAKEN_OUT]);
-    assert_eq!(host(world, "git ls-files"), ".orkashadow\nsrc/file");
+    world
+        .sandbox(&[], "git init -q; git add -f .")
+        .fails(128, &["is shadowed, so git cannot add it"]);
+    assert_eq!(host(world, "git ls-files"), "");
 }
 
 fn stashes_resets_and_merges_pass_over_a_tracked_secret(world: &World) {
@@ -177,23 +172,22 @@ fn stashes_resets_and_merges_pass_over_a_tracked_secret(world: &World) {
         git checkout -q .; git checkout -qb side; git add -A; git commit -qm side; git checkout -q main
         echo three >src/file; git --literal-pathspecs commit -qam three; git merge -q -m merge side
         rm src/file; git status --porcelain; git reset -q --hard; cat .env src/file";
-    // Git drops the marks whenever it makes an index sparse.
-    for (options, setting) in INDEXES
+    for ((options, setting), history) in INDEXES
         .iter()
-        .filter(|(_, setting)| !setting.contains("sparse"))
+        .flat_map(|index| [(index, &[][..]), (index, &["--git-history"])])
     {
         commit_secrets(world, options);
         host(world, &format!("rm .git/info/attributes; {setting}"));
         world.write(".env", "not committed");
         assert_eq!(
-            inside(world, &["--git-history"], script),
+            inside(world, history, script),
             "one\none\n M src/file\n?? new\n D src/file\nthree",
             "{setting}"
         );
         assert_eq!(
             host(
                 world,
-                "! grep -q FSMN .git/index || echo marked; git status --porcelain; git show HEAD:.env"
+                "git ls-files -v | grep -v ^H || true; git status --porcelain; git show HEAD:.env"
             ),
             format!(" M .env\n{SECRET}")
         );
@@ -248,11 +242,14 @@ fn a_tracked_secret_keeps_its_content(world: &World) {
     under_a_plain_mask(world, "git commit -qam all").ok();
     assert_eq!(host(world, "git show HEAD:.env"), "");
 
-    for commit in ["git commit -qam all", "git add -A; git commit -qm all"] {
+    for (options, commit) in [
+        (&[][..], "git commit -qam all"),
+        (&["--git-history"], "git add -A; git commit -qm all"),
+    ] {
         commit_secrets(world, "");
         let status = inside(
             world,
-            &["--git-history"],
+            options,
             &format!(
                 "git stash push -q src; git stash pop -q; git status --porcelain; {commit}; git status --porcelain"
             ),
@@ -271,7 +268,7 @@ fn a_tracked_secret_keeps_its_content(world: &World) {
 fn the_index_is_current_after_a_kill(world: &World) {
     commit_secrets(world, "");
     host(world, "rm .git/info/attributes");
-    let settings = "cat .git/config .git/info/*; git ls-files -v .env secrets; grep -c FSMN .git/index || true";
+    let settings = "cat .git/config .git/info/*; git ls-files -v .env secrets";
     let before = host(world, settings);
     let mut running = world
         .sandboxed(
@@ -280,6 +277,7 @@ fn the_index_is_current_after_a_kill(world: &World) {
         )
         .start();
     running.line();
+    watcher(world, &running);
     running.signal(Signal::KILL);
     running.finish();
     assert_eq!(
@@ -289,4 +287,48 @@ fn the_index_is_current_after_a_kill(world: &World) {
     assert_eq!(host(world, settings), before);
     world.write(".env", "changed");
     assert_eq!(host(world, "git status --porcelain .env"), " M .env");
+}
+
+fn a_checkout_that_would_change_a_secret_fails(world: &World) {
+    repository(world, "");
+    host(
+        world,
+        "git add .env; git commit -qm add; git switch -qc changed; echo more >>.env; git commit -qam change
+         git switch -qc added main; echo key >new.pem; git add new.pem; git commit -qm key; git switch -q main",
+    );
+    for (attempt, words) in [
+        ("git switch changed", ".env"),
+        ("git merge changed", ".env"),
+        ("git reset --hard changed", ".env"),
+        (
+            "git switch added",
+            "new.pem has shadowed content, so git cannot check it out",
+        ),
+    ] {
+        let ran = world.sandbox(&[], attempt);
+        assert!(
+            ran.status != 0 && ran.stderr.contains(words),
+            "{attempt}: {ran:#?}"
+        );
+        assert_eq!(
+            host(world, "git status --porcelain --branch; cat .env"),
+            format!("## main\n{SECRET}"),
+            "{attempt}"
+        );
+    }
+}
+
+fn a_new_worktree_gets_an_empty_file_that_no_commit_takes(world: &World) {
+    repository(world, "");
+    host(world, "git add .env; git commit -qm add");
+    let script = "git worktree add -q trees/new; cd trees/new; echo two >src/file
+        until git commit -qam two 2>/dev/null; do sleep 0.02; done; git status --porcelain; git show --format= --name-only";
+    let ran = world.sandbox(&["--timeout", "30"], script);
+    ran.fails(
+        0,
+        &["trees/new/.env is shadowed, so it was checked out empty"],
+    );
+    assert_eq!(ran.ok(), "src/file");
+    let state = "cd trees/new; git commit -q --allow-empty -am host; git show HEAD:.env";
+    assert_eq!(host(world, state), SECRET);
 }

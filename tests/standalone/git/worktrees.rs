@@ -8,10 +8,10 @@ pub fn cases() -> Vec<Case> {
     cases![
         git_works_in_a_linked_worktree,
         git_works_in_a_submodule,
-        a_secret_in_shared_history_keeps_the_git_directory_out,
-        a_hidden_submodule_leaves_its_parent_usable,
+        shared_history_is_redacted_too,
+        so_is_a_submodules,
         a_hostile_pointer_mounts_nothing,
-        a_subdirectory_does_not_show_its_repository,
+        a_subdirectory_shows_its_repository_only_with_an_option,
     ]
 }
 
@@ -42,13 +42,17 @@ fn git_works_in_a_linked_worktree(world: &World) {
     assert_eq!(host(world, "git log -1 --format=%s work"), "inside");
 
     assert_eq!(run_in(world, "~/linked", "ls -A ../project").ok(), ".git");
-    let guarded = writable(
-        "~/linked/.git config hooks/new commondir worktrees/linked/commondir worktrees/linked/gitdir worktrees/other/HEAD HEAD",
+    let others = "cat ../project/.git/HEAD ../project/.git/worktrees/*/commondir ../project/.git/worktrees/*/gitdir ../project/.git/worktrees/other/HEAD ../linked/.git";
+    let before = host(world, others);
+    run_in(
+        world,
+        "~/linked",
+        &format!(
+            "for file in {}; do echo 'ref: refs/heads/work' >$file; done",
+            &others[4..]
+        ),
     );
-    assert_eq!(
-        run_in(world, "~/linked", &format!("cd ../project/.git; {guarded}")).ok(),
-        "HEAD"
-    );
+    assert_eq!(host(world, others), before);
     // The sandbox does not show them, so git takes them for deleted.
     for directory in ["~/linked", ""] {
         run_in(world, directory, "git worktree prune");
@@ -77,33 +81,42 @@ fn git_works_in_a_submodule(world: &World) {
     assert_eq!((ran.ok(), ran.stderr), ("new".into(), String::new()));
     assert_eq!(host(world, "git -C library log -1 --format=%s"), "inside");
     assert_eq!(run_in(world, "library", "ls -A ../.git").ok(), "modules");
-    let guarded = writable(".git ../.git/modules/library/config ../.git/modules/library/hooks/new");
-    assert_eq!(run_in(world, "library", &guarded).ok(), "");
+    assert_eq!(run_in(world, "library", &writable(".git")).ok(), "");
 }
 
-fn a_secret_in_shared_history_keeps_the_git_directory_out(world: &World) {
+fn shared_history_is_redacted_too(world: &World) {
     repository(world, "");
     host(
         world,
         "git worktree add -q ../linked; git add .env; git commit -qm add",
     );
     assert_eq!(host(world, "git -C ../linked show main:.env"), SECRET);
-    run_in(world, "~/linked", "git show main:.env")
-        .fails(128, &["--git-history", "not a git repository"]);
+    assert_eq!(
+        run_in(
+            world,
+            "~/linked",
+            "git show main:.env; git log -1 --format=%s main"
+        )
+        .ok(),
+        "add"
+    );
 }
 
-fn a_hidden_submodule_leaves_its_parent_usable(world: &World) {
+fn so_is_a_submodules(world: &World) {
     add_submodule(world, "key.pem");
     let ran = run_in(
         world,
         "",
-        &format!("git -C library rev-list --all; git status --porcelain; {WORK}"),
+        &format!("git -C library show HEAD:key.pem; git status --porcelain; {WORK}"),
     );
-    assert_eq!(ran.ok(), "new");
-    ran.fails(0, &["library is hidden", "key.pem"]);
+    assert_eq!((ran.ok(), ran.stderr), ("new".into(), String::new()));
     // Its data stays when it is no longer checked out.
     host(world, "git rm -qf library; git commit -qm remove");
-    assert_eq!(run_in(world, "", "ls -A .git/modules/library").ok(), "");
+    let script = "git --git-dir .git/modules/library --work-tree . cat-file --batch-all-objects --batch | grep -ac hunter2; true";
+    assert_eq!(
+        [world.host(script).ok(), run_in(world, "", script).ok()],
+        ["1", "0"]
+    );
 }
 
 fn a_hostile_pointer_mounts_nothing(world: &World) {
@@ -142,25 +155,34 @@ fn a_hostile_pointer_mounts_nothing(world: &World) {
     run_in(world, "~/hostile", "true").fails(0, &["git will not work", "--rw"]);
 }
 
-fn a_subdirectory_does_not_show_its_repository(world: &World) {
+fn a_subdirectory_shows_its_repository_only_with_an_option(world: &World) {
     repository(world, "");
     host(
         world,
         "mkdir src/hooks; git config core.hooksPath src/hooks",
     );
-    let ran = run_in(
-        world,
-        "src",
-        &format!("ls -A ..; {}", writable("hooks/pre-commit")),
+    let ran = run_in(world, "src", "ls -A ..; touch hooks/pre-commit");
+    assert_eq!(ran.ok(), "src");
+    assert!(!world.path("src/hooks/pre-commit").exists() && !ran.stderr.contains("--repo"));
+    run_in(world, "src", "git status").fails(128, &["--repo shows it"]);
+
+    let mut whole = world.sandboxed(
+        &["--repo"],
+        "echo two >file; git commit -qam two; pwd; wc -c <../.env",
     );
-    assert_eq!((ran.ok(), ran.stderr), ("src".into(), String::new()));
-    let mut status = world.orka_run(&["--", "git", "status"]);
-    status
-        .current_dir(world.path("src"))
+    assert_eq!(
+        whole.current_dir(world.path("src")).run().ok(),
+        format!("{}\n0", world.text("src"))
+    );
+    assert_eq!(host(world, "git log -1 --format=%s"), "two");
+    host(world, "mkdir ~/plain");
+    let mut outside = world.sandboxed(&["--repo"], "true");
+    outside
+        .current_dir(world.path("~/plain"))
         .run()
-        .fails(128, &["start there and add --workdir src"]);
-    world
-        .orka_run(&["--workdir", "src", "--", "git", "status"])
+        .fails(125, &["is in no git repository"]);
+    host(world, "git init -q ~");
+    outside
         .run()
-        .ok();
+        .fails(125, &["holds your whole home directory"]);
 }

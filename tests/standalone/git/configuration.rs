@@ -1,15 +1,17 @@
-//! Git's name and e-mail carry over; its credentials do not.
+//! The user's configuration applies inside, less its credentials.
 
-use super::{host, inside, repository};
+use super::{Shell, host, inside, repository};
 use crate::cases;
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
     cases![
         the_identity_carries_over,
+        so_does_the_rest_of_the_users_configuration,
+        commits_are_unsigned_and_the_user_is_told.user_only(),
         credentials_do_not,
         nor_do_those_that_are_commented_out,
-        they_are_withheld_again_after_the_host_saves_the_file,
+        nor_while_the_host_saves_the_file,
         the_rest_of_the_configuration_reads_the_same,
         a_link_in_the_git_directory_copies_no_host_file,
     ]
@@ -61,6 +63,48 @@ fn the_identity_carries_over(world: &World) {
     );
 }
 
+fn so_does_the_rest_of_the_users_configuration(world: &World) {
+    repository(world, "");
+    world.write_program("~/hooks/commit-msg", "#!/bin/sh\necho hooked >>$1\n");
+    world.write(
+        "~/.config/git/attributes",
+        "*.up filter=upper\n*.keep merge=keep\n",
+    );
+    world.write("~/ignored", "*.tmp\n");
+    world.write("~/system", "[alias]\nfrom-system = !echo system\n");
+    world.write("~/on-side", "[user]\nname = Side\n");
+    host(
+        world,
+        "set_it() { git config --global \"$@\"; }; set_it core.autocrlf input; set_it alias.last 'log -1 --format=%B%an'; set_it core.hooksPath '~/hooks'
+         set_it filter.upper.clean 'tr a-z A-Z'; set_it merge.keep.driver true; set_it core.excludesFile '~/ignored'; set_it includeIf.onbranch:side.path on-side",
+    );
+    let script = "set -e; git from-system; git config --global core.autocrlf; touch a.tmp; printf 'a\\r\\n' >a.up; echo 1 >a.keep; git add -A 2>/dev/null; git commit -qm add
+        git ls-files 'a.*'; git show HEAD:a.up | od -An -c; git switch -qc side; echo 2 >a.keep; git commit -qam side; git last
+        git switch -q main; echo 3 >a.keep; git commit -qam main; git merge -q -m merge side >/dev/null; cat a.keep";
+    let expected = "system\ninput\na.keep\na.up\n   A  \\n\nside\nhooked\nSide\n3";
+    host(world, "cp -r . ../twin; rm ../twin/.env .env");
+    let mut outside = world.shell(script);
+    outside.current_dir(world.path("~/twin"));
+    for mut command in [outside, world.sandboxed(&[], script)] {
+        assert_eq!(
+            command
+                .env("GIT_CONFIG_SYSTEM", world.path("~/system"))
+                .run()
+                .ok(),
+            expected
+        );
+    }
+}
+
+fn commits_are_unsigned_and_the_user_is_told(world: &World) {
+    repository(world, "");
+    host(world, "git config --global commit.gpgSign true");
+    inside(world, &[], "git branch side");
+    world
+        .sandbox(&[], "git commit -q --allow-empty -m inside")
+        .fails(0, &["commits are not signed"]);
+}
+
 fn credentials_do_not(world: &World) {
     repository(world, "");
     let settings = "remote.origin.url https://user:TOKEN@example.com/a.git
@@ -110,46 +154,38 @@ fn credentials_do_not(world: &World) {
         world,
         "grep -q TOKEN .git/config; cp .git/config .git/config.untrusted",
     );
-    for options in [&[][..], &["--ro", "."], &["--discard-writes"]] {
-        assert_eq!(inside(world, options, "cat .git/config.untrusted"), "");
-    }
+    inside(world, &[], "test ! -e .git/config.untrusted");
 }
 
 fn nor_do_those_that_are_commented_out(world: &World) {
     repository(world, "");
     let original = world.read(".git/config");
-    for (comment, count) in [
-        ("#\turl = https://TOKEN@example.com/a.git", "0"),
-        ("bare = false ; extraHeader = Authorization: TOKEN", "0"),
-        ("# Ask for a TOKEN", "1"),
+    for comment in [
+        "#\turl = https://TOKEN@example.com/a.git",
+        "bare = false ; extraHeader = Authorization: TOKEN",
+        "# mine is TOKEN",
     ] {
         world.write(".git/config", format!("{original}{comment}\n"));
-        assert_eq!(
-            inside(world, &[], "grep -c TOKEN .git/config || true"),
-            count
-        );
+        assert_eq!(inside(world, &[], "grep -c TOKEN .git/config || true"), "0");
     }
 }
 
-fn they_are_withheld_again_after_the_host_saves_the_file(world: &World) {
+fn nor_while_the_host_saves_the_file(world: &World) {
     repository(world, "");
     host(
         world,
         "git remote add origin https://TOKEN@example.com/a.git",
     );
-    let script = "echo ready; read go; while grep -q TOKEN .git/config; do sleep 0.01; done; git config core.pager evil";
-    let mut running = world.sandboxed(&["--timeout", "30"], script).start();
-    running.line();
-    host(world, "git config branch.main.remote origin");
-    running.send("go");
-    running.finish().fails(4, &["could not write config file"]);
-    assert_eq!(
-        host(
-            world,
-            "git config branch.main.remote; git config remote.origin.url"
-        ),
-        "origin\nhttps://TOKEN@example.com/a.git"
+    let mut shell = Shell::start(world, &[]);
+    shell
+        .0
+        .send("until grep -q /last .git/config; do grep TOKEN .git/config; done 2>/dev/null; true");
+    host(
+        world,
+        "for n in $(seq 200) last; do git remote set-url origin https://TOKEN@example.com/$n; done",
     );
+    assert_eq!(shell.0.line(), "status 0");
+    assert_eq!(shell.end(), "");
 }
 
 /// Seeded scraps of syntax: whatever git accepts must mean the same in the rewritten file.
