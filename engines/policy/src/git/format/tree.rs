@@ -11,20 +11,31 @@ pub(crate) const EXECUTABLE: u32 = 0o100755;
 pub(crate) const DIRECTORY: u32 = 0o040000;
 
 /// Whether a checkout of the path component `name` could leave the work tree or enter `.git`, on
-/// any filesystem. HFS+ passes over some invisible characters, and NTFS knows `.git` as `git~1` too.
+/// any filesystem. HFS+ passes over some invisible characters, and NTFS over final dots
+/// and spaces and a `:STREAM`; it also knows `.git` as `git~1`, and splits at a backslash.
 pub(crate) fn is_forbidden_name(name: &[u8]) -> bool {
     let is_ignored = |character: &char| matches!(character, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    if !name.is_ascii() {
-        let visible: String = String::from_utf8_lossy(name)
-            .chars()
-            .filter(|character| !is_ignored(character))
-            .collect();
-        return visible.eq_ignore_ascii_case(".git") || name.contains(&b'/');
-    }
+    let is_git_on_hfs = || {
+        let text = String::from_utf8_lossy(name);
+        let visible = text.chars().filter(|character| !is_ignored(character));
+        visible
+            .map(|character| character.to_ascii_lowercase())
+            .eq(".git".chars())
+    };
+    let is_git_on_ntfs = |part: &[u8]| {
+        [&b".git"[..], b"git~1"].iter().any(|git| {
+            part.split_at_checked(git.len())
+                .is_some_and(|(start, end)| {
+                    let mut before_stream = end.iter().take_while(|&&byte| byte != b':');
+                    start.eq_ignore_ascii_case(git)
+                        && before_stream.all(|byte| b". ".contains(byte))
+                })
+        })
+    };
     matches!(name, b"" | b"." | b"..")
         || name.contains(&b'/')
-        || name.eq_ignore_ascii_case(b".git")
-        || name.eq_ignore_ascii_case(b"git~1")
+        || name.split(|&byte| byte == b'\\').any(is_git_on_ntfs)
+        || !name.is_ascii() && is_git_on_hfs()
 }
 
 pub(crate) struct TreeEntry<'a> {
@@ -77,17 +88,24 @@ impl<'a> TreeEntry<'a> {
 /// Whether `data` is a sorted tree that is safe to check out.
 pub(crate) fn is_well_formed(data: &[u8], hash_length: usize) -> bool {
     let (mut rest, mut previous) = (Bytes(data), None::<TreeEntry<'_>>);
+    // The earlier names that this one starts with: `a.b` sorts between a link `a` and a directory `a`.
+    let mut prefixes: Vec<&[u8]> = Vec::new();
     while !rest.0.is_empty() {
-        let follows = |entry: &TreeEntry<'_>| {
-            let is_after = |previous: &TreeEntry<'_>| {
-                previous.name != entry.name && previous.order().lt(entry.order())
-            };
-            !is_forbidden_name(entry.name) && previous.as_ref().is_none_or(is_after)
+        let Some(entry) = TreeEntry::next(&mut rest, hash_length) else {
+            return false;
         };
-        match TreeEntry::next(&mut rest, hash_length).filter(follows) {
-            None => return false,
-            entry => previous = entry,
+        while prefixes
+            .pop_if(|name| !entry.name.starts_with(name))
+            .is_some()
+        {}
+        if is_forbidden_name(entry.name)
+            || prefixes.last() == Some(&entry.name)
+            || previous.is_some_and(|previous| previous.order().ge(entry.order()))
+        {
+            return false;
         }
+        prefixes.push(entry.name);
+        previous = Some(entry);
     }
     true
 }
