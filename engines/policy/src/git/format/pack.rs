@@ -189,6 +189,12 @@ impl Pack {
         Ok(None)
     }
 
+    /// The checksum of the entry's bytes in the pack.
+    pub(crate) fn crc(&mut self, position: usize) -> io::Result<u32> {
+        let checksums_at = NAMES_AT + self.count()? * self.hash_length;
+        Ok(self.index_number(checksums_at + 4 * position, 4)? as u32)
+    }
+
     pub(crate) fn offset(&mut self, position: usize) -> io::Result<u64> {
         let count = self.count()?;
         // A checksum for each object lies between the names and the offsets.
@@ -305,7 +311,7 @@ pub(crate) fn apply_delta(base: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
             })
         };
         let piece = if instruction & 0x80 == 0 {
-            rest.take(instruction)?
+            rest.take(instruction).filter(|new| !new.is_empty())?
         } else {
             let (start, length) = (operand(0..4)?, operand(4..7)?);
             base.get(start..start + if length == 0 { 0x10000 } else { length })?

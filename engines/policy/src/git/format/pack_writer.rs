@@ -1,7 +1,7 @@
 //! Making a pack of some of another pack's objects.
 //!
-//! Entries are copied as they are stored. Only a delta whose base is left out is stored again,
-//! whole, so nothing of an object that is left out remains.
+//! Entries are copied as they are stored. Only a delta whose base is left out, or an entry that
+//! fails its checksum, is stored again, whole, so nothing of an object that is left out remains.
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -22,6 +22,7 @@ pub(crate) struct Span {
     pub(crate) id: Id,
     pub(crate) offset: u64,
     pub(crate) length: usize,
+    crc: u32,
 }
 
 /// The entries at `positions` in the index of the pack `number`, in the pack's own order.
@@ -41,6 +42,7 @@ pub(crate) fn spans(
             id,
             offset,
             length: 0,
+            crc: pack.crc(position)?,
         });
     }
     spans.sort_unstable_by_key(|span| span.offset);
@@ -172,37 +174,48 @@ fn copy_entries(
         let kept_base = pack
             .offset_of(base)?
             .and_then(|base| spans.binary_search_by_key(&base, |span| span.offset).ok());
+        // With a damaged index, a span can take in an object that is left out.
+        let is_intact = crc_of(&[stored]) == span.crc;
         let whole;
         head.clear();
         let body = match (base, kept_base.map(|base| written.get(base))) {
-            (_, Some(Some(base))) => {
+            (_, Some(Some(base))) if is_intact => {
                 push_header(&mut head, OFFSET_DELTA, size);
                 push_varint(&mut head, (out.length - base.offset) as usize);
                 &stored[start..]
             }
-            (Base::Whole(_), _) => stored,
-            (Base::Named(id), Some(None)) if kept_base.is_some_and(|base| spans[base].id == id) => {
+            (Base::Whole(_), _) if is_intact => stored,
+            (Base::Named(id), Some(None))
+                if is_intact && kept_base.is_some_and(|base| spans[base].id == id) =>
+            {
                 stored
             }
             _ => {
                 let object = store.unpack((number, span.offset))?;
+                if !is_intact && Id::of(object.kind, &object.data, store.hash_length) != span.id {
+                    return Err(store.packs[number].damaged());
+                }
                 push_header(&mut head, object.kind as u8, object.data.len());
                 whole = zlib::deflate(&[&object.data])?;
                 &whole
             }
         };
-        let (mut crc, offset) = (flate2::Crc::new(), out.length);
-        for part in [&head, body] {
-            crc.update(part);
-            out.write(part)?;
-        }
+        let offset = out.length;
+        out.write(&head)?;
+        out.write(body)?;
         written.push(Written {
             id: span.id,
             offset,
-            crc: crc.sum(),
+            crc: crc_of(&[&head, body]),
         });
     }
     Ok(written)
+}
+
+fn crc_of(parts: &[&[u8]]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    parts.iter().for_each(|part| crc.update(part));
+    crc.sum()
 }
 
 fn push_header(out: &mut Vec<u8>, kind: u8, size: usize) {
