@@ -225,9 +225,10 @@ impl Snapshot {
     fn check_unchanged(&self, refs: &Refs, name: &[u8], packed_stamp: Stamp) -> io::Result<()> {
         let file = refs.git_dir.join(path_of(name));
         let is_same = match read_loose(&file, refs.hash_length)? {
-            Some(value) => refs.values.get(name) == Some(&value),
+            // A broken ref was read as none.
+            Some(value) => refs.values.get(name) == Some(&value).filter(|value| value.is_valid()),
             None => {
-                self.packed.get(name) == refs.values.get(name)
+                self.packed.get(name).filter(|value| value.is_valid()) == refs.values.get(name)
                     && packed_stamp.looks_like(files::stamp(&refs.git_dir.join(PACKED)))
             }
         };

@@ -42,8 +42,14 @@ impl Stack {
             if name.contains(&b'/') {
                 return Err(files::damaged(&git_dir.join(LIST)));
             }
-            // A git has merged it with others since the list was read.
-            let content = files::read(&path, LARGEST_DATA)?.ok_or_else(|| files::busy(&path))?;
+            let Some(content) = files::read(&path, LARGEST_DATA)? else {
+                // A git that merges tables replaces the list before it removes them.
+                let file = git_dir.join(LIST);
+                return Err(match files::read(&file, LARGEST_TEXT)? {
+                    Some(now) if now == list => files::damaged(&file),
+                    _ => files::busy(&path),
+                });
+            };
             let table = Table::parse(&content, hash_length).ok_or_else(|| files::damaged(&path))?;
             next_index = table.last_index.max(next_index - 1).min(u64::MAX >> 1) + 1;
             for (name, value) in table.refs {
