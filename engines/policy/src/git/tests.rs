@@ -9,8 +9,9 @@ use proptest::sample::select;
 
 use super::format::bytes::{Bytes, push_varint};
 use super::format::config::{self, Config, Setting};
-use super::format::id::Id;
+use super::format::id::{Id, Kind};
 use super::format::index::{self, ASSUME_UNCHANGED, INTENT_TO_ADD, Index, SKIP_WORKTREE};
+use super::format::objects::Object;
 use super::format::refs::table::Table;
 use super::format::refs::{LogEntry, Value, is_valid_name};
 use super::format::{pack, tree};
@@ -124,6 +125,27 @@ const LINES: [&str; 16] = [
     "; [a]",
     "",
 ];
+
+#[test]
+fn only_a_commit_or_tag_that_git_can_parse_is_genuine() {
+    let is_genuine = |kind, text: &str| {
+        let data = text.replace("ID", &"1".repeat(40)).into_bytes();
+        let id = Id::of(kind, &data, 20);
+        Object { kind, data }.is_genuine(id, 20)
+    };
+    let commit = "tree ID\nparent ID\nauthor a\ncommitter a\n\n";
+    let tag = "object ID\ntype commit\ntag a\n\n";
+    assert!(is_genuine(Kind::Commit, commit) && is_genuine(Kind::Tag, tag));
+    for (kind, text, right, wrong) in [
+        (Kind::Commit, commit, "tree ID", "tree ID0"),
+        (Kind::Commit, commit, "parent ID", "parent ID "),
+        (Kind::Tag, tag, "ID", "IDx"),
+        (Kind::Tag, tag, "commit", "other"),
+        (Kind::Tag, tag, "tag a", "other\ntag a"),
+    ] {
+        assert!(!is_genuine(kind, &text.replace(right, wrong)), "{wrong}");
+    }
+}
 
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(500))]

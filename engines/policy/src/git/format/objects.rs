@@ -41,17 +41,30 @@ impl Object {
 
     /// Whether it has the hash `id`, and the fields that git cannot do without.
     pub(crate) fn is_genuine(&self, id: Id, hash_length: usize) -> bool {
+        let are_ids = |key| {
+            let is_id = |value: &[u8]| {
+                value.len() == 2 * hash_length && value.iter().all(u8::is_ascii_hexdigit)
+            };
+            self.headers(key).all(is_id)
+        };
         let starts_with =
-            |key: &[u8]| self.data.starts_with(key) && self.ids(key, hash_length).count() == 1;
+            |key| self.data.starts_with(key) && self.headers(key).count() == 1 && are_ids(key);
         let has = |key| self.headers(key).next().is_some();
         let is_well_formed = match self.kind {
             Kind::Blob => true,
             Kind::Tree => tree::is_well_formed(&self.data, hash_length),
-            Kind::Tag => starts_with(b"object ") && has(b"type ") && has(b"tag "),
+            Kind::Tag => {
+                let mut lines = self.headers(b"").skip(1);
+                let kind = lines.next().and_then(|line| line.strip_prefix(b"type "));
+                starts_with(b"object ")
+                    && Kind::ALL
+                        .iter()
+                        .any(|(_, name)| kind == Some(name.as_bytes()))
+                    && lines.next().is_some_and(|line| line.starts_with(b"tag "))
+            }
             Kind::Commit => {
-                let parents = self.ids(b"parent ", hash_length).count();
                 starts_with(b"tree ")
-                    && parents == self.headers(b"parent ").count()
+                    && are_ids(b"parent ")
                     && has(b"author ")
                     && has(b"committer ")
             }
