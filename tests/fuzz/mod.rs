@@ -1,7 +1,7 @@
 //! Mutated input for each parser of ours, with a cap on memory and a deadline.
 
 mod bwrap;
-//mod git;
+mod git;
 mod harness;
 mod layers;
 mod mutator;
@@ -15,6 +15,7 @@ use crate::support::Case;
 pub fn cases() -> Vec<Case> {
     let all = [
         bwrap::cases(),
+        git::cases(),
         layers::cases(),
         oci::cases(),
         proxy::cases(),
