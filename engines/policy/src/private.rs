@@ -272,6 +272,11 @@ impl View {
         record::load(&self.layout.view.join("summary"))
     }
 
+    /// Until it has, no command has used it.
+    pub(crate) fn has_been_filled(&self) -> io::Result<bool> {
+        files::exists(&self.layout.view.join("summary"))
+    }
+
     /// Whether `path` is on the command's side.
     pub(crate) fn is_private(&self, path: &Path) -> bool {
         is_within(path, &self.layout.view)
@@ -290,7 +295,8 @@ impl View {
             return Err(files::about(self.place.host(), io::Error::other(cause)));
         }
         let before = self.summary()?;
-        if before.is_none() {
+        let is_first = !self.has_been_filled()?;
+        if is_first {
             let (place, trees) = (self.place.clone(), context.trees.0.to_vec());
             lock.name_place(&place)?;
             record::save(&self.layout.view.join("about"), &About { place, trees })?;
@@ -301,15 +307,14 @@ impl View {
         let pass = Pass::new(context, occasion, lock.journal()?, before, hidden);
         match &self.place {
             Place::Git(git) => git.synchronize(&self.layout, &pass),
+            Place::Directory(_) if pass.follows_power_cut() => {}
             Place::Directory(directory) => directory.synchronize(&self.layout, &pass),
         }
         let (summary, mut report) = pass.finish();
-        if occasion != Occasion::Recovery {
-            // Without it the next pass only has more to read.
+        if !matches!(occasion, Occasion::Recovery { .. }) {
+            // Once there is one, the next pass only has more to read without the new.
             let saved = record::save(&self.layout.view.join("summary"), &summary);
-            report
-                .errors
-                .extend(saved.err().filter(|_| !report.errors.is_empty()));
+            report.errors.extend(saved.err().filter(|_| is_first));
         }
         Ok(report)
     }

@@ -131,27 +131,21 @@ impl Protection {
             )
             .can_exist()
         };
-        let filters = if copies.iter().any(has_masks) {
-            masks::settings()
-        } else {
-            Vec::new()
-        };
-
-        // A repository that is yet to be made has only the user's global ignore file.
+        // A repository that is yet to be made has only the user's global files.
         let mut anticipated = masks::Rules::default();
         survey
             .plain_trees
             .iter()
             .for_each(|tree| anticipated.anticipate(shadows, tree));
+        let filters = if copies.iter().any(has_masks) || !anticipated.are_empty() {
+            masks::settings()
+        } else {
+            Vec::new()
+        };
         let project = survey.repository_of(request.project);
         let moved = project.filter(|_| request.is_project_moved);
-        let (user, user_files, hooks) = UserConfig::read(
-            request.account,
-            moved,
-            shadows,
-            &anticipated.exclusions(),
-            &filters,
-        )?;
+        let (user, user_files, hooks) =
+            UserConfig::read(request.account, moved, shadows, &anticipated, &filters)?;
         let outer = project.filter(|project| {
             !trees.show(&project.work_tree) && !git_dirs.contains(&project.common_dir)
         });
@@ -314,6 +308,7 @@ fn git_copies(
             shadows,
             trees,
             git_dirs: &git_dirs,
+            substitutes: &[],
             records: &request.records,
             notify: |_| {},
         };

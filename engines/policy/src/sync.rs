@@ -12,9 +12,11 @@ use std::path::{Path, PathBuf};
 
 use orka_runtime::shadow::Shadows;
 use orka_runtime::trust::Records;
+use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Substitute;
 use crate::files::{Journal, Stamps, bytes_of, record};
 use crate::trees::Trees;
 
@@ -25,6 +27,7 @@ pub(crate) struct Context<'a> {
     pub(crate) trees: Trees<'a>,
     /// The host's git directories that the command has only copies of.
     pub(crate) git_dirs: &'a [PathBuf],
+    pub(crate) substitutes: &'a [Substitute],
     pub(crate) records: &'a Records,
     /// Gets a line on what is taking long.
     pub(crate) notify: fn(&str),
@@ -36,8 +39,9 @@ pub(crate) enum Occasion {
     InUse,
     /// None is.
     Idle,
-    /// A killed run with other options has left it. Its work is delivered, and nothing else changes.
-    Recovery,
+    /// A killed run has left it. Its work is delivered, and nothing else changes. After a power cut
+    /// a file that is empty or missing says nothing, so only objects, refs and the index cross.
+    Recovery { follows_power_cut: bool },
 }
 
 /// What is known after a pass, and lets the next be skipped.
@@ -50,6 +54,8 @@ pub(crate) struct Summary {
     pub(crate) is_outdated: bool,
     /// A digest of the hidden paths, for which the copy has rules.
     pub(crate) hidden: u64,
+    /// When the machine had last started, in seconds since 1970.
+    boot_time: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +76,11 @@ impl Summary {
                 .all(|part| part.stamps.hold_for(&wanted))
     }
 
+    /// A step of the clock can pass for a restart, which only costs time.
+    pub(crate) fn is_from_earlier_boot(&self) -> bool {
+        self.boot_time.abs_diff(boot_time()) > 5
+    }
+
     pub(crate) fn is_waiting(&self) -> bool {
         self.parts.values().any(|part| part.is_waiting)
     }
@@ -77,6 +88,15 @@ impl Summary {
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.parts.values().flat_map(|part| part.stamps.paths())
     }
+}
+
+fn boot_time() -> u64 {
+    // Each of the two counts the time in which the machine sleeps.
+    #[cfg(target_os = "linux")]
+    const UPTIME: ClockId = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    const UPTIME: ClockId = ClockId::Monotonic;
+    (clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(UPTIME).tv_sec) as u64
 }
 
 /// What a pass has to tell.
@@ -125,6 +145,7 @@ impl<'a> Pass<'a> {
             before: RefCell::new(before),
             after: RefCell::new(Summary {
                 hidden,
+                boot_time: boot_time(),
                 ..Summary::default()
             }),
             is_part_waiting: false.into(),
@@ -133,7 +154,14 @@ impl<'a> Pass<'a> {
 
     /// Whether the host's changes are to be carried into the copy.
     pub(crate) fn imports(&self) -> bool {
-        self.occasion != Occasion::Recovery
+        !matches!(self.occasion, Occasion::Recovery { .. })
+    }
+
+    pub(crate) fn follows_power_cut(&self) -> bool {
+        self.occasion
+            == Occasion::Recovery {
+                follows_power_cut: true,
+            }
     }
 
     /// Runs the part whose base is the record `base`, unless nothing has changed for it. Its failure

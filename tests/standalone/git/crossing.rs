@@ -216,7 +216,7 @@ fn a_large_fetch_crosses_as_a_pack(world: &World) {
         "git pull -q --ff-only ../other",
     );
     let state = "git fsck --no-dangling; git verify-pack .git/objects/pack/*.idx; git rev-list --count HEAD; git count-objects -v | grep in-pack";
-    assert_eq!(host(world, state), "61\nin-pack: 180");
+    assert_eq!(host(world, state), "61\nin-pack: 240");
     assert_eq!(inside(world, &[], "git log -p | grep -c '^-[0-9]'"), "59");
 }
 
@@ -241,7 +241,8 @@ fn a_rebase_crosses_without_its_exec_lines(world: &World) {
         "main"
     );
 
-    let planting = "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qif HEAD~2; hook git-merge-x/y; echo x/y >.git/rebase-merge/strategy";
+    let setup = "git switch -qc side; touch side; git add side; git commit -qm side; git switch -q main; echo 2 >src/file; git commit -qam two";
+    let planting = "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi side; hook git-merge-x/y; echo x/y >.git/rebase-merge/strategy";
     super::is_stopped(world, setup, planting, "git rebase --continue");
 }
 
@@ -275,6 +276,19 @@ fn a_clone_that_is_made_inside_works_on_both_sides(world: &World) {
     );
     let state = "git -C copy log --format=%s 2>&1";
     assert_eq!(host(world, state), "more\nremove\nadd\none");
+    // With no secret to borrow, it owes its source nothing.
+    host(
+        world,
+        "git init -q ../other; git -C ../other commit -q --allow-empty -m other; git -C ../other gc -q",
+    );
+    inside(world, &["--ro", "../other"], "git clone -q ../other second");
+    assert_eq!(
+        host(
+            world,
+            "rm -rf ../other; git -C second fsck 2>&1; git -C second log --format=%s"
+        ),
+        "other"
+    );
     // Its alternates must not show the secret under a name that no pattern matches.
     host(
         world,
@@ -314,6 +328,8 @@ fn a_copy_that_the_command_has_wrecked_is_made_anew(world: &World) {
         "mkdir .git/reftable; echo junk >.git/reftable/tables.list",
         "echo junk >.git/index; echo '[' >.git/config; echo junk >.git/HEAD",
         "rm .git/index; mkfifo .git/index",
+        "mkdir .git/reftable; touch .git/reftable/tables.list",
+        ": >.git/refs/heads/side",
     ] {
         world.sandbox(&[], damage);
         host(

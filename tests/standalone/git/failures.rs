@@ -111,6 +111,10 @@ fn no_failure_in_the_delivery_loses_a_commit(world: &World) {
                 world,
                 "git fsck --no-dangling 2>&1 | grep . && exit 1; orka-run -- true",
             );
+            // An earlier call of that name may fail instead, before the command has run.
+            if ran.stdout.is_empty() {
+                return ran.fails(125, &[]);
+            }
             let state = "git rev-parse HEAD; git status --porcelain -uno; git branch --list '*sandbox*'; find .git -name '*.lock'";
             assert_eq!(
                 host(world, state),

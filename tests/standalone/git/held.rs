@@ -2,7 +2,7 @@
 
 use super::{Shell, TOOLS, awaits, host, inside, is_stopped, repository};
 use crate::cases;
-use crate::support::{Case, Run, World};
+use crate::support::{Case, World};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -187,7 +187,7 @@ fn husky_branches(world: &World) {
     );
 }
 
-const HOOKS: &str = "git status --porcelain -uno; cat .husky/pre-* 2>/dev/null; true";
+const HOOKS: &str = "git status --porcelain -uno; cat .husky/pre-* 2>/dev/null || true";
 
 fn a_switch_of_branches_passes_through_a_hooks_directory(world: &World) {
     husky_branches(world);

@@ -41,7 +41,7 @@ const COMMIT_AND_REMOVE: &str =
     "git add .env; git commit -qm add; git rm -q --cached .env; git commit -qm remove";
 
 /// Prints how often the secret is among all objects, and in the files of the git directory.
-const SEARCH: &str = "{ git cat-file --batch-all-objects --batch; grep -rah hunter2 .git/; } 2>/dev/null | grep -ac hunter2; true";
+const SEARCH: &str = "{ git cat-file --batch-all-objects --batch; grep -rah hunter2 .git/; } 2>/dev/null | grep -ac hunter2 || true";
 
 /// Checks that the host's git has the secret, and that git inside works without it. Asks twice, so
 /// that the second answer comes from what was kept.
@@ -53,7 +53,7 @@ fn assert_redacted(world: &World, options: &[&str], what: &str) {
         let seen = inside(
             world,
             options,
-            &format!("git log --all --reflog -p >/dev/null; {ids}; set +e; {SEARCH}"),
+            &format!("git log --all --reflog -p >/dev/null; {ids}; {SEARCH}"),
         );
         assert_eq!(seen, format!("{}\n0", host(world, ids)), "{what}");
         settle();
@@ -398,7 +398,7 @@ fn nested_and_shared_repositories_count(world: &World) {
         inside(
             &below,
             &["--ro", "../.git"],
-            "git show HEAD~:.env; git log -1 --format=%s"
+            "cd ..; git show HEAD~:.env; git log -1 --format=%s"
         ),
         "remove"
     );

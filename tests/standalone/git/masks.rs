@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         rules_cover_what_appears_later_and_odd_names,
         negated_patterns_and_the_users_own_rules_still_work,
         a_tracked_secret_keeps_its_content.needs(BWRAP),
+        so_it_does_in_a_sparse_checkout.user_only(),
         a_checkout_that_would_change_a_secret_fails.user_only(),
         a_new_worktree_gets_an_empty_file_that_no_commit_takes.user_only(),
         the_index_is_current_after_a_kill,
@@ -172,9 +173,12 @@ fn stashes_resets_and_merges_pass_over_a_tracked_secret(world: &World) {
         git checkout -q .; git checkout -qb side; git add -A; git commit -qm side; git checkout -q main
         echo three >src/file; git --literal-pathspecs commit -qam three; git merge -q -m merge side
         rm src/file; git status --porcelain; git reset -q --hard; cat .env src/file";
-    for ((options, setting), history) in INDEXES
+    // A sparse checkout takes the mark off a file that its patterns include.
+    let whole = INDEXES
         .iter()
-        .flat_map(|index| [(index, &[][..]), (index, &["--git-history"])])
+        .filter(|(_, setting)| !setting.contains("sparse"));
+    for ((options, setting), history) in
+        whole.flat_map(|index| [(index, &[][..]), (index, &["--git-history"])])
     {
         commit_secrets(world, options);
         host(world, &format!("rm .git/info/attributes; {setting}"));
@@ -263,6 +267,29 @@ fn a_tracked_secret_keeps_its_content(world: &World) {
             "src/file"
         );
     }
+}
+
+fn so_it_does_in_a_sparse_checkout(world: &World) {
+    commit_secrets(world, "");
+    host(
+        world,
+        "rm .git/info/attributes; git sparse-checkout set --sparse-index src secrets",
+    );
+    assert_eq!(
+        inside(
+            world,
+            &[],
+            "git commit -qam all; git add -A; git status --porcelain; git show --format= --name-only"
+        ),
+        "src/file"
+    );
+    assert_eq!(
+        host(
+            world,
+            "git status --porcelain; git ls-files -v | grep -v ^H || true"
+        ),
+        ""
+    );
 }
 
 fn the_index_is_current_after_a_kill(world: &World) {

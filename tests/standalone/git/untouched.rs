@@ -166,6 +166,7 @@ fn another_programs_repository_stays_sound(world: &World) {
         &format!("mkdir -p ~/data/snapshot/one; {git} init -q")
             .replace("--git-dir ~", "--git-dir $HOME"),
     );
+    settle();
     inside(
         world,
         &["--rw", "../data"],

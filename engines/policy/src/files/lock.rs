@@ -4,6 +4,7 @@
 //! calls, signals wait meanwhile, and a journal lets whoever comes after a `kill -9` remove it.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::fs::OFlags;
 
 use super::write::unused_name;
-use super::{Draft, LARGEST_TEXT, about, bytes_of, path_of};
+use super::{Draft, LARGEST_DATA, about, bytes_of, path_of};
 
 /// Most of git's locks last for less than this many milliseconds.
 const LOCK_ATTEMPTS: u32 = 20;
@@ -30,31 +31,45 @@ pub(crate) fn busy(path: &Path) -> io::Error {
     )
 }
 
-/// Lists the temporary names that are in use, each with its file's identity.
+/// Lists the files that a pass has staged: the identity, the temporary name and the final one of each.
 pub(crate) struct Journal {
     path: PathBuf,
     file: RefCell<Option<File>>,
+    /// The files that the last user, which was killed, had put in place, and that are still as it left them.
+    written: BTreeSet<PathBuf>,
 }
 
 impl Journal {
     /// Removes what the last user of the journal at `path` has left. There may be one user at a time.
     pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
-        if let Some(entries) = super::read(&path, LARGEST_TEXT)? {
-            for entry in entries.split(|&byte| byte == 0) {
-                let mut fields = entry.splitn(2, |&byte| byte == b' ');
-                if let (Some(known), Some(name)) = (fields.next(), fields.next().map(path_of))
-                    && super::status(name)?
-                        .is_some_and(|found| identity(&found).as_bytes() == known)
-                {
-                    super::remove(name)?;
+        let mut written = BTreeSet::new();
+        if let Some(entries) = super::read(&path, LARGEST_DATA)? {
+            let fields = Vec::from_iter(entries.split(|&byte| byte == 0));
+            for [known, staged, target] in fields.as_chunks().0 {
+                let is_ours = |name| {
+                    io::Result::Ok(
+                        super::status(path_of(name))?
+                            .is_some_and(|found| identity(&found).as_bytes() == *known),
+                    )
+                };
+                if is_ours(staged)? {
+                    super::remove(path_of(staged))?;
                 }
+                written.extend(is_ours(target)?.then(|| path_of(target).to_owned()));
             }
             super::remove(&path)?;
         }
         Ok(Self {
             path,
             file: RefCell::new(None),
+            written,
         })
+    }
+
+    /// Whether a pass that was killed before it could save its base has written the file `path`.
+    /// That content is then no change of the command's.
+    pub(crate) fn has_written(&self, path: &Path) -> bool {
+        self.written.contains(path)
     }
 
     /// Takes git's lock on `path`. `draft` is the content that [`Lock::commit`] puts there.
@@ -70,7 +85,17 @@ impl Journal {
     fn stage(&self, path: &Path, staged: PathBuf, draft: Draft) -> io::Result<Lock> {
         let found = draft.file.metadata().map_err(|error| about(path, error))?;
         // A full disk here is no reason to keep a commit from a repository that has room.
-        let _ = self.note(&[identity(&found).as_bytes(), b" ", bytes_of(&staged), b"\0"].concat());
+        let _ = self.note(
+            &[
+                identity(&found).as_bytes(),
+                b"\0",
+                bytes_of(&staged),
+                b"\0",
+                bytes_of(path),
+                b"\0",
+            ]
+            .concat(),
+        );
         let signals = BlockedSignals::new()?;
         for _ in 0..LOCK_ATTEMPTS {
             if draft.link(&staged)? {

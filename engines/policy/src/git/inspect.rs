@@ -16,7 +16,7 @@ use super::committed::Committed;
 use super::repository::{Repository, is_git_dir};
 use super::survey::Survey;
 use super::sweep::{self, Period};
-use super::{HOST_OBJECTS, gitlinks};
+use super::{clones, gitlinks};
 use crate::files::{self, Stamps};
 use crate::held::Item;
 use crate::sync::Context;
@@ -114,7 +114,7 @@ fn dangerous_in(
         return Ok((!is_sound).then_some(entry));
     }
     survey.remember(directory);
-    mend_alternates(&repository.common_dir)?;
+    clones::complete(&repository.common_dir, repository.hash_length(), context)?;
     let Some(danger) = gitlinks::first_danger(&repository)? else {
         return Ok(None);
     };
@@ -166,44 +166,4 @@ pub(crate) fn is_committed(survey: &Survey, path: &Path) -> bool {
         _ => Ok(false),
     };
     check().unwrap_or(false)
-}
-
-/// `git clone` of a private directory copies its alternates, which only the sandbox has. No program on
-/// the host writes those lines, so this file is the command's for certain. The repository's own object
-/// directory, which has the same objects on the host and inside, takes their place.
-fn mend_alternates(common_dir: &Path) -> io::Result<()> {
-    let file = common_dir.join("objects/info/alternates");
-    let (before, mut lines) = (files::text(&file)?, Vec::new());
-    for line in before
-        .split(|&byte| byte == b'\n')
-        .filter(|line| !line.is_empty())
-        .map(files::path_of)
-    {
-        let is_ours = [super::shown::REACHABLE, super::shown::UNREACHABLE]
-            .iter()
-            .any(|part| line.ends_with(part))
-            && line.iter().any(|part| part == HOST_OBJECTS);
-        let mended = line
-            .with_file_name("objects")
-            .iter()
-            .filter(|part| *part != HOST_OBJECTS)
-            .collect();
-        let line: PathBuf = if is_ours { mended } else { line.to_owned() };
-        if !lines.contains(&line) {
-            lines.push(line);
-        }
-    }
-    let after = Vec::from_iter(
-        lines
-            .iter()
-            .flat_map(|line| [files::bytes_of(line), b"\n"].concat()),
-    );
-    let has_ours = before
-        .windows(HOST_OBJECTS.len())
-        .any(|part| part == HOST_OBJECTS.as_bytes());
-    if has_ours && after != before {
-        files::replace(&file, &after)
-    } else {
-        Ok(())
-    }
 }

@@ -92,20 +92,12 @@ impl Rules {
 
     pub(crate) fn add(&mut self, shadows: &Shadows, work_tree: &Path) {
         self.add_patterns(shadows, work_tree);
-        for (path, hidden) in shadows.hidden() {
-            if let Some(glob) = glob_for(path, work_tree) {
-                self.exclude(path, work_tree);
-                let inside: &[u8] = if matches!(hidden.cover, Cover::File) {
-                    b""
-                } else {
-                    b"/**"
-                };
-                self.add_attribute(&[&glob, inside].concat());
-            }
-        }
+        shadows
+            .hidden()
+            .for_each(|(path, hidden)| self.add_mask(path, &hidden.cover, work_tree));
     }
 
-    /// For git's global ignore file, which is all that a repository has that is yet to be made in
+    /// For git's global files, which are all that a repository has that is yet to be made in
     /// `directory`.
     pub(crate) fn anticipate(&mut self, shadows: &Shadows, directory: &Path) {
         let hidden = || {
@@ -117,7 +109,7 @@ impl Rules {
             self.add_patterns(shadows, directory);
             let others =
                 hidden().filter(|(_, hidden)| !matches!(hidden.reason, Reason::Pattern(_)));
-            others.for_each(|(path, _)| self.exclude(path, directory));
+            others.for_each(|(path, hidden)| self.add_mask(path, &hidden.cover, directory));
         }
     }
 
@@ -126,9 +118,15 @@ impl Rules {
         self.add_filter(&[b"/", &escape(name)[..]].concat(), REDACTED);
     }
 
-    fn exclude(&mut self, path: &Path, work_tree: &Path) {
+    fn add_mask(&mut self, path: &Path, cover: &Cover, work_tree: &Path) {
         if let Some(glob) = glob_for(path, work_tree) {
             self.masks.extend(glob.iter().chain(b"\n"));
+            let inside: &[u8] = if matches!(cover, Cover::File) {
+                b""
+            } else {
+                b"/**"
+            };
+            self.add_attribute(&[&glob, inside].concat());
         }
     }
 

@@ -6,6 +6,7 @@
 //! Everything in a repository may have been written by a hostile command, on either side. So no
 //! program is run, no link in a git directory is followed, and what cannot be checked is hidden.
 
+mod clones;
 pub(crate) mod committed;
 pub(crate) mod format;
 pub(crate) mod gitlinks;

@@ -1,6 +1,7 @@
 //! What git's settings can do, and which of them hold credentials.
 
 use super::format::config::{Config, Setting};
+use super::format::refs::is_valid_name;
 
 impl Config {
     pub(crate) fn without_credentials(&self) -> Self {
@@ -44,6 +45,33 @@ impl Setting {
             || self.is("extensions", "refstorage") && self.value.as_deref() == Some(b"reftable")
     }
 
+    /// For one that may cross to the host: whether git would accept its value, and not stop every command.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        let is_among = |words: &str| {
+            self.value.as_ref().is_none_or(|value| {
+                words
+                    .split(' ')
+                    .any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+            })
+        };
+        let is_boolean = is_among("true false yes no on off 1 0");
+        match (&*self.section, &*self.key, self.value.as_deref()) {
+            ("remote", "mirror" | "prune" | "promisor", _)
+            | ("core", "sparsecheckout" | "sparsecheckoutcone", _)
+            | ("index", "sparse", _) => is_boolean,
+            ("submodule", "active", _) if self.subsection.is_some() => is_boolean,
+            ("branch", "rebase", _) => is_boolean || is_among("merges m interactive i"),
+            (.., None) => false,
+            ("remote", "fetch" | "push", Some(refspec)) => is_refspec(refspec),
+            ("submodule", "active", Some(pathspec)) => {
+                !pathspec.is_empty()
+                    && !pathspec.starts_with(b"/")
+                    && !pathspec.windows(2).any(|pair| pair == b"..")
+            }
+            _ => true,
+        }
+    }
+
     /// The setting with no credential in it; `None` if nothing else is left.
     pub(crate) fn without_credentials(&self) -> Option<Self> {
         const ENDINGS: [&str; 8] = [
@@ -75,6 +103,34 @@ impl Setting {
                 }),
             ..self.clone()
         })
+    }
+}
+
+fn is_refspec(text: &[u8]) -> bool {
+    let (is_negative, text) = (
+        text.starts_with(b"^"),
+        text.strip_prefix(b"+")
+            .or(text.strip_prefix(b"^"))
+            .unwrap_or(text),
+    );
+    let stars = |side: &[u8]| side.iter().filter(|&&byte| byte == b'*').count();
+    let is_name = |side: &[u8]| {
+        let filled = side
+            .iter()
+            .map(|&byte| if byte == b'*' { b'x' } else { byte });
+        stars(side) < 2 && is_valid_name(&Vec::from_iter(b"refs/".iter().copied().chain(filled)))
+    };
+    match Vec::from_iter(text.split(|&byte| byte == b':'))[..] {
+        [source] => is_name(source) && (is_negative || stars(source) == 0),
+        // A fetch must not be able to write replace refs either.
+        [source, dest] => {
+            !is_negative
+                && is_name(source)
+                && is_name(dest)
+                && stars(source) == stars(dest)
+                && !dest.starts_with(b"refs/replace/")
+        }
+        _ => false,
     }
 }
 

@@ -9,6 +9,7 @@ use orka_runtime::shadow::Shadows;
 use orka_runtime::user_file;
 
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
+use super::masks;
 use super::repository::Repository;
 use crate::files::{self, LARGEST_TEXT, bytes_of};
 
@@ -58,8 +59,8 @@ pub(crate) struct UserConfig<'a> {
     moved_project: Option<&'a Repository>,
     shadows: &'a Shadows,
     shown: UserFiles,
-    /// What the command is to ignore besides the user's own patterns.
-    exclusions: &'a [u8],
+    /// Rules to add to the user's own ignore and attributes files.
+    masks: &'a masks::Rules,
     /// The host's files that exist or are included.
     files: Vec<PathBuf>,
     /// Every `core.hooksPath`, whatever the condition that it is included under.
@@ -73,7 +74,7 @@ impl<'a> UserConfig<'a> {
         account: Account<'a>,
         moved_project: Option<&'a Repository>,
         shadows: &'a Shadows,
-        exclusions: &'a [u8],
+        masks: &'a masks::Rules,
         extra: &[Setting],
     ) -> io::Result<(UserFiles, Vec<PathBuf>, Vec<Setting>)> {
         let (shown, files, hooks) = Default::default();
@@ -81,7 +82,7 @@ impl<'a> UserConfig<'a> {
             account,
             moved_project,
             shadows,
-            exclusions,
+            masks,
             shown,
             files,
             hooks,
@@ -93,7 +94,7 @@ impl<'a> UserConfig<'a> {
             .into_iter()
             .filter(|(.., name)| !name.is_empty())
         {
-            if has_own || name == "ignore" && !exclusions.is_empty() {
+            if has_own || !masks.are_empty() {
                 let default = Setting::new(section, None, key, bytes_of(&own.join(name)));
                 system
                     .settings
@@ -203,10 +204,15 @@ impl<'a> UserConfig<'a> {
             .map(|found| Self::content_of(&found.real))
             .transpose()?
             .flatten();
-        if setting.key == "excludesfile" && !self.exclusions.is_empty() {
+        let ours = match &*setting.key {
+            "excludesfile" => self.masks.exclusions(),
+            "attributesfile" => self.masks.attributes(),
+            _ => Vec::new(),
+        };
+        if !ours.is_empty() {
             content
                 .get_or_insert_default()
-                .extend([b"\n", self.exclusions].concat());
+                .extend([b"\n", &ours[..]].concat());
         }
         Ok(content.map(|content| self.copy(setting, content)))
     }

@@ -126,11 +126,7 @@ impl Item {
                 let draft = Draft::holding(path, 0o600, content)?;
                 draft.file.set_permissions(Permissions::from_mode(*mode))?;
                 modified.map_or(Ok(()), |time| draft.file.set_modified(time))?;
-                if draft.link(path)? {
-                    Ok(())
-                } else {
-                    journal.stage_beside(path, draft)?.commit()
-                }
+                journal.stage_beside(path, draft)?.commit()
             }
         }
     }

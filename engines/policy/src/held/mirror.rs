@@ -193,11 +193,13 @@ impl Mirror<'_> {
             Some(Content::Item { new, replaces }) => (Some(new.clone()), *replaces),
             _ => (None, agreed.host.digest),
         };
-        if copy.digest != agreed.copy.digest {
+        let is_ours = self.pass.journal.has_written(&copy_path);
+        if copy.digest != agreed.copy.digest && !is_ours {
             own = Some(rules.unshow(name, copy_item));
         }
 
-        let is_unchanged = own.is_none() && !agreed.is_held && host.digest == agreed.host.digest;
+        let is_unchanged =
+            own.is_none() && !is_ours && !agreed.is_held && host.digest == agreed.host.digest;
         if is_unchanged && !self.generated.iter().any(|generated| name == *generated) {
             return Ok(Agreed {
                 host,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -56,7 +56,7 @@ impl Shown<'_> {
     fn place_packed(&mut self, number: usize, positions: &[usize]) -> io::Result<()> {
         let (directory, pack) = (self.directory(), &mut self.host.packs[number]);
         let (count, is_promisor) = (pack.count()?, pack.is_promisor()?);
-        let is_whole = positions.len() == count
+        let is_all = positions.len() == count
             || positions.len() >= count / 2 && {
                 let mut others = pack
                     .ids()?
@@ -69,7 +69,7 @@ impl Shown<'_> {
                 })?
             };
         let source = self.host.packs[number].index_path().to_owned();
-        if is_whole {
+        if is_all {
             return link_pack(&source, &directory).and_then(|is_linked| {
                 if is_linked {
                     Ok(())
@@ -81,6 +81,10 @@ impl Shown<'_> {
         if positions.len() < FEW_OBJECTS && !is_promisor {
             for span in pack_writer::spans(&mut self.host, number, positions)? {
                 let object = self.host.unpack((number, span.offset))?;
+                // A damaged index could give a visible name the place of a secret.
+                if Id::of(object.kind, &object.data, self.host.hash_length) != span.id {
+                    return Err(files::damaged(&source));
+                }
                 loose::write(&directory, span.id, &object, self.host.hash_length)?;
             }
             return Ok(());
@@ -194,6 +198,28 @@ fn link_pack(source: &Path, to: &Path) -> io::Result<bool> {
     Ok(link("pack")? && link("idx")?)
 }
 
+/// Whether the pack whose index is `index` ends in the checksum that the index expects. We do not
+/// wait for the disk, so a power cut may have cut either short.
+fn is_whole(index: &Path, hash_length: usize) -> io::Result<bool> {
+    let tail = |path: &Path, skipped: usize| {
+        let Some((file, size)) = files::open_file(path)? else {
+            return Ok(None);
+        };
+        let (mut checksum, at) = (
+            vec![0; hash_length],
+            size.saturating_sub((hash_length + skipped) as u64),
+        );
+        io::Result::Ok(
+            file.read_exact_at(&mut checksum, at)
+                .is_ok()
+                .then_some(checksum),
+        )
+    };
+    let expected =
+        tail(index, hash_length)?.filter(|checksum| checksum.iter().any(|&byte| byte != 0));
+    Ok(expected.is_some() && expected == tail(&index.with_extension("pack"), 0)?)
+}
+
 /// Puts a pack of some of the objects of the pack `number` in the object directory `to`. It is named
 /// after its content, so that a view that has made the same can lend it.
 fn write_part(
@@ -210,11 +236,11 @@ fn write_part(
     let name = format!("pack/pack-{}.idx", digest.finish().hex(20));
     for sibling in siblings {
         let lent = sibling.join(REACHABLE).join(&name);
-        if files::exists(&lent)? && link_pack(&lent, to)? {
+        if is_whole(&lent, source.hash_length)? && link_pack(&lent, to)? {
             return Ok(());
         }
     }
     let spans = pack_writer::spans(source, number, positions)?;
-    NewPack::write(source, number, &spans, &to.join("pack"))?
-        .install(&to.join(name), source.packs[number].is_promisor()?)
+    let pack = NewPack::write(source, number, &spans, &to.join("pack"))?;
+    pack.install(&to.join(name), source.packs[number].is_promisor()?)
 }

@@ -48,9 +48,10 @@ impl Repo<'_> {
             }
         }
         let mut own = recorded.clone();
+        let is_writable = git_dir.is_writable || name == "config" && self.is_writable;
         if let Some(now) = private
             .as_ref()
-            .filter(|_| git_dir.is_writable || name == "config" && self.is_writable)
+            .filter(|_| is_writable && !self.pass.journal.has_written(&private_file))
             .map(Config::by_key)
         {
             for key in BTreeSet::from_iter(now.keys().chain(private_before.keys())) {
@@ -74,7 +75,12 @@ impl Repo<'_> {
             };
             let present = host_now.get(key).map_or(&[][..], Vec::as_slice);
             if new == present {
-            } else if !(self.is_writable && self.crosses(git_dir, name, key, new, &own)?) {
+            } else if !(self.is_writable
+                && new
+                    .iter()
+                    .all(|value| key.with_value(value.clone()).is_well_formed())
+                && self.crosses(git_dir, name, key, new, &own)?)
+            {
                 held.insert(key.clone(), (change, new));
             } else if replaces == present {
                 edits.push((key.clone(), new.clone()));

@@ -64,6 +64,7 @@ impl Rules for HookRules<'_> {
 
     fn show(&mut self, name: &Path, item: Option<Item>) -> io::Result<Option<Item>> {
         let item = match item {
+            _ if name == "info" => None,
             Some(item @ Item::File { .. }) if self.secrets.include(name)? => {
                 Some(item.with_content(Vec::new()))
             }
@@ -107,13 +108,21 @@ impl Rules for HookRules<'_> {
         &mut self,
         name: &Path,
         old: Option<&Item>,
-        _: Option<&Item>,
+        new: Option<&Item>,
         _: &mut Stamps,
     ) -> io::Result<Verdict> {
-        Ok(if old.is_some() && self.secrets.include(name)? {
-            Verdict::Discard
-        } else {
-            Verdict::Hold
+        // As git's template has it, which a new submodule starts with.
+        let has_only_comments = |item| {
+            Item::content(item)
+                .split(|&byte| byte == b'\n')
+                .all(|line| matches!(line, [] | [b'#', ..]))
+        };
+        Ok(match (old, new) {
+            (None, Some(Item::File { .. })) if name == EXCLUDE && has_only_comments(new) => {
+                Verdict::Deliver(new.cloned())
+            }
+            _ if name == "info" || old.is_some() && self.secrets.include(name)? => Verdict::Discard,
+            _ => Verdict::Hold,
         })
     }
 }

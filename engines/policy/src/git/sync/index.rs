@@ -86,13 +86,8 @@ impl Repo<'_> {
         let is_private_newer = private
             .as_ref()
             .is_some_and(|private| private.modified > host.modified);
-        let mut merged = self.merge(
-            git_dir,
-            &sides,
-            &base.marked,
-            is_private_newer,
-            git_dir.is_writable,
-        )?;
+        let may_cross = git_dir.is_writable && !self.pass.journal.has_written(&private_file);
+        let mut merged = self.merge(git_dir, &sides, &base.marked, is_private_newer, may_cross)?;
         if merged.changes_host && index::has_overlap(&merged.host) {
             self.pass.say(format!(
                 "{} was changed both on the host and in the sandbox, and keeps the host's entries",

@@ -24,7 +24,6 @@ use orka_runtime::Printable;
 use orka_runtime::host_path::{below, join};
 use serde::{Deserialize, Serialize};
 
-use super::HOST_OBJECTS;
 use super::format::config::Config;
 use super::format::id::IdSet;
 use super::format::objects::Store;
@@ -32,6 +31,7 @@ use super::format::refs as ref_format;
 use super::repository::{self, Borrowing};
 use super::secrets::Secrets;
 use super::shown::{Places, REACHABLE, Shown, UNREACHABLE};
+use super::{HOST_OBJECTS, clones};
 use crate::files::record::{Name, os_path};
 use crate::files::{self, Stamps, bytes_of};
 use crate::held::Changes;
@@ -200,17 +200,9 @@ impl<'a> Repo<'a> {
             git_dirs.insert(0, main);
             for git_dir in &git_dirs {
                 let bases = self.bases(&git_dir.host);
-                pass.part(&bases.join("config.worktree"), |stamps, base| {
-                    self.sync_config(git_dir, "config.worktree", stamps, base)
-                });
-                if git_dir.host == self.places.host {
-                    pass.part(&bases.join("config"), |stamps, base| {
-                        self.sync_config(git_dir, "config", stamps, base)
-                    });
+                if !pass.follows_power_cut() {
+                    self.sync_files(git_dir);
                 }
-                pass.part(&bases.join("state"), |stamps, base| {
-                    self.sync_state(git_dir, stamps, base)
-                });
                 pass.part(&bases.join("refs"), |stamps, base| {
                     self.sync_refs(git_dir, stamps, base)
                 });
@@ -221,9 +213,11 @@ impl<'a> Repo<'a> {
                 }
                 pass.attempt(self.complete_worktree(git_dir));
             }
-            pass.part(&bases.join("hooks"), |stamps, base| {
-                self.sync_hooks(stamps, base)
-            });
+            if !pass.follows_power_cut() {
+                pass.part(&bases.join("hooks"), |stamps, base| {
+                    self.sync_hooks(stamps, base)
+                });
+            }
             for git_dir in git_dirs.iter().filter(|_| depth < DEEPEST_MODULE) {
                 for mut module in self.modules(git_dir, &mut stamps)? {
                     pass.attempt(module.synchronize(depth + 1));
@@ -235,6 +229,24 @@ impl<'a> Repo<'a> {
         outcome
     }
 
+    /// The parts for the settings of `git_dir`, and for an operation that is in progress there.
+    fn sync_files(&mut self, git_dir: &GitDir) {
+        let (pass, bases) = (self.pass, self.bases(&git_dir.host));
+        let names: &[&str] = if git_dir.host == self.places.host {
+            &["config.worktree", "config"]
+        } else {
+            &["config.worktree"]
+        };
+        for name in names {
+            pass.part(&bases.join(name), |stamps, base| {
+                self.sync_config(git_dir, name, stamps, base)
+            });
+        }
+        pass.part(&bases.join("state"), |stamps, base| {
+            self.sync_state(git_dir, stamps, base)
+        });
+    }
+
     /// Makes the private directory a repository. Returns false if the command has removed it and may
     /// still be doing so: that must not pass for the deletion of every branch.
     fn set_up(&mut self, stamps: &mut Stamps) -> io::Result<bool> {
@@ -244,7 +256,7 @@ impl<'a> Repo<'a> {
             shown,
             shown_inside,
             ..
-        } = &self.places;
+        } = &self.places.clone();
         let (alternates, bases) = (private.join("objects/info/alternates"), self.bases(host));
         stamps.add(&alternates);
         let lines = [REACHABLE, UNREACHABLE]
@@ -274,6 +286,14 @@ impl<'a> Repo<'a> {
         }
         if self.is_writable {
             legacy::remove_commondir(host)?;
+            // A submodule that has been cloned from another repository in the sandbox.
+            for lender in clones::lenders_of(private, self.pass.context)? {
+                self.receive_directory(
+                    &lender.shown,
+                    &mut Stamps::default(),
+                    &mut Default::default(),
+                )?;
+            }
         }
         ref_format::initialize(private, ref_format::uses_reftable(host)?)?;
         let skeleton = [

@@ -41,18 +41,28 @@ impl Repo<'_> {
         if !self.is_writable {
             return Ok(());
         }
-        let private = self.places.private.join("objects");
-        stamps.add(&private);
+        self.receive_directory(&self.places.private.join("objects"), stamps, received)?;
+        self.receive_lfs(stamps)
+    }
+
+    /// Delivers all that the object directory `private` has and the host lacks.
+    pub(super) fn receive_directory(
+        &mut self,
+        private: &Path,
+        stamps: &mut Stamps,
+        received: &mut Received,
+    ) -> io::Result<()> {
+        stamps.add(private);
         stamps.add(&private.join("pack"));
-        let ids = loose::list(&private, self.hash_length, |directory| {
+        let ids = loose::list(private, self.hash_length, |directory| {
             stamps.add(directory);
             true
         })?;
         if !ids.is_empty() {
             let lacking = self.shown()?.host.lacking(ids)?;
-            self.receive_loose(&private, &lacking)?;
+            self.receive_loose(private, &lacking)?;
         }
-        let packs = pack_indexes(&private)?;
+        let packs = pack_indexes(private)?;
         received.retain(|name| packs.iter().any(|index| name_of(index) == name));
         for index in packs {
             if !received.contains(name_of(&index)) {
@@ -60,7 +70,7 @@ impl Repo<'_> {
                 received.insert(name_of(&index).to_vec());
             }
         }
-        self.receive_lfs(stamps)
+        Ok(())
     }
 
     /// Returns whether any of `ids` in the object directory `from` was genuine.

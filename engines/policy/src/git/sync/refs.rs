@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::admit::Admission;
 use super::{GitDir, Repo};
-use crate::files::{Stamps, path_of};
+use crate::files::{self, Stamps, path_of};
 use crate::git::format::id::{Id, IdSet, Kind};
 use crate::git::format::refs::{LogEntry, Name, Refs, Update, Value};
 use crate::git::format::walk::Tip;
@@ -79,6 +79,14 @@ impl Repo<'_> {
     ) -> io::Result<()> {
         let private = Refs::read(&git_dir.private, self.hash_length, stamps)?;
         let host = Refs::read(&git_dir.host, self.hash_length, stamps)?;
+        // No command removes `HEAD`, so the other refs have not been deleted either.
+        let head = &b"HEAD"[..];
+        if base.contains_key(head)
+            && !private.values.contains_key(head)
+            && !private.broken.contains(head)
+        {
+            return Err(files::damaged(&private.file_of(head)));
+        }
         let names: BTreeSet<&Name> = host
             .values
             .keys()
@@ -88,7 +96,10 @@ impl Repo<'_> {
         let (mut plan, nothing) = (Plan::default(), Agreed::default());
         self.admitted
             .extend(host.values.values().filter_map(Value::id));
-        for name in names {
+        for name in names
+            .into_iter()
+            .filter(|name| !host.broken.contains(*name))
+        {
             let agreed = base.get(name).unwrap_or(&nothing);
             let versions = [host.log_version(name), private.log_version(name)];
             let (host_value, private_value) = (host.values.get(name), private.values.get(name));
@@ -114,6 +125,11 @@ impl Repo<'_> {
             } else {
                 git_dir.is_writable
             };
+            let is_commands = !private.broken.contains(name)
+                && !self.pass.journal.has_written(&private.file_of(name));
+            let may_cross = may_cross
+                && is_commands
+                && (private_value.is_some() || !self.pass.follows_power_cut());
             let decision = if may_cross {
                 self.decide(&pair, &host, base)?
             } else {
@@ -145,10 +161,7 @@ impl Repo<'_> {
             ..
         } = *pair;
         let (label, has_host_moved) = (Printable(path_of(name)), host != agreed.value.as_ref());
-        if private == host
-            || private == agreed.value.as_ref()
-            || private.is_none() && name == b"HEAD"
-        {
+        if private == host || private == agreed.value.as_ref() {
             return Ok(Decision::TakeHosts);
         } else if private.is_some() && private == agreed.refused.as_ref() {
             return Ok(if has_host_moved {
@@ -308,8 +321,9 @@ impl Repo<'_> {
     /// The host's log with the command's changes.
     fn merged_log(&mut self, pair: &Pair<'_>) -> io::Result<Vec<LogEntry>> {
         let seen: HashSet<&LogEntry> = pair.seen_log.iter().collect();
-        let has_host_changed = digest(&pair.seen_log) != pair.agreed.log_digest;
-        let (mut log, candidates) = match has_host_changed {
+        let only_adds =
+            digest(&pair.seen_log) != pair.agreed.log_digest || self.pass.follows_power_cut();
+        let (mut log, candidates) = match only_adds {
             true => (pair.host_log.clone(), pair.added()),
             false => (Vec::new(), pair.private_log.iter().collect()),
         };

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use orka_runtime::host_path::below;
+use rustix::fs::FileType;
 
 use super::{LogEntry, Name, ROOT_REFS, Refs, Update, Value};
 use crate::files::{self, Draft, Journal, LARGEST_DATA, Stamp, Stamps, bytes_of, path_of};
@@ -258,16 +259,20 @@ fn replace_packed(
     }
 }
 
+/// One that cannot be read has the null id, which is not valid.
 fn read_loose(file: &Path, hash_length: usize) -> io::Result<Option<Value>> {
     let content = match files::read(file, 4096) {
-        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => None,
-        read => files::usable(read)?.flatten(),
+        Ok(None) => return Ok(None),
+        Err(error) if files::is_failure(&error) && error.kind() != io::ErrorKind::FileTooLarge => {
+            return Err(error);
+        }
+        Err(_) if files::kind(file)? == Some(FileType::Directory) => return Ok(None),
+        read => read.ok().flatten().unwrap_or_default(),
     };
-    let content = content.unwrap_or_default();
-    Ok(match content.strip_prefix(b"ref:") {
-        Some(target) => Some(Value::Symbolic(target.trim_ascii().to_vec())),
-        None => Id::from_hex(&content, hash_length).map(Value::Direct),
-    })
+    Ok(Some(match content.strip_prefix(b"ref:") {
+        Some(target) => Value::Symbolic(target.trim_ascii().to_vec()),
+        None => Value::Direct(Id::from_hex(&content, hash_length).unwrap_or_default()),
+    }))
 }
 
 fn packed_ref(line: &[u8], hash_length: usize) -> Option<(&[u8], Id)> {

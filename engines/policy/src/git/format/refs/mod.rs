@@ -6,7 +6,7 @@ mod in_files;
 mod reftable;
 pub(crate) mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -85,11 +85,13 @@ pub(crate) struct Update {
     pub(crate) log: Option<Vec<LogEntry>>,
 }
 
-/// The refs at one moment. Those that git would call broken are left out.
+/// The refs at one moment.
 pub(crate) struct Refs {
     git_dir: PathBuf,
     hash_length: usize,
     pub(crate) values: BTreeMap<Name, Value>,
+    /// Those whose value git could not read. They are not in `values`.
+    pub(crate) broken: BTreeSet<Name>,
     backend: Backend,
 }
 
@@ -139,11 +141,16 @@ impl Refs {
                 stamps,
             )?)
         };
-        values.retain(|name, value| is_valid_name(name) && value.is_valid());
+        values.retain(|name, _| is_valid_name(name));
+        let broken = values
+            .extract_if(.., |_, value| !value.is_valid())
+            .map(|(name, _)| name)
+            .collect();
         Ok(Self {
             git_dir: git_dir.to_owned(),
             hash_length,
             values,
+            broken,
             backend,
         })
     }
@@ -153,6 +160,14 @@ impl Refs {
         match self.values.get(&b"HEAD"[..])? {
             Value::Direct(id) => Some(*id),
             Value::Symbolic(branch) => common.values.get(branch)?.id(),
+        }
+    }
+
+    /// The file that a change of the ref `name` replaces.
+    pub(crate) fn file_of(&self, name: &[u8]) -> PathBuf {
+        match self.backend {
+            Backend::Files(_) => self.git_dir.join(files::path_of(name)),
+            Backend::Reftable(_) => self.git_dir.join(reftable::LIST),
         }
     }
 

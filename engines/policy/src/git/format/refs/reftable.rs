@@ -12,7 +12,7 @@ use super::{LogEntry, Name, Update, Value};
 use crate::files::{self, Draft, Journal, LARGEST_DATA, LARGEST_TEXT, Stamps, path_of};
 use crate::git::format::objects::Store;
 
-const LIST: &str = "reftable/tables.list";
+pub(super) const LIST: &str = "reftable/tables.list";
 /// A table of ours has one block of each kind, and a block holds less than 16 MiB.
 const LARGEST_TABLE: usize = 8 << 20;
 

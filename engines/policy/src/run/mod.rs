@@ -1,6 +1,8 @@
 //! A run's private copies: filled before the command starts, kept in step while it runs, and
 //! delivered when it has ended. This is the only writer to the host.
 
+mod prepare;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -9,13 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use orka_runtime::Printable;
-use orka_runtime::failure::describe;
 use orka_runtime::host_path::below;
 use orka_runtime::shadow::Shadows;
 
 use crate::files::{self, record};
 use crate::held::{Change, appeared};
-use crate::private::{self, About, Lease, Place, StoreLock, View};
+use crate::private::{self, Lease, Place, StoreLock, View};
 use crate::sync::{Context, Occasion, Report};
 use crate::trees::Trees;
 use crate::wakeup::Wakeup;
@@ -34,6 +35,8 @@ pub struct Run<'a> {
     views: Vec<(&'a View, Lease)>,
     started: SystemTime,
     notify: fn(&str),
+    /// The errors that the launch has told of, and gone on in spite of.
+    known_errors: BTreeSet<String>,
     is_finished: AtomicBool,
 }
 
@@ -72,6 +75,7 @@ impl Protection {
             views: Vec::new(),
             started: SystemTime::now(),
             notify,
+            known_errors: BTreeSet::new(),
             is_finished: AtomicBool::new(false),
         };
         for view in &self.views {
@@ -88,142 +92,10 @@ impl<'a> Run<'a> {
             shadows: self.shadows,
             trees: Trees(&self.protection.trees),
             git_dirs: &self.protection.git_dirs,
+            substitutes: &self.protection.substitutes,
             records: &self.protection.records,
             notify: self.notify,
         }
-    }
-
-    /// `None` if the host's side is damaged, so that the copy stays empty.
-    fn prepare(&self, view: &View) -> io::Result<Option<Lease>> {
-        let (lease, hidden) = (Lease::take(&view.layout)?, self.protection.hidden);
-        let (abandoned, summary) = (view.abandoned_siblings()?, view.summary()?);
-        let is_new = summary.is_none();
-        if abandoned.is_empty()
-            && !lease.follows_a_kill
-            && summary.is_some_and(|summary| {
-                summary.hidden == hidden && !summary.is_outdated && summary.holds_for(|_| true)
-            })
-        {
-            return Ok(Some(lease));
-        }
-        let lock = StoreLock::take(&view.layout.store)?;
-        abandoned
-            .into_iter()
-            .try_for_each(|layout| self.recover(layout, &lock))?;
-        let is_idle = lease.try_exclusive()?;
-        if is_idle && lease.follows_a_kill {
-            git::sync::tidy::reclaim(&view.layout.copy(), &view.place)?;
-        }
-        let mut report =
-            self.pass_to_the_end(view, &lock, is_idle, Some(hidden), Duration::ZERO)?;
-        let is_own_damage = |error: &io::Error| {
-            let is_transient = error.kind() == io::ErrorKind::ResourceBusy
-                || files::is_failure(error) && error.kind() != io::ErrorKind::FileTooLarge;
-            !is_transient && files::subject_of(error).is_some_and(|path| view.is_private(path))
-        };
-        if is_idle
-            && !is_new
-            && report.errors.iter().all(is_own_damage)
-            && (report.is_outdated || !report.errors.is_empty())
-        {
-            report.notices.extend(report.errors.iter().map(|error| {
-                format!(
-                    "made the sandbox's copy of {} anew ({})",
-                    Printable(view.place.host()),
-                    describe(error)
-                )
-            }));
-            report
-                .notices
-                .iter()
-                .for_each(|notice| (self.notify)(notice));
-            report = self.rebuild(view, &lock, hidden)?;
-        }
-        let mut errors = Progress::default().take(report, self.notify);
-        if is_new {
-            // Only disk space is at stake.
-            let _ = private::prune(&self.protection.root, &view.layout.store);
-        }
-        let is_fatal = |error: &io::Error| {
-            files::is_failure(error)
-                && (is_new
-                    || matches!(
-                        error.kind(),
-                        io::ErrorKind::FileTooLarge | io::ErrorKind::OutOfMemory
-                    ))
-        };
-        let is_unusable = is_new
-            && is_idle
-            && errors
-                .iter()
-                .any(|error| error.kind() != io::ErrorKind::ResourceBusy);
-        if is_unusable {
-            files::remove_tree(&view.layout.view)?;
-            view.place.make_mount_sources(&view.layout)?;
-            lease.remove_marker()?;
-        }
-        if let Some(position) = errors.iter().position(is_fatal) {
-            return Err(errors.swap_remove(position));
-        }
-        if let Some(error) = errors.first() {
-            let state = if is_unusable {
-                "is hidden"
-            } else {
-                "is not up to date in the sandbox"
-            };
-            (self.notify)(&format!(
-                "{} {state}: {}",
-                Printable(view.place.host()),
-                describe(error)
-            ));
-        }
-        if is_unusable {
-            Ok(None)
-        } else {
-            lease.into_shared().map(Some)
-        }
-    }
-
-    /// Makes the view anew. The old one stays meanwhile, since the new can share its packs.
-    fn rebuild(&self, view: &View, lock: &StoreLock, hidden: u64) -> io::Result<Report> {
-        let old = view.layout.store.join("old");
-        files::remove_tree(&old)?;
-        std::fs::rename(&view.layout.view, &old).map_err(|error| files::about(&old, error))?;
-        let report = view.synchronize(lock, self.context(), Occasion::Idle, Some(hidden));
-        files::remove_tree(&old).and(report)
-    }
-
-    /// Delivers what a killed run with other options has left, and removes its view.
-    fn recover(&self, layout: private::Layout, lock: &StoreLock) -> io::Result<()> {
-        let lease = Lease::take(&layout)?;
-        if !lease.try_exclusive()? {
-            return Ok(());
-        }
-        if let Some(About { place, trees }) = record::load(&layout.view.join("about"))? {
-            let (view, trees) = (
-                View {
-                    place,
-                    layout: layout.clone(),
-                },
-                Trees(&trees),
-            );
-            git::sync::tidy::reclaim(&layout.copy(), &view.place)?;
-            let report = view.synchronize(
-                lock,
-                Context {
-                    trees,
-                    ..self.context()
-                },
-                Occasion::Recovery,
-                None,
-            )?;
-            if let Some(error) = Progress::default().take(report, self.notify).pop() {
-                (self.notify)(&Error::Deliver(error).to_string());
-                return Ok(());
-            }
-        }
-        files::remove_tree(&layout.view)?;
-        lease.remove_marker()
     }
 
     /// A pass before or after the command. It is repeated while a lock is in the way, for `patience`.
@@ -376,10 +248,15 @@ impl<'a> Run<'a> {
             git::sync::tidy::reclaim(&view.layout.copy(), &view.place)?;
         }
         let report = self.pass_to_the_end(view, &lock, is_idle, None, PATIENCE)?;
-        if let Some(error) = progress.take(report, self.notify).into_iter().next() {
+        let errors = progress.take(report, self.notify);
+        let is_whole = errors.is_empty();
+        if let Some(error) = errors
+            .into_iter()
+            .find(|error| !self.known_errors.contains(&error.to_string()))
+        {
             return Err(error);
         }
-        if is_idle {
+        if is_idle && is_whole {
             view.place.tidy(&view.layout, self.context())?;
             lease.remove_marker()?;
         }

@@ -1,0 +1,96 @@
+//! Repositories that the command has cloned from a private git directory by its path.
+//!
+//! Such a clone copies the alternates and not the objects behind them, and only the sandbox has the
+//! directories that those name. No program on the host writes such a line, so it is the command's for
+//! certain, and giving the clone its objects only completes the command's work.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orka_runtime::host_path::below;
+
+use super::HOST_OBJECTS;
+use super::format::loose;
+use super::shown::{REACHABLE, UNREACHABLE};
+use crate::files::{self, Draft, bytes_of, path_of};
+use crate::sync::Context;
+
+/// A directory of shown objects that an alternate names.
+pub(crate) struct Lender {
+    /// Where it really is.
+    pub(crate) shown: PathBuf,
+    /// The host's object directory that it stands for.
+    objects: PathBuf,
+}
+
+fn lender(line: &[u8], context: Context<'_>) -> Option<Lender> {
+    let named = files::normalize(path_of(line));
+    context.substitutes.iter().find_map(|substitute| {
+        let inner = below(&named, &substitute.host.join(HOST_OBJECTS))?;
+        [REACHABLE, UNREACHABLE]
+            .iter()
+            .any(|part| inner.ends_with(part))
+            .then_some(Lender {
+                shown: substitute.objects.as_ref()?.join(inner),
+                objects: substitute.host.join(inner).with_file_name("objects"),
+            })
+    })
+}
+
+fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
+    content
+        .split(|&byte| byte == b'\n')
+        .filter(|line| !line.is_empty())
+}
+
+/// The lenders of the clone whose common directory is `git_dir`.
+pub(crate) fn lenders_of(git_dir: &Path, context: Context<'_>) -> io::Result<Vec<Lender>> {
+    let alternates = files::text(&git_dir.join("objects/info/alternates"))?;
+    Ok(lines(&alternates)
+        .filter_map(|line| lender(line, context))
+        .collect())
+}
+
+/// Gives the clone in a work tree whose common directory is `git_dir` copies of what it has borrowed.
+/// A secret's blob it goes on borrowing, from the host's own objects, which a sandbox sees redacted.
+pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>) -> io::Result<()> {
+    let (objects, file) = (
+        git_dir.join("objects"),
+        git_dir.join("objects/info/alternates"),
+    );
+    let (before, mut after) = (files::text(&file)?, Vec::new());
+    for line in lines(&before) {
+        let kept = match lender(line, context) {
+            None => line.to_vec(),
+            Some(lender) if copy_objects(&lender.shown, &objects, hash_length)? => continue,
+            Some(lender) => bytes_of(&lender.objects).to_vec(),
+        };
+        after.extend(kept.into_iter().chain([b'\n']));
+    }
+    match after[..] {
+        _ if lines(&before).eq(lines(&after)) => Ok(()),
+        [] => files::remove(&file),
+        _ => files::replace(&file, &after),
+    }
+}
+
+/// Returns whether there was no stand-in among them. Links would let a later command change the host's objects.
+fn copy_objects(from: &Path, to: &Path, hash_length: usize) -> io::Result<bool> {
+    let mut are_all_real = true;
+    for id in loose::list(from, hash_length, |_| true)? {
+        are_all_real &= loose::copy_verified(from, to, id, hash_length)?;
+    }
+    let mut packs = files::list(&from.join("pack"))?;
+    packs.sort_by_key(|(path, _)| path.extension().is_some_and(|ending| ending == "idx"));
+    for (path, _) in packs {
+        if let Some((mut source, _)) = files::open_file(&path)? {
+            let (mut draft, copy) = (
+                Draft::inside(&to.join("pack"), 0o444)?,
+                to.join("pack").join(path_of(files::name_of(&path))),
+            );
+            io::copy(&mut source, &mut draft.file).map_err(|error| files::about(&copy, error))?;
+            draft.link(&copy)?;
+        }
+    }
+    Ok(are_all_real)
+}
