@@ -1,8 +1,9 @@
-//! Paths at which nothing may appear. No mount can guard a name that does not exist, so what does
-//! appear is set aside when the run ends.
+//! Paths in an agent's home at which nothing may appear. No mount can guard a name that does not
+//! exist, so what does appear is set aside when the run ends.
 //!
 //! A run keeps a locked note of its paths. If it is killed with no process left to do that, the
-//! next launch finds the note unlocked.
+//! next launch finds the note unlocked. The note also lists the job's watched paths in the project,
+//! which that launch can only name.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
@@ -21,8 +22,12 @@ use crate::{Caller, Error, Job};
 #[derive(Debug)]
 pub(crate) struct Vacancies {
     paths: Vec<PathBuf>,
+    watched: Vec<PathBuf>,
     notes: PathBuf,
 }
+
+/// Comes before a watched path in a note.
+const WATCHED: &[u8] = b"?";
 
 /// Each path, ended by a NUL.
 pub(crate) struct Note(Option<NamedTempFile>);
@@ -33,15 +38,16 @@ fn notes(caller: &Caller) -> PathBuf {
 
 impl Vacancies {
     pub(crate) fn of(job: &Job, caller: &Caller) -> Self {
-        let notes = (!job.vacant.is_empty()).then(|| notes(caller));
+        let notes = (!job.vacant.is_empty() || !job.watched.is_empty()).then(|| notes(caller));
         Self {
             paths: job.vacant.clone(),
+            watched: job.watched.clone(),
             notes: notes.unwrap_or_default(),
         }
     }
 
     pub(crate) fn begin(&self) -> Result<Note, Error> {
-        if self.paths.is_empty() {
+        if self.paths.is_empty() && self.watched.is_empty() {
             return Ok(Note(None));
         }
         let write = || loop {
@@ -54,8 +60,15 @@ impl Vacancies {
             if note.as_file().metadata()?.nlink() == 0 {
                 continue;
             }
-            let ended = |path: &PathBuf| [path.as_os_str().as_bytes(), b"\0"].concat();
-            note.write_all(&self.paths.iter().flat_map(ended).collect::<Vec<_>>())?;
+            let line = |mark: &'static [u8]| {
+                move |path: &PathBuf| [mark, path.as_os_str().as_bytes(), b"\0"].concat()
+            };
+            let lines = self
+                .paths
+                .iter()
+                .flat_map(line(b""))
+                .chain(self.watched.iter().flat_map(line(WATCHED)));
+            note.write_all(&lines.collect::<Vec<_>>())?;
             return io::Result::Ok(note);
         };
         match write() {
@@ -84,8 +97,20 @@ pub(crate) fn recover(caller: &Caller, notify: fn(&str)) -> Result<(), Error> {
         }
         file.read_to_end(&mut paths)?;
         for path in paths.split_inclusive(|&byte| byte == 0) {
-            let whole = path.strip_suffix(b"\0").map(OsStr::from_bytes);
-            whole.inspect(|path| vacate(Path::new(path), notify));
+            let Some(path) = path.strip_suffix(b"\0") else {
+                continue;
+            };
+            match path
+                .strip_prefix(WATCHED)
+                .map(|path| Path::new(OsStr::from_bytes(path)))
+            {
+                None => vacate(Path::new(OsStr::from_bytes(path)), notify),
+                Some(path) if path.symlink_metadata().is_ok() => notify(&format!(
+                    "{} is new since a run that was killed began, and could make the agent run programs outside the sandbox; if you did not make it, read it first",
+                    Printable(path)
+                )),
+                Some(_) => {}
+            }
         }
         fs::remove_file(note)
     };

@@ -19,13 +19,17 @@ impl Inventory {
         let mut things = BTreeSet::new();
         add_below(&world.home, true, &mut things);
         // A project has a few of each, some of them made only by a later launch.
-        for records in ["~/.cache/orka/git-v1", "~/.local/state/orka/runs-v1"] {
+        for (records, most) in [
+            ("~/.cache/orka/git-v2", 8),
+            ("~/.local/state/orka/runs-v1", 8),
+            ("~/.local/state/orka/private-v2", 100),
+        ] {
             let records = world.path(records);
             if things
                 .iter()
                 .filter(|path| path.starts_with(&records))
                 .count()
-                < 8
+                < most
             {
                 things.retain(|path| !path.starts_with(&records));
             }

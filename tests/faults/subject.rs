@@ -196,7 +196,9 @@ impl<'a> Subject<'a> {
         if committed == ".env" {
             self.secrets += &format!(" .git/objects/{}/{}", &object[..2], &object[2..]);
         }
-        self.frozen += " .git/config .git/hooks/pre-commit .git/commondir";
+        // Only the host's own git directory has this file.
+        self.world.write(".git/credentials", "secret");
+        self.secrets += " .git/credentials";
     }
 
     fn add_agent(&mut self) {

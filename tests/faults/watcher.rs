@@ -38,18 +38,19 @@ fn a_set_up_that_fails_late_keeps_its_remedy(world: &World) {
 
 fn it_tidies_up_for_a_launcher_with_threads(world: &World) {
     world.host("git init -q").ok();
-    for _ in 0..amount(10, 500) {
+    for round in 0..amount(10, 500) {
         let options = ["--allow-host", "allowed.invalid"];
         let mut running = world
-            .sandboxed(&options, "echo started; exec sleep 1000")
+            .sandboxed(&options, &format!("echo started; read go; echo {round} >.git/SQUASH_MSG; echo written; exec sleep 1000"))
             .start();
         assert_eq!(running.line(), "started");
         watcher_of(world, running.pid());
-        assert!(world.path(".git/commondir").exists());
+        running.send("go");
+        assert_eq!(running.line(), "written");
         running.signal(Signal::KILL);
         // The watcher shares the output, so this waits for it too.
         running.finish();
-        assert!(!world.path(".git/commondir").exists());
+        assert_eq!(world.read(".git/SQUASH_MSG"), format!("{round}\n"));
     }
 }
 

@@ -127,7 +127,7 @@ impl Engine<'_> {
             "cat deep/er/.env secrets/key ~/a:*/file; echo; ls secrets; echo $SET $ANTHROPIC_API_KEY ${{http_proxy-none}}; \
              grep -e CapBnd -e NoNew /proc/self/status | cut -f2; mv deep other 2>/dev/null; echo '{{\"a\": 1}}' >~/.pi/agent/auth.json; {}; \
              rm ~/.pi/agent/extensions; exit 7",
-            changeable(".orkashadow secrets/key .pi ~/.pi/agent/mcp.json ~/.pi/agent/skills made")
+            changeable(".orkashadow secrets/key ~/.pi/agent/mcp.json ~/.pi/agent/skills made")
         );
         let mut command = self.orka("--env SET=1 --volume");
         command
@@ -162,11 +162,24 @@ impl Engine<'_> {
             "[user]\nname = Name\nemail = name@example.org\n",
         );
         self.command("git init -q").run().ok();
-        let script = format!(
-            "git add -A && git commit -qm one && git log --format=%an --name-only; {}",
-            changeable(".git/hooks .git/config")
+        let script = "git add -A && git commit -qm one && git log --format=%an --name-only; git config core.pager evil";
+        let ran = self.agent("", script);
+        assert_eq!(ran.ok(), "Name\n\n.orkashadow\nmade");
+        ran.fails(0, &["core.pager in .git/config"]);
+        let host = |script: &str| self.command(script).run();
+        assert_eq!(host("git log --format=%s").ok(), "one");
+        assert_eq!(host("git config core.pager").stdout, "");
+
+        host("git add -f deep/er/.env").ok();
+        host("git commit -qm secret").ok();
+        assert_eq!(
+            self.agent(
+                "",
+                "git show HEAD:deep/er/.env; git status --porcelain; git config core.pager"
+            )
+            .ok(),
+            "evil"
         );
-        assert_eq!(self.agent("", &script).ok(), "Name\n\n.orkashadow\nmade");
     }
 
     fn ends_with_the_agent(&self) {

@@ -5,14 +5,19 @@ use serde_json::{Value, json};
 
 use super::{agent, changeable, install_stand_ins, orka};
 use crate::cases;
-use crate::support::{Case, Run, Running, World, eventually};
+use crate::support::needs::GIT;
+use crate::support::{Case, Run, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
         what_runs_on_the_host_is_read_only,
         guards_hold_in_a_volume_and_through_links,
         guards_return_when_the_host_saves,
-        only_a_placeholder_is_removed.user_only(),
+        its_directory_in_the_project_is_held,
+        what_the_user_adds_meanwhile_is_named_and_left.user_only(),
+        a_switch_of_branches_leaves_a_clean_tree
+            .needs(GIT)
+            .user_only(),
         what_appears_is_set_aside,
         what_appears_is_set_aside_after_a_kill.user_only(),
         logins_persist_and_commands_do_not,
@@ -38,17 +43,17 @@ fn what_runs_on_the_host_is_read_only(world: &World) {
     for (name, guarded, open) in [
         (
             "pi",
-            "~/.pi/agent/extensions ~/.pi/agent/mcp.json ~/.pi/agent/models.json ~/.pi/agent/bin .pi",
+            "~/.pi/agent/extensions ~/.pi/agent/mcp.json ~/.pi/agent/models.json ~/.pi/agent/bin",
             "~/.pi/agent/history",
         ),
         (
             "claude",
-            "~/.claude/settings.json ~/.claude/status.sh ~/.claude/plugins .mcp.json .claude",
+            "~/.claude/settings.json ~/.claude/status.sh ~/.claude/plugins .mcp.json",
             "~/.claude/history",
         ),
         (
             "codex",
-            "~/.codex/config.toml ~/.codex/hooks.json ~/.codex/.env ~/.agents/skills .codex",
+            "~/.codex/config.toml ~/.codex/hooks.json ~/.codex/.env ~/.agents/skills",
             "~/.codex/history",
         ),
     ] {
@@ -58,8 +63,7 @@ fn what_runs_on_the_host_is_read_only(world: &World) {
             "history"
         );
         assert_eq!(world.read(open), "\n");
-        assert_eq!(world.host(&script).ok().lines().count(), 6);
-        world.host("rm -f .pi .claude .codex").ok();
+        assert_eq!(world.host(&script).ok().lines().count(), 5);
     }
     agent(world, "", "! mv ~/.pi/agent ~/.pi/other").ok();
     agent(
@@ -116,31 +120,69 @@ fn guards_return_when_the_host_saves(world: &World) {
     running.finish().ok();
 }
 
-fn only_a_placeholder_is_removed(world: &World) {
+fn its_directory_in_the_project_is_held(world: &World) {
     install_stand_ins(world);
-    let start = || {
-        let mut running = orka(world, "--").arg("echo; read _").start();
-        running.line();
-        running
-    };
-    let stays_after = |mut running: Running| {
-        running.send("");
-        running.finish().ok();
-        world.path(".pi").exists()
-    };
-    let (maker, last) = (start(), start());
-    assert!(stays_after(maker));
-    assert!(!stays_after(last));
+    agent(world, "--runtime claude", "true").ok();
+    assert_eq!(world.host("ls -A").ok(), "");
+    // First where there is none to mount on, then in a copy.
+    for name in ["settings.json", "settings.local.json"] {
+        let script =
+            format!("mkdir -p .claude; echo hook >.claude/draft; mv .claude/draft .claude/{name}");
+        agent(world, "--runtime claude", &script).fails(0, &["kept in the sandbox", name]);
+        assert_eq!(world.host("ls -A .claude").ok(), "");
+    }
+    assert_eq!(
+        agent(world, "--runtime claude", "cat .claude/*").ok(),
+        "hook\nhook"
+    );
+    world.host("orka-run trust .claude/settings.json").ok();
+    assert_eq!(world.host("ls -A .claude").ok(), "settings.json");
+}
 
-    world.host("mkdir .pi").ok();
-    assert!(stays_after(start()));
-    world.host("rmdir .pi").ok();
+fn what_the_user_adds_meanwhile_is_named_and_left(world: &World) {
+    install_stand_ins(world);
+    let mut running = orka(world, "--runtime claude --")
+        .arg("echo; read _")
+        .start();
+    running.line();
+    world.write(".mcp.json", "mine");
+    world.write(".claude/settings.json", "mine");
+    running.send("");
+    running
+        .finish()
+        .fails(0, &[".mcp.json is new", ".claude/settings.json is new"]);
+    assert_eq!(
+        world.host("cat .mcp.json .claude/settings.json").ok(),
+        "minemine"
+    );
+}
 
-    let maker = start();
-    world.write(".pi/mine", "");
-    assert!(stays_after(maker));
-    world.host("rm .pi/mine").ok();
-    assert!(stays_after(start()));
+fn a_switch_of_branches_leaves_a_clean_tree(world: &World) {
+    install_stand_ins(world);
+    world.write("~/.gitconfig", "[user]\nname = a\nemail = a@b\n");
+    let branches = "set -e; git init -qb bare; git commit -q --allow-empty -m bare; git switch -qc one; mkdir .claude
+        echo 1 >.claude/settings.json; echo 1 >.mcp.json; git add .; git commit -qm one
+        git switch -qc two; echo 2 >.claude/settings.json; git commit -qam two; git switch -q bare";
+    world.host(branches).ok();
+    let state = "git status --porcelain; cat .claude/settings.json .mcp.json";
+    for (branch, expected) in [("one", "1\n1"), ("two", "2\n1")] {
+        let ran = agent(
+            world,
+            "--runtime claude",
+            &format!("git switch -q {branch}"),
+        );
+        assert_eq!((ran.ok(), ran.stderr), (String::new(), String::new()));
+        assert_eq!(world.host(state).ok(), expected);
+    }
+    world.host("git switch -q bare").ok();
+    let mut running = orka(world, "--runtime claude --")
+        .arg("echo; read _")
+        .start();
+    running.line();
+    world.host("git switch -q two").ok();
+    running.send("");
+    assert_eq!(running.finish().stderr, "");
+    assert_eq!(world.host(state).ok(), "2\n1");
 }
 
 fn what_appears_is_set_aside(world: &World) {
@@ -151,11 +193,13 @@ fn what_appears_is_set_aside(world: &World) {
             "--runtime claude",
             "echo new | tee .mcp.json >~/.claude/daemon.json; chmod 0 ~/.claude",
         );
-        ran.fails(0, &[".mcp.json.", "daemon.json.", ".untrusted"]);
+        ran.fails(0, &["kept in the sandbox", "daemon.json.", ".untrusted"]);
     }
     assert_eq!(
-        world.host("ls -A | tr -d 0-9").ok(),
-        ".mcp.json..untrusted\n.mcp.json.untrusted"
+        world
+            .host("ls -A; orka-run trust .mcp.json >/dev/null; cat .mcp.json")
+            .ok(),
+        "new"
     );
     world.host("cd ~/.claude && test ! -e daemon.json").ok();
 }
@@ -163,7 +207,7 @@ fn what_appears_is_set_aside(world: &World) {
 fn what_appears_is_set_aside_after_a_kill(world: &World) {
     install_stand_ins(world);
     let start = || {
-        let script = "echo new >.mcp.json; echo written; sleep 60";
+        let script = "echo new | tee .mcp.json >~/.claude/daemon.json; echo written; sleep 60";
         let mut running = orka(world, "--runtime claude --").arg(script).start();
         running.line();
         let children = format!("cat /proc/{}/task/*/children", running.pid().as_raw_pid());
@@ -177,11 +221,13 @@ fn what_appears_is_set_aside_after_a_kill(world: &World) {
     // A launch leaves alone what belongs to a run that goes on.
     assert_eq!(agent(world, "--runtime claude", "true").stderr, "");
     running.signal(Signal::KILL);
-    running.finish().fails(-9, &[".mcp.json.untrusted"]);
-    world.write(".mcp.json", "mine");
+    // Who has made a file was known to the launcher alone.
+    running
+        .finish()
+        .fails(-9, &["daemon.json.untrusted", ".mcp.json is new"]);
     assert_eq!(
         agent(world, "--runtime claude", "cat .mcp.json").ok(),
-        "mine"
+        "new"
     );
 
     // With no process left, it falls to the next launch.
@@ -192,7 +238,8 @@ fn what_appears_is_set_aside_after_a_kill(world: &World) {
     running.signal(Signal::KILL);
     running.finish();
     assert_eq!(world.read(".mcp.json"), "new\n");
-    agent(world, "--runtime claude", "cat .mcp.json").fails(1, &[".mcp.json.untrusted"]);
+    agent(world, "--runtime claude", "cat ~/.claude/daemon.json")
+        .fails(1, &[".untrusted", ".mcp.json is new"]);
 }
 
 fn logins_persist_and_commands_do_not(world: &World) {

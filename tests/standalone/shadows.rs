@@ -306,9 +306,18 @@ fn only_gits_own_directories_are_skipped(world: &World) {
     let own = ".git/refs/a.key .git/modules/lib/x/logs/a.key";
     plant(world, &format!("{own} .git/modules/lib/x/HEAD"));
     plant(world, ".git/trees/fix/HEAD .git/trees/fix/logs/a.key");
-    let options = ["--shadow", "*.key", "--git-history"];
-    let names = format!("{own} .git/trees/fix/logs/a.key");
-    assert_eq!(visible(world, &options, &names), own);
+    let plan = world
+        .orka_run(&["--shadow", "*.key", "--dry-run", "--", "true"])
+        .run()
+        .ok();
+    let shadowed: Vec<&str> = plan
+        .lines()
+        .filter(|line| line.contains("a.key: "))
+        .collect();
+    assert!(
+        matches!(shadowed[..], [line] if line.contains("trees/fix/logs/a.key")),
+        "{plan}"
+    );
     let below = "cd .git/trees/fix && orka-run --shadow '*.key' -- cat logs/a.key";
     assert_eq!(world.host(below).ok(), "");
 }

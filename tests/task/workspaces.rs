@@ -29,15 +29,18 @@ pub fn assert_guarded(world: &World, go: impl Fn(&str) -> crate::support::Ran) {
         "/workspace /home/worker plain"
     );
     assert_eq!(world.read("app/new"), "made\n");
-    for script in [
-        "mv app moved",
-        "echo >.orkashadow",
-        "touch .git/hooks/pre-commit",
-        "echo x >app/.env",
-    ] {
+    for script in ["mv app moved", "echo >.orkashadow", "echo x >app/.env"] {
         assert_ne!(go(script).status, 0, "{script}");
     }
     assert_eq!(world.read("app/.env"), "hunter2\n");
+    // The image has no git, so the Task writes what git would.
+    let ran = go("touch .git/hooks/post-merge; echo message >.git/SQUASH_MSG");
+    ran.fails(0, &["kept in the sandbox", "hooks/post-merge"]);
+    assert!(!world.path(".git/hooks/post-merge").exists());
+    assert_eq!(world.read(".git/SQUASH_MSG"), "message\n");
+    world
+        .host("orka-run held --discard; rm .git/SQUASH_MSG")
+        .ok();
 }
 
 pub const PROJECT: &str =

@@ -12,10 +12,10 @@
 //!
 //! No sandbox sees any of this but the copies that are mounted for it.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -172,12 +172,7 @@ fn open_locked(path: &Path, how: FlockOperation) -> io::Result<File> {
     };
     loop {
         let file = File::from(open().or_else(|_| {
-            let parent = path.parent().unwrap_or(path);
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(parent)
-                .map_err(|error| files::about(parent, error))?;
+            files::make_own_directory(path.parent().unwrap_or(path))?;
             open()
         })?);
         rustix::io::retry_on_intr(|| flock(&file, how))
@@ -299,6 +294,10 @@ impl View {
         if is_first {
             let (place, trees) = (self.place.clone(), context.trees.0.to_vec());
             lock.name_place(&place)?;
+            // What is made in it gets this mode, and a container may run as another user. The store stays closed.
+            files::make_own_directory(&self.layout.view)?;
+            std::fs::set_permissions(&self.layout.view, Permissions::from_mode(0o755))
+                .map_err(|error| files::about(&self.layout.view, error))?;
             record::save(&self.layout.view.join("about"), &About { place, trees })?;
             files::make_directory(&Changes::of(&self.layout.store).directory())?;
         }

@@ -16,14 +16,14 @@ use orka_runtime::{Printable, user_file};
 use rustix::fs::Access;
 
 use crate::Error;
-use crate::files::record::Name;
+use crate::files::record::{Cache, Name};
 use crate::files::{self, bytes_of};
 use crate::git::committed::Origin;
 use crate::git::format::config::Setting;
 use crate::git::guard::{Guarded, Guards};
 use crate::git::repository::{self, Borrowing, Repository};
 use crate::git::secrets::{self, Secrets};
-use crate::git::survey::{Cache, Survey};
+use crate::git::survey::Survey;
 use crate::git::sync::{GitCopy, WorkTree, shown_root};
 use crate::git::user::UserConfig;
 use crate::git::{Account, UserFiles, masks};

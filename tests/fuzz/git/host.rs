@@ -277,7 +277,13 @@ fn deltas(world: &World) {
         return;
     };
     repository(world, "", "");
-    let tip = store(world, "commit", commit(&hex(&[2; 20]), &[]).as_bytes());
+    // With both trees reachable the pack is shown as it is, whatever their names.
+    let parent = store(world, "commit", commit(&hex(&[1; 20]), &[]).as_bytes());
+    let tip = store(
+        world,
+        "commit",
+        commit(&hex(&[2; 20]), &[&parent]).as_bytes(),
+    );
     world.write(".git/refs/heads/side", tip);
     let other = store(world, "blob", b"public");
     let base = [tree(".ena", &secret_blob()), tree("b", &other)].concat();

@@ -150,7 +150,7 @@ fn and_added(world: &World) {
         inside(
             world,
             &[],
-            &format!("{SOUND}; git -C deep/library show HEAD~:old.pem")
+            "git submodule status | cut -c1; cd deep/library; git log --format=%s; git show HEAD~:old.pem"
         ),
         " \nlibrary\nkey"
     );

@@ -25,7 +25,8 @@ use orka_runtime::user_file;
 pub(crate) use lock::{BlockedSignals, Journal, busy};
 pub(crate) use stamp::{Stamp, Stamps, stamp};
 pub(crate) use write::{
-    Draft, link_or_copy, make_directory, remove, remove_empty_parents, remove_tree, replace,
+    Draft, link_or_copy, make_directory, make_own_directory, remove, remove_empty_parents,
+    remove_tree, replace,
 };
 
 /// For configuration, pointers and other small text.

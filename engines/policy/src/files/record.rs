@@ -1,7 +1,7 @@
 //! What is remembered between runs: a line that names the format, then one value in postcard's encoding.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -80,5 +80,21 @@ pub(crate) mod os_path {
 
     pub(crate) fn deserialize<'a, D: Deserializer<'a>>(source: D) -> Result<PathBuf, D::Error> {
         OsString::deserialize(source).map(PathBuf::from)
+    }
+}
+
+/// The directory for records that only save time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cache {
+    pub(crate) directory: PathBuf,
+    pub(crate) may_save: bool,
+}
+
+impl Cache {
+    /// A failure only costs the next launch some time.
+    pub(crate) fn save(&self, file: &Path, value: &impl Serialize) {
+        if self.may_save && super::make_own_directory(&self.directory).is_ok() {
+            let _ = save(file, value);
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! Making, replacing and removing files, so that no reader and no crash finds part of one.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use orka_runtime::{lookup, tree, user_file};
@@ -39,6 +40,15 @@ pub(crate) fn make_directory(directory: &Path) -> io::Result<OwnedFd> {
         }
         (opened, ..) => opened.map_err(failed),
     }
+}
+
+/// Makes one of our own directories and its parents, closed to other users.
+pub(crate) fn make_own_directory(directory: &Path) -> io::Result<()> {
+    let made = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory);
+    made.map_err(|error| about(directory, error))
 }
 
 /// A new file that has no name until it is whole. If it is dropped or we are killed, nothing is left.

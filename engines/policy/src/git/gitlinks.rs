@@ -10,7 +10,7 @@ use super::format::config::Config;
 use super::format::index::Index;
 use super::format::tree::GITLINK;
 use super::repository::Repository;
-use crate::files::record::{self, Name};
+use crate::files::record::{self, Cache, Name};
 use crate::files::{self, Stamp, bytes_of, path_of};
 use crate::sync::Context;
 
@@ -28,13 +28,9 @@ pub(crate) fn of(repository: &Repository) -> io::Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// As [`of`], from a record in `cache` while the index is unchanged. Only with `may_save` is one written.
-pub(crate) fn cached(
-    repository: &Repository,
-    cache: &Path,
-    may_save: bool,
-) -> io::Result<Vec<PathBuf>> {
-    let file = cache.join(
+/// As [`of`], from a record in `cache` while the index is unchanged.
+pub(crate) fn cached(repository: &Repository, cache: &Cache) -> io::Result<Vec<PathBuf>> {
+    let file = cache.directory.join(
         Name::of(bytes_of(&repository.git_dir))
             .add(bytes_of(&repository.work_tree))
             .finish(),
@@ -47,9 +43,8 @@ pub(crate) fn cached(
         return Ok(paths.iter().map(|path| path_of(path).to_owned()).collect());
     }
     let paths = of(repository)?;
-    if may_save && now.holds(now) {
-        // It only saves time.
-        let _ = record::save(
+    if now.holds(now) {
+        cache.save(
             &file,
             &(
                 now,

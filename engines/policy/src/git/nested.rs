@@ -24,6 +24,8 @@ pub(super) const CACHES: [&str; 8] = [
 ];
 /// So many directories, nearest first, are looked at again in each launch. Each costs one `stat`.
 const WATCHED_DIRECTORIES: usize = 64;
+/// Git itself fails not far beyond this.
+const LONGEST_PATH: usize = 3000;
 const LONGEST_FIRST_SEARCH: Duration = Duration::from_millis(500);
 
 /// The repositories below one tree, as far as they are known.
@@ -59,7 +61,8 @@ impl Nested {
                 self.work_trees.insert(key.clone());
             }
             let is_searched = |path: &Path| {
-                !path.ends_with(".git")
+                path.as_os_str().len() < LONGEST_PATH
+                    && !path.ends_with(".git")
                     && !CACHES.iter().any(|cache| path.ends_with(cache))
                     && !is_hidden(path)
             };

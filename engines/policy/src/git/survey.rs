@@ -13,16 +13,9 @@ use super::committed::Origin;
 use super::gitlinks;
 use super::nested::Nested;
 use super::repository::{Repository, is_git_dir};
-use crate::files::record::{self, Name};
+use crate::files::record::{self, Cache, Name};
 use crate::files::{self, bytes_of, path_of};
 use crate::trees::{Tree, Trees};
-
-/// The directory for records that only save time.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Cache {
-    pub(crate) directory: PathBuf,
-    pub(crate) may_save: bool,
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
@@ -101,11 +94,7 @@ impl Survey {
         while let Some(repository) = survey.repositories.get(next) {
             next += 1;
             if repository.work_tree != repository.git_dir && trees.overlap(&repository.work_tree) {
-                let gitlinks = files::usable(gitlinks::cached(
-                    repository,
-                    &survey.cache.directory,
-                    survey.cache.may_save,
-                ))?;
+                let gitlinks = files::usable(gitlinks::cached(repository, &survey.cache))?;
                 gitlinks
                     .into_iter()
                     .flatten()
@@ -178,8 +167,8 @@ impl Survey {
                 has_changed |= nested.work_trees.remove(&work_tree);
             }
         }
-        if has_changed && self.cache.may_save {
-            let _ = record::save(&file, &nested);
+        if has_changed {
+            self.cache.save(&file, &nested);
         }
         self.searched.push(tree.to_owned());
         Ok(())
