@@ -1,6 +1,7 @@
 //! Whole processes, timed side by side with the real peers. See docs/benchmarks.md.
 
 mod bwrap;
+mod git;
 mod image;
 mod measure;
 mod network;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
     let cases = [
         standalone::cases(),
         scale::cases(),
+        git::cases(),
         steady::cases(),
         task::cases(),
         bwrap::cases(),

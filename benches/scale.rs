@@ -12,7 +12,7 @@ use crate::workloads::{AT_ONCE, agent_layout, crowd_the_host, long_profile};
 /// Real packages, which `tests/orka/fetch` installs.
 const PACKAGES: &str = "/var/cache/orka-tests/agents";
 
-const COMMIT: &str =
+pub const COMMIT: &str =
     "git init -q && git add . && git -c gc.auto=0 -c user.name=a -c user.email=a@b commit -qm one";
 
 pub fn cases() -> Vec<Case> {
@@ -24,7 +24,6 @@ pub fn cases() -> Vec<Case> {
             .user_only(),
         scattered_matches.user_only(),
         shadowed_directory.user_only(),
-        large_index.needs(GIT).user_only(),
         large_profile.user_only(),
         at_once.needs(BWRAP).user_only(),
         many_mounts.needs(BWRAP).root_only().enclosed(),
@@ -33,7 +32,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// `orka-run OPTIONS -- true` in `directory`, once `proof` has succeeded there.
-fn launch(world: &World, directory: &str, options: &[&str], proof: &str) -> [Command; 1] {
+pub fn launch(world: &World, directory: &str, options: &[&str], proof: &str) -> [Command; 1] {
     let path = world.path(directory);
     world
         .sandboxed(options, proof)
@@ -54,7 +53,7 @@ fn find(world: &World, directory: &str) -> Contender<'static> {
     Contender::new("`find . -name .env`", [find])
 }
 
-fn plant_tree(world: &World, directory: &str, files: usize) {
+pub fn plant_tree(world: &World, directory: &str, files: usize) {
     for index in 0..files {
         let (package, module) = (index / 500, index / 10 % 50);
         let kind = ["js", "ts", "json", "md", "map"][index % 5];
@@ -161,38 +160,6 @@ fn shadowed_directory(world: &World) {
         "Files in one shadowed directory",
         |index| format!("secrets/a{}/b{}/{index}", index / 1000, index / 20 % 50),
     );
-}
-
-/// The pattern is anchored, so that the search for shadows does not hide git's part.
-fn large_index(world: &World) {
-    for files in [10_000, 100_000] {
-        let tree = format!("tree{files}");
-        plant_tree(world, &tree, files);
-        world
-            .host(&format!("cd {tree} && {COMMIT} && echo secret >.env"))
-            .ok();
-        let ours = || {
-            launch(
-                world,
-                &tree,
-                &["--shadow", "/.env"],
-                "test ! -s .env && git log",
-            )
-        };
-        let stage = || {
-            drop(
-                world
-                    .host(&format!("cd {tree} && date +%N >new && git add new"))
-                    .ok(),
-            )
-        };
-        let title = format!("A git index of {files} files");
-        compare(&title, vec![Contender::new("unchanged", ours())]);
-        compare(
-            &title,
-            vec![Contender::new("after `git add`", ours()).preparing(stage)],
-        );
-    }
 }
 
 fn large_profile(world: &World) {

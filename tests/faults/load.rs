@@ -35,11 +35,7 @@ fn every_result_is_right(subject: &Subject<'_>) {
             ran.stderr.matches("cannot watch for new secrets").count(),
             Relaxed,
         );
-        let expected = [
-            "cannot watch for new secrets",
-            "--git-history",
-            "orka: probe",
-        ];
+        let expected = ["cannot watch for new secrets", "orka: probe"];
         let rest = ran
             .stderr
             .lines()

@@ -14,6 +14,7 @@ use orka_runtime::shadow::{Reason, Shadows};
 use orka_runtime::trust::Records;
 use orka_runtime::{Printable, user_file};
 use rustix::fs::Access;
+use rustix::io::Errno;
 
 use crate::Error;
 use crate::files::record::{Cache, Name};
@@ -256,19 +257,26 @@ fn choose_root(state: &Path) -> io::Result<(PathBuf, bool)> {
             .map_err(files::from_path_error)
     };
     let root = resolve(&state.join(private::ROOT))?;
-    let mut verdicts = root
-        .ancestors()
-        .map(|directory| rustix::fs::access(directory, Access::WRITE_OK | Access::EXEC_OK));
-    match verdicts.find(|verdict| *verdict != Err(rustix::io::Errno::NOENT)) {
-        Some(Err(
-            rustix::io::Errno::ACCESS | rustix::io::Errno::ROFS | rustix::io::Errno::NOTDIR,
-        )) => {
-            let temporary = std::path::absolute(std::env::temp_dir())?
-                .join(format!("orka-git-{:x}", user_file::unique()));
-            Ok((resolve(&temporary)?, true))
-        }
-        _ => Ok((root, false)),
+    let is_closed = |path: &Path| {
+        let mut verdicts = path
+            .ancestors()
+            .map(|directory| rustix::fs::access(directory, Access::WRITE_OK | Access::EXEC_OK));
+        matches!(
+            verdicts.find(|verdict| *verdict != Err(Errno::NOENT)),
+            Some(Err(Errno::ACCESS | Errno::ROFS | Errno::NOTDIR))
+        )
+    };
+    if !is_closed(&root) {
+        return Ok((root, false));
     }
+    // `TMPDIR` is often in the home, and closed along with it.
+    let temporary = Some(std::path::absolute(std::env::temp_dir())?)
+        .filter(|path| !is_closed(path))
+        .unwrap_or_else(|| "/tmp".into());
+    Ok((
+        resolve(&temporary.join(format!("orka-git-{:x}", user_file::unique())))?,
+        true,
+    ))
 }
 
 /// The outermost git directories that would show. One that cannot be copied is hidden.

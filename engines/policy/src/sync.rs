@@ -70,10 +70,7 @@ impl Summary {
     pub(crate) fn holds_for(&self, wanted: impl Fn(&Path) -> bool) -> bool {
         !self.has_failed
             && !self.parts.is_empty()
-            && self
-                .parts
-                .values()
-                .all(|part| part.stamps.hold_for(&wanted))
+            && Stamps::all_hold(self.parts.values().map(|part| &part.stamps), wanted)
     }
 
     /// A step of the clock can pass for a restart, which only costs time.

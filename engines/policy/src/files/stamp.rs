@@ -1,5 +1,6 @@
 //! Telling that a file is unchanged without reading it.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -92,13 +93,20 @@ impl Stamps {
         self.0.iter().map(|(path, _)| path_of(path))
     }
 
-    /// Whether those of the files that are `wanted` are certain to be as they were.
-    pub(crate) fn hold_for(&self, wanted: impl Fn(&Path) -> bool) -> bool {
-        let mut all = self.0.iter().map(|(path, known)| (path_of(path), known));
-        all.all(|(path, known)| !wanted(path) || known.holds(stamp(path)))
+    pub(crate) fn hold(&self) -> bool {
+        Self::all_hold([self], |_| true)
     }
 
-    pub(crate) fn hold(&self) -> bool {
-        self.hold_for(|_| true)
+    /// Whether those of the files in `sets` that are `wanted` are certain to be as they were.
+    pub(crate) fn all_hold<'a>(
+        sets: impl IntoIterator<Item = &'a Self>,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> bool {
+        let all = sets.into_iter().flat_map(|set| &set.0);
+        let mut seen = BTreeMap::new();
+        all.filter(|(path, _)| wanted(path_of(path)))
+            .all(|(path, known)| {
+                known.holds(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
+            })
     }
 }

@@ -227,17 +227,17 @@ impl<'a> Run<'a> {
     }
 
     fn deliver(&self, view: &View, lease: &Lease, progress: &mut Progress) -> io::Result<()> {
-        let is_settled = |view: &View| {
-            let summary = view.summary()?;
-            io::Result::Ok(summary.is_some_and(|summary| {
-                !summary.is_waiting() && summary.holds_for(|path| view.is_private(path))
-            }))
+        let summary = view.summary()?.filter(|summary| !summary.is_waiting());
+        let is_settled = || {
+            summary
+                .as_ref()
+                .is_some_and(|summary| summary.holds_for(|path| view.is_private(path)))
         };
-        if !progress.has_passed && is_settled(view)? {
+        if !progress.has_passed && is_settled() {
             // A run that is left removes the marker in our place. One that has just gone may have been killed.
             if !lease.try_exclusive_and_leave() {
                 return Ok(());
-            } else if is_settled(view)? {
+            } else if is_settled() {
                 return lease.remove_marker();
             }
             lease.share()?;

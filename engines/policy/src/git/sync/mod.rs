@@ -198,6 +198,15 @@ impl<'a> Repo<'a> {
             let main = self.main_git_dir();
             let mut git_dirs = self.linked_worktrees(&mut stamps)?;
             git_dirs.insert(0, main);
+            // A gitlink crosses only if the repository that it leads to is there.
+            for git_dir in git_dirs.iter().filter(|_| depth < DEEPEST_MODULE) {
+                for mut module in pass
+                    .attempt(self.modules(git_dir, &mut stamps))
+                    .unwrap_or_default()
+                {
+                    pass.attempt(module.synchronize(depth + 1));
+                }
+            }
             for git_dir in &git_dirs {
                 let bases = self.bases(&git_dir.host);
                 if !pass.follows_power_cut() {
@@ -217,11 +226,6 @@ impl<'a> Repo<'a> {
                 pass.part(&bases.join("hooks"), |stamps, base| {
                     self.sync_hooks(stamps, base)
                 });
-            }
-            for git_dir in git_dirs.iter().filter(|_| depth < DEEPEST_MODULE) {
-                for mut module in self.modules(git_dir, &mut stamps)? {
-                    pass.attempt(module.synchronize(depth + 1));
-                }
             }
             Ok(())
         });
