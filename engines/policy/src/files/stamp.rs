@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{bytes_of, path_of};
 
 /// A digest of a file's state, which includes the one time that no program can set back.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     digest: u64,
     /// Whether the file's time is old enough to move with the next change.

@@ -9,6 +9,7 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::sweep::{DIRECTORY_COST, ENTRY_COST};
+use crate::files::record::{self, Cache};
 use crate::files::{self, Stamp, bytes_of, path_of};
 
 /// Tools keep clones of their own below these, and remove them whole, which a mount would prevent.
@@ -32,26 +33,43 @@ const LONGEST_FIRST_SEARCH: Duration = Duration::from_millis(500);
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Nested {
     pub(crate) work_trees: BTreeSet<Vec<u8>>,
-    /// The directories that are nearest to the root, each with its subdirectories' names.
-    nearest: BTreeMap<Vec<u8>, (Stamp, BTreeSet<Vec<u8>>)>,
+    /// The directories that are nearest to the root.
+    nearest: BTreeMap<Vec<u8>, Stamp>,
 }
+
+/// The names of the subdirectories of each of [`Nested::nearest`]. There can be thousands, so they
+/// are a record of their own, which a launch reads only if one of those has changed.
+type Listings = BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>;
 
 impl Nested {
     /// Searches all that is new in the nearest directories; the first time, that is the whole tree.
-    /// Returns whether there is anything to remember.
+    /// Returns whether there is anything to remember in `file`, the record that this is from.
     pub(crate) fn update(
         &mut self,
         root: &Path,
+        cache: &Cache,
+        file: &Path,
         is_hidden: impl Fn(&Path) -> bool,
     ) -> io::Result<bool> {
         let changed = self
             .nearest
             .iter()
-            .filter(|(path, (known, _))| !known.holds(files::stamp(path_of(path))));
+            .filter(|(path, known)| !known.holds(files::stamp(path_of(path))));
         let mut pending: VecDeque<PathBuf> =
             changed.map(|(path, _)| path_of(path).to_owned()).collect();
         pending.extend(self.nearest.is_empty().then(|| root.to_owned()));
-        let (has_changed, mut allowance) = (!pending.is_empty(), LONGEST_FIRST_SEARCH);
+        if pending.is_empty() {
+            return Ok(false);
+        }
+        // They count only with the record that they were saved with, which may since be lost.
+        let file = file.with_extension("listings");
+        let saved: Option<(BTreeMap<Vec<u8>, Stamp>, Listings)> =
+            files::usable(record::load(&file))?.flatten();
+        let mut listings = saved
+            .filter(|(nearest, _)| *nearest == self.nearest)
+            .unwrap_or_default()
+            .1;
+        let mut allowance = LONGEST_FIRST_SEARCH;
         while let Some(directory) = pending.pop_front().filter(|_| !allowance.is_zero()) {
             let (key, stamp) = (bytes_of(&directory).to_vec(), files::stamp(&directory));
             let entries = files::usable(files::list(&directory))?.unwrap_or_default();
@@ -72,11 +90,8 @@ impl Nested {
             let names: BTreeSet<Vec<u8>> = inner
                 .map(|(path, _)| files::name_of(&path).to_vec())
                 .collect();
-            let known = self
-                .nearest
-                .remove(&key)
-                .map(|(_, names)| names)
-                .unwrap_or_default();
+            self.nearest.remove(&key);
+            let known = listings.remove(&key).unwrap_or_default();
             pending.extend(
                 names
                     .difference(&known)
@@ -87,9 +102,11 @@ impl Nested {
                     || directory.parent() == Some(root)
                         && self.nearest.len() < 2 * WATCHED_DIRECTORIES)
             {
-                self.nearest.insert(key, (stamp, names));
+                self.nearest.insert(key.clone(), stamp);
+                listings.insert(key, names);
             }
         }
-        Ok(has_changed)
+        cache.save(&file, &(&self.nearest, listings));
+        Ok(true)
     }
 }

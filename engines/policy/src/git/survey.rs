@@ -157,7 +157,9 @@ impl Survey {
         let mut nested: Nested = files::usable(record::load(&file))?
             .flatten()
             .unwrap_or_default();
-        let mut has_changed = nested.update(tree, |path| shadows.covering(path).is_some())?;
+        let mut has_changed = nested.update(tree, &self.cache, &file, |path| {
+            shadows.covering(path).is_some()
+        })?;
         for work_tree in nested.work_trees.clone() {
             let path = path_of(&work_tree);
             let is_real = || {

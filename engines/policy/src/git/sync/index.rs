@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::admit::Admission;
 use super::{GitDir, Repo, legacy};
 use crate::files::{self, Draft, Stamp, Stamps, path_of};
-use crate::git::format::id::Id;
+use crate::git::format::id::{Id, IdSet};
 use crate::git::format::index::{
     self, ASSUME_UNCHANGED, Entry, INTENT_TO_ADD, Index, SKIP_WORKTREE,
 };
@@ -128,7 +128,7 @@ impl Repo<'_> {
         if merged.changes_host || merged.has_host_changes || agreed.modified.is_none() {
             files::replace(
                 &base_file,
-                &index::encode(&merged.host, 2, &[], self.hash_length),
+                &index::encode_unhashed(&merged.host, self.hash_length),
             )?;
         }
         let imported = if merged.changes_host {
@@ -161,11 +161,30 @@ impl Repo<'_> {
         merged.host.reserve(sides[1].len());
         merged.private.reserve(sides[1].len());
         let mut head = None;
-        while let Some(name) = rests
-            .iter()
-            .filter_map(|rest| Some(rest.first()?.name))
-            .min()
-        {
+        loop {
+            // Nearly every path is the same on all sides, and needs no judgement.
+            let [agreed, host, private] = rests;
+            let all = agreed.iter().zip(host).zip(private);
+            let same = all
+                .take_while(|((agreed, host), private)| {
+                    agreed.is_merged()
+                        && [host, private]
+                            .iter()
+                            .all(|other| other.name == agreed.name && other.is_like(agreed))
+                        && !marked.contains(agreed.name)
+                })
+                .count();
+            let newer = &(if is_private_newer { private } else { host })[..same];
+            merged.host.extend_from_slice(newer);
+            merged.private.extend_from_slice(newer);
+            rests = rests.map(|rest| &rest[same..]);
+            let Some(name) = rests
+                .iter()
+                .filter_map(|rest| Some(rest.first()?.name))
+                .min()
+            else {
+                return Ok(merged);
+            };
             let [agreed, host, private] = rests.each_mut().map(|rest| {
                 let count = rest.iter().take_while(|entry| entry.name == name).count();
                 rest.split_off(..count).unwrap_or_default()
@@ -246,7 +265,6 @@ impl Repo<'_> {
             }
             merged.changes_private |= !are_alike(&merged.private[start..], private);
         }
-        Ok(merged)
     }
 
     /// A sparse checkout sets and clears skip-worktree marks by its own rules.
@@ -388,17 +406,20 @@ impl Repo<'_> {
         modified: Option<std::time::SystemTime>,
     ) -> io::Result<()> {
         let (hash_length, is_hosts) = (self.hash_length, file.starts_with(&self.places.host));
+        let is_own = files::exists(file)?;
         let shown = self.shown()?;
         let objects = if is_hosts {
             &mut shown.host
         } else {
             &mut shown.store
         };
-        let trees = index::cache_tree(entries, hash_length, &mut |id| objects.contains(id))?;
+        // Git keeps the trees that an index names, so those of this side's old one need no looking up.
+        let known = IdSet::from_iter(old.cached_trees().filter(|_| is_own));
+        let trees = index::cache_tree(entries, hash_length, &mut |id| {
+            Ok(known.contains(&id) || objects.contains(id)?)
+        })?;
         // Each side keeps its own note of resolved conflicts, whose objects the other may lack.
-        let resolved = old
-            .extension(b"REUC")
-            .filter(|_| files::exists(file).is_ok_and(|exists| exists));
+        let resolved = old.extension(b"REUC").filter(|_| is_own);
         let content = index::encode(
             entries,
             old.version,

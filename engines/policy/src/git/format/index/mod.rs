@@ -15,7 +15,7 @@ use super::id::Id;
 use super::tree::{self, DIRECTORY, EXECUTABLE, FILE, GITLINK, SYMLINK};
 use crate::files::{self, LARGEST_DATA, path_of};
 
-pub(crate) use write::{cache_tree, encode};
+pub(crate) use write::{cache_tree, encode, encode_unhashed};
 
 const SIGNATURE: &[u8] = b"DIRC";
 const LONGEST_NAME: usize = 16 * 1024;
@@ -271,6 +271,19 @@ impl Index {
             let (signature, length) = (rest.take(4)?, rest.number(4)?);
             Some((signature, rest.take(length)?))
         })
+    }
+
+    /// The trees that the valid nodes of the `TREE` extension name, as far as it can be read.
+    pub(crate) fn cached_trees(&self) -> impl Iterator<Item = Id> {
+        let mut rest = Bytes(self.extension(b"TREE").unwrap_or_default());
+        let nodes = std::iter::from_fn(move || {
+            let (_name, counts) = (rest.until(0)?, rest.until(b'\n')?);
+            match counts.starts_with(b"-") {
+                true => Some(None),
+                false => Some(Some(Id::from_bytes(rest.take(self.hash_length)?))),
+            }
+        });
+        nodes.flatten()
     }
 
     pub(crate) fn extension(&self, wanted: &[u8]) -> Option<&[u8]> {

@@ -10,6 +10,13 @@ use crate::git::format::tree::DIRECTORY;
 /// Deeper trees are left out of the cache.
 const DEEPEST_TREE: usize = 256;
 
+/// A file for our own reading. Its checksum is zero, as with git's `index.skipHash`.
+pub(crate) fn encode_unhashed(entries: &[Entry<'_>], hash_length: usize) -> Vec<u8> {
+    let mut out = body(entries, 2, &[]);
+    out.resize(out.len() + hash_length, 0);
+    out
+}
+
 /// A file of at least `version`, with those of the named `extensions` that are not empty.
 pub(crate) fn encode(
     entries: &[Entry<'_>],
@@ -17,6 +24,13 @@ pub(crate) fn encode(
     extensions: &[(&[u8], &[u8])],
     hash_length: usize,
 ) -> Vec<u8> {
+    let mut out = body(entries, version, extensions);
+    let checksum = Digest::of(&out, hash_length);
+    out.extend_from_slice(&checksum.0[..hash_length]);
+    out
+}
+
+fn body(entries: &[Entry<'_>], version: u8, extensions: &[(&[u8], &[u8])]) -> Vec<u8> {
     let has_extended_flags = entries.iter().any(|entry| entry.flags >> 16 != 0);
     let version = if version == 4 {
         4
@@ -79,8 +93,6 @@ pub(crate) fn encode(
             .iter()
             .for_each(|part| out.extend_from_slice(part));
     }
-    let checksum = Digest::of(&out, hash_length);
-    out.extend_from_slice(&checksum.0[..hash_length]);
     out
 }
 
