@@ -145,8 +145,9 @@ impl Protection {
         };
         let project = survey.repository_of(request.project);
         let moved = project.filter(|_| request.is_project_moved);
-        let (user, user_files, hooks) =
+        let (mut user, user_files, hooks) =
             UserConfig::read(request.account, moved, shadows, &anticipated, &filters)?;
+        notices.append(&mut user.notices);
         let outer = project.filter(|project| {
             !trees.show(&project.work_tree) && !git_dirs.contains(&project.common_dir)
         });

@@ -8,6 +8,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         the_identity_carries_over,
         so_does_the_rest_of_the_users_configuration,
+        a_file_that_git_cannot_read_is_named,
         commits_are_unsigned_and_the_user_is_told.user_only(),
         credentials_do_not,
         nor_do_those_that_are_commented_out,
@@ -93,6 +94,20 @@ fn so_does_the_rest_of_the_users_configuration(world: &World) {
                 .ok(),
             expected
         );
+    }
+}
+
+fn a_file_that_git_cannot_read_is_named(world: &World) {
+    repository(world, "");
+    for file in ["~/.gitconfig", ".git/config"] {
+        let whole = world.host(&format!("cat {file}")).ok();
+        world.write(file, format!("{whole}\n[user\n"));
+        let ran = world.sandbox(&[], "true");
+        assert!(
+            ran.status == 0 && ran.stderr.contains(&world.text(file)),
+            "{ran:?}"
+        );
+        world.write(file, whole);
     }
 }
 

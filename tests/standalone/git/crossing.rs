@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         everyday_commands_work_and_leave_nothing_of_ours,
         remotes_and_upstreams_cross,
+        many_refs_are_packed_as_git_packs_them,
         a_branch_that_both_sides_move_keeps_both.user_only(),
         stashes_from_both_sides_are_kept.user_only(),
         a_killed_runs_work_is_delivered_whatever_the_next_runs_options,
@@ -38,6 +39,19 @@ fn everyday_commands_work_and_leave_nothing_of_ours(world: &World) {
         assert_eq!(host(world, state), "5\ntag-3\n1");
         assert_eq!(inside(world, &[], state), "5\ntag-3\n1");
     }
+}
+
+/// Other readers of the file, such as GitPython, refuse what git itself would still accept.
+fn many_refs_are_packed_as_git_packs_them(world: &World) {
+    repository(world, "");
+    host(
+        world,
+        "for n in $(seq 20); do git branch b$n; git tag -am note t$n; done; git tag -am nested outer t1; git pack-refs --all",
+    );
+    assert_eq!(
+        inside(world, &[], "cat .git/packed-refs"),
+        host(world, "cat .git/packed-refs")
+    );
 }
 
 fn remotes_and_upstreams_cross(world: &World) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use orka_runtime::host_path::{Resolved, is_within};
 use orka_runtime::shadow::Shadows;
-use orka_runtime::user_file;
+use orka_runtime::{Printable, user_file};
 
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::masks;
@@ -51,6 +51,7 @@ pub struct UserFiles {
     /// Directories of hooks and templates, to show read-only at their own places.
     pub directories: Vec<Resolved>,
     pub(crate) signs_commits: bool,
+    pub(crate) notices: Vec<String>,
 }
 
 pub(crate) struct UserConfig<'a> {
@@ -131,11 +132,9 @@ impl<'a> UserConfig<'a> {
         self.files
             .extend((content.is_some() || depth > 0).then(|| file.to_owned()));
         let mut settings = Vec::new();
-        for setting in Config::parse(&content.unwrap_or_default())
-            .unwrap_or_default()
-            .without_credentials()
-            .settings
-        {
+        let parsed = Config::parse(&content.unwrap_or_default());
+        self.shown.notices.extend(parsed.is_none().then(|| format!("{0} has a line that git cannot read, so none of its settings apply; to find it, run: git config --list --file {0}", Printable(file))));
+        for setting in parsed.unwrap_or_default().without_credentials().settings {
             let place = setting
                 .path(Path::new(""), home)
                 .filter(|path| path.is_absolute());

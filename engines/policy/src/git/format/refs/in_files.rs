@@ -13,6 +13,7 @@ use super::{LogEntry, Name, ROOT_REFS, Refs, Update, Value};
 use crate::files::{self, Draft, Journal, LARGEST_DATA, Stamp, Stamps, bytes_of, path_of};
 use crate::git::format::bytes::Bytes;
 use crate::git::format::id::Id;
+use crate::git::format::objects::Store;
 
 const PACKED: &str = "packed-refs";
 /// From so many on, the first refs of a directory are written packed.
@@ -75,6 +76,7 @@ impl Snapshot {
         &self,
         refs: &Refs,
         updates: &[Update],
+        objects: &mut Store,
         journal: &Journal,
     ) -> io::Result<()> {
         let is_packable = |update: &&Update| {
@@ -87,7 +89,7 @@ impl Snapshot {
         let (deletions, others): (Vec<_>, Vec<_>) = single
             .into_iter()
             .partition(|update| update.value.is_none());
-        self.pack(refs, &packable, journal)?;
+        self.pack(refs, &packable, objects, journal)?;
         // Deletions come first, since `a` may make way for `a/b`.
         let mut packed_stamp = self.packed_stamp;
         self.delete(refs, &deletions, &mut packed_stamp, journal)?;
@@ -99,7 +101,13 @@ impl Snapshot {
             .try_for_each(|update| self.write(refs, update, packed_stamp, journal))
     }
 
-    fn pack(&self, refs: &Refs, updates: &[&Update], journal: &Journal) -> io::Result<()> {
+    fn pack(
+        &self,
+        refs: &Refs,
+        updates: &[&Update],
+        objects: &mut Store,
+        journal: &Journal,
+    ) -> io::Result<()> {
         if updates.is_empty() {
             return Ok(());
         }
@@ -110,13 +118,18 @@ impl Snapshot {
                 .as_ref()
                 .and_then(Value::id)
                 .unwrap_or_default();
+            let hex = |id: Id| id.hex(refs.hash_length);
+            let peeled = objects
+                .peel(id)?
+                .map_or_else(String::new, |peeled| format!("^{}\n", hex(peeled)));
             lines.insert(
                 &update.name,
                 [
-                    id.hex(refs.hash_length).as_bytes(),
+                    hex(id).as_bytes(),
                     b" ",
                     &update.name,
                     b"\n",
+                    peeled.as_bytes(),
                 ]
                 .concat(),
             );
@@ -127,7 +140,8 @@ impl Snapshot {
                 )?;
             }
         }
-        let mut content = b"# pack-refs with: sorted \n".to_vec();
+        // Git would read any traits, but some libraries take only those that it writes.
+        let mut content = b"# pack-refs with: peeled fully-peeled sorted \n".to_vec();
         content.extend(lines.into_values().flatten());
         replace_packed(&refs.git_dir, &content, self.packed_stamp, journal)
     }

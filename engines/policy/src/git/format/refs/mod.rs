@@ -198,7 +198,7 @@ impl Refs {
     ) -> io::Result<()> {
         match &self.backend {
             _ if updates.is_empty() => Ok(()),
-            Backend::Files(snapshot) => snapshot.apply(self, updates, journal),
+            Backend::Files(snapshot) => snapshot.apply(self, updates, objects, journal),
             Backend::Reftable(stack) => stack.apply(&self.git_dir, updates, objects, journal),
         }
     }
