@@ -5,13 +5,14 @@ use rustix::process::Signal;
 use super::{Shell, awaits, fresh_repository, host, inside, repository};
 use crate::cases;
 use crate::standalone::changes::watcher;
-use crate::support::{Case, Run, World};
+use crate::support::{Case, Run, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
         everyday_commands_work_and_leave_nothing_of_ours,
         remotes_and_upstreams_cross,
         many_refs_are_packed_as_git_packs_them,
+        objects_that_the_host_prunes_in_a_race_are_delivered_again,
         a_branch_that_both_sides_move_keeps_both.user_only(),
         stashes_from_both_sides_are_kept.user_only(),
         a_killed_runs_work_is_delivered_whatever_the_next_runs_options,
@@ -52,6 +53,32 @@ fn many_refs_are_packed_as_git_packs_them(world: &World) {
         inside(world, &[], "cat .git/packed-refs"),
         host(world, "cat .git/packed-refs")
     );
+}
+
+/// Removing them by hand stands for a gc that looked at the refs just before the commit crossed.
+fn objects_that_the_host_prunes_in_a_race_are_delivered_again(world: &World) {
+    repository(world, "");
+    for packing in ["true", "git repack -qdl"] {
+        host(world, "git gc -q");
+        let script = format!(
+            "git commit -q --allow-empty -m '{packing}'; {packing}; git rev-parse HEAD; cat"
+        );
+        let mut running = world.sandboxed(&[], &script).start();
+        let id = running.line();
+        eventually("the commit crosses", || {
+            host(world, "git rev-parse HEAD") == id
+        });
+        world.host("sleep 0.3; git repack -qd").ok();
+        host(
+            world,
+            "rm -f .git/objects/pack/$(ls -t .git/objects/pack | head -1 | cut -d. -f1).*",
+        );
+        eventually("it crosses again", || {
+            world.host(&format!("git cat-file -e {id}")).status == 0
+        });
+        running.finish().ok();
+        host(world, "git fsck");
+    }
 }
 
 fn remotes_and_upstreams_cross(world: &World) {

@@ -189,6 +189,7 @@ impl<'a> Repo<'a> {
             if !is_whole {
                 return Ok(());
             }
+            self.let_a_new_gc_finish()?;
             pass.part(&bases.join("objects"), |stamps, base| {
                 self.receive_objects(stamps, base)
             });

@@ -4,14 +4,16 @@
 //! ever replaced or removed.
 
 use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::Repo;
-use crate::files::{self, Draft, Stamps, name_of};
+use crate::files::{self, Draft, Stamp, Stamps, name_of};
 use crate::git::committed;
 use crate::git::format::id::{Digest, Id};
 use crate::git::format::loose;
@@ -22,8 +24,15 @@ use crate::git::shown::{self, REACHABLE, UNREACHABLE};
 /// As git's `transfer.unpackLimit`: fewer objects of a pack are stored loose.
 const FEW_OBJECTS: usize = 100;
 
-/// The names of the private packs that have been dealt with.
-pub(super) type Received = BTreeSet<Vec<u8>>;
+/// A `git gc` on the host that has lasted longer is not waited for.
+const YOUNG_GC: Duration = Duration::from_millis(700);
+
+/// The private packs that have been dealt with, for as long as no gc changes the host's directories.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Received {
+    private: BTreeSet<Vec<u8>>,
+    host: [Stamp; 2],
+}
 
 /// What the host's object directory was last seen to have.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +42,22 @@ pub(super) struct HostObjects {
 }
 
 impl Repo<'_> {
+    /// `git gc --prune=now` removes an object that gets its ref after git has looked at the refs. The
+    /// user may start it as soon as a commit has returned, which is before that commit has crossed.
+    pub(super) fn let_a_new_gc_finish(&self) -> io::Result<()> {
+        let is_young = |found: Metadata| {
+            found
+                .modified()
+                .is_ok_and(|start| start.elapsed().is_ok_and(|age| age < YOUNG_GC))
+        };
+        while self.is_writable
+            && files::status(&self.places.host.join("gc.pid"))?.is_some_and(is_young)
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
     pub(super) fn receive_objects(
         &mut self,
         stamps: &mut Stamps,
@@ -45,7 +70,8 @@ impl Repo<'_> {
         self.receive_lfs(stamps)
     }
 
-    /// Delivers all that the object directory `private` has and the host lacks.
+    /// Delivers all that the object directory `private` has and the host lacks. The host's
+    /// directories are stamped too, so that what it prunes in a race with us is delivered again.
     pub(super) fn receive_directory(
         &mut self,
         private: &Path,
@@ -54,8 +80,11 @@ impl Repo<'_> {
     ) -> io::Result<()> {
         stamps.add(private);
         stamps.add(&private.join("pack"));
+        let host = self.places.host.join("objects");
+        let now = [stamps.take(&host), stamps.take(&host.join("pack"))];
         let ids = loose::list(private, self.hash_length, |directory| {
             stamps.add(directory);
+            stamps.add(&host.join(files::path_of(name_of(directory))));
             true
         })?;
         if !ids.is_empty() {
@@ -63,13 +92,17 @@ impl Repo<'_> {
             self.receive_loose(private, &lacking)?;
         }
         let packs = pack_indexes(private)?;
-        received.retain(|name| packs.iter().any(|index| name_of(index) == name));
+        let is_kept = std::mem::replace(&mut received.host, now) == now;
+        received
+            .private
+            .retain(|name| is_kept && packs.iter().any(|index| name_of(index) == name));
         for index in packs {
-            if !received.contains(name_of(&index)) {
+            if !received.private.contains(name_of(&index)) {
                 self.receive_pack(&index)?;
-                received.insert(name_of(&index).to_vec());
+                received.private.insert(name_of(&index).to_vec());
             }
         }
+
         Ok(())
     }
 
@@ -282,10 +315,7 @@ impl Repo<'_> {
             .iter()
             .for_each(|name| stamps.add(&orka_runtime::host_path::join(&host, name.as_ref())));
         let now = HostObjects {
-            packs: pack_indexes(&objects)?
-                .iter()
-                .map(|index| name_of(index).to_vec())
-                .collect(),
+            packs: pack_names(&objects)?,
             shallow: files::text(&host.join("shallow"))?,
         };
         if !self.pass.imports() {
@@ -329,6 +359,13 @@ fn pack_indexes(objects: &Path) -> io::Result<Vec<PathBuf>> {
             path.extension().is_some_and(|ending| ending == "idx")
                 && !name_of(path).starts_with(b".")
         })
+        .collect())
+}
+
+fn pack_names(objects: &Path) -> io::Result<BTreeSet<Vec<u8>>> {
+    Ok(pack_indexes(objects)?
+        .iter()
+        .map(|index| name_of(index).to_vec())
         .collect())
 }
 

@@ -68,6 +68,9 @@ impl Repo<'_> {
     fn drop_delivered_objects(&mut self) -> io::Result<()> {
         let (private, hash_length) = (self.places.private.clone(), self.hash_length);
         let objects = private.join("objects");
+        // A gc that began during the last pass may have pruned some, and these are the only others.
+        self.let_a_new_gc_finish()?;
+        self.receive_directory(&objects, &mut Default::default(), &mut Default::default())?;
         let ids = loose::list(&objects, hash_length, |_| true)?;
         if !ids.is_empty() {
             let shown = self.shown()?;
