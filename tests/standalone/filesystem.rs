@@ -154,10 +154,9 @@ fn home_and_its_ancestors_are_not_mounted_unasked(world: &World) {
             .sandboxed(&["--ro", "."], "pwd")
             .current_dir(directory)
             .run();
-        assert_eq!(
-            (asked.ok().as_str(), asked.stderr.as_str()),
-            (directory.to_str().unwrap(), "")
-        );
+        assert_eq!(asked.ok(), directory.to_str().unwrap());
+        // With the root, there may be a line on any damaged repository of the machine's.
+        assert!(!asked.stderr.contains("is not mounted"), "{asked:?}");
     }
     assert_eq!(
         world

@@ -272,6 +272,11 @@ impl View {
         files::exists(&self.layout.view.join("summary"))
     }
 
+    /// Whether the host has removed, moved or replaced what this is a copy of.
+    pub(crate) fn has_lost_its_place(&self) -> io::Result<bool> {
+        Ok(!self.layout.store.ends_with(self.place.store_name()?))
+    }
+
     /// Whether `path` is on the command's side.
     pub(crate) fn is_private(&self, path: &Path) -> bool {
         is_within(path, &self.layout.view)
@@ -285,7 +290,7 @@ impl View {
         occasion: Occasion,
         hidden: Option<u64>,
     ) -> io::Result<Report> {
-        if !self.layout.store.ends_with(self.place.store_name()?) {
+        if self.has_lost_its_place()? {
             let cause = "it was moved or replaced during the run";
             return Err(files::about(self.place.host(), io::Error::other(cause)));
         }

@@ -72,6 +72,7 @@ pub(super) fn operations(
     // Nothing is to be made in the host's directories.
     let on_existing = |dest, action| Operation {
         parent_mode: None,
+        is_optional: true,
         ..Operation::new(dest, action)
     };
     let bind = |source: &Path, writable| {

@@ -90,10 +90,19 @@ impl<'a> Builder<'a> {
 
     pub(crate) fn apply_all(&mut self, operations: &[Operation]) -> Result<()> {
         for operation in operations {
-            self.apply(operation).map_err(|failure| Failure {
-                operation: Some(self.operations_done),
-                ..failure
-            })?;
+            if let Err(failure) = self.apply(operation)
+                && !(operation.is_optional
+                    && matches!(
+                        self.resolver
+                            .open(&operation.dest, OFlags::PATH | OFlags::NOFOLLOW),
+                        Err(Errno::NOENT)
+                    ))
+            {
+                return Err(Failure {
+                    operation: Some(self.operations_done),
+                    ..failure
+                });
+            }
             self.operations_done += 1;
         }
         Ok(())

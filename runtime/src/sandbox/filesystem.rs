@@ -27,6 +27,8 @@ pub struct Operation {
     /// For a mount over a host directory that the command must never reach. If the host replaces
     /// that directory, the watcher puts this mount back, and does not show the new one.
     pub is_substitute: bool,
+    /// Skip it if `dest` does not exist, as when the host has removed it since it was found.
+    pub is_optional: bool,
 }
 
 /// A change to a mount's flags.
@@ -50,6 +52,7 @@ impl Operation {
             changes: Vec::new(),
             refuse_links: false,
             is_substitute: false,
+            is_optional: false,
         }
     }
 }

@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         removing_the_git_directory_inside_removes_nothing,
         what_the_last_release_left_is_cleared,
         a_dry_run_changes_nothing,
+        the_user_can_remove_a_nested_repository_at_any_moment.user_only(),
         discarded_commits_stay_inside,
     ]
 }
@@ -225,6 +226,27 @@ fn what_the_last_release_left_is_cleared(world: &World) {
         world.host(&format!("{state}; git ls-files")).ok(),
         "0\n0\n.orkashadow\nsrc/file"
     );
+}
+
+fn the_user_can_remove_a_nested_repository_at_any_moment(world: &World) {
+    let clone = "git clone -q . vendor";
+    repository(world, "");
+    host(world, clone);
+    let shell = Shell::start(world, &[]);
+    host(
+        world,
+        "git -C vendor commit -q --allow-empty -m host; sleep 0.2; rm -rf vendor",
+    );
+    assert_eq!(shell.end(), "");
+
+    for delay in 0..amount(15, 100) {
+        host(world, clone);
+        let launch = world.sandboxed(&[], "sleep 0.02").start();
+        std::thread::sleep(std::time::Duration::from_millis(delay as u64 % 30));
+        std::fs::remove_dir_all(world.path("vendor")).unwrap();
+        launch.finish().ok();
+        assert!(!world.path("vendor").exists());
+    }
 }
 
 fn a_dry_run_changes_nothing(world: &World) {

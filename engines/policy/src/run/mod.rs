@@ -79,7 +79,14 @@ impl Protection {
             is_finished: AtomicBool::new(false),
         };
         for view in &self.views {
-            let lease = run.prepare(view).map_err(Error::Prepare)?;
+            let lease = match run.prepare(view) {
+                // It stays covered, in case another repository has taken its place.
+                Err(_) if view.has_lost_its_place().is_ok_and(|is_lost| is_lost) => {
+                    view.place.make_mount_sources(&view.layout).map(|()| None)
+                }
+                other => other,
+            };
+            let lease = lease.map_err(Error::Prepare)?;
             run.views.extend(lease.map(|lease| (view, lease)));
         }
         Ok(run)
@@ -203,7 +210,15 @@ impl<'a> Run<'a> {
         }
         let mut outcome = Ok(());
         for (view, lease) in &self.views {
-            outcome = outcome.and(self.deliver(view, lease, &mut progress));
+            outcome = outcome.and(match self.deliver(view, lease, &mut progress) {
+                Err(_)
+                    if view.has_lost_its_place().is_ok_and(|is_lost| is_lost)
+                        && !view.place.may_have_commits(&view.layout) =>
+                {
+                    Self::leave(lease)
+                }
+                other => other,
+            });
             lease.release();
         }
         self.protection
@@ -261,6 +276,14 @@ impl<'a> Run<'a> {
             lease.remove_marker()?;
         }
         Ok(())
+    }
+
+    /// For a view that has nothing to deliver, and nowhere to deliver it. The last run lets it be pruned.
+    fn leave(lease: &Lease) -> io::Result<()> {
+        match lease.try_exclusive_and_leave() {
+            true => lease.remove_marker(),
+            false => Ok(()),
+        }
     }
 
     fn name_held(&self, records: &BTreeSet<PathBuf>) {
@@ -321,6 +344,12 @@ impl Place {
             Self::Git(_) => git::sync::make_mount_sources(layout),
             Self::Directory(_) => files::make_directory(&layout.copy()).map(drop),
         }
+    }
+
+    /// Whether a command has stored objects since the view was last tidied.
+    fn may_have_commits(&self, layout: &private::Layout) -> bool {
+        matches!(self, Self::Git(git) if git.is_writable)
+            && git::sync::tidy::has_own_objects(&layout.copy()).unwrap_or(true)
     }
 
     /// Frees what the host now has as well. The view must be idle, and all its work delivered.

@@ -37,6 +37,18 @@ pub(crate) fn reclaim(copy: &Path, place: &Place) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether the private git directory `copy`, or one of a submodule in it, has objects of its own.
+pub(crate) fn has_own_objects(copy: &Path) -> io::Result<bool> {
+    let is_object = |file: &Path| {
+        let mut parts = file.strip_prefix(copy).unwrap_or(file).iter().rev().skip(1);
+        parts.next().is_some_and(|directory| directory != "info")
+            && parts.next().is_some_and(|outer| outer == "objects")
+    };
+    Ok(files::list_below(copy, |_| {})?
+        .iter()
+        .any(|file| is_object(file)))
+}
+
 /// Empties the private object directories, all of whose objects the host has by now. From then on
 /// they are read among the shown ones, redacted like any other, and no launch has to list them.
 pub(crate) fn drop_delivered_objects(
