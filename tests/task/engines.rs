@@ -85,8 +85,11 @@ fn rootless_podman_keeps_the_rules(world: &World) {
             .ok(),
         "1 2"
     );
-    // As process 1 it ignores the signal.
-    let deaf = shell("echo ready; exec sleep 100", json!({ "image": IMAGE }));
+    // The shell has a handler of its own until the exec.
+    let deaf = shell(
+        "trap '' INT; echo ready; exec sleep 100",
+        json!({ "image": IMAGE }),
+    );
     let mut running = as_user(world, options, deaf).start();
     running.line();
     running.signal(rustix::process::Signal::INT);

@@ -121,9 +121,10 @@ impl Journal {
 }
 
 impl Drop for Journal {
+    /// A lock whose removal has failed gets another try, and failing that stays in the journal.
     fn drop(&mut self) {
         if self.file.get_mut().is_some() {
-            let _ = super::remove(&self.path);
+            let _ = Self::open(std::mem::take(&mut self.path));
         }
     }
 }
