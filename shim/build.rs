@@ -7,12 +7,12 @@ use std::process::Command;
 fn main() {
     let is = |name, value: &str| var(name).is_ok_and(|actual| actual == value);
     let root = var("CARGO_MANIFEST_DIR").unwrap_or_default();
-    let argument = |program| format!("-T{root}/shim/{program}/start-up.ld");
+    let argument = |program| format!("-T{root}/shim/link-order/{program}.ld");
     let is_ordered = is("PROFILE", "release")
         && is("CARGO_CFG_TARGET_OS", "linux")
         && linker_accepts(&argument("orka-run")) == Some(true);
     for program in ["orka-run", "orka"] {
-        println!("cargo::rerun-if-changed=shim/{program}/start-up.ld");
+        println!("cargo::rerun-if-changed=shim/link-order/{program}.ld");
         if is_ordered {
             println!("cargo::rustc-link-arg-bin={program}={}", argument(program));
         }

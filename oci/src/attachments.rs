@@ -3,8 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
+use orka_host::user_file;
 use orka_runtime::sandbox::{Descriptors, Pause};
-use orka_runtime::{Child, Sandbox, user_file};
+use orka_runtime::{Child, Sandbox};
 use rustix::fs::{CWD, Mode};
 
 use crate::error::{Attempt, Error, Result};

@@ -4,8 +4,8 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use orka_runtime::failure::describe;
-use orka_runtime::{Failure, Printable, cgroup};
+use orka_host::{Printable, describe};
+use orka_runtime::{Failure, cgroup};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use orka_host::Printable;
+use orka_runtime::Sandbox;
 use orka_runtime::cgroup::{Cgroup, Host};
 use orka_runtime::sandbox::{self, Kinds, ResourceLimit};
-use orka_runtime::{Printable, Sandbox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::{self, Config};

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use orka_host::user_file;
+
 use crate::failure::{Failure, Step};
-use crate::user_file;
 
 const IN_A_CONTAINER: &str = "this is a container, whose engine blocks what a sandbox needs. Start it with \
     `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined` \

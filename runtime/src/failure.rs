@@ -3,6 +3,7 @@
 use std::ffi::{CStr, OsStr, OsString};
 use std::fmt;
 
+use orka_host::{Printable, strerror};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -165,50 +166,14 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
-#[cfg(feature = "native")]
 impl From<crate::cgroup::Error> for Failure {
     fn from(error: crate::cgroup::Error) -> Self {
         Self::new(Step::Cgroup, "", 0).explained(error.to_string())
     }
 }
 
-/// The C library's wording of `errno`, without Rust's " (os error N)".
-pub fn strerror(errno: i32) -> String {
-    let mut text = std::io::Error::from_raw_os_error(errno).to_string();
-    text.truncate(text.rfind(" (os error").unwrap_or(text.len()));
-    text
-}
-
-/// [`strerror`] for any I/O error.
-pub fn describe(error: &std::io::Error) -> String {
-    error
-        .raw_os_error()
-        .map_or_else(|| error.to_string(), strerror)
-}
-
-/// Shows a name that a stranger may have chosen. Control characters and bytes that are not UTF-8
-/// are escaped, so that it cannot drive the terminal or forge a line.
-#[derive(Debug)]
-pub struct Printable<T>(pub T);
-
-impl<T: AsRef<OsStr>> fmt::Display for Printable<T> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.0.as_ref().as_encoded_bytes().utf8_chunks() {
-            for character in chunk.valid().chars() {
-                if character.is_control() {
-                    write!(out, "{}", character.escape_default())?;
-                } else {
-                    write!(out, "{character}")?;
-                }
-            }
-            write!(out, "{}", chunk.invalid().escape_ascii())?;
-        }
-        Ok(())
-    }
-}
-
 /// An error that is an errno, in whichever library's type.
-pub(crate) trait Code {
+pub trait Code {
     fn code(&self) -> i32;
 }
 
@@ -231,7 +196,7 @@ impl Code for std::io::Error {
 }
 
 /// Names the step that a system call belongs to.
-pub(crate) trait During<T>: Sized {
+pub trait During<T>: Sized {
     fn during_on(self, step: Step, subject: impl AsRef<OsStr>) -> Result<T>;
 
     fn during(self, step: Step) -> Result<T> {
@@ -245,6 +210,6 @@ impl<T, E: Code> During<T> for std::result::Result<T, E> {
     }
 }
 
-pub(crate) fn os_str(text: &CStr) -> &OsStr {
+pub fn os_str(text: &CStr) -> &OsStr {
     std::os::unix::ffi::OsStrExt::from_bytes(text.to_bytes())
 }

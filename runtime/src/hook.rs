@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use orka_host::waiting;
 use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitStatus};
 
 use crate::failure::{During, Failure, Result, Step, os_str};
 use crate::launch::reset_signals;
 use crate::sys::{self, ExecArguments};
-use crate::waiting;
 
 /// How much of a failed hook's output, from the end, its error shows.
 const SHOWN_BYTES: u64 = 2048;

@@ -1,16 +1,16 @@
 //! Naming a process so that the name never comes to mean another.
 
-use std::fmt;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::str::FromStr;
 use std::time::Duration;
+use std::{fmt, io};
 
+use orka_host::waiting;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::{apparmor, sys, waiting};
+use crate::{apparmor, sys};
 
 /// A pid, with what tells its process from all others that have had it or will.
 #[derive(Clone, Debug, PartialEq, Eq)]

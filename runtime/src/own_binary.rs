@@ -34,7 +34,7 @@ pub fn protect(arguments: &[&OsStr]) -> Result<()> {
         }
         let view = read_only_mount().or_else(|_| sealed_copy(file.into()))?;
         let arguments = arguments.iter().map(|word| CString::new(word.as_bytes()));
-        let environment = sys::environment().into_iter();
+        let environment = orka_host::program::environment().into_iter();
         let environment = environment
             .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
         let (arguments, environment): (Vec<_>, Vec<_>) = (

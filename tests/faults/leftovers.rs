@@ -22,6 +22,7 @@ impl Inventory {
         for (records, most) in [
             ("~/.cache/orka/git-v2", 8),
             ("~/.local/state/orka/runs-v1", 8),
+            ("~/.local/state/orka/running-v1", 8),
             ("~/.local/state/orka/private-v2", 100),
         ] {
             let records = world.path(records);

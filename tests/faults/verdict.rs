@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use orka_runtime::trust::Records;
+use orka_policy::trust::Records;
 
 use super::leftovers::Inventory;
 use super::subject::{Interface, Subject, Twist};

@@ -6,7 +6,8 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc;
 
-use orka_runtime::egress::{Allowed, Egress, Upstream};
+use orka_native::egress::{Egress, Upstream};
+use orka_policy::network::Allowed;
 
 use super::harness::Fuzzer;
 use crate::cases;

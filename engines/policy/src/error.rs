@@ -1,11 +1,65 @@
 //! Why a launch, or the delivery of a held change, cannot go on.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
-use orka_runtime::failure::describe;
+use orka_host::{FileError, Printable, describe, host_path};
+
+use crate::{shadow, trust};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("cannot find the current directory: {}; change to one that exists", describe(.0))]
+    CurrentDirectory(io::Error),
+    #[error(
+        "cannot mount {}: {}{}",
+        Printable(path),
+        describe(source),
+        share_hint(path)
+    )]
+    Share { path: PathBuf, source: io::Error },
+    #[error("cannot mount on {}: give an absolute path without '..'", Printable(.0))]
+    Destination(PathBuf),
+    #[error(
+        "cannot mount {}: the link {} appeared while a sandbox could write there; if you do want {}, name that path",
+        Printable(path),
+        Printable(link),
+        Printable(target)
+    )]
+    PlantedLink {
+        path: PathBuf,
+        link: PathBuf,
+        target: PathBuf,
+    },
+    #[error("--allow-nested would let the command rename or delete {}, which is shadowed or read-only; add --discard-writes, or mount its directory with --ro", Printable(.0))]
+    Nested(PathBuf),
+    #[error("--repo: {} is in no git repository; leave that option out", Printable(.0))]
+    NoRepository(PathBuf),
+    #[error(
+        "--repo: the repository at {} {reason}; leave that option out",
+        Printable(path)
+    )]
+    RepositoryTooWide { path: PathBuf, reason: &'static str },
+    #[error(
+        "--shadow {}: a pattern starts at the mounted directory, not at the host's root; write /{}",
+        Printable(pattern),
+        Printable(meant)
+    )]
+    HostPathAsPattern { pattern: String, meant: PathBuf },
+    #[error(
+        "cannot create {}, to keep the command from doing so: {}; create it, or mount less with --rw",
+        Printable(path),
+        describe(source)
+    )]
+    OwnDirectory { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Path(#[from] host_path::Error),
+    #[error(transparent)]
+    Records(#[from] trust::Error),
+    #[error(transparent)]
+    Shadow(#[from] shadow::Error),
     /// The system would not say what is in a repository, so it cannot be protected.
     #[error("cannot check git's files: {}", describe(.0))]
     Survey(#[from] io::Error),
@@ -29,5 +83,15 @@ fn remedy(error: &io::Error) -> &'static str {
             "; if that file is damaged, repair or remove it"
         }
         _ => "",
+    }
+}
+
+fn share_hint(path: &Path) -> &'static str {
+    if path.starts_with("~") {
+        "; your shell did not expand the ~, so write $HOME"
+    } else if path.as_os_str().as_encoded_bytes().contains(&b':') {
+        "; in PATH:DEST, DEST must start with /"
+    } else {
+        "; name a file or directory that you can reach"
     }
 }

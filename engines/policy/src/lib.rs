@@ -1,25 +1,55 @@
-//! What a sandbox sees of the directories that the host takes code and settings from, and what it
-//! may send back.
+//! What a sandbox sees of the host, and what it may send back. This crate starts no process and
+//! makes no mount, so every engine uses it, on Linux and on macOS.
 //!
-//! The command never gets such a directory itself. It gets a private copy, mounted in its place,
-//! and may do as it likes there. Data is carried between the two while the run lasts; the rest
-//! stays in the copy and is named to the user. So who wrote what is known by construction.
+//! The work goes in one direction:
 //!
-//! [`Protection::plan`] only reads, and says what an engine has to mount. [`Protection::begin`]
-//! fills the copies and gives a [`Run`], which is the only writer to the host.
+//! ```text
+//! Job -> plan -> View -> Run::begin -> an engine runs the command -> Run::finish
+//! ```
+//!
+//! [`plan`] only reads the host, so a dry run can print its [`View`] and stop. [`Run::begin`] and
+//! [`Run::finish`] do all the writing.
+//!
+//! ```
+//! use orka_policy::{Caller, Job, plan};
+//!
+//! let project = tempfile::tempdir()?;
+//! std::fs::write(project.path().join(".env"), "TOKEN=secret")?;
+//! let mut caller = Caller::current()?;
+//! caller.work_in(project.path())?;
+//!
+//! let job = Job { shadows: vec![".env".into()], ..Job::default() };
+//! let view = plan(&job, &caller)?;
+//! assert!(view.shadows.hidden().any(|(path, _)| path.ends_with(".env")));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod caller;
+mod copies;
 mod error;
 mod files;
 pub mod git;
 pub mod held;
+mod job;
+pub mod merged_file;
+pub mod network;
+mod pending;
 mod private;
-mod protection;
 mod run;
+mod set_aside;
+pub mod shadow;
 mod sync;
+pub mod toolchain;
 mod trees;
-mod wakeup;
+pub mod trust;
+pub mod view;
 
+pub use caller::{Caller, fits_in_database};
+pub use copies::{PrivateCopies, Replacement, Substitute};
 pub use error::Error;
-pub use protection::{Protection, Replacement, Request, Substitute};
-pub use run::{Progress, Run};
-pub use trees::Tree;
+pub use job::{
+    ImageRoot, InternalMount, Job, Limits, Network, Project, SecretFiles, Share, Variable,
+};
+pub use pending::{PendingWrite, TreeFile};
+pub use run::Run;
+pub use view::{View, plan};

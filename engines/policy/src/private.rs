@@ -1,61 +1,92 @@
-//! Where private copies are kept, and the locks that let runs share them.
+//! Where private copies are kept, and the lock that lets runs share them.
 //!
 //! ```text
 //! private-v2/STORE/         one for each place on the host: a git directory, or a held directory
 //!     place                 which that is
 //!     held/                 its held changes
-//!     running/VIEW          exists, and is locked, while runs use VIEW; unlocked, one was killed
-//!     VIEW/                 one for each set of options that makes the place look different
+//!     undelivered/NAME      exists if a run was killed, or could not deliver all of its work, in NAME
+//!     NAME/                 one for each set of options that makes the place look different
 //!         copy/             what is mounted over the place
 //!         about, summary    see `About` and `Summary`
 //! ```
 //!
-//! No sandbox sees any of this but the copies that are mounted for it.
+//! No sandbox sees any of this but the copies that are mounted for it. The runs' records say which
+//! copies are in use.
 
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use orka_runtime::host_path::is_within;
+use orka_host::host_path::is_within;
+use orka_host::{os_path, user_file};
 use rustix::fs::{FileType, FlockOperation, OFlags, flock};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::files::record::{self, Name, os_path};
+use crate::files::record::{self, Name};
 use crate::files::{self, Journal, bytes_of};
 use crate::git::sync::GitCopy;
-use crate::held::{Changes, directory::Directory};
+use crate::held::Changes;
+use crate::held::directory::Directory;
 use crate::sync::{Context, Occasion, Pass, Report, Summary};
 use crate::trees::Tree;
 
 pub(crate) const ROOT: &str = "private-v2";
+const UNDELIVERED: &str = "undelivered";
 
-/// A view that has not changed for so long, or has so many newer ones, is removed if it is idle.
+/// A copy that has not changed for so long, or has so many newer ones, is removed if it is idle.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-const MOST_VIEWS: usize = 8;
+const MOST_COPIES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub(crate) store: PathBuf,
-    pub(crate) view: PathBuf,
+    pub(crate) directory: PathBuf,
 }
 
 impl Layout {
     pub(crate) fn copy(&self) -> PathBuf {
-        self.view.join("copy")
+        self.directory.join("copy")
+    }
+
+    /// The layout of the copy that is kept in `directory`.
+    pub(crate) fn of(directory: &Path) -> Self {
+        Self {
+            store: directory.parent().unwrap_or(directory).to_owned(),
+            directory: directory.to_owned(),
+        }
     }
 
     fn marker(&self) -> PathBuf {
         self.store
-            .join("running")
-            .join(self.view.file_name().unwrap_or_default())
+            .join(UNDELIVERED)
+            .join(self.directory.file_name().unwrap_or_default())
+    }
+
+    /// Has the next launch that uses the store deliver this copy's work, and keeps it from being pruned.
+    pub(crate) fn mark_undelivered(&self) -> io::Result<()> {
+        if files::exists(&self.directory)? {
+            user_file::create(&self.marker(), b"")
+                .map_err(|error| files::about(&self.marker(), error))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn mark_delivered(&self) -> io::Result<()> {
+        files::remove(&self.marker())
     }
 }
 
-/// What a view is a copy of.
+/// The copies in `store` that [`Layout::mark_undelivered`] has marked.
+pub(crate) fn undelivered_in(store: &Path) -> io::Result<Vec<Layout>> {
+    let markers = files::list(&store.join(UNDELIVERED))?.into_iter();
+    Ok(markers
+        .map(|(marker, _)| Layout::of(&store.join(marker.file_name().unwrap_or_default())))
+        .collect())
+}
+
+/// The host directory that a private copy stands in for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Place {
     Git(GitCopy),
@@ -103,7 +134,7 @@ pub(crate) fn worktree_record(store: &Path, git_dir: &Path) -> io::Result<PathBu
     Ok(store.join("worktrees").join(store_name(git_dir, git_dir)?))
 }
 
-/// Enough to deliver a view's work after its run was killed.
+/// Enough to deliver a copy's work after its run was killed.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct About {
     pub(crate) place: Place,
@@ -138,8 +169,16 @@ pub(crate) struct StoreLock {
 
 impl StoreLock {
     pub(crate) fn take(store: &Path) -> io::Result<Self> {
-        let path = store.join("lock");
-        let file = open_locked(&path, FlockOperation::LockExclusive)?;
+        Self::open(store, FlockOperation::LockExclusive)
+    }
+
+    /// Waits until no process is changing the store.
+    pub(crate) fn wait_for(store: &Path) -> io::Result<()> {
+        Self::open(store, FlockOperation::LockShared).map(drop)
+    }
+
+    fn open(store: &Path, how: FlockOperation) -> io::Result<Self> {
+        let file = open_locked(&store.join("lock"), how)?;
         Ok(Self {
             store: store.to_owned(),
             file,
@@ -184,92 +223,21 @@ fn open_locked(path: &Path, how: FlockOperation) -> io::Result<File> {
     }
 }
 
-/// A run's share in a view.
-#[derive(Debug)]
-pub(crate) struct Lease {
-    marker: PathBuf,
-    file: File,
-    /// Whether the last run to use the view did not finish.
-    pub(crate) follows_a_kill: bool,
-}
-
-impl Lease {
-    pub(crate) fn take(layout: &Layout) -> io::Result<Self> {
-        let marker = layout.marker();
-        let earlier = files::open(&marker, OFlags::RDWR);
-        let follows_a_kill =
-            earlier.is_ok_and(|file| flock(file, FlockOperation::NonBlockingLockExclusive).is_ok());
-        let file = open_locked(&marker, FlockOperation::LockShared)?;
-        Ok(Self {
-            marker,
-            file,
-            follows_a_kill,
-        })
-    }
-
-    /// Ends an exclusive hold. The last run may have removed the marker while we had no share.
-    pub(crate) fn into_shared(mut self) -> io::Result<Self> {
-        self.share()?;
-        if self.file.metadata()?.nlink() == 0 {
-            self.file = open_locked(&self.marker, FlockOperation::LockShared)?;
-        }
-        Ok(self)
-    }
-
-    /// Keeps other runs out, if none has the view. To be called under the store's lock, since a
-    /// failed attempt lets go of the share for a moment.
-    pub(crate) fn try_exclusive(&self) -> io::Result<bool> {
-        match flock(&self.file, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => self.share().map(|()| false),
-            other => other
-                .map(|()| true)
-                .map_err(|errno| files::about(&self.marker, errno)),
-        }
-    }
-
-    /// As [`Lease::try_exclusive`], for a run that has no more use for its share.
-    pub(crate) fn try_exclusive_and_leave(&self) -> bool {
-        flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_ok()
-    }
-
-    pub(crate) fn share(&self) -> io::Result<()> {
-        flock(&self.file, FlockOperation::LockShared)
-            .map_err(|errno| files::about(&self.marker, errno))
-    }
-
-    /// Says that the view holds no work. The lease must be exclusive.
-    pub(crate) fn remove_marker(&self) -> io::Result<()> {
-        match self.file.metadata()?.nlink() {
-            0 => Ok(()),
-            _ => std::fs::remove_file(&self.marker)
-                .map_err(|error| files::about(&self.marker, error)),
-        }
-    }
-
-    pub(crate) fn release(&self) {
-        let _ = flock(&self.file, FlockOperation::Unlock);
-    }
-
-    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
-    }
-}
-
 /// A place, and where its copy is.
 #[derive(Clone, Debug)]
-pub(crate) struct View {
+pub(crate) struct PrivateCopy {
     pub(crate) place: Place,
     pub(crate) layout: Layout,
 }
 
-impl View {
+impl PrivateCopy {
     pub(crate) fn summary(&self) -> io::Result<Option<Summary>> {
-        record::load(&self.layout.view.join("summary"))
+        record::load(&self.layout.directory.join("summary"))
     }
 
     /// Until it has, no command has used it.
     pub(crate) fn has_been_filled(&self) -> io::Result<bool> {
-        files::exists(&self.layout.view.join("summary"))
+        files::exists(&self.layout.directory.join("summary"))
     }
 
     /// Whether the host has removed, moved or replaced what this is a copy of.
@@ -279,7 +247,7 @@ impl View {
 
     /// Whether `path` is on the command's side.
     pub(crate) fn is_private(&self, path: &Path) -> bool {
-        is_within(path, &self.layout.view)
+        is_within(path, &self.layout.directory)
     }
 
     /// Makes one pass. With `hidden`, the copy's rules are renewed if that digest is another.
@@ -300,11 +268,16 @@ impl View {
             let (place, trees) = (self.place.clone(), context.trees.0.to_vec());
             lock.name_place(&place)?;
             // What is made in it gets this mode, and a container may run as another user. The store stays closed.
-            files::make_own_directory(&self.layout.view)?;
-            std::fs::set_permissions(&self.layout.view, Permissions::from_mode(0o755))
-                .map_err(|error| files::about(&self.layout.view, error))?;
-            record::save(&self.layout.view.join("about"), &About { place, trees })?;
+            files::make_own_directory(&self.layout.directory)?;
+            std::fs::set_permissions(&self.layout.directory, Permissions::from_mode(0o755))
+                .map_err(|error| files::about(&self.layout.directory, error))?;
+            record::save(
+                &self.layout.directory.join("about"),
+                &About { place, trees },
+            )?;
             files::make_directory(&Changes::of(&self.layout.store).directory())?;
+            // Made now, so that marking the copy takes no room on a disk that has filled up.
+            files::make_directory(&self.layout.store.join(UNDELIVERED))?;
         }
         let before = before.unwrap_or_default();
         let hidden = hidden.unwrap_or(before.hidden);
@@ -317,36 +290,21 @@ impl View {
         let (summary, mut report) = pass.finish();
         if !matches!(occasion, Occasion::Recovery { .. }) {
             // Once there is one, the next pass only has more to read without the new.
-            let saved = record::save(&self.layout.view.join("summary"), &summary);
+            let saved = record::save(&self.layout.directory.join("summary"), &summary);
             report.errors.extend(saved.err().filter(|_| is_first));
         }
         Ok(report)
     }
-
-    /// The other views of its store that a killed run has left.
-    pub(crate) fn abandoned_siblings(&self) -> io::Result<Vec<Layout>> {
-        let (store, own) = (&self.layout.store, self.layout.marker());
-        let markers = files::list(&store.join("running"))?
-            .into_iter()
-            .filter(|(marker, _)| *marker != own);
-        let is_unlocked = |marker: &Path| {
-            files::open(marker, OFlags::RDWR)
-                .is_ok_and(|file| flock(file, FlockOperation::NonBlockingLockExclusive).is_ok())
-        };
-        let layout = |(marker, _): (PathBuf, _)| Layout {
-            store: store.clone(),
-            view: store.join(marker.file_name().unwrap_or_default()),
-        };
-        Ok(markers
-            .filter(|(marker, _)| is_unlocked(marker))
-            .map(layout)
-            .collect())
-    }
 }
 
-/// Removes the idle views below `root` that are unlikely to be used again, and stores with nothing left.
+/// Removes the idle copies below `root` that are unlikely to be used again, and stores with nothing left.
 /// One with held changes or undelivered work stays, since its disk may only be unmounted.
-pub(crate) fn prune(root: &Path, own: &Path) -> io::Result<()> {
+/// The caller has locked the store `own`.
+pub(crate) fn prune(
+    root: &Path,
+    own: &Path,
+    is_in_use: &dyn Fn(&Layout) -> io::Result<bool>,
+) -> io::Result<()> {
     for (store, _) in files::list(root)? {
         let _lock = match store == own {
             true => None,
@@ -358,40 +316,34 @@ pub(crate) fn prune(root: &Path, own: &Path) -> io::Result<()> {
                 Err(_) => continue,
             },
         };
-        let mut views = Vec::new();
-        for (view, kind) in files::list(&store)? {
+        let mut copies = Vec::new();
+        for (copy, kind) in files::list(&store)? {
             let about = (kind == FileType::Directory)
-                .then(|| files::status(&view.join("about")))
+                .then(|| files::status(&copy.join("about")))
                 .transpose()?
                 .flatten();
             let changed = about
-                .and(files::status(&view)?)
+                .and(files::status(&copy)?)
                 .and_then(|found| found.modified().ok());
-            views.extend(changed.map(|changed| {
+            copies.extend(changed.map(|changed| {
                 (
                     SystemTime::now()
                         .duration_since(changed)
                         .unwrap_or_default(),
-                    view,
+                    copy,
                 )
             }));
         }
-        views.sort_unstable();
+        copies.sort_unstable();
         let (is_lost, mut are_all_gone) = (has_lost_its_place(&store)?, true);
-        for (rank, (age, view)) in views.into_iter().enumerate() {
-            let layout = Layout {
-                store: store.clone(),
-                view,
-            };
-            if (is_lost || rank >= MOST_VIEWS || age > KEPT_FOR)
+        for (rank, (age, copy)) in copies.into_iter().enumerate() {
+            let layout = Layout::of(&copy);
+            if (is_lost || rank >= MOST_COPIES || age > KEPT_FOR)
+                && !is_in_use(&layout)?
                 && !files::exists(&layout.marker())?
             {
-                let lease = Lease::take(&layout)?;
-                if lease.try_exclusive()? {
-                    files::remove_tree(&layout.view)?;
-                    lease.remove_marker()?;
-                    continue;
-                }
+                files::remove_tree(&layout.directory)?;
+                continue;
             }
             are_all_gone = false;
         }
@@ -400,7 +352,7 @@ pub(crate) fn prune(root: &Path, own: &Path) -> io::Result<()> {
         if is_lost
             && are_all_gone
             && is_empty(Changes::of(&store).directory())?
-            && is_empty(store.join("running"))?
+            && is_empty(store.join(UNDELIVERED))?
         {
             files::remove_tree(&store)?;
         }

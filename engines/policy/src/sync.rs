@@ -10,15 +10,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::shadow::Shadows;
-use orka_runtime::trust::Records;
 use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Substitute;
 use crate::files::{Journal, Stamps, bytes_of, record};
+use crate::shadow::Shadows;
 use crate::trees::Trees;
+use crate::trust::Records;
 
 /// What a pass needs to know of the run.
 #[derive(Clone, Copy)]

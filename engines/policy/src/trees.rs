@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::is_within;
+use orka_host::host_path::is_within;
 use serde::{Deserialize, Serialize};
 
 /// A real host path that the sandbox shows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tree {
-    #[serde(with = "crate::files::record::os_path")]
+    #[serde(with = "orka_host::os_path")]
     pub path: PathBuf,
     /// Whether the command's writes there reach the host.
     pub writable: bool,

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use Rule::{Directory, File, Merged, Optional, Private};
+use orka_policy::merged_file::Flow;
 use serde_json::Value;
-
-use super::mirror::Flow;
 
 #[derive(Debug)]
 pub struct Agent {
@@ -37,10 +37,8 @@ pub(super) enum Rule {
     /// The agent writes scripts or sockets there as it runs, so the sandbox gets an empty one.
     Private,
     /// JSON that holds both logins and commands. The sandbox gets a copy.
-    Mirror(fn(&[&str], Option<&Value>) -> Flow),
+    Merged(fn(&[&str], Option<&Value>) -> Flow),
 }
-
-use Rule::{Directory, File, Mirror, Optional, Private};
 
 pub static AGENTS: [Agent; 3] = [
     Agent {
@@ -53,9 +51,9 @@ pub static AGENTS: [Agent; 3] = [
         variables: &[],
         directory: ".pi",
         home_entries: &[
-            (".pi/agent/auth.json", Mirror(pi_logins)),
-            (".pi/agent/settings.json", Mirror(pi_settings)),
-            (".pi/agent/trust.json", Mirror(|_, _| Flow::Inside)),
+            (".pi/agent/auth.json", Merged(pi_logins)),
+            (".pi/agent/settings.json", Merged(pi_settings)),
+            (".pi/agent/trust.json", Merged(|_, _| Flow::Inside)),
             (".pi/agent/mcp.json", File("{\"mcpServers\": {}}\n")),
             (".pi/agent/models.json", File("{\"providers\": {}}\n")),
             (".pi/agent/extensions", Directory),
@@ -79,7 +77,7 @@ pub static AGENTS: [Agent; 3] = [
         variables: &[("DISABLE_AUTOUPDATER", "1")],
         directory: ".claude",
         home_entries: &[
-            (".claude.json", Mirror(claude_state)),
+            (".claude.json", Merged(claude_state)),
             (".claude/settings.json", File("{}\n")),
             (".claude/agents", Directory),
             (".claude/commands", Directory),

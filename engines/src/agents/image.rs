@@ -5,26 +5,27 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
-use orka_runtime::user_file;
+use orka_host::user_file;
+use orka_policy::{Caller, Job, PendingWrite};
 use sha2::{Digest, Sha256};
 
 use super::Agent;
-use crate::container::masks::Store;
+use crate::Error;
+use crate::container::mount_sources::MountSources;
 use crate::container::{self, CommandLine, Container, Tool};
-use crate::{Caller, Error, Job, Purpose};
 
 const BASE: &str = include_str!("images/base.Dockerfile");
 const ACCOUNT: &str = include_str!("images/account.Dockerfile");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
-pub enum Chatter {
+pub enum Verbosity {
     Quiet,
     Normal,
     Verbose,
 }
 
 #[derive(Debug)]
-pub struct Image<'a> {
+pub(super) struct Image<'a> {
     tool: Tool,
     caller: &'a Caller,
     no_cache: bool,
@@ -115,22 +116,19 @@ impl<'a> Image<'a> {
     }
 
     /// The dry run: whole lines for a shell.
-    pub fn describe(&self) -> Result<String, Error> {
+    pub fn describe(&self) -> String {
         let line = |recipe: &Recipe| {
-            let build = self.build_command(recipe, Purpose::Describe)?;
+            let build = self.build_command(recipe, &mut MountSources::new(self.caller));
             let check = format!("{} >/dev/null 2>&1 || ", self.inspect_command(recipe));
-            Ok(format!(
-                "{}{build}\n",
-                if self.no_cache { "" } else { &check }
-            ))
+            format!("{}{build}\n", if self.no_cache { "" } else { &check })
         };
         [&self.base, &self.agent].into_iter().map(line).collect()
     }
 
     /// Builds what is missing. With a current image that is one call to the engine.
-    pub fn provide(&self, chatter: Chatter, say: fn(&str)) -> Result<(), Error> {
+    pub fn provide(&self, verbosity: Verbosity, say: fn(&str)) -> Result<(), Error> {
         let succeeds = |line: &CommandLine| {
-            if chatter == Chatter::Verbose {
+            if verbosity == Verbosity::Verbose {
                 say(&line.to_string());
             }
             let status = line
@@ -155,20 +153,25 @@ impl<'a> Image<'a> {
             ));
         }
         if !is_current(&self.base)? {
-            self.build(&self.base, chatter, say)?;
+            self.build(&self.base, verbosity, say)?;
         }
-        self.build(&self.agent, chatter, say)
+        self.build(&self.agent, verbosity, say)
     }
 
-    fn build(&self, recipe: &Recipe, chatter: Chatter, say: fn(&str)) -> Result<(), Error> {
-        let line = self.build_command(recipe, Purpose::Run)?;
+    fn build(&self, recipe: &Recipe, verbosity: Verbosity, say: fn(&str)) -> Result<(), Error> {
+        let mut context = MountSources::new(self.caller);
+        let line = self.build_command(recipe, &mut context);
+        context
+            .pending_writes
+            .iter()
+            .try_for_each(PendingWrite::apply)?;
         let mut command = line.to_command();
-        match chatter {
-            Chatter::Quiet => {}
-            Chatter::Normal => say(&format!("building {}", recipe.tag)),
-            Chatter::Verbose => say(&line.to_string()),
+        match verbosity {
+            Verbosity::Quiet => {}
+            Verbosity::Normal => say(&format!("building {}", recipe.tag)),
+            Verbosity::Verbose => say(&line.to_string()),
         }
-        if chatter > Chatter::Quiet {
+        if verbosity > Verbosity::Quiet {
             // Standard output is the agent's.
             command.stdout(std::io::stderr()).stderr(Stdio::inherit());
         }
@@ -191,9 +194,8 @@ impl<'a> Image<'a> {
             .clone()
     }
 
-    fn build_command(&self, recipe: &Recipe, purpose: Purpose) -> Result<CommandLine, Error> {
-        let context = Store::new(self.caller, purpose)
-            .directory(&[("Dockerfile", recipe.dockerfile.clone())])?;
+    fn build_command(&self, recipe: &Recipe, sources: &mut MountSources) -> CommandLine {
+        let context = sources.directory_with("Dockerfile", &recipe.dockerfile);
         let mut build = self.tool.command();
         build
             .push("build")
@@ -209,6 +211,6 @@ impl<'a> Image<'a> {
             build.option("--build-arg", argument);
         }
         build.push(context);
-        Ok(build)
+        build
     }
 }

@@ -2,21 +2,22 @@
 
 mod catalog;
 mod image;
-mod mirror;
+mod setup;
 mod state;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Printable;
-use orka_runtime::host_path::{self, is_within};
+use orka_host::Printable;
+use orka_host::host_path::{self, is_within};
+use orka_policy::{Caller, InternalMount, Job, Project, Share, Variable};
 use rustix::fs::Access;
 
-use crate::{Caller, Engine, Error, Fixture, Job, Project, Purpose, Share, Variable};
+use crate::{Engine, Error};
 
 pub use catalog::{AGENTS, Agent};
-pub use image::{Chatter, Image};
-pub use state::State;
+pub use image::Verbosity;
+pub use setup::{IMAGE_OPTIONS, ImageOptions, Setup};
 
 const KEYS: [&str; 3] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPEN_ROUTER_KEY"];
 
@@ -42,17 +43,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `notify` gets what the user should hear about.
-    pub fn complete(
-        self,
-        job: &mut Job,
-        caller: &Caller,
-        purpose: Purpose,
-        notify: fn(&str),
-    ) -> Result<State, Error> {
-        if purpose == Purpose::Run {
-            crate::vacancies::recover(caller, notify)?;
-        }
+    /// Adds the agent's command, variables and files to `job`. It only reads the host.
+    pub fn complete(self, job: &mut Job, caller: &Caller) -> Result<(), Error> {
         host_path::remembering(|| {
             self.add_trees(job, caller)?;
             let program = match self.engine {
@@ -81,7 +73,7 @@ impl Launch {
                     value,
                 }),
             );
-            State::add_to(job, self.agent, caller, purpose)
+            state::add_to(job, self.agent, caller)
         })
     }
 
@@ -94,7 +86,7 @@ impl Launch {
                 job.workdir.as_deref().unwrap_or(Path::new("")),
             ));
             if project.parent().is_some() && *project != caller.home {
-                job.fixtures.push(Fixture {
+                job.internal_mounts.push(InternalMount {
                     dest: project.clone(),
                     host: None,
                     writable: true,
@@ -120,7 +112,7 @@ impl Launch {
             share.writable &= !self.read_only && !is_system;
             if share.writable && real.parent().is_none() {
                 for path in SYSTEM.iter().chain(&["/opt"]).map(PathBuf::from) {
-                    job.frozen
+                    job.read_only
                         .extend(host_path::target_status(&path)?.map(|_| path));
                 }
             }
@@ -128,7 +120,7 @@ impl Launch {
         Ok(())
     }
 
-    /// Also freezes its installation, which a volume or the agent's own directory may hold.
+    /// Also makes its installation read-only, since a volume or the agent's own directory may hold it.
     fn find_program(&self, job: &mut Job, caller: &Caller) -> Result<PathBuf, Error> {
         let Agent {
             name,
@@ -179,7 +171,7 @@ impl Launch {
             .chain(modules)
             .filter(|path| is_reachable(path) || is_reachable(&real));
         let installation: Vec<PathBuf> = installation.map(Path::to_owned).collect();
-        job.frozen.extend(installation);
+        job.read_only.extend(installation);
         Ok(found)
     }
 }

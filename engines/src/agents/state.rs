@@ -1,76 +1,50 @@
 //! An agent's own files: writable, except for those that would make it run something on the host.
 
-use std::fs::DirBuilder;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::{self, is_within};
-use orka_runtime::{Printable, user_file};
+use orka_host::host_path::{self, is_within};
+use orka_host::{Printable, user_file};
+use orka_policy::merged_file::{self, MergedFile};
+use orka_policy::view::shares;
+use orka_policy::{Caller, InternalMount, Job, PendingWrite};
 
 use super::catalog::{Agent, Rule};
-use super::mirror::{self, Mirror};
-use crate::config::templates::create;
-use crate::view::shares;
-use crate::{Caller, Error, Fixture, Job, Purpose};
+use crate::Error;
 
 const SCRIPT_EXTENSIONS: [&str; 8] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb"];
-
-/// Keep it until the sandbox has ended, then call [`State::settle`].
-#[derive(Debug, Default)]
-pub struct State {
-    mirrors: Vec<Mirror>,
-}
 
 struct Builder<'a> {
     job: &'a mut Job,
     caller: &'a Caller,
-    is_real: bool,
+
     /// The real paths of the project and the volumes, where they are writable.
     writable: Vec<PathBuf>,
     /// The agent's directory as the sandbox names it, and its real path.
     directory: (PathBuf, PathBuf),
-    state: State,
 }
 
-impl State {
-    /// Adds the agent's mounts and guards to `job`, whose shares must be complete.
-    pub(super) fn add_to(
-        job: &mut Job,
-        agent: &Agent,
-        caller: &Caller,
-        purpose: Purpose,
-    ) -> Result<Self, Error> {
-        let trees = shares::resolve(job, caller, &mut Vec::new())?;
-        let named = caller.home.join(agent.directory);
-        let is_real = purpose == Purpose::Run;
-        if is_real && !named.is_dir() {
-            make_directory(&named).map_err(Error::io("create", &named))?;
-        }
-        let mut builder = Builder {
-            job,
-            caller,
-            is_real,
-            writable: shares::writable(&trees)
-                .into_iter()
-                .map(Path::to_owned)
-                .collect(),
-            directory: (named.clone(), real_path(&named, caller)?),
-            state: Self::default(),
-        };
-        builder.add_home(agent)?;
-        builder.add_project(agent)?;
-        Ok(builder.state)
+/// Adds the agent's mounts and guards to `job`, whose shares must be complete.
+pub(super) fn add_to(job: &mut Job, agent: &Agent, caller: &Caller) -> Result<(), Error> {
+    let trees = shares::resolve(job, caller, |_| {})?;
+    let named = caller.home.join(agent.directory);
+    let real = real_path(&named, caller)?;
+    if !named.is_dir() {
+        job.pending_writes
+            .push(PendingWrite::Directory(real.clone()));
     }
-
-    /// Saves logins.
-    pub fn settle(self, notify: fn(&str)) {
-        let failures = self
-            .mirrors
-            .iter()
-            .filter_map(|mirror| mirror.synchronize().err());
-        failures.for_each(|error| notify(&error.to_string()));
-    }
+    let mut builder = Builder {
+        job,
+        caller,
+        writable: shares::writable(&trees)
+            .into_iter()
+            .map(Path::to_owned)
+            .collect(),
+        directory: (named, real),
+    };
+    builder.add_home(agent)?;
+    builder.add_project(agent)
 }
 
 impl Builder<'_> {
@@ -86,21 +60,20 @@ impl Builder<'_> {
         for &(name, rule) in agent.home_entries {
             let path = self.caller.home.join(name);
             let is_inside = is_within(&path, &named);
-            let mut found = host_path::status(&path)?;
-            if found.is_none() && self.is_real && is_inside {
-                let made = match rule {
-                    Rule::Directory | Rule::Private => make_directory(&path),
-                    Rule::File(content) => create(&path, content.as_bytes()).map(drop),
-                    Rule::Mirror(_) => create(&path, mirror::EMPTY).map(drop),
-                    Rule::Optional => Ok(()),
-                };
-                made.map_err(Error::io("create", &path))?;
-                found = host_path::status(&path)?;
+            let found = host_path::status(&path)?;
+            if found.is_none() && is_inside {
+                let real = real_path(&path, self.caller)?;
+                self.job.pending_writes.extend(match rule {
+                    Rule::Directory | Rule::Private => Some(PendingWrite::Directory(real)),
+                    Rule::File(content) => Some(PendingWrite::File(real, content.into())),
+                    Rule::Merged(_) => Some(PendingWrite::File(real, merged_file::EMPTY.into())),
+                    Rule::Optional => None,
+                });
             }
             // The sandbox follows a link too, so what it leads to is the place to mount on.
             let is_link = found.as_ref().is_some_and(|found| found.is_symlink());
             let dest = if is_link && is_inside {
-                self.job.frozen.push(path.clone());
+                self.job.read_only.push(path.clone());
                 real_path(&path, self.caller)?
             } else {
                 path.clone()
@@ -108,35 +81,33 @@ impl Builder<'_> {
             match rule {
                 Rule::Private => {
                     self.guard_other_views(&path)?;
-                    self.job.fixtures.push(Fixture {
+                    self.job.internal_mounts.push(InternalMount {
                         dest,
                         host: None,
                         writable: true,
                     });
                 }
-                Rule::Mirror(policy) => {
+                Rule::Merged(policy) => {
                     self.guard_other_views(&path)?;
                     let copy = self.caller.data_directory().join("agents-v1").join(name);
-                    let mirror = Mirror {
+                    let merged = MergedFile {
                         host: real_path(&path, self.caller)?,
                         copy: real_path(&copy, self.caller)?,
                         policy,
                         is_mounted_on: is_inside,
                     };
-                    if self.is_real {
-                        mirror.synchronize()?;
-                    }
-                    self.show(dest, mirror.copy.clone(), true);
-                    self.state.mirrors.push(mirror);
+
+                    self.show(dest, merged.copy.clone(), true);
+                    self.job.merged_files.push(merged);
                 }
                 _ => {
                     if is_link && dest.exists() {
                         self.show(dest.clone(), dest, false);
                     }
                     if found.as_ref().is_some_and(|found| !found.is_dir()) {
-                        self.freeze_scripts_named_in(&path, agent)?;
+                        self.protect_scripts_named_in(&path, agent)?;
                     }
-                    self.freeze(&path)?;
+                    self.make_read_only(&path)?;
                 }
             }
         }
@@ -160,7 +131,7 @@ impl Builder<'_> {
                 None => {
                     let found = host_path::resolve_as_far_as_it_exists(&path)?;
                     self.job
-                        .frozen
+                        .read_only
                         .extend((!found.links.is_empty()).then_some(path));
                     self.job.watched.push(found.real);
                 }
@@ -170,27 +141,31 @@ impl Builder<'_> {
     }
 
     fn show(&mut self, dest: PathBuf, host: PathBuf, writable: bool) {
-        self.job.fixtures.push(Fixture {
+        self.job.internal_mounts.push(InternalMount {
             dest,
             host: Some(host),
             writable,
         });
     }
 
-    fn freeze(&mut self, path: &Path) -> Result<(), Error> {
-        let exists = host_path::target_status(path)?.is_some();
+    fn make_read_only(&mut self, path: &Path) -> Result<(), Error> {
+        let real = host_path::resolve_as_far_as_it_exists(path)?.real;
+        let will_exist = self
+            .job
+            .pending_writes
+            .iter()
+            .any(|write| is_within(write.path(), &real));
+        let exists = will_exist || host_path::target_status(path)?.is_some();
         if exists || host_path::status(path)?.is_some() {
-            self.job.frozen.push(path.to_owned());
+            self.job.read_only.push(path.to_owned());
         }
         if !exists {
-            self.job
-                .vacant
-                .push(host_path::resolve_as_far_as_it_exists(path)?.real);
+            self.job.must_not_exist.push(real);
         }
         Ok(())
     }
 
-    /// A fixture covers `path` in the home, but a volume may show it somewhere else.
+    /// A mount covers `path` in the home, but a volume may show it somewhere else.
     fn guard_other_views(&mut self, path: &Path) -> Result<(), Error> {
         let real = host_path::resolve_as_far_as_it_exists(path)?.real;
         if self
@@ -198,13 +173,13 @@ impl Builder<'_> {
             .iter()
             .any(|tree| is_within(&real, tree) && *tree != real)
         {
-            self.freeze(path)?;
+            self.make_read_only(path)?;
         }
         Ok(())
     }
 
     /// Hooks and status lines often run a script that is kept in the agent's directory.
-    fn freeze_scripts_named_in(&mut self, settings: &Path, agent: &Agent) -> Result<(), Error> {
+    fn protect_scripts_named_in(&mut self, settings: &Path, agent: &Agent) -> Result<(), Error> {
         let text = match user_file::read(settings, 1 << 20) {
             // Too large, or of the wrong kind, to be settings.
             Err(error) if error.raw_os_error().is_none() => None,
@@ -240,7 +215,7 @@ impl Builder<'_> {
                 // With the modules beside it, unless it sits among the agent's data.
                 let directory = script.parent().filter(|parent| *parent != self.directory.0);
                 self.job
-                    .frozen
+                    .read_only
                     .push(directory.unwrap_or(&script).to_owned());
             }
         }
@@ -248,19 +223,15 @@ impl Builder<'_> {
     }
 }
 
-fn make_directory(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 /// Where `path` is or would be, unless a link on the way may be a sandbox's.
 fn real_path(path: &Path, caller: &Caller) -> Result<PathBuf, Error> {
     let found = host_path::resolve_as_far_as_it_exists(path)?;
-    match shares::refuse_planted(path, found, caller) {
-        Err(Error::PlantedLink { link, target, .. }) => Err(Error::Refused(format!(
+    match caller.refuse_planted(path, found) {
+        Err(orka_policy::Error::PlantedLink { link, target, .. }) => Err(Error::Refused(format!(
             "the link {} appeared while a sandbox could write there, and leads to {}; remove it, and if it is yours make it again while no sandbox runs",
             Printable(link),
             Printable(target)
         ))),
-        other => other.map(|found| found.real),
+        other => Ok(other?.real),
     }
 }

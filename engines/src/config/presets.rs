@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Printable;
+use orka_host::Printable;
+use orka_policy::{Caller, Share, Variable};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::settings::Entries;
 use super::{Config, yaml};
-use crate::{Caller, Error, Share, Variable};
+use crate::Error;
 
 /// Volumes and variables; later ones win.
 #[derive(Debug, Default)]

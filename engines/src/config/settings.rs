@@ -4,13 +4,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
+use orka_policy::Caller;
 use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
 use super::yaml;
-use crate::{Caller, Error};
+use crate::Error;
 
 #[derive(Debug, Default)]
 pub struct Config {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use orka_runtime::{Printable, host_path, user_file};
+use orka_host::{Printable, host_path, user_file};
 use serde::de::DeserializeOwned;
 
 use crate::Error;

@@ -1,9 +1,10 @@
 //! A program and its arguments, to run or to print.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
-use std::io;
 use std::process::Command;
+use std::{fmt, io};
+
+use orka_host::FileError;
 
 use crate::Error;
 
@@ -50,12 +51,12 @@ impl CommandLine {
             }
             _ => "; install it, or choose another --engine",
         };
-        Error::Io {
+        Error::File(FileError {
             action: "run",
             path: self.0[0].clone().into(),
             source,
             remedy,
-        }
+        })
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use orka_runtime::Printable;
+use orka_host::Printable;
+use orka_policy::{Caller, Job};
 
 use super::CommandLine;
-use crate::{Caller, Error, Job};
+use crate::Error;
 
 /// The descriptor's number is known only when the engine starts.
 pub(super) const VALUES_FILE: &str = "/dev/fd/N";

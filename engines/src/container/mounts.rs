@@ -7,16 +7,15 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use orka_host::Printable;
+use orka_host::host_path::{below, join};
 use orka_policy::git::HOST_OBJECTS;
-use orka_runtime::Printable;
-use orka_runtime::host_path::{below, join};
-use orka_runtime::sandbox::Action;
+use orka_policy::shadow::Mount;
+use orka_policy::{Job, View};
 
-use super::links::Links;
-use super::masks::Store;
+use super::mount_sources::MountSources;
 use super::{CommandLine, Container, Tool};
-use crate::view::View;
-use crate::{Error, Job};
+use crate::Error;
 
 /// Not `/etc/gitconfig`, which an image with a read-only root may lack.
 const GIT_CONFIG: &str = "/run/orka/gitconfig";
@@ -37,38 +36,42 @@ pub(super) fn add_to(
     run: &mut CommandLine,
     tool: Tool,
     job: &Job,
-    view: &View,
+    view: &mut View,
     container: &Container,
     variables: &mut Vec<(&'static str, OsString)>,
-    store: Store,
-) -> Result<Links, Error> {
-    let (mut mounts, mut links) = (Mounts::default(), Links::default());
+    mut sources: MountSources,
+) -> Result<(), Error> {
+    let (mut mounts, mut links) = (Mounts::default(), Vec::new());
     let scratch = container.scratch.iter().map(|dest| (dest, None, true));
-    let fixtures = job
-        .fixtures
+    let internal_mounts = job
+        .internal_mounts
         .iter()
-        .map(|fixture| (&fixture.dest, fixture.host.as_ref(), fixture.writable));
+        .map(|mount| (&mount.dest, mount.host.as_ref(), mount.writable));
     let trees = view
         .trees
         .iter()
         .map(|tree| (&tree.dest, Some(&tree.host.real), tree.writable));
-    let mut grounds: Vec<_> = scratch.chain(fixtures).chain(trees).collect();
-    grounds.sort_by_key(|(dest, ..)| *dest);
-    for (dest, host, writable) in grounds {
+    let mut bases: Vec<_> = scratch.chain(internal_mounts).chain(trees).collect();
+    bases.sort_by_key(|(dest, ..)| *dest);
+    for (dest, host, writable) in bases {
         match host {
-            Some(host) => mounts.add_tree(host, dest, writable, view, &store, &mut links)?,
+            Some(host) => mounts.add_tree(host, dest, writable, view, &mut sources, &mut links),
             None => mounts.cover(dest.clone(), PathBuf::new(), Kind::Scratch),
         }
     }
     if !view.trees.is_empty() {
-        mounts.add_git_configuration(view, &store, variables)?;
+        mounts.add_git_configuration(view, &mut sources, variables);
     }
-    for (host, dest) in &container.extras {
-        mounts
-            .0
-            .insert(dest.clone(), (host.clone(), Kind::ReadOnly));
+    for extra in &container.extras {
+        mounts.0.extend(
+            extra
+                .host
+                .clone()
+                .map(|host| (extra.dest.clone(), (host, Kind::ReadOnly))),
+        );
     }
-
+    view.pending_writes.append(&mut sources.pending_writes);
+    view.unprotected_links = links;
     for (dest, (source, kind)) in &mounts.0 {
         let dest = text_of(tool, dest)?;
         match kind {
@@ -82,7 +85,7 @@ pub(super) fn add_to(
             )?,
         }
     }
-    Ok(links)
+    Ok(())
 }
 
 impl Mounts {
@@ -93,9 +96,9 @@ impl Mounts {
         root: &Path,
         writable: bool,
         view: &View,
-        store: &Store,
-        links: &mut Links,
-    ) -> Result<(), Error> {
+        sources: &mut MountSources,
+        links: &mut Vec<PathBuf>,
+    ) {
         self.cover(
             root.to_owned(),
             host.to_owned(),
@@ -107,31 +110,34 @@ impl Mounts {
         );
         let host_of = |dest: &Path| {
             let path = join(host, below(dest, root)?);
-            path.symlink_metadata()
-                .is_ok_and(|found| !found.is_symlink())
-                .then_some(path)
+            let is_mountable = path
+                .symlink_metadata()
+                .map_or_else(|_| view.will_create(&path), |found| !found.is_symlink());
+            is_mountable.then_some(path)
         };
         let mut pins = Vec::new();
-        for operation in view.shadows.operations(host, root, writable) {
-            let Some(source) = host_of(&operation.dest) else {
-                if let Some(relative) = below(&operation.dest, root).filter(|_| writable) {
-                    links.note(join(host, relative));
-                }
+        for (dest, mount) in view.shadows.mounts(host, root, writable) {
+            let Some(source) = host_of(&dest) else {
+                links.extend(
+                    below(&dest, root)
+                        .filter(|_| writable)
+                        .map(|relative| join(host, relative)),
+                );
                 continue;
             };
-            match operation.action {
-                Action::Pin(directories) => pins = directories,
-                Action::Rebind { .. } => self.cover(operation.dest, source, Kind::ReadOnly),
-                Action::Replica(names) => {
-                    self.cover(operation.dest, store.replica(&names)?, Kind::Cover)
+            match mount {
+                Mount::Pin(directories) => pins = directories,
+                Mount::ReadOnly => self.cover(dest, source, Kind::ReadOnly),
+                Mount::EmptyTree(names) => {
+                    self.cover(dest, sources.empty_tree(&names), Kind::Cover)
                 }
-                _ => self.cover(operation.dest, store.file(b"")?, Kind::Cover),
+                Mount::EmptyFile => self.cover(dest, sources.file(b""), Kind::Cover),
             }
         }
-        for replacement in &view.git.replacements {
+        for replacement in &view.copies.replacements {
             let dest = below(&replacement.path, host).map(|relative| join(root, relative));
             if let Some(dest) = dest.filter(|dest| host_of(dest).is_some()) {
-                self.cover(dest, store.file(&replacement.content)?, Kind::Cover);
+                self.cover(dest, sources.file(&replacement.content), Kind::Cover);
             }
         }
         // A mount point cannot be renamed.
@@ -140,7 +146,7 @@ impl Mounts {
                 self.0.insert(dest, (source, Kind::Writable));
             }
         }
-        for substitute in &view.git.substitutes {
+        for substitute in &view.copies.substitutes {
             if let Some(dest) = below(&substitute.host, host).map(|relative| join(root, relative)) {
                 let kind = if writable {
                     Kind::Writable
@@ -156,26 +162,25 @@ impl Mounts {
                     .extend(objects.map(|objects| (dest.join(HOST_OBJECTS), objects)));
             }
         }
-        Ok(())
     }
 
     /// The image's home is unknown, so the user's settings go in the system-wide file.
     fn add_git_configuration(
         &mut self,
         view: &View,
-        store: &Store,
+        sources: &mut MountSources,
         variables: &mut Vec<(&'static str, OsString)>,
-    ) -> Result<(), Error> {
-        let user = &view.git.user;
+    ) {
+        let user = &view.copies.user;
         let config = [&user.system[..], &user.global].concat();
         if !config.is_empty() {
             self.0
-                .insert(GIT_CONFIG.into(), (store.file(&config)?, Kind::Cover));
+                .insert(GIT_CONFIG.into(), (sources.file(&config), Kind::Cover));
             variables.push(("GIT_CONFIG_SYSTEM", GIT_CONFIG.into()));
         }
         for (dest, content) in &user.copies {
             self.0
-                .insert(dest.clone(), (store.file(content)?, Kind::Cover));
+                .insert(dest.clone(), (sources.file(content), Kind::Cover));
         }
         for directory in user
             .directories
@@ -191,7 +196,6 @@ impl Mounts {
                 );
             }
         }
-        Ok(())
     }
 
     /// Mounts on `dest`, in place of whatever was at or below it.

@@ -1,10 +1,10 @@
-//! A lowered job, and running its engine.
+//! A job as an engine's command line, and running that.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;
@@ -12,48 +12,96 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::Pid;
-use orka_policy::Progress;
-use orka_runtime::trust::Records;
-use orka_runtime::{Outcome, Printable};
+use orka_host::{Outcome, Printable, user_file};
+use orka_policy::{Caller, Job, Run, View};
 use rustix::process::{WaitId, WaitIdOptions};
 
-use super::environment::{VALUES_FILE, Values};
-use super::links::Links;
-use super::{CommandLine, Tool};
+use super::environment::{self, VALUES_FILE, Values};
+use super::mount_sources::MountSources;
+use super::options::{add_confinement, add_limits, refuse_unenforceable};
+use super::{CommandLine, Container, Tool, mounts};
 use crate::Error;
-use crate::vacancies::Vacancies;
-use crate::view::View;
-use crate::view::git::explain_failure;
 
 /// How long a container has to end by itself once a signal has told it to.
 const GRACE: Duration = Duration::from_secs(5);
 const KILL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
-pub struct Session {
-    pub(super) tool: Tool,
+pub(crate) struct Session {
+    tool: Tool,
     /// The container's name.
-    pub name: String,
-    pub(super) command: CommandLine,
-    pub(super) values: Values,
-    pub(super) timeout: Option<Duration>,
+    pub(crate) name: String,
+    pub(crate) is_preserved: bool,
+    command: CommandLine,
+    values: Values,
+    timeout: Option<Duration>,
     /// If so, SIGINT and SIGQUIT need not mean that it is to end.
-    pub(super) is_interactive: bool,
-    pub(super) records: Records,
-    pub(super) vacancies: Vacancies,
-    pub(super) writable: Vec<PathBuf>,
-    pub(super) links: Links,
-    pub(super) view: View,
+    is_interactive: bool,
+    view: View,
 }
 
 impl Session {
-    /// What the user should hear about before the run, a line each.
-    pub fn notices(&self) -> &[String] {
-        &self.view.notices
+    /// The job starts in its `workdir`, else where the current directory shows, else where the image says.
+    pub(crate) fn new(
+        tool: Tool,
+        job: &Job,
+        container: &Container,
+        caller: &Caller,
+    ) -> Result<Self, Error> {
+        refuse_unenforceable(tool, job, container)?;
+        let mut view = orka_policy::plan(job, caller)?;
+        let name = format!("orka-{:012x}", user_file::unique() >> 16);
+
+        let mut run = tool.command();
+        if let (Tool::Podman, Some(runtime)) = (tool, &container.oci_runtime) {
+            run.option("--runtime", runtime);
+        }
+        run.push("run").option("--name", &name);
+        for (flag, is_wanted) in [
+            ("--rm", !container.preserve),
+            ("--interactive", container.stdin),
+            ("--tty", container.terminal),
+            ("--read-only", container.read_only_root),
+            ("--pull=never", container.never_pull && tool != Tool::Apple),
+        ] {
+            run.extend(is_wanted.then_some(flag));
+        }
+        add_confinement(&mut run, tool, container, caller);
+        add_limits(&mut run, tool, job);
+
+        let mut variables = view.git_variables(caller);
+        mounts::add_to(
+            &mut run,
+            tool,
+            job,
+            &mut view,
+            container,
+            &mut variables,
+            MountSources::new(caller),
+        )?;
+        let values = environment::add_to(&mut run, job, caller, variables)?;
+        let workdir = view.workdir(job, caller, Path::new(""));
+        if workdir.is_absolute() {
+            run.option("--workdir", workdir);
+        }
+        if let Some(entrypoint) = &container.entrypoint {
+            run.option("--entrypoint", entrypoint);
+        }
+        run.push(&container.image).extend(&job.command);
+        Ok(Self {
+            tool,
+            name,
+            command: run,
+            values,
+            timeout: job.timeout,
+            is_interactive: container.stdin,
+            is_preserved: container.preserve,
+            view,
+        })
     }
 
     /// The dry run: whole lines for a shell.
-    pub fn describe(&self) -> String {
+    pub(crate) fn command_line(&self) -> String {
         let names = self
             .values
             .0
@@ -65,9 +113,8 @@ impl Session {
         }
     }
 
-    /// Runs the job to its end, on our standard streams. `notify` gets what the user should hear
-    /// about. Other threads must have SIGALRM and the signals that end a program blocked.
-    pub fn run(&self, notify: fn(&str)) -> Result<Outcome, Error> {
+    /// Other threads must have SIGALRM and the signals that end a program blocked.
+    pub(crate) fn run_to_end(&self) -> Result<Outcome, Error> {
         let mut command = self.command.clone();
         let values = self
             .values_file()
@@ -75,31 +122,16 @@ impl Session {
         if let Some(file) = &values {
             command.set("--env-file", format!("/dev/fd/{}", file.as_raw_fd()));
         }
-        let note = self.vacancies.begin()?;
-        let journal = self.records.begin_run(&self.writable)?;
-        let ran = self.run_engine(&command, values, notify);
-        self.vacancies.end(&note, notify);
-        journal.end();
-        self.links.restore(notify);
-        ran.inspect(|outcome| explain_failure(&self.view.git, *outcome, notify))
-    }
-
-    fn run_engine(
-        &self,
-        command: &CommandLine,
-        values: Option<File>,
-        notify: fn(&str),
-    ) -> Result<Outcome, Error> {
-        let run = self.view.git.begin(&self.view.shadows, notify)?;
-        let mut progress = Progress::default();
-        let outcome = run.keep_in_step(&mut progress, || {
+        let run = Run::begin(&self.view)?;
+        let ran = run.keep_in_step(|| {
             let engine = command.to_command().spawn();
             drop(values);
-            engine.and_then(|engine| self.supervise(engine))
+            engine
+                .and_then(|engine| self.supervise(engine))
+                .map_err(|error| command.cannot_start(error))
         });
         // No engine tells who has made a file.
-        run.finish(progress, &|_| false)?;
-        outcome?.map_err(|error| command.cannot_start(error))
+        run.finish(ran.map_err(Error::from).flatten(), &|_| false)
     }
 
     /// A file with no name, which the engine inherits.

@@ -1,51 +1,27 @@
 //! Container Tasks: one command in an image, under the same rules on every engine.
 //!
-//! [`Manifests`] validates, and a [`Runner`] turns each attempt into a [`Job`] for the engine's own
-//! lowering. An attempt runs in a forked process, so that the runner can keep its output, stop it,
-//! and look after several at once.
+//! This module is the Task as data: [`Manifests`] reads and validates it. [`crate::runner`] runs it.
 
-mod agent;
-mod attempt;
-mod child;
-mod external;
+mod clone;
 mod hints;
-mod image;
-mod limits;
-mod lowering;
 mod manifest;
-pub mod mcp;
-mod output;
 mod process;
-mod runner;
 mod schedule;
 mod script;
-mod secrets;
-mod stop;
 mod times;
-mod tool;
 mod units;
-mod workspace;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use orka_runtime::Printable;
+use crate::Error;
 
-use crate::{Caller, Engine, Error, Job, Share};
-
-pub use agent::Service;
-pub(crate) use child::{Child, Ending};
-pub use image::image_store;
-pub use lowering::Lowered;
+pub(crate) use clone::{CLONE_SCRIPT, CLONE_VARIABLES};
+pub(crate) use manifest::API_VERSION;
 pub use manifest::Manifests;
-pub use output::Output;
 pub use process::Process;
-pub use runner::{Phase, Record, Runner};
-pub use schedule::Schedule;
-pub use stop::Stop;
-pub(crate) use workspace::{CLONE_SCRIPT, CLONE_VARIABLES};
+pub use schedule::{Concurrency, Schedule};
 
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/worker";
@@ -96,7 +72,7 @@ impl Default for Retry {
 }
 
 impl Retry {
-    fn delay_after(&self, failures: u32) -> Duration {
+    pub(crate) fn delay_after(&self, failures: u32) -> Duration {
         const LONGEST_SECONDS: f64 = 300.0;
         let factor = self
             .multiplier
@@ -143,50 +119,8 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-/// What whoever runs a Task decides, as opposed to its manifest.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub engine: Engine,
-    /// The network, the shadows and the highest limits. With `workspace`, its shares make that up.
-    pub policy: Job,
-    /// The real path of a local directory, which takes the place of a clone.
-    pub workspace: Option<PathBuf>,
-    pub ignores_resources: bool,
-    pub delivers_secrets: bool,
-    /// On a container engine, for Tasks that name no runtime class.
-    pub oci_runtime: Option<OsString>,
-    /// The image that clones on Kubernetes.
-    pub git_image: String,
-    /// The Task comes from an agent, so it may use none of the user's credentials or other files.
-    pub for_agent: bool,
-    /// The images that an agent may use although they are not known to be public.
-    pub offered_images: Vec<String>,
-    /// The command gets our own standard streams, and nothing is retried.
-    pub interactive: bool,
-}
-
-impl Settings {
-    /// Makes `directory` the workspace.
-    pub fn use_directory(&mut self, directory: &Path, caller: &Caller) -> Result<(), Error> {
-        let real = crate::view::shares::find(directory, caller)?.real;
-        if !orka_runtime::host_path::status(&real)?.is_some_and(|found| found.is_dir()) {
-            return Err(Error::Refused(format!(
-                "{} cannot be a workspace; name a directory",
-                Printable(directory)
-            )));
-        }
-        self.policy.shares = vec![Share {
-            host: real.clone(),
-            dest: Some(WORKSPACE.into()),
-            writable: true,
-        }];
-        self.workspace = Some(real);
-        Ok(())
-    }
-}
-
 impl Task {
-    fn process(&self, has_workspace: bool) -> Result<Process, Error> {
+    pub(crate) fn process(&self, has_workspace: bool) -> Result<Process, Error> {
         let too_large = || {
             Error::Refused(format!(
                 "command, args and env expand to more than {} KiB; shorten them",

@@ -103,7 +103,7 @@ impl Times {
         }
     }
 
-    pub(super) fn after(&self, time: Timestamp, zone: TimeZone) -> Option<Timestamp> {
+    pub(crate) fn after(&self, time: Timestamp, zone: TimeZone) -> Option<Timestamp> {
         let time = Timestamp::from_second(time.as_second()).ok()?;
         match self {
             Self::Every(interval) => time.checked_add(*interval).ok(),

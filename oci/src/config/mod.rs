@@ -13,13 +13,14 @@ use std::io::Read;
 use std::path::Path;
 
 use oci_spec::runtime::{Hooks, Mount, Root};
-use orka_runtime::{Printable, user_file};
+use orka_host::{Printable, user_file};
 use serde::Deserialize;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
 use crate::Warn;
 use crate::error::{Attempt, Error, Result};
+
 pub use linux::{Linux, Resources};
 pub use process::{Capabilities, Process, Scheduler};
 

@@ -4,8 +4,7 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use orka_runtime::Printable;
-use orka_runtime::failure::describe;
+use orka_host::{Printable, describe};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

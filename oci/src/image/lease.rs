@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use orka_runtime::tree;
+use orka_host::tree;
 use rustix::fs::{self, CWD, FlockOperation, Mode};
 use rustix::io::Errno;
 

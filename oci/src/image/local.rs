@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use orka_runtime::user_file::read_to_limit;
+use orka_host::user_file::read_to_limit;
 use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
 

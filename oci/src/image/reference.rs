@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use orka_runtime::Printable;
+use orka_host::Printable;
 
 use super::Digest;
 use super::error::{Context, Result, refuse};

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use orka_runtime::user_file::read_to_limit;
+use orka_host::user_file::read_to_limit;
 
 use super::documents::{CONFIG_TYPES, Descriptor, Manifest, choose};
 use super::error::{Context, Result, refuse};

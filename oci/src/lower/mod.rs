@@ -148,7 +148,7 @@ pub(crate) fn container(
             &linux.readonly_paths,
             Action::ReadOnly,
         ),
-        ("linux.maskedPaths", &linux.masked_paths, Action::Mask),
+        ("linux.maskedPaths", &linux.masked_paths, Action::MaskedPath),
     ] {
         for path in items(paths) {
             last_operations.push(Operation::new(

@@ -89,7 +89,7 @@ impl fmt::Display for Error {
             write!(formatter, ": {}", path.display())?;
         }
         if let Some(errno) = self.errno {
-            let text = crate::failure::strerror(errno.raw_os_error());
+            let text = orka_host::strerror(errno.raw_os_error());
             write!(formatter, ": {text}")?;
         }
         match &self.remedy {

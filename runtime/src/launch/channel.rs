@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use orka_host::waiting;
 use rustix::io::Errno;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::{During, Failure, Result, Step};
 use crate::sandbox::Pause;
-use crate::waiting;
 
 /// Room for a failure that names two of the longest paths.
 const LONGEST_MESSAGE: usize = 64 * 1024;

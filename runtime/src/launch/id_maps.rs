@@ -4,13 +4,14 @@ use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
+use orka_host::waiting;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
 use super::procfs::Procfs;
 use crate::failure::{During, Failure, Result, Step};
 use crate::sandbox::{IdRange, IdRanges, Kinds};
-use crate::{sys, waiting};
+use crate::sys;
 
 pub(super) fn write(pid: Pid, ranges: &IdRanges) -> Result<()> {
     let procfs = Procfs::open()?;

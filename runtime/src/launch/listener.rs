@@ -29,11 +29,11 @@ pub(super) fn load_and_send(launch: &Launch<'_>) -> Result<()> {
 
 /// The launcher's end of the socket.
 #[derive(Debug)]
-pub(crate) struct PendingListener(pub(super) Channel);
+pub struct PendingListener(pub(super) Channel);
 
 impl PendingListener {
     /// `None` if the command runs without the filter, or never starts.
-    pub(crate) fn receive(self) -> Option<OwnedFd> {
+    pub fn receive(self) -> Option<OwnedFd> {
         self.0.receive_with_enclosures().ok()?.descriptors.pop()
     }
 }
@@ -45,7 +45,7 @@ impl AsFd for PendingListener {
 }
 
 impl Child<'_> {
-    pub(crate) fn take_listener(&mut self) -> Option<PendingListener> {
+    pub fn take_listener(&mut self) -> Option<PendingListener> {
         self.listener.take()
     }
 }

@@ -43,7 +43,7 @@ use channel::{Channel, Report};
 use signals::Blocked;
 
 pub(crate) use id_maps::namespace_with;
-pub(crate) use listener::PendingListener;
+pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub(crate) use signals::reset_all as reset_signals;
 pub use start::Starting;
@@ -175,7 +175,7 @@ impl Plan {
 }
 
 impl<'a> Child<'a> {
-    pub(crate) fn sandbox(&self) -> &'a Sandbox {
+    pub fn sandbox(&self) -> &'a Sandbox {
         &self.plan.sandbox
     }
 
@@ -243,6 +243,6 @@ impl Drop for Child<'_> {
         self.mount_namespace
             .take()
             .into_iter()
-            .for_each(crate::dispose::in_background);
+            .for_each(orka_host::dispose::in_background);
     }
 }

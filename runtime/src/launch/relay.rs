@@ -6,15 +6,16 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use orka_host::waiting;
 use rustix::process::{Pid, PidfdFlags};
 
 use super::channel::{Channel, Report};
-use super::child::Birth;
+use super::child::{self, Birth};
 use super::procfs::Procfs;
-use super::{Launch, child, credentials, namespaces, tuning};
+use super::{Launch, credentials, namespaces, tuning};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Kinds, Root, Sandbox};
-use crate::{sys, waiting};
+use crate::sys;
 
 /// A child can join namespaces itself, unless they decide its pid or its privileges, or it is born
 /// without the caller's.

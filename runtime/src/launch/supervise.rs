@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use orka_host::{Outcome, waiting};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
 use super::{Child, pid_one, signals};
-use crate::Outcome;
 use crate::failure::{During, Failure, Result, Step};
-use crate::{sys, waiting};
+use crate::sys;
 
 /// A sandbox that is done this long after its start never pays for what only a lasting one needs.
 const HEAD_START: Duration = Duration::from_millis(5);
@@ -45,13 +45,13 @@ struct Progress {
 
 impl Child<'_> {
     /// Whether it ends within [`HEAD_START`]. Signals wait meanwhile.
-    pub(crate) fn ends_at_once(&self) -> Result<bool> {
+    pub fn ends_at_once(&self) -> Result<bool> {
         let [ended] = waiting::for_any([&self.pidfd], Some(HEAD_START)).during(Step::Supervise)?;
         Ok(ended)
     }
 
     /// Has [`Child::wait`] kill the sandbox when the process behind `pidfd` ends.
-    pub(crate) fn die_with(&mut self, pidfd: OwnedFd) {
+    pub fn die_with(&mut self, pidfd: OwnedFd) {
         self.lifeline = Some(pidfd);
     }
 

@@ -4,6 +4,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use orka_host::host_path::below;
 use rustix::fs::{Access, AtFlags, FileType, OFlags};
 use rustix::io::Errno;
 
@@ -11,7 +12,6 @@ use super::resolve::{Target, kind_of};
 use super::stage::Stage;
 use super::{Builder, READ_ONLY, Resolver, mount};
 use crate::failure::{During, Failure, Result, Step};
-use crate::host_path::below;
 use crate::sandbox::Attributes;
 
 impl Builder<'_> {

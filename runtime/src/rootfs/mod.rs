@@ -4,11 +4,11 @@ mod copy_up;
 mod covers;
 mod filesystem;
 mod in_place;
+mod live;
 mod mount;
 mod nodes;
 mod overlay;
 mod resolve;
-mod running;
 mod sources;
 mod stage;
 
@@ -26,9 +26,9 @@ use crate::landlock::{Grant, Rules};
 use crate::sandbox::{
     Action, Attributes, Bind, Content, Filesystem, Operation, Root, Sandbox, Upper,
 };
+pub use live::LiveRoot;
 pub(crate) use resolve::Resolver;
 use resolve::{Node, Target, kind_of};
-pub(crate) use running::Running;
 pub(crate) use sources::Sources;
 use stage::Stage;
 
@@ -190,7 +190,7 @@ impl<'a> Builder<'a> {
             },
             Action::Device(device) => self.device(device, operation),
             Action::ReadOnly => self.make_read_only(dest),
-            Action::Mask => self.mask(dest),
+            Action::MaskedPath => self.mask(dest),
             Action::Chmod { mode } => {
                 // fchmod(2) does not take a descriptor that is open only as a path.
                 let file = self.existing(dest)?;
@@ -204,8 +204,8 @@ impl<'a> Builder<'a> {
             }
             Action::Rebind { read_only } => self.rebind(dest, *read_only),
             Action::ProtectIfWritable => self.protect_if_writable(dest),
-            Action::Shadow => self.cover(dest, Stage::empty_file_mount),
-            Action::Replica(entries) => self.cover(dest, |stage| {
+            Action::EmptyFile => self.cover(dest, Stage::empty_file_mount),
+            Action::EmptyTree(entries) => self.cover(dest, |stage| {
                 mount::clone_tree(stage.new_replica(entries)?, "")
             }),
             Action::Pin(directories) => self.pin(dest, directories),

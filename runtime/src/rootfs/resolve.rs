@@ -10,11 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use orka_host::host_path::MOST_LINKS;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step};
-use crate::host_path::MOST_LINKS;
 use crate::in_root;
 
 /// What to make at a path that does not exist.

@@ -9,6 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use orka_host::tree::TreeEntry;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{chroot, fchdir};
@@ -16,7 +17,7 @@ use rustix::process::{chroot, fchdir};
 use super::mount;
 use super::resolve::Node;
 use crate::failure::{During, Result, Step};
-use crate::sandbox::{Content, Filesystem, ReplicaEntry};
+use crate::sandbox::{Content, Filesystem};
 
 /// A replica's further files are links to one, which saves the kernel an inode for each.
 const SEPARATE_FILES: usize = 1000;
@@ -129,7 +130,7 @@ impl Stage {
         mount::clone_tree(&self.directory, self.empty_file.insert(name))
     }
 
-    pub(super) fn new_replica(&mut self, entries: &[ReplicaEntry]) -> rustix::io::Result<OwnedFd> {
+    pub(super) fn new_replica(&mut self, entries: &[TreeEntry]) -> rustix::io::Result<OwnedFd> {
         let mut directories = vec![self.new_directory(0o755)?];
         let mut empty = None;
         for (count, entry) in entries.iter().enumerate() {

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use orka_host::tree::TreeEntry;
 use rustix::fs::FileType;
 use rustix::mount::MountFlags;
 
@@ -24,9 +25,6 @@ pub struct Operation {
     pub changes: Vec<Change>,
     /// Fail if `dest` leads through a symbolic link.
     pub refuse_links: bool,
-    /// For a mount over a host directory that the command must never reach. If the host replaces
-    /// that directory, the watcher puts this mount back, and does not show the new one.
-    pub is_substitute: bool,
     /// Skip it if `dest` does not exist, as when the host has removed it since it was found.
     pub is_optional: bool,
 }
@@ -51,7 +49,7 @@ impl Operation {
             parent_mode: Some(0o755),
             changes: Vec::new(),
             refuse_links: false,
-            is_substitute: false,
+
             is_optional: false,
         }
     }
@@ -107,11 +105,11 @@ pub enum Action {
     ReadOnly,
     /// Covers what the destination leads to, if anything, with the host's `/dev/null` or an empty
     /// read-only directory.
-    Mask,
+    MaskedPath,
     /// Covers the destination, if it exists, with an empty read-only file. Follows no link.
-    Shadow,
+    EmptyFile,
     /// Covers the directory, if it exists, with a read-only one of empty files. Follows no link.
-    Replica(Vec<ReplicaEntry>),
+    EmptyTree(Vec<TreeEntry>),
     /// Keeps these directories below the destination from being renamed or removed, without a
     /// mount boundary in the visible tree. Each comes before its parent.
     Pin(Vec<PathBuf>),
@@ -283,18 +281,9 @@ pub enum Upper {
     },
     /// To memory, and by set-up alone. These empty files and directories are there from the start,
     /// and cover whatever else the lower layers have under their names.
-    Seeded(Vec<ReplicaEntry>),
+    Seeded(Vec<TreeEntry>),
     Host {
         writes: PathBuf,
         work: PathBuf,
     },
-}
-
-/// One name in an [`Action::Replica`]. A directory comes before what is in it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ReplicaEntry {
-    /// The number of directories between it and the replica's root.
-    pub depth: usize,
-    pub name: OsString,
-    pub is_directory: bool,
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use filesystem::{
     Action, Attributes, Bind, Change, Content, Device, Filesystem, IdMapping, Inherit, Operation,
-    Overlay, ReplicaEntry, Source, Upper,
+    Overlay, Source, Upper,
 };
 pub use namespaces::{
     Existing, IdMaps, IdRange, IdRanges, Kinds, Namespaces, NestedUser, TIME, TimeOffset,

@@ -30,7 +30,7 @@ pub fn take_inherited(number: RawFd) -> Result<OwnedFd> {
 }
 
 /// Closes the inherited descriptors above 2.
-pub(crate) fn close_inherited() -> Result<()> {
+pub fn close_inherited() -> Result<()> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     for entry in Dir::new(rustix::fs::open(c"/proc/self/fd", flags, Mode::empty())?)? {
         if let Ok(Ok(number @ 3..)) = entry?.file_name().to_str().map(str::parse) {
@@ -41,14 +41,14 @@ pub(crate) fn close_inherited() -> Result<()> {
 }
 
 /// Only for a cloned child, which never returns to the code that owns these descriptors.
-pub(crate) fn close_span(first: u32, last: u32) -> Result<()> {
+pub fn close_span(first: u32, last: u32) -> Result<()> {
     // SAFETY: takes integers only. Any owners of these descriptors live in stack frames that the
     // child never unwinds, so none is used or closed again.
     check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
 }
 
 /// Closes every descriptor above 2 that is not in `keep`, as [`close_span`] does.
-pub(crate) fn close_all_except(mut keep: Vec<RawFd>) -> Result<()> {
+pub fn close_all_except(mut keep: Vec<RawFd>) -> Result<()> {
     keep.sort_unstable();
     let mut first: u32 = 3;
     for end in keep.into_iter().map(|kept| kept as u32).chain([u32::MAX]) {
@@ -61,7 +61,7 @@ pub(crate) fn close_all_except(mut keep: Vec<RawFd>) -> Result<()> {
 }
 
 /// Keeps every descriptor above 2 from the next program.
-pub(crate) fn close_all_on_exec() -> Result<()> {
+pub fn close_all_on_exec() -> Result<()> {
     // SAFETY: takes integers only, and with this flag closes nothing.
     check(unsafe {
         libc::syscall(
@@ -75,7 +75,7 @@ pub(crate) fn close_all_on_exec() -> Result<()> {
 }
 
 /// While `enabled`, has the kernel continue this process when `socket` gets input or hangs up.
-pub(crate) fn continue_on_input(socket: BorrowedFd<'_>, enabled: bool) -> Result<()> {
+pub fn continue_on_input(socket: BorrowedFd<'_>, enabled: bool) -> Result<()> {
     const F_SETSIG: i32 = 10;
     for (command, value) in [
         (F_SETSIG, libc::SIGCONT),
@@ -89,19 +89,19 @@ pub(crate) fn continue_on_input(socket: BorrowedFd<'_>, enabled: bool) -> Result
 }
 
 /// Makes `target`, which stays close-on-exec, refer to what `source` does.
-pub(crate) fn replace(target: BorrowedFd<'_>, source: BorrowedFd<'_>) -> Result<()> {
+pub fn replace(target: BorrowedFd<'_>, source: BorrowedFd<'_>) -> Result<()> {
     // SAFETY: the number stays open throughout, so its owner still has a descriptor to close.
     check(unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
 }
 
 /// The mount namespace of the process behind `pidfd`. Linux 6.11 added this.
-pub(crate) fn mount_namespace_of(pidfd: BorrowedFd<'_>) -> Result<OwnedFd> {
+pub fn mount_namespace_of(pidfd: BorrowedFd<'_>) -> Result<OwnedFd> {
     // SAFETY: the kernel's `pidfd_ioctl` insists on no argument, and opens the namespace.
     unsafe { ask_for_descriptor(pidfd, libc::PIDFD_GET_MNT_NAMESPACE) }
 }
 
 /// The user namespace that owns `namespace`.
-pub(crate) fn owner_of_namespace(namespace: BorrowedFd<'_>) -> Result<OwnedFd> {
+pub fn owner_of_namespace(namespace: BorrowedFd<'_>) -> Result<OwnedFd> {
     // SAFETY: ioctl_nsfs(2) gives it no argument, and a new descriptor as its result.
     unsafe { ask_for_descriptor(namespace, libc::NS_GET_USERNS) }
 }

@@ -4,27 +4,24 @@
 pub(crate) mod bpf;
 mod descriptors;
 mod kernel;
-pub(crate) mod notify;
+pub mod notify;
 mod process;
 mod program;
 mod resolver;
 mod signals;
 mod tuning;
 
-pub(crate) use descriptors::{
+pub use descriptors::{
     close_all_except, close_all_on_exec, close_inherited, close_span, continue_on_input,
     mount_namespace_of, owner_of_namespace, replace,
 };
 pub use descriptors::{inherited, take_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
 pub use process::fork_keeping;
-pub(crate) use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};
+pub use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;
-pub use program::{Arguments, environment, start_program};
 pub use resolver::resolve;
-pub(crate) use signals::{
-    kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
-};
+pub use signals::{kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal};
 pub(crate) use tuning::{
     join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
 };

@@ -7,7 +7,7 @@ use rustix::io::Result;
 use super::check;
 
 /// Takes the next call that waits on `listener`. `ENOENT` means that it was interrupted.
-pub(crate) fn receive(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif> {
+pub fn receive(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif> {
     // SAFETY: the structure is plain integers, and the kernel insists that they are zero.
     let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
     let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
@@ -16,7 +16,7 @@ pub(crate) fn receive(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif> {
 }
 
 /// Has the call return `value`, or with `None` lets the kernel carry it out.
-pub(crate) fn answer(listener: BorrowedFd<'_>, id: u64, value: Option<i32>) -> Result<()> {
+pub fn answer(listener: BorrowedFd<'_>, id: u64, value: Option<i32>) -> Result<()> {
     let response = libc::seccomp_notif_resp {
         id,
         val: value.unwrap_or(0).into(),
@@ -29,14 +29,14 @@ pub(crate) fn answer(listener: BorrowedFd<'_>, id: u64, value: Option<i32>) -> R
 }
 
 /// Whether the call still waits, in which case its thread id has not been reused.
-pub(crate) fn is_waiting(listener: BorrowedFd<'_>, id: u64) -> bool {
+pub fn is_waiting(listener: BorrowedFd<'_>, id: u64) -> bool {
     let request = libc::SECCOMP_IOCTL_NOTIF_ID_VALID;
     // SAFETY: the kernel reads one 64-bit id.
     unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw const id) == 0 }
 }
 
 /// Gives the caller a copy of `file`, and returns its number there.
-pub(crate) fn add_descriptor(
+pub fn add_descriptor(
     listener: BorrowedFd<'_>,
     id: u64,
     file: BorrowedFd<'_>,
@@ -55,7 +55,7 @@ pub(crate) fn add_descriptor(
 }
 
 /// Has caller and supervisor wake each other on the same processor. Linux 6.6 added this.
-pub(crate) fn wake_synchronously(listener: BorrowedFd<'_>) -> Result<()> {
+pub fn wake_synchronously(listener: BorrowedFd<'_>) -> Result<()> {
     const SYNC_WAKE_UP: libc::c_ulong = 1;
     let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
     // SAFETY: this request takes the flags themselves, not a pointer.
@@ -63,7 +63,7 @@ pub(crate) fn wake_synchronously(listener: BorrowedFd<'_>) -> Result<()> {
 }
 
 /// Copies from another process's memory, and returns how much.
-pub(crate) fn read_memory(thread: u32, address: usize, buffer: &mut [u8]) -> Result<usize> {
+pub fn read_memory(thread: u32, address: usize, buffer: &mut [u8]) -> Result<usize> {
     let span = |iov_base, iov_len| libc::iovec { iov_base, iov_len };
     let ours = span(buffer.as_mut_ptr().cast(), buffer.len());
     let theirs = span(std::ptr::without_provenance_mut(address), buffer.len());
@@ -73,7 +73,7 @@ pub(crate) fn read_memory(thread: u32, address: usize, buffer: &mut [u8]) -> Res
 }
 
 /// The filesystem's own name for `file`, as name_to_handle_at(2) gives it.
-pub(crate) fn file_handle(file: BorrowedFd<'_>, flags: i32) -> Result<Vec<u32>> {
+pub fn file_handle(file: BorrowedFd<'_>, flags: i32) -> Result<Vec<u32>> {
     const MAX_HANDLE_SZ: usize = 128;
     // A `struct file_handle` is the handle's length, its type, and then the handle.
     let (mut handle, mut mount) = ([0u32; 2 + MAX_HANDLE_SZ / 4], 0i32);

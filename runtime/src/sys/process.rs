@@ -31,7 +31,7 @@ fn pid_of(returned: i64) -> Result<Pid> {
 
 /// Whether this is the process's only thread. unshare(2) accepts `CLONE_THREAD`, and does
 /// nothing, in exactly that case.
-pub(crate) fn is_single_threaded() -> bool {
+pub fn is_single_threaded() -> bool {
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD).is_ok()
 }
 
@@ -46,7 +46,7 @@ fn assert_unshared(flags: c_int) {
 
 /// [`clone`], but the child is born in the v2 `cgroup` if there is one and the kernel agrees.
 /// `child` is told whether it was.
-pub(crate) fn clone_into(
+pub fn clone_into(
     cgroup: Option<BorrowedFd<'_>>,
     flags: c_int,
     child: impl FnOnce(bool) -> u8,
@@ -95,7 +95,7 @@ pub(crate) fn clone_into(
 
 /// Runs `child` in a copy of this single-threaded process, made with the given clone(2) flags,
 /// and returns its pid and pidfd.
-pub(crate) fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
+pub fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
     assert_unshared(flags);
     let flags = (flags | libc::CLONE_PIDFD | libc::SIGCHLD) as libc::c_ulong;
     let mut pidfd: c_int = -1;
@@ -120,7 +120,7 @@ pub(crate) fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, Ow
 }
 
 /// Runs `child` in a single-threaded copy of this process, which may have other threads.
-pub(crate) fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
+pub fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
     // SAFETY: the C library leaves its allocator usable in the child, which keeps to the rules
     // at the top of this module.
     match unsafe { libc::fork() } {
@@ -137,7 +137,7 @@ pub fn fork_keeping(keep: Vec<RawFd>, child: impl FnOnce(Result<()>) -> u8) -> R
 
 /// Runs `child` in a new process that borrows this single-threaded one's memory, and resumes when
 /// it has called `execve` or returned. No page tables are copied.
-pub(crate) fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
+pub fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
     const STACK_BYTES: usize = 256 * 1024;
     /// Unlike the heap, this costs nothing but the pages that get used.
     static mut STACK: [u128; STACK_BYTES / size_of::<u128>()] = [0; _];
@@ -156,16 +156,16 @@ pub(crate) fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
 }
 
 /// A null-terminated list of C strings, as execve(2) takes them.
-pub(crate) struct ExecArguments<'a>(Vec<*const c_char>, PhantomData<&'a CStr>);
+pub struct ExecArguments<'a>(Vec<*const c_char>, PhantomData<&'a CStr>);
 
 impl<'a> ExecArguments<'a> {
-    pub(crate) fn new(strings: impl Iterator<Item = &'a CStr>) -> Self {
+    pub fn new(strings: impl Iterator<Item = &'a CStr>) -> Self {
         let pointers = strings.map(CStr::as_ptr).chain([std::ptr::null()]);
         Self(pointers.collect(), PhantomData)
     }
 
     /// Runs `program` with these arguments; returns only the reason that it could not.
-    pub(crate) fn exec(&self, program: &CStr, environment: &Self) -> Errno {
+    pub fn exec(&self, program: &CStr, environment: &Self) -> Errno {
         // SAFETY: both lists end in null and hold pointers to strings that they borrow.
         let returned =
             unsafe { libc::execve(program.as_ptr(), self.0.as_ptr(), environment.0.as_ptr()) };

@@ -6,15 +6,14 @@ mod private;
 mod writers;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use orka_policy::git::Account;
-use orka_policy::{Progress, Protection, Request, Substitute, Tree};
-use orka_runtime::shadow::{self, Shadows};
-use orka_runtime::trust::Records;
+use orka_host::Outcome;
+use orka_policy::{Caller, Job, Substitute, plan};
 
 use super::harness::{Verdict, remove};
 use crate::support::needs::GIT;
@@ -67,53 +66,38 @@ fn launch(world: &World, command: impl FnOnce(&Substitute)) -> Verdict {
     static NOTICES: Mutex<Vec<String>> = Mutex::new(Vec::new());
     NOTICES.lock().unwrap().clear();
     remove(world, STATE);
-    let (state, records) = (world.path(STATE), Records::new(world.path(STATE)));
-    let patterns = shadow::Request {
-        global_file: &world.path("~/none"),
-        command_line: &[".env".into()],
-        records: &records,
-        is_dry_run: true,
+    let variable =
+        |name: &'static str, path: PathBuf| (OsStr::new(name), &*path.into_os_string().leak());
+    let environment = vec![
+        variable("HOME", world.home.clone()),
+        variable("XDG_STATE_HOME", world.path(STATE)),
+        variable("XDG_CACHE_HOME", world.path(STATE).join("cache")),
+        variable("GIT_CONFIG_NOSYSTEM", "1".into()),
+    ];
+    let mut caller = Caller::new(world.project.clone(), environment).unwrap();
+    caller.notify = |notice| NOTICES.lock().unwrap().push(notice.into());
+    let job = Job {
+        shadows: vec![".env".into()],
+        ..Job::default()
     };
-    let mut shadows = Shadows::find(&[&world.project], patterns).unwrap();
-    let request = Request {
-        trees: vec![Tree {
-            path: world.project.clone(),
-            writable: true,
-        }],
-        project: &world.project,
-        is_project_moved: false,
-        held: &[],
-        watched: &[],
-        account: Account {
-            home: &world.home,
-            config_home: &world.home,
-            global_file: None,
-            system_file: None,
-        },
-        state: &state,
-        cache: &state.join("cache"),
-        records,
-        shows_history: false,
-        is_dry_run: false,
-    };
-    let protection = Protection::plan(request, &mut shadows).map_err(|error| error.to_string())?;
-    let run = protection
-        .begin(&shadows, |notice| {
-            NOTICES.lock().unwrap().push(notice.into())
-        })
-        .map_err(|error| error.to_string())?;
+    let view = plan(&job, &caller).map_err(|error| error.to_string())?;
+    let run = orka_policy::Run::begin(&view).map_err(|error| error.to_string())?;
     let git_dir = world.path(".git");
-    match protection
+    match view
+        .copies
         .substitutes
         .iter()
         .find(|one| one.host == git_dir)
     {
         Some(private) => command(private),
-        None => assert!(shadows.covering(&git_dir).is_some(), "the host's shows"),
+        None => assert!(
+            view.shadows.covering(&git_dir).is_some(),
+            "the host's shows"
+        ),
     }
-    run.finish(Progress::default(), &|_| false)
-        .map_err(|error| error.to_string())?;
-    let notices = [&protection.notices[..], &NOTICES.lock().unwrap()].concat();
+    run.finish(Ok(Outcome::Exited(0)), &|_| false)
+        .map_err(|error: orka_policy::Error| error.to_string())?;
+    let notices = NOTICES.lock().unwrap();
     notices.is_empty().then_some(()).ok_or(notices.join("\n"))
 }
 

@@ -14,13 +14,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use orka_host::host_path::{self, Resolved};
+use orka_host::lookup::{self, Entries};
+use orka_host::{Printable, describe, user_file};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
-
-use orka_runtime::failure::{Printable, describe};
-use orka_runtime::host_path::{self, Resolved};
-use orka_runtime::lookup::{self, Entries};
-use orka_runtime::user_file;
 
 pub(crate) use lock::{BlockedSignals, Journal, busy};
 pub(crate) use stamp::{Stamp, Stamps, stamp};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -67,34 +68,37 @@ impl Name {
     }
 }
 
-/// Stores a path as its bytes; serde's own way takes only UTF-8.
-pub(crate) mod os_path {
-    use std::ffi::OsString;
-    use std::path::{Path, PathBuf};
-
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub(crate) fn serialize<S: Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(out)
-    }
-
-    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(source: D) -> Result<PathBuf, D::Error> {
-        OsString::deserialize(source).map(PathBuf::from)
-    }
-}
-
-/// The directory for records that only save time.
-#[derive(Clone, Debug, Default)]
+/// The directory for records that only save time. Planning writes nothing, so new records wait in
+/// memory until a run begins.
+#[derive(Debug, Default)]
 pub(crate) struct Cache {
     pub(crate) directory: PathBuf,
-    pub(crate) may_save: bool,
+    unsaved: Mutex<Vec<(PathBuf, Vec<u8>)>>,
 }
 
 impl Cache {
+    pub(crate) fn new(directory: PathBuf) -> Self {
+        Self {
+            directory,
+            unsaved: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn add(&self, file: &Path, value: &impl Serialize) {
+        if let (Ok(content), Ok(mut unsaved)) = (encode(value), self.unsaved.lock()) {
+            unsaved.push((file.to_owned(), content));
+        }
+    }
+
     /// A failure only costs the next launch some time.
-    pub(crate) fn save(&self, file: &Path, value: &impl Serialize) {
-        if self.may_save && super::make_own_directory(&self.directory).is_ok() {
-            let _ = save(file, value);
+    pub(crate) fn save(&self) {
+        let unsaved = self
+            .unsaved
+            .lock()
+            .map(|mut unsaved| std::mem::take(&mut *unsaved));
+        for (file, content) in unsaved.unwrap_or_default() {
+            let _ = super::make_own_directory(&self.directory)
+                .and_then(|()| super::replace(&file, &content));
         }
     }
 }

@@ -1,13 +1,12 @@
 //! Making, replacing and removing files, so that no reader and no crash finds part of one.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use orka_runtime::{lookup, tree, user_file};
+use orka_host::{lookup, tree, user_file};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
@@ -44,10 +43,7 @@ pub(crate) fn make_directory(directory: &Path) -> io::Result<OwnedFd> {
 
 /// Makes one of our own directories and its parents, closed to other users.
 pub(crate) fn make_own_directory(directory: &Path) -> io::Result<()> {
-    let made = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(directory);
+    let made = orka_host::user_file::make_private_directory(directory);
     made.map_err(|error| about(directory, error))
 }
 

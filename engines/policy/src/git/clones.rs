@@ -7,7 +7,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::below;
+use orka_host::host_path::below;
 
 use super::HOST_OBJECTS;
 use super::format::loose;

@@ -7,14 +7,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::below;
+use orka_host::host_path::below;
+use orka_host::os_path;
 use serde::{Deserialize, Serialize};
 
 use super::format::id::{Id, Kind};
 use super::format::objects::Store;
 use super::format::refs::{Refs, Value};
 use super::format::tree::{EXECUTABLE, FILE, SYMLINK};
-use crate::files::record::os_path;
 use crate::files::{self, LARGEST_DATA, Stamps};
 use crate::held::Item;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::is_within;
+use orka_host::host_path::is_within;
 use rustix::fs::FileType;
 
 use super::format::config::Config;
@@ -44,7 +44,7 @@ pub(crate) fn cached(repository: &Repository, cache: &Cache) -> io::Result<Vec<P
     }
     let paths = of(repository)?;
     if now.holds(now) {
-        cache.save(
+        cache.add(
             &file,
             &(
                 now,

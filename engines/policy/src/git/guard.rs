@@ -5,16 +5,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Printable;
-use orka_runtime::shadow::Shadows;
+use orka_host::Printable;
 use rustix::fs::FileType;
 
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::repository::Repository;
 use super::survey::Survey;
-use crate::Replacement;
+use crate::shadow::Shadows;
 use crate::trees::Trees;
-use crate::{files, private};
+use crate::{Replacement, files, private};
 
 /// Gathers the guards for one launch.
 pub(crate) struct Guards<'a> {
@@ -50,7 +49,7 @@ impl Guards<'_> {
 
     fn freeze(&mut self, path: PathBuf) {
         if self.is_exposed(&path) {
-            self.shadows.keep(path);
+            self.shadows.make_real_path_read_only(path);
         }
     }
 

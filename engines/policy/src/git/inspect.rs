@@ -8,9 +8,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use orka_runtime::Printable;
-use orka_runtime::failure::describe;
-use orka_runtime::host_path::is_within;
+use orka_host::host_path::is_within;
+use orka_host::{Printable, describe};
 
 use super::committed::Committed;
 use super::repository::{Repository, is_git_dir};

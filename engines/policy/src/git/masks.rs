@@ -6,11 +6,11 @@
 
 use std::path::Path;
 
-use orka_runtime::host_path::{below, is_within};
-use orka_runtime::shadow::{Cover, Reason, Shadows};
+use orka_host::host_path::{below, is_within};
 
 use super::format::config::{Setting, quoted};
 use crate::files::bytes_of;
+use crate::shadow::{Cover, Reason, Shadows};
 
 /// For every shadowed path, and for those that history has a redacted blob at.
 const SHADOWED: &str = "orka-shadow";

@@ -25,7 +25,8 @@ pub(crate) mod sync;
 mod tests;
 pub(crate) mod user;
 
-pub use user::{Account, UserFiles};
+pub(crate) use user::Account;
+pub use user::UserFiles;
 
 /// Where, in a private git directory, the host's objects are mounted.
 pub const HOST_OBJECTS: &str = "host-objects";

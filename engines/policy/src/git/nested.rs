@@ -106,7 +106,7 @@ impl Nested {
                 listings.insert(key, names);
             }
         }
-        cache.save(&file, &(&self.nearest, listings));
+        cache.add(&file, &(&self.nearest, listings));
         Ok(true)
     }
 }

@@ -4,12 +4,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use orka_host::host_path::{self, Link, Resolved, is_within};
 use rustix::fs::FileType;
 
 use super::format::config::Config;
 use crate::files::{self, bytes_of, path_of};
 use crate::sync::Context;
-use orka_runtime::host_path::{self, Link, Resolved, is_within};
 
 /// Submodules nest no deeper than this, counting each part of their names.
 const DEEPEST_MODULE: usize = 64;

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::{is_within, join};
-use orka_runtime::shadow::{NameMatcher, PATTERN_FILE, Reason, Shadows};
+use orka_host::host_path::{is_within, join};
 
 use crate::files::{bytes_of, path_of};
+use crate::shadow::{NameMatcher, PATTERN_FILE, Reason, Shadows};
 
 /// A path is a secret if it is one in any of the repository's work trees that show.
 pub(crate) struct Secrets<'a> {

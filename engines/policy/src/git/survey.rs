@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Printable;
-use orka_runtime::host_path::{Resolved, is_within};
-use orka_runtime::shadow::Shadows;
+use orka_host::Printable;
+use orka_host::host_path::{Resolved, is_within};
 use rustix::fs::FileType;
 
 use super::committed::Origin;
@@ -15,11 +14,12 @@ use super::nested::Nested;
 use super::repository::{Repository, is_git_dir};
 use crate::files::record::{self, Cache, Name};
 use crate::files::{self, bytes_of, path_of};
+use crate::shadow::Shadows;
 use crate::trees::{Tree, Trees};
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
-    cache: Cache,
+    pub(crate) cache: Cache,
     tried: BTreeSet<PathBuf>,
     /// The work trees that the user has named, or that the host's git enters by itself.
     pub(crate) entered: BTreeSet<PathBuf>,
@@ -170,7 +170,7 @@ impl Survey {
             }
         }
         if has_changed {
-            self.cache.save(&file, &nested);
+            self.cache.add(&file, &nested);
         }
         self.searched.push(tree.to_owned());
         Ok(())

@@ -4,14 +4,14 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::{Resolved, is_within};
-use orka_runtime::shadow::Shadows;
-use orka_runtime::{Printable, user_file};
+use orka_host::host_path::{Resolved, is_within};
+use orka_host::{Printable, user_file};
 
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::masks;
 use super::repository::Repository;
 use crate::files::{self, LARGEST_TEXT, bytes_of};
+use crate::shadow::Shadows;
 
 /// Where the copies of the files that the configuration names show.
 const COPIES: &str = "/run/orka/git";

@@ -3,15 +3,16 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::join;
+use orka_host::host_path::join;
+use orka_host::os_path;
 use serde::{Deserialize, Serialize};
 
-use super::mirror::{Base, Mirror, Rules, Verdict};
+use super::mirror::{Base, MergedFile, Rules, Verdict};
 use super::{Changes, Item};
-use crate::files::record::os_path;
 use crate::files::{self, Stamps};
+use crate::git;
 use crate::git::committed::{Committed, Origin};
-use crate::git::{self, secrets::Secrets};
+use crate::git::secrets::Secrets;
 use crate::private::Layout;
 use crate::sync::Pass;
 
@@ -36,7 +37,7 @@ pub(crate) enum Purpose {
 impl Directory {
     pub(crate) fn synchronize(&self, layout: &Layout, pass: &Pass<'_>) {
         let (changes, copy) = (Changes::of(&layout.store), layout.copy());
-        let mirror = Mirror {
+        let mirror = MergedFile {
             host: &self.host,
             copy: &copy,
             changes: Some(&changes),
@@ -50,7 +51,7 @@ impl Directory {
             committed: None,
             pass,
         };
-        pass.part(&layout.view.join("base"), |stamps, base: &mut Base| {
+        pass.part(&layout.directory.join("base"), |stamps, base: &mut Base| {
             files::make_directory(&copy)?;
             mirror.synchronize(&mut rules, stamps, base)
         });

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::below;
+use orka_host::host_path::below;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,7 @@ struct Side {
 
 type Listing = BTreeMap<PathBuf, (FileType, Stamp)>;
 
-pub(crate) struct Mirror<'a> {
+pub(crate) struct MergedFile<'a> {
     pub(crate) host: &'a Path,
     pub(crate) copy: &'a Path,
     pub(crate) changes: Option<&'a Changes>,
@@ -86,7 +86,7 @@ pub(crate) struct Mirror<'a> {
     pub(crate) pass: &'a Pass<'a>,
 }
 
-impl Mirror<'_> {
+impl MergedFile<'_> {
     pub(crate) fn synchronize(
         &self,
         rules: &mut dyn Rules,
@@ -313,7 +313,7 @@ impl Mirror<'_> {
 fn list(root: &Path, rules: &dyn Rules, stamps: &mut Stamps) -> io::Result<Listing> {
     let (mut listing, mut pending) = (Listing::new(), vec![PathBuf::new()]);
     while let Some(name) = pending.pop() {
-        let directory = orka_runtime::host_path::join(root, &name);
+        let directory = orka_host::host_path::join(root, &name);
         let own = stamps.take(&directory);
         let entries = files::list(&directory)?;
         if entries.is_empty() && name != Path::new("") && rules.keeps_empty_directories() {

@@ -1,11 +1,10 @@
 //! The user's side of holding: listing the held changes, and delivering or discarding them.
 
-use std::fmt;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use orka_runtime::Printable;
-use orka_runtime::host_path::{self, is_within};
+use orka_host::Printable;
+use orka_host::host_path::{self, is_within};
 
 use super::{Change, Changes, Content, Item};
 use crate::files::{self, Stamps, path_of};

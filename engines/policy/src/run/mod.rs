@@ -1,366 +1,273 @@
-//! A run's private copies: filled before the command starts, kept in step while it runs, and
-//! delivered when it has ended. This is the only writer to the host.
+//! A run: all that is written to the host for a job, apart from the command's own work.
+//!
+//! [`Run::begin`] takes a [record](record), creates what the plan calls for, opens the run in the
+//! trust journals and brings the private copies up to date. [`Run::finish`] delivers the command's
+//! work and undoes the rest. If the run is killed in between, the record lets a later launch finish
+//! it: see [`recovery`].
 
+mod deliver;
+mod links;
 mod prepare;
+mod record;
+mod recovery;
+mod wakeup;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fmt::Display;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
-use orka_runtime::Printable;
-use orka_runtime::host_path::below;
-use orka_runtime::shadow::Shadows;
+use orka_host::{FileError, Outcome, Printable, host_path};
 
-use crate::files::{self, record};
-use crate::held::{Change, appeared};
-use crate::private::{self, Lease, Place, StoreLock, View};
-use crate::sync::{Context, Occasion, Report};
-use crate::trees::Trees;
-use crate::wakeup::Wakeup;
-use crate::{Error, Protection, git};
+use crate::private::{Layout, PrivateCopy};
+use crate::trust::journal::{self, Journal, Time};
+use crate::{Caller, Error, PendingWrite, View, files, git, trust};
+use deliver::Progress;
+use links::Links;
+use record::{Duties, RunRecord};
 
-/// How long the last pass waits for a git on the host to let go of a lock.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// The pause before a pass is tried again, or repeated because a file had only just changed.
-const RETRY: Duration = Duration::from_millis(25);
-const MOST_NAMED: usize = 5;
+/// A file's stamp can be this far behind the clock, in nanoseconds.
+const STAMP_LAG: Time = 50_000_000;
 
+/// A job that has begun. An engine runs the command, and must then call [`Run::finish`].
 #[derive(Debug)]
 pub struct Run<'a> {
-    protection: &'a Protection,
-    shadows: &'a Shadows,
-    views: Vec<(&'a View, Lease)>,
+    view: &'a View,
+    /// `None` if the run leaves nothing to do, or the caller has nowhere to keep records.
+    record: Option<RunRecord>,
+    start: Time,
+    journals: Vec<Journal>,
+    links: Links,
+    /// The private copies that are ready, each with whether an earlier run has left work in it.
+    copies: Vec<(&'a PrivateCopy, bool)>,
     started: SystemTime,
-    notify: fn(&str),
     /// The errors that the launch has told of, and gone on in spite of.
     known_errors: BTreeSet<String>,
+    progress: Mutex<Progress>,
     is_finished: AtomicBool,
 }
 
-/// What the passes of a run have to tell at its end.
-#[derive(Debug, Default)]
-pub struct Progress {
-    said: BTreeSet<String>,
-    held: BTreeSet<PathBuf>,
-    has_delivered_commits: bool,
-    /// Whether any pass was needed, so that the copies may need tidying.
-    has_passed: bool,
-}
-
-impl Progress {
-    /// Returns the errors in `report`.
-    fn take(&mut self, mut report: Report, notify: fn(&str)) -> Vec<io::Error> {
-        report
-            .notices
+impl<'a> Run<'a> {
+    /// Readies the host for the job that `view` was planned for.
+    pub fn begin(view: &'a View) -> Result<Self, Error> {
+        view.pending_writes
             .iter()
-            .filter(|notice| self.said.insert((*notice).clone()))
-            .for_each(|notice| notify(notice));
-        self.held.append(&mut report.held);
-        self.has_delivered_commits |= report.has_delivered_commits;
-        self.has_passed = true;
-        report.errors
-    }
-}
-
-impl Protection {
-    /// Brings the copies up to date. `notify` gets what the user should hear during the run; it is
-    /// called from another thread and from a forked process, so it must take no lock.
-    pub fn begin<'a>(&'a self, shadows: &'a Shadows, notify: fn(&str)) -> Result<Run<'a>, Error> {
-        let mut run = Run {
-            protection: self,
-            shadows,
-            views: Vec::new(),
+            .try_for_each(PendingWrite::apply)?;
+        view.merged_files
+            .iter()
+            .try_for_each(|file| file.synchronize())?;
+        view.copies.survey.cache.save();
+        let mut run = Self {
+            view,
+            record: None,
+            start: 0,
+            journals: Vec::new(),
+            links: Links::read(&view.unprotected_links),
+            copies: Vec::new(),
             started: SystemTime::now(),
-            notify,
             known_errors: BTreeSet::new(),
+            progress: Mutex::default(),
             is_finished: AtomicBool::new(false),
         };
-        for view in &self.views {
-            let lease = match run.prepare(view) {
-                // It stays covered, in case another repository has taken its place.
-                Err(_) if view.has_lost_its_place().is_ok_and(|is_lost| is_lost) => {
-                    view.place.make_mount_sources(&view.layout).map(|()| None)
-                }
-                other => other,
-            };
-            let lease = lease.map_err(Error::Prepare)?;
-            run.views.extend(lease.map(|lease| (view, lease)));
-        }
+        // What is delivered is a command's work too, so the journals are opened first.
+        let begun = run.open_record().and_then(|()| run.prepare_copies());
+        begun.inspect_err(|_| run.close_record(view.copies.copies.iter()))?;
         Ok(run)
     }
-}
 
-impl<'a> Run<'a> {
-    fn context(&self) -> Context<'a> {
-        Context {
-            shadows: self.shadows,
-            trees: Trees(&self.protection.trees),
-            git_dirs: &self.protection.git_dirs,
-            substitutes: &self.protection.substitutes,
-            records: &self.protection.records,
-            notify: self.notify,
-        }
-    }
-
-    /// A pass before or after the command. It is repeated while a lock is in the way, for `patience`.
-    fn pass_to_the_end(
-        &self,
-        view: &View,
-        lock: &StoreLock,
-        is_idle: bool,
-        hidden: Option<u64>,
-        patience: Duration,
-    ) -> io::Result<Report> {
-        let occasion = if is_idle {
-            Occasion::Idle
-        } else {
-            Occasion::InUse
-        };
-        let deadline = Instant::now() + patience.max(4 * RETRY);
-        let mut report = view.synchronize(lock, self.context(), occasion, hidden)?;
-        while report
-            .errors
-            .iter()
-            .any(|error| error.kind() == io::ErrorKind::ResourceBusy)
-            && Instant::now() < deadline
-        {
-            std::thread::sleep(RETRY);
-            let mut next = view.synchronize(lock, self.context(), occasion, hidden)?;
-            report.notices.append(&mut next.notices);
-            report.held.append(&mut next.held);
-            report.errors = next.errors;
-        }
-        Ok(report)
-    }
-
-    /// What [`Run::finish`] needs, if a forked process is to call it.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.views.iter().map(|(_, lease)| lease.descriptor())
-    }
-
-    /// Calls `wait`, which is to return when the sandbox has ended, while a thread carries changes both ways.
-    pub fn keep_in_step<T>(
-        &self,
-        progress: &mut Progress,
-        wait: impl FnOnce() -> T,
-    ) -> Result<T, Error> {
-        if self.views.is_empty() {
-            return Ok(wait());
-        }
-        let (stopped, stop) = io::pipe().map_err(Error::Prepare)?;
-        std::thread::scope(|scope| {
-            // Signals are for the thread that supervises the command. A new thread inherits the mask.
-            let signals = files::BlockedSignals::new()?;
-            std::thread::Builder::new().spawn_scoped(scope, || {
-                Wakeup::new(stopped).and_then(|wakeup| self.follow(wakeup, progress))
-            })?;
-            drop(signals);
-            let ended = wait();
-            // Closing is not enough, since a forked process may have the pipe open too.
-            let _ = rustix::io::write(&stop, &[0]);
-            Ok(ended)
-        })
-        .map_err(Error::Prepare)
-    }
-
-    /// Returns when the run ends. An error here is met again, and told, by the last pass.
-    fn follow(&self, mut wakeup: Wakeup, progress: &mut Progress) -> Option<()> {
-        let (mut watches, mut failures) = (BTreeSet::new(), 0);
-        loop {
-            let (started, mut summaries, mut has_failed) = (Instant::now(), Vec::new(), false);
-            for (view, _) in &self.views {
-                let mut summary = view.summary().ok().flatten();
-                if !summary
-                    .as_ref()
-                    .is_some_and(|summary| summary.holds_for(|_| true))
-                {
-                    let pass =
-                        |lock| view.synchronize(&lock, self.context(), Occasion::InUse, None);
-                    let report = StoreLock::take(&view.layout.store).and_then(pass);
-                    has_failed |=
-                        !report.is_ok_and(|report| progress.take(report, self.notify).is_empty());
-                    summary = view.summary().ok().flatten();
-                }
-                summaries.extend(summary);
-            }
-            failures = if has_failed { failures + 1 } else { 0 };
-            let has_new_watches = wakeup.watch(
-                summaries.iter().flat_map(|summary| summary.paths()),
-                &mut watches,
-            );
-            // A slow pass must not take a whole processor from the command.
-            wakeup.rest(started.elapsed().min(10 * RETRY))?;
-            wakeup.wait((has_new_watches || has_failed).then(|| RETRY * (1 << failures.min(5))))?;
+    /// Finishes the runs that were killed. [`Run::begin`] does so too. Call this before
+    /// [`crate::plan`] if the plan depends on paths that such a run had to keep free.
+    pub fn finish_killed(caller: &Caller) -> Result<(), Error> {
+        let (records, notify) = (caller.records(), caller.notify);
+        let state = records.directory();
+        let recover = |duties: &Duties| recovery::finish_killed(duties, &records, notify);
+        let finished = record::recover_all(&state.join(record::DIRECTORY), &recover)
+            .and_then(|()| recovery::finish_killed_before_0_3(&state.join("vacant-v1"), notify));
+        match finished {
+            Err(error) if records.can_be_kept() => Err(FileError::of("read", state)(error).into()),
+            _ => Ok(()),
         }
     }
 
     /// Delivers the rest of the command's work, and says what is held or looks dangerous. Call it
-    /// once nothing of the sandbox is left. `is_commands` says which files the command is certain
-    /// to have made.
-    pub fn finish(
+    /// once nothing of the sandbox is left, with the engine's result.
+    ///
+    /// `is_commands` says which files the command is certain to have made. If both the engine and
+    /// the delivery have failed, the user is told of the second error and the first is returned.
+    pub fn finish<E: From<Error> + Display>(
         &self,
-        mut progress: Progress,
+        ran: Result<Outcome, E>,
         is_commands: &dyn Fn(&Path) -> bool,
-    ) -> Result<(), Error> {
+    ) -> Result<Outcome, E> {
         if self.is_finished.swap(true, Ordering::Relaxed) {
-            return Ok(());
+            return ran;
         }
-        let mut outcome = Ok(());
-        for (view, lease) in &self.views {
-            outcome = outcome.and(match self.deliver(view, lease, &mut progress) {
-                Err(_)
-                    if view.has_lost_its_place().is_ok_and(|is_lost| is_lost)
-                        && !view.place.may_have_commits(&view.layout) =>
-                {
-                    Self::leave(lease)
-                }
-                other => other,
-            });
-            lease.release();
-        }
-        self.protection
+        let (view, mut progress) = (self.view, self.progress());
+        let delivery = self.deliver_copies(&mut progress);
+        view.copies
             .watched
             .iter()
             .for_each(|path| self.settle(path, is_commands, &mut progress));
-        self.name_held(&progress.held);
-        if progress.has_delivered_commits && self.protection.user.signs_commits {
-            (self.notify)(
-                "the sandbox has no signing key, so its commits are not signed; to sign the last one, run: git commit --amend --no-edit",
-            );
-        }
-        let survey = &self.protection.survey;
-        git::inspect::after_run(survey, self.context(), self.started)
+        self.report(&progress);
+        self.close_record(delivery.unfinished.into_iter());
+        drop(delivery.locks);
+
+        let suspicious = git::inspect::after_run(&view.copies.survey, self.context(), self.started);
+        suspicious.iter().for_each(|notice| self.notify(notice));
+        view.copies.survey.cache.save();
+        self.links.restore(view.notify);
+        let failures = view
+            .merged_files
             .iter()
-            .for_each(|notice| (self.notify)(notice));
-        if self.protection.is_root_temporary && outcome.is_ok() {
-            outcome = files::remove_tree(&self.protection.root);
+            .filter_map(|file| file.synchronize().err());
+        failures.for_each(|error| self.notify(&error.to_string()));
+        let mut errors = delivery.errors;
+        if view.copies.is_root_temporary && errors.is_empty() {
+            errors.extend(files::remove_tree(&view.copies.root).err());
         }
-        outcome.map_err(Error::Deliver)
+
+        let mut errors = errors.into_iter().map(Error::Deliver);
+        let result =
+            ran.and_then(|outcome| errors.next().map_or(Ok(outcome), |error| Err(error.into())));
+        errors.for_each(|error| self.notify(&error.to_string()));
+        if let (Some(root), Ok(Outcome::Exited(1..=128))) = (&view.copies.outer_work_tree, &result)
+        {
+            self.notify(&format!(
+                "the rest of the repository at {}, with its git data, is outside the sandbox; --repo shows it",
+                Printable(root)
+            ));
+        }
+        result
     }
 
-    fn deliver(&self, view: &View, lease: &Lease, progress: &mut Progress) -> io::Result<()> {
-        let summary = view.summary()?.filter(|summary| !summary.is_waiting());
-        let is_settled = || {
-            summary
-                .as_ref()
-                .is_some_and(|summary| summary.holds_for(|path| view.is_private(path)))
+    /// What a forked process has to keep open if it is to call [`Run::finish`].
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let journals = self.journals.iter().map(|journal| journal.file.as_fd());
+        self.record.iter().map(AsFd::as_fd).chain(journals)
+    }
+
+    fn notify(&self, line: &str) {
+        (self.view.notify)(line);
+    }
+
+    fn recover(&self, killed: &Duties) -> bool {
+        recovery::finish_killed(killed, &self.view.copies.records, self.view.notify)
+    }
+
+    fn other_runs(&self) -> io::Result<Vec<Duties>> {
+        let recover = |killed: &Duties| self.recover(killed);
+        self.record
+            .as_ref()
+            .map_or(Ok(Vec::new()), |record| record.others(&recover))
+    }
+
+    /// Whether another run uses the copy. If none does, none will until its store is unlocked.
+    fn is_used_by_others(&self, layout: &Layout) -> io::Result<bool> {
+        let directory = layout.directory.as_os_str();
+        Ok(self
+            .other_runs()?
+            .iter()
+            .any(|run| run.copies.iter().any(|copy| copy == directory)))
+    }
+
+    fn duties(&self) -> Result<Duties, Error> {
+        let view = self.view;
+        let bytes = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
+        let mut journals = Vec::new();
+        for tree in &view.writable {
+            journals.extend(host_path::target_status(tree)?.map(|tree| tree.ino()));
+        }
+        Ok(Duties {
+            start: 0,
+            journals,
+            copies: view
+                .copies
+                .copies
+                .iter()
+                .map(|copy| copy.layout.directory.clone().into())
+                .collect(),
+            must_not_exist: bytes(&view.must_not_exist),
+            watched: bytes(&view.copies.watched),
+        })
+    }
+
+    fn open_record(&mut self) -> Result<(), Error> {
+        let (mut duties, records) = (self.duties()?, &self.view.copies.records);
+        if duties == Duties::default() {
+            return Ok(());
+        }
+        let directory = records.directory().join(record::DIRECTORY);
+        let failed = |path: &Path| {
+            let path = path.to_owned();
+            move |source| trust::Error::Write { path, source }
         };
-        if !progress.has_passed && is_settled() {
-            // A run that is left removes the marker in our place. One that has just gone may have been killed.
-            if !lease.try_exclusive_and_leave() {
-                return Ok(());
-            } else if is_settled() {
-                return lease.remove_marker();
-            }
-            lease.share()?;
-        }
-        let lock = StoreLock::take(&view.layout.store)?;
-        let is_idle = lease.try_exclusive()?;
-        if is_idle {
-            git::sync::tidy::reclaim(&view.layout.copy(), &view.place)?;
-        }
-        let report = self.pass_to_the_end(view, &lock, is_idle, None, PATIENCE)?;
-        let errors = progress.take(report, self.notify);
-        let is_whole = errors.is_empty();
-        if let Some(error) = errors
-            .into_iter()
-            .find(|error| !self.known_errors.contains(&error.to_string()))
+        // Every run that the search for records misses has a later start than this.
+        let searched_at = journal::now() - STAMP_LAG;
+        let (record, is_alone) = match RunRecord::claim(&directory, &|killed| self.recover(killed))
         {
-            return Err(error);
-        }
-        if is_idle && is_whole {
-            view.place.tidy(&view.layout, self.context())?;
-            lease.remove_marker()?;
+            // Where no records can be kept, every file is suspect, and no copy is shared.
+            Err(_) if !records.can_be_kept() && !self.view.copies.are_shared() => return Ok(()),
+            claimed => claimed.map_err(failed(&directory))?,
+        };
+        let record = self.record.insert(record);
+        // Stamps lag behind the clock, so the start is one of them.
+        self.start = record
+            .stamp()
+            .map_err(failed(&directory))?
+            .min(journal::now());
+        duties.start = self.start;
+        record.write(&duties).map_err(failed(&directory))?;
+        for inode in duties.journals {
+            let path = records.journal_of(inode);
+            match self.open_journal(path.clone(), is_alone.then_some(searched_at)) {
+                Err(_) if !records.can_be_kept() => break,
+                opened => self.journals.push(opened.map_err(failed(&path))?),
+            }
         }
         Ok(())
     }
 
-    /// For a view that has nothing to deliver, and nowhere to deliver it. The last run lets it be pruned.
-    fn leave(lease: &Lease) -> io::Result<()> {
-        match lease.try_exclusive_and_leave() {
-            true => lease.remove_marker(),
-            false => Ok(()),
-        }
-    }
-
-    fn name_held(&self, records: &BTreeSet<PathBuf>) {
-        let changes = records
-            .iter()
-            .filter_map(|file| record::load::<Change>(file).ok().flatten());
-        let name = |change: Change| {
-            let path = below(change.path(), &self.protection.project).unwrap_or(change.path());
-            match &change.content {
-                crate::held::Content::Setting { key, .. } => {
-                    let key = git::settings::without_logins(&key.name());
-                    format!("{} in {}", Printable(files::path_of(&key)), Printable(path))
-                }
-                crate::held::Content::Item { .. } => Printable(path).to_string(),
-            }
+    fn open_journal(&self, path: PathBuf, alone_at: Option<Time>) -> io::Result<Journal> {
+        let mut journal = Journal::open(path)?;
+        // Our record is in place by now, so of two runs at most one finds no other that uses the journal.
+        let uses_it = |run: &Duties| {
+            let records = &self.view.copies.records;
+            run.start == 0
+                || run
+                    .journals
+                    .iter()
+                    .any(|&inode| records.journal_of(inode) == journal.path)
         };
-        let mut names = Vec::from_iter(changes.map(name).collect::<BTreeSet<_>>());
-        if names.len() > MOST_NAMED {
-            let more = names.drain(MOST_NAMED - 1..).count();
-            names.push(format!("and {more} more"));
+        if journal.needs_compacting()? && !self.other_runs()?.iter().any(uses_it) {
+            journal.compact(self.start)?;
         }
-        if !names.is_empty() {
-            (self.notify)(&format!(
-                "kept in the sandbox, because the host would run or obey them: {}; orka-run held shows them, and orka-run trust PATH delivers them",
-                names.join(", ")
-            ));
-        }
+        journal.begin(self.start, alone_at)?;
+        Ok(journal)
     }
 
-    fn settle(&self, path: &Path, is_commands: &dyn Fn(&Path) -> bool, progress: &mut Progress) {
-        let is_committed = |file: &Path| git::inspect::is_committed(&self.protection.survey, file);
-        let doubtful =
-            match appeared::settle(path, &self.protection.root, &is_committed, is_commands) {
-                Ok(appeared) => {
-                    progress.held.extend(appeared.held);
-                    appeared.doubtful
-                }
-                Err(_) => vec![path.to_owned()],
-            };
-        if let Some(file) = doubtful.iter().min() {
-            let others = if doubtful.len() > 1 {
-                format!(" (and {} more)", doubtful.len() - 1)
-            } else {
-                String::new()
-            };
-            (self.notify)(&format!(
-                "{}{others} is new since the run began, and could make the agent run programs outside the sandbox; if you did not make it, read it first",
-                Printable(file)
-            ));
+    /// Does the duties in the record, and lets go of it. `unfinished` copies may still hold work.
+    fn close_record(&self, unfinished: impl Iterator<Item = &'a PrivateCopy>) {
+        self.view
+            .must_not_exist
+            .iter()
+            .for_each(|path| recovery::set_aside(path, self.view.notify));
+        let unmarked = unfinished
+            .filter(|copy| copy.layout.mark_undelivered().is_err())
+            .count();
+        let Some(record) = &self.record else { return };
+        let end = journal::now();
+        // A failure leaves the run open in a journal, which can only make later ones hide more.
+        if !self.journals.is_empty() && record.stamp().is_ok() {
+            self.journals
+                .iter()
+                .for_each(|journal| drop(journal.end(self.start, end)));
         }
-    }
-}
-
-impl Place {
-    /// What an engine mounts has to exist, even if it stays empty.
-    fn make_mount_sources(&self, layout: &private::Layout) -> io::Result<()> {
-        match self {
-            Self::Git(_) => git::sync::make_mount_sources(layout),
-            Self::Directory(_) => files::make_directory(&layout.copy()).map(drop),
-        }
-    }
-
-    /// Whether a command has stored objects since the view was last tidied.
-    fn may_have_commits(&self, layout: &private::Layout) -> bool {
-        matches!(self, Self::Git(git) if git.is_writable)
-            && git::sync::tidy::has_own_objects(&layout.copy()).unwrap_or(true)
-    }
-
-    /// Frees what the host now has as well. The view must be idle, and all its work delivered.
-    fn tidy(&self, layout: &private::Layout, context: Context<'_>) -> io::Result<()> {
-        match self {
-            Self::Git(git) => git::sync::tidy::drop_delivered_objects(git, layout, context),
-            // It is a repository from now on, and gets another kind of copy.
-            Self::Directory(directory) if files::exists(&directory.host.join(".git"))? => {
-                files::remove_tree(&layout.view)
-            }
-            Self::Directory(_) => Ok(()),
-        }
+        record.release(unmarked == 0);
     }
 }

@@ -1,54 +1,87 @@
-//! Readying a view for a run, whatever has become of it since the last.
+//! Readying a copy for a run, whatever has become of it since the last.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use orka_runtime::Printable;
-use orka_runtime::failure::describe;
+use orka_host::{Printable, describe};
 
-use super::{Progress, Run};
+use super::Run;
+use super::deliver::Progress;
 use crate::Error;
 use crate::files::{self, record};
 use crate::git::sync::tidy::reclaim;
-use crate::private::{self, About, Layout, Lease, StoreLock, View};
+use crate::private::{self, About, Layout, PrivateCopy, StoreLock};
 use crate::sync::{Context, Occasion, Summary};
 use crate::trees::Trees;
 
 impl Run<'_> {
-    /// `None` if the host's side is damaged, so that the copy stays empty.
-    pub(super) fn prepare(&mut self, view: &View) -> io::Result<Option<Lease>> {
-        let (lease, hidden) = (Lease::take(&view.layout)?, self.protection.hidden);
-        let (abandoned, summary) = (view.abandoned_siblings()?, view.summary()?);
+    pub(super) fn prepare_copies(&mut self) -> Result<(), Error> {
+        for copy in &self.view.copies.copies {
+            let prepared = match self.prepare(copy) {
+                // It stays covered, in case another repository has taken its place.
+                Err(_) if copy.has_lost_its_place().is_ok_and(|is_lost| is_lost) => {
+                    copy.place.make_mount_sources(&copy.layout).map(|()| None)
+                }
+                other => other,
+            };
+            self.copies.extend(
+                prepared
+                    .map_err(Error::Prepare)?
+                    .map(|was_unfinished| (copy, was_unfinished)),
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns whether an earlier run had left work in the copy. `None` if the host's side is
+    /// damaged, so that the copy stays empty.
+    fn prepare(&mut self, copy: &PrivateCopy) -> io::Result<Option<bool>> {
+        let (store, hidden) = (&copy.layout.store, self.view.copies.hidden);
+        // A run that took the copy for idle before our record was written may still be changing it.
+        StoreLock::wait_for(store)?;
+        let summary = copy.summary()?;
         let is_from_earlier_boot = summary.as_ref().is_some_and(Summary::is_from_earlier_boot);
         let is_current = |summary: Summary| {
             summary.hidden == hidden && !summary.is_outdated && summary.holds_for(|_| true)
         };
-        if abandoned.is_empty()
-            && !lease.follows_a_kill
-            && !is_from_earlier_boot
+        if !is_from_earlier_boot
+            && private::undelivered_in(store)?.is_empty()
             && summary.is_some_and(is_current)
         {
-            return Ok(Some(lease));
+            return Ok(Some(false));
         }
-
-        let lock = StoreLock::take(&view.layout.store)?;
-        abandoned
+        let lock = StoreLock::take(store)?;
+        let (is_idle, is_new) = (
+            !self.is_used_by_others(&copy.layout)?,
+            !copy.has_been_filled()?,
+        );
+        let (own, others): (Vec<_>, Vec<_>) = private::undelivered_in(store)?
             .into_iter()
-            .try_for_each(|layout| self.recover(layout, &lock))?;
-        let (is_idle, is_new) = (lease.try_exclusive()?, !view.has_been_filled()?);
+            .partition(|layout| layout.directory == copy.layout.directory);
+        others
+            .iter()
+            .try_for_each(|layout| self.deliver_and_remove(layout, &lock))?;
+        let follows_a_kill = !own.is_empty();
+        // Another run may have made it anew while we waited for the lock.
+        let is_from_earlier_boot = is_from_earlier_boot
+            && copy
+                .summary()?
+                .is_none_or(|summary| summary.is_from_earlier_boot());
         // After a power cut, any file that was written shortly before may be empty.
         let must_rebuild = is_idle
             && (is_new
                 || is_from_earlier_boot
-                    && (!lease.follows_a_kill || self.rescue(&view.layout, &lock)?));
+                    && (!follows_a_kill || self.rescue(&copy.layout, &lock)?));
         let mut errors = if must_rebuild {
-            self.rebuild(view, &lock)?
+            self.rebuild(copy, &lock)?
         } else {
-            self.update(view, &lock, is_idle, lease.follows_a_kill)?
+            self.update(copy, &lock, is_idle, follows_a_kill)?
         };
         if is_new {
             // Only disk space is at stake.
-            let _ = private::prune(&self.protection.root, &view.layout.store);
+            let _ = private::prune(&self.view.copies.root, store, &|layout| {
+                Ok(layout.directory == copy.layout.directory || self.is_used_by_others(layout)?)
+            });
         }
 
         let is_unusable = is_new
@@ -57,8 +90,8 @@ impl Run<'_> {
                 .iter()
                 .any(|error| error.kind() != ErrorKind::ResourceBusy);
         if is_unusable {
-            files::remove_tree(&view.layout.view)?;
-            lease.remove_marker()?;
+            files::remove_tree(&copy.layout.directory)?;
+            copy.layout.mark_delivered()?;
         }
         // A full disk on the host's side must not keep the user from starting what would free it.
         let is_fatal = |error: &io::Error| {
@@ -78,9 +111,9 @@ impl Run<'_> {
             } else {
                 "is not up to date in the sandbox"
             };
-            (self.notify)(&format!(
+            self.notify(&format!(
                 "{} {state}: {}",
-                Printable(view.place.host()),
+                Printable(copy.place.host()),
                 describe(error)
             ));
         }
@@ -90,109 +123,109 @@ impl Run<'_> {
             .filter(|error| !files::is_failure(error) && error.kind() != ErrorKind::ResourceBusy);
         self.known_errors.extend(lasting.map(ToString::to_string));
         match is_unusable {
-            true => view.place.make_mount_sources(&view.layout).map(|()| None),
-            false => lease.into_shared().map(Some),
+            true => copy.place.make_mount_sources(&copy.layout).map(|()| None),
+            false => Ok(Some(follows_a_kill)),
         }
     }
 
-    /// Makes a pass. A view that turns out to be outdated, or wrecked by a command, is made anew.
+    /// Makes a pass. A copy that turns out to be outdated, or wrecked by a command, is made anew.
     fn update(
         &self,
-        view: &View,
+        copy: &PrivateCopy,
         lock: &StoreLock,
         is_idle: bool,
         follows_a_kill: bool,
     ) -> io::Result<Vec<io::Error>> {
         if is_idle && follows_a_kill {
-            reclaim(&view.layout.copy(), &view.place)?;
+            reclaim(&copy.layout.copy(), &copy.place)?;
         }
         let report = self.pass_to_the_end(
-            view,
+            copy,
             lock,
             is_idle,
-            Some(self.protection.hidden),
+            Some(self.view.copies.hidden),
             Duration::ZERO,
         )?;
         let is_outdated = report.is_outdated;
-        let errors = Progress::default().take(report, self.notify);
+        let errors = Progress::default().take(report, self.view.notify);
         let is_commands_doing = |error: &io::Error| {
             let is_damage = !files::is_failure(error)
                 || matches!(
                     error.kind(),
                     ErrorKind::FileTooLarge | ErrorKind::IsADirectory | ErrorKind::AlreadyExists
                 );
-            is_damage && files::subject_of(error).is_some_and(|path| view.is_private(path))
+            is_damage && files::subject_of(error).is_some_and(|path| copy.is_private(path))
         };
         if !is_idle || !errors.iter().all(is_commands_doing) || errors.is_empty() && !is_outdated {
             return Ok(errors);
         }
         if let Some(error) = errors.first() {
-            (self.notify)(&format!(
+            self.notify(&format!(
                 "made the sandbox's copy of {} anew ({})",
-                Printable(view.place.host()),
+                Printable(copy.place.host()),
                 describe(error)
             ));
         }
-        self.rebuild(view, lock)
+        self.rebuild(copy, lock)
     }
 
-    /// Makes the view from nothing. An old one stays meanwhile, since the new can share its packs.
-    fn rebuild(&self, view: &View, lock: &StoreLock) -> io::Result<Vec<io::Error>> {
-        let old = view.layout.store.join("old");
+    /// Makes the copy from nothing. An old one stays meanwhile, since the new can share its packs.
+    fn rebuild(&self, copy: &PrivateCopy, lock: &StoreLock) -> io::Result<Vec<io::Error>> {
+        let old = copy.layout.store.join("old");
         files::remove_tree(&old)?;
-        if files::exists(&view.layout.view)? {
-            std::fs::rename(&view.layout.view, &old).map_err(|error| files::about(&old, error))?;
+        if files::exists(&copy.layout.directory)? {
+            std::fs::rename(&copy.layout.directory, &old)
+                .map_err(|error| files::about(&old, error))?;
         }
         let report = self.pass_to_the_end(
-            view,
+            copy,
             lock,
             true,
-            Some(self.protection.hidden),
+            Some(self.view.copies.hidden),
             Duration::ZERO,
         );
         files::remove_tree(&old)?;
-        Ok(Progress::default().take(report?, self.notify))
+        Ok(Progress::default().take(report?, self.view.notify))
     }
 
-    /// Delivers what a killed run with other options has left, and removes its view.
-    fn recover(&self, layout: Layout, lock: &StoreLock) -> io::Result<()> {
-        let lease = Lease::take(&layout)?;
-        if lease.try_exclusive()? && self.rescue(&layout, lock)? {
-            files::remove_tree(&layout.view)?;
-            lease.remove_marker()?;
+    /// Delivers what a killed run with other options has left, and removes its copy.
+    fn deliver_and_remove(&self, layout: &Layout, lock: &StoreLock) -> io::Result<()> {
+        if !self.is_used_by_others(layout)? && self.rescue(layout, lock)? {
+            files::remove_tree(&layout.directory)?;
+            layout.mark_delivered()?;
         }
         Ok(())
     }
 
-    /// Delivers the work in an idle view, and changes nothing in it. Returns whether all has crossed.
+    /// Delivers the work in an idle copy, and changes nothing in it. Returns whether all has crossed.
     fn rescue(&self, layout: &Layout, lock: &StoreLock) -> io::Result<bool> {
-        let Some(About { place, trees }) = record::load(&layout.view.join("about"))? else {
+        let Some(About { place, trees }) = record::load(&layout.directory.join("about"))? else {
             return Ok(true);
         };
-        let view = View {
+        let copy = PrivateCopy {
             place,
             layout: layout.clone(),
         };
-        if !view.has_been_filled()? {
+        if !copy.has_been_filled()? {
             return Ok(true);
         }
-        reclaim(&layout.copy(), &view.place)?;
-        let follows_power_cut = view
+        reclaim(&layout.copy(), &copy.place)?;
+        let follows_power_cut = copy
             .summary()?
             .is_none_or(|summary| summary.is_from_earlier_boot());
         let context = Context {
             trees: Trees(&trees),
             ..self.context()
         };
-        let report = view.synchronize(
+        let report = copy.synchronize(
             lock,
             context,
             Occasion::Recovery { follows_power_cut },
             None,
         )?;
-        let error = Progress::default().take(report, self.notify).pop();
+        let error = Progress::default().take(report, self.view.notify).pop();
         Ok(error
-            .map(|error| (self.notify)(&Error::Deliver(error).to_string()))
+            .map(|error| self.notify(&Error::Deliver(error).to_string()))
             .is_none())
     }
 }

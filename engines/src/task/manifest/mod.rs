@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
-use orka_runtime::{Printable, user_file};
+use orka_host::{Printable, user_file};
 
 use super::{Secret, Task};
 use crate::Error;
@@ -18,7 +18,7 @@ use crate::config::yaml;
 use document::{Document, Kind};
 use field::{Fault, checked, fault, namespace, object_name};
 
-pub(super) const API_VERSION: &str = "core.orka.ai/v1alpha1";
+pub(crate) const API_VERSION: &str = "core.orka.ai/v1alpha1";
 
 const MOST_BYTES: u64 = 4 << 20;
 /// With aliases written out. The parser has this limit too, but only for each document by itself.

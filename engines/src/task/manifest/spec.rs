@@ -6,9 +6,9 @@ use serde_saphyr::Spanned;
 
 use super::document::{self, Metadata, Spec, Text};
 use super::field::{Fault, checked, duration, fault, namespace, object_name, parsed};
+use crate::task::clone::PROTOCOLS;
 use crate::task::schedule::Schedule;
 use crate::task::times::Times;
-use crate::task::workspace::PROTOCOLS;
 use crate::task::{Process, Quantities, Retry, SecretRef, Task, Workspace, is_image_name, units};
 
 const MOST_RETRIES: u32 = 1000;

@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, general_purpose};
-use orka_runtime::Printable;
-use orka_runtime::user_file::read_to_limit;
+use orka_host::Printable;
+use orka_host::user_file::read_to_limit;
 use serde::Deserialize;
 
 use crate::image::documents::or_default;

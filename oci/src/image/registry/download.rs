@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
-use orka_runtime::failure::describe;
+use orka_host::describe;
 use ureq::BodyReader;
 use ureq::http::StatusCode;
 

@@ -5,9 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use orka_runtime::Printable;
-use orka_runtime::failure::describe;
-use orka_runtime::user_file::read_to_limit;
+use orka_host::user_file::read_to_limit;
+use orka_host::{Printable, describe};
 use serde::de::DeserializeOwned;
 use ureq::http::{self, Response, StatusCode};
 use ureq::{Agent, Body};

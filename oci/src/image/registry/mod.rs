@@ -17,7 +17,7 @@ mod warnings;
 use std::io::Cursor;
 use std::sync::{Mutex, MutexGuard};
 
-use orka_runtime::user_file::read_to_limit;
+use orka_host::user_file::read_to_limit;
 use serde::Deserialize;
 use ureq::http::StatusCode;
 

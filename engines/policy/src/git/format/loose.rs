@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::ZlibDecoder;
-use orka_runtime::user_file;
+use orka_host::user_file;
 use rustix::fs::FileType;
 
 use super::bytes::Bytes;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::user_file;
+use orka_host::user_file;
 
 use super::bytes::Bytes;
 use super::id::{Id, Kind};

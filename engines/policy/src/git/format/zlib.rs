@@ -15,7 +15,7 @@ thread_local! {
 pub(crate) fn inflate(stored: &[u8], size: usize) -> Option<(Vec<u8>, usize)> {
     // Deflate shrinks nothing by more than this.
     (size / 1032 <= stored.len()).then_some(())?;
-    let mut data = orka_runtime::user_file::room_for(size as u64).ok()?;
+    let mut data = orka_host::user_file::room_for(size as u64).ok()?;
     INFLATER.with_borrow_mut(|inflater| {
         inflater.reset(true);
         let status = inflater

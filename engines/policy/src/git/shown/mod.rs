@@ -18,7 +18,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use orka_runtime::Printable;
+use orka_host::Printable;
 use serde::{Deserialize, Serialize};
 
 use super::format::id::{Id, IdSet};

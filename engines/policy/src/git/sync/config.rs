@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use orka_runtime::host_path::{self, is_within};
+use orka_host::host_path::{self, is_within};
 
 use super::{GitDir, Repo};
 use crate::files::{self, Draft, Journal, LARGEST_TEXT, Stamps, path_of};

@@ -9,7 +9,7 @@ use crate::files::{Stamps, bytes_of};
 use crate::git::masks::Rules as MaskRules;
 use crate::git::secrets::Secrets;
 use crate::held::Item;
-use crate::held::mirror::{Base, Mirror, Rules, Verdict};
+use crate::held::mirror::{Base, MergedFile, Rules, Verdict};
 
 const EXCLUDE: &str = "info/exclude";
 const ATTRIBUTES: &str = "info/attributes";
@@ -37,7 +37,7 @@ impl Repo<'_> {
                 .keys()
                 .for_each(|path| masks.add_redacted(path));
         }
-        let mirror = Mirror {
+        let mirror = MergedFile {
             host: &self.places.host,
             copy: &self.places.private,
             changes: Some(&self.changes),

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use orka_runtime::Printable;
+use orka_host::Printable;
 use serde::{Deserialize, Serialize};
 
 use super::admit::Admission;

@@ -20,8 +20,8 @@ mod worktrees;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Printable;
-use orka_runtime::host_path::{below, join};
+use orka_host::host_path::{below, join};
+use orka_host::{Printable, os_path};
 use serde::{Deserialize, Serialize};
 
 use super::format::config::Config;
@@ -32,7 +32,7 @@ use super::repository::{self, Borrowing};
 use super::secrets::Secrets;
 use super::shown::{Places, REACHABLE, Shown, UNREACHABLE};
 use super::{HOST_OBJECTS, clones};
-use crate::files::record::{Name, os_path};
+use crate::files::record::Name;
 use crate::files::{self, Stamps, bytes_of};
 use crate::held::Changes;
 use crate::private::Layout;
@@ -63,7 +63,7 @@ pub(crate) struct WorkTree {
 
 /// The directory that is mounted on [`HOST_OBJECTS`].
 pub(crate) fn shown_root(layout: &Layout) -> PathBuf {
-    layout.view.join("objects")
+    layout.directory.join("objects")
 }
 
 pub(crate) fn make_mount_sources(layout: &Layout) -> io::Result<()> {
@@ -138,11 +138,11 @@ impl<'a> Repo<'a> {
         let config = Config::read(&host.join("config"))?;
         let views = files::list(&layout.store)?
             .into_iter()
-            .filter(|(view, _)| *view != layout.view);
-        let shown_in = |view: PathBuf| {
+            .filter(|(view, _)| *view != layout.directory);
+        let shown_in = |directory: PathBuf| {
             join(
                 &shown_root(&Layout {
-                    view,
+                    directory,
                     ..layout.clone()
                 }),
                 &inner,
@@ -151,11 +151,11 @@ impl<'a> Repo<'a> {
         let up: PathBuf = inner.iter().map(|_| "..").collect();
         let places = Places {
             private: join(&layout.copy(), &inner),
-            shown: shown_in(layout.view.clone()),
+            shown: shown_in(layout.directory.clone()),
             shown_inside: join(&up.join(HOST_OBJECTS), &inner),
             siblings: views.map(|(view, _)| shown_in(view)).collect(),
             inventory: layout.store.join(format!("inventory-{name}")),
-            state: layout.view.join(format!("shown-{name}")),
+            state: layout.directory.join(format!("shown-{name}")),
             host,
             work_trees,
         };
@@ -177,7 +177,7 @@ impl<'a> Repo<'a> {
     /// The directory with the bases of the parts of the host's `git_dir`.
     fn bases(&self, git_dir: &Path) -> PathBuf {
         self.layout
-            .view
+            .directory
             .join("bases")
             .join(Name::of(bytes_of(git_dir)).finish())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::host_path::{below, is_within};
+use orka_host::host_path::{below, is_within};
 
 use super::{GitDir, Repo};
 use crate::files::{self, Stamps, bytes_of};

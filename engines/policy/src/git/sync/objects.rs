@@ -146,7 +146,7 @@ impl Repo<'_> {
 
     /// Delivers those objects of a private pack that the host lacks.
     fn receive_pack(&mut self, index: &Path) -> io::Result<()> {
-        let quarantine = self.layout.view.join("quarantine");
+        let quarantine = self.layout.directory.join("quarantine");
         files::remove_tree(&quarantine)?;
         let outcome = self.receive_through(index, &quarantine);
         files::remove_tree(&quarantine)?;
@@ -313,7 +313,7 @@ impl Repo<'_> {
         };
         names
             .iter()
-            .for_each(|name| stamps.add(&orka_runtime::host_path::join(&host, name.as_ref())));
+            .for_each(|name| stamps.add(&orka_host::host_path::join(&host, name.as_ref())));
         let now = HostObjects {
             packs: pack_names(&objects)?,
             shallow: files::text(&host.join("shallow"))?,

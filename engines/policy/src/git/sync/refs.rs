@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 
-use orka_runtime::Printable;
+use orka_host::Printable;
 use serde::{Deserialize, Serialize};
 
 use super::admit::Admission;

@@ -11,7 +11,7 @@ use crate::git::format::config::Config;
 use crate::git::format::id::{Id, Kind};
 use crate::git::format::walk::Tip;
 use crate::held::Item;
-use crate::held::mirror::{Base, Mirror, Rules, Verdict};
+use crate::held::mirror::{Base, MergedFile, Rules, Verdict};
 use crate::sync::Occasion;
 
 const FILES: &str = "BISECT_ANCESTORS_OK BISECT_FIRST_PARENT BISECT_LOG BISECT_NAMES BISECT_START BISECT_TERMS \
@@ -30,7 +30,7 @@ impl Repo<'_> {
         stamps: &mut Stamps,
         base: &mut Base,
     ) -> io::Result<()> {
-        let mirror = Mirror {
+        let mirror = MergedFile {
             host: &git_dir.host,
             copy: &git_dir.private,
             changes: None,

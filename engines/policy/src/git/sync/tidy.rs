@@ -3,7 +3,6 @@
 use std::io;
 use std::path::Path;
 
-use orka_runtime::user_file::aside;
 use rustix::fs::FileType;
 
 use super::{GitCopy, Repo};
@@ -11,6 +10,7 @@ use crate::files::{self, name_of};
 use crate::git::format::loose;
 use crate::git::shown::{self, UNREACHABLE};
 use crate::private::{Layout, Place};
+use crate::set_aside;
 use crate::sync::{Context, Occasion, Pass, Summary};
 
 /// Undoes what would stop the next pass or the next command: directories that are closed to their
@@ -18,7 +18,9 @@ use crate::sync::{Context, Occasion, Pass, Summary};
 pub(crate) fn reclaim(copy: &Path, place: &Place) -> io::Result<()> {
     let mut pending = vec![copy.to_owned()];
     while let Some(directory) = pending.pop() {
-        files::usable(aside::reclaim(&directory).map_err(|error| files::about(&directory, error)))?;
+        files::usable(
+            set_aside::reclaim(&directory).map_err(|error| files::about(&directory, error)),
+        )?;
         for (path, kind) in files::usable(files::list(&directory))?.unwrap_or_default() {
             let name = name_of(&path);
             if kind == FileType::Directory
@@ -92,8 +94,7 @@ impl Repo<'_> {
             }
         }
         for directory in ["", "pack", "info"] {
-            for (path, _) in
-                files::list(&orka_runtime::host_path::join(&objects, directory.as_ref()))?
+            for (path, _) in files::list(&orka_host::host_path::join(&objects, directory.as_ref()))?
             {
                 if !["pack", "info", "info/alternates"]
                     .iter()

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Printable;
+use orka_host::Printable;
 
 use super::admit::Admission;
 use super::{GitDir, Repo};
 use crate::files::{self, Stamps, bytes_of};
 use crate::git::format::refs::{self, Refs, Value};
 use crate::git::repository;
-use crate::held::{Item, mirror::Verdict};
+use crate::held::Item;
+use crate::held::mirror::Verdict;
 use crate::private;
 use crate::sync::Occasion;
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::SystemTime;
 
-use orka_runtime::user_file;
+use orka_host::user_file;
 
 use super::bytes::Bytes;
 use super::id::Id;

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use orka_runtime::host_path::below;
+use orka_host::host_path::below;
 use rustix::fs::FileType;
 
 use super::{LogEntry, Name, ROOT_REFS, Refs, Update, Value};
@@ -35,7 +35,7 @@ impl Snapshot {
     ) -> io::Result<Self> {
         // These logs can change while every ref stays as it is.
         for name in ["", "logs/HEAD", "logs/refs/stash"] {
-            stamps.add(&orka_runtime::host_path::join(git_dir, name.as_ref()));
+            stamps.add(&orka_host::host_path::join(git_dir, name.as_ref()));
         }
         // Loose refs before packed ones, the direction in which git moves them.
         let mut loose =

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::Path;
 
-use orka_runtime::user_file;
+use orka_host::user_file;
 
 use super::table::Table;
 use super::{LogEntry, Name, Update, Value};

@@ -1,0 +1,104 @@
+//! Knowing for certain that the command, and not the host, made a file.
+//!
+//! A seccomp filter holds each call that creates a name. If the name is at or below a watched
+//! path, a thread of the launcher creates it exclusively in the command's place, and records the
+//! inode. The kernel carries out every other call as usual, and so it does after any error. This
+//! is therefore no security boundary: a command can make a file that is not recorded.
+
+mod call;
+mod caller;
+mod inode;
+mod supervisor;
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+use orka_runtime::failure::{During, Result, Step};
+use orka_runtime::sandbox::{Action, Source};
+use orka_runtime::{Child, Sandbox};
+use rustix::event::EventfdFlags;
+use rustix::fs::{Mode, OFlags};
+
+use inode::Inode;
+
+/// What the command of one launch made at or below some host paths.
+#[derive(Debug, Default)]
+pub struct Creations {
+    watched: Vec<PathBuf>,
+    made: OnceLock<BTreeSet<Inode>>,
+}
+
+impl Creations {
+    /// Watches these real host paths wherever they show in `sandbox`, whose mounts must be final.
+    /// Unless a writable bind holds one of them, the sandbox stays as it is.
+    pub fn watch(paths: &[PathBuf], sandbox: &mut Sandbox) -> Self {
+        // The supervisor is outside the command's Landlock domain, which allows writes only here.
+        let is_writable = |path: &&PathBuf| {
+            sandbox.filesystem.iter().any(|operation| {
+                matches!(&operation.action, Action::Bind(bind) if bind.is_writable()
+                    && matches!(&bind.source, Source::Path(tree) | Source::Resolved(tree)
+                        if path.starts_with(tree)))
+            })
+        };
+        let watched: Vec<_> = paths.iter().filter(is_writable).cloned().collect();
+        if !watched.is_empty() {
+            sandbox.supervision.notifying_filter = call::filter();
+        }
+        let made = OnceLock::new();
+        Self { watched, made }
+    }
+
+    /// Answers the command's calls until the result is dropped. Call this straight after the
+    /// spawn, and from the same thread, whose blocked signals the new one must inherit.
+    pub fn supervise(&self, child: &mut Child<'_>) -> Result<Option<Supervising<'_>>> {
+        let Some(listener) = child.take_listener() else {
+            return Ok(None);
+        };
+        let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
+        let stop = Arc::new(stop);
+        let (watched, stopped) = (self.watched.clone(), stop.clone());
+        let thread = std::thread::Builder::new()
+            .spawn(move || supervisor::run(listener, &stopped, &watched))
+            .during(Step::Supervise)?;
+        Ok(Some(Supervising {
+            creations: self,
+            thread: Some(thread),
+            stop,
+        }))
+    }
+
+    /// Whether the inode now at `host_path` is one that the command created at a watched path, or
+    /// renamed to one. That says nothing of who wrote to it since, or of a directory's entries.
+    ///
+    /// It is false until [`Supervising`] is dropped, and so in a process that was forked earlier.
+    /// It takes no lock, and does not follow a link at the end of the path.
+    pub fn made(&self, host_path: &Path) -> bool {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        self.made.get().is_some_and(|made| {
+            let file = rustix::fs::open(host_path, flags, Mode::empty()).ok();
+            file.and_then(Inode::of)
+                .is_some_and(|inode| made.contains(&inode))
+        })
+    }
+}
+
+/// The supervisor's thread. Keep it until the sandbox has ended: once it is dropped, the calls
+/// that it would answer fail with `ENOSYS`.
+#[derive(Debug)]
+pub struct Supervising<'a> {
+    creations: &'a Creations,
+    thread: Option<JoinHandle<BTreeSet<Inode>>>,
+    stop: Arc<OwnedFd>,
+}
+
+impl Drop for Supervising<'_> {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        if let Some(Ok(made)) = self.thread.take().map(JoinHandle::join) {
+            let _ = self.creations.made.set(made);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Why a job cannot be run.
+
+use std::path::PathBuf;
+
+use orka_host::{FileError, Printable, host_path};
+use orka_runtime::{Failure, Step, advice};
+
+use crate::{egress, watch};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Policy(#[from] orka_policy::Error),
+    #[error(transparent)]
+    Path(#[from] host_path::Error),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("--device {}: it is neither a device nor a directory under /dev; use --ro or --rw for it", Printable(.0))]
+    NotADevice(PathBuf),
+    #[error("cannot use the seccomp profile {}: {cause}", Printable(path))]
+    Seccomp { path: PathBuf, cause: String },
+    #[error(transparent)]
+    Network(#[from] egress::Error),
+    #[error(transparent)]
+    Watch(#[from] watch::Error),
+    #[error("{}", advice::with_remedy(.0))]
+    Launch(#[from] Failure),
+}
+
+impl Error {
+    /// The status to exit with: as a shell's if the command could not be run, otherwise 125.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Launch(failure) if failure.step == Step::Exec => match failure.errno {
+                libc::ENOENT | libc::ENOTDIR => 127,
+                _ => 126,
+            },
+            _ => 125,
+        }
+    }
+}

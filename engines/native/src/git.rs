@@ -1,0 +1,50 @@
+//! Gives git inside the sandbox the user's configuration.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use orka_policy::{Caller, View};
+use orka_runtime::sandbox::Action;
+
+use super::layout::Layout;
+
+/// Git finds the first without being told, even if a program clears the environment.
+const SYSTEM_FILES: [&str; 2] = ["/etc/gitconfig", "/run/orka/gitconfig"];
+
+/// Adds git's configuration, and returns the variables that go with it. Without a private `home`,
+/// the user's settings go in the system-wide file.
+pub(super) fn add_to(
+    layout: &mut Layout,
+    view: &View,
+    caller: &Caller,
+    home: Option<&Path>,
+) -> Vec<(&'static str, OsString)> {
+    let (mut variables, user) = (view.git_variables(caller), &view.copies.user);
+    let is_global_placed = !user.global.is_empty()
+        && home.is_some_and(|home| layout.add(home.join(".gitconfig"), file(&user.global)));
+    let system = [
+        &user.system[..],
+        if is_global_placed { &[] } else { &user.global },
+    ]
+    .concat();
+    if !system.is_empty() {
+        let place = SYSTEM_FILES
+            .into_iter()
+            .find(|place| layout.add(place, file(&system)));
+        variables.extend(place.map(|place| ("GIT_CONFIG_SYSTEM", place.into())));
+    }
+    for (place, content) in &user.copies {
+        layout.add(place, file(content));
+    }
+    user.directories
+        .iter()
+        .for_each(|directory| layout.mirror(directory.clone()));
+    variables
+}
+
+fn file(content: &[u8]) -> Action {
+    Action::File {
+        mode: 0o644,
+        content: content.into(),
+    }
+}

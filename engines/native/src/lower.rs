@@ -1,0 +1,91 @@
+//! From a job and its view to a [`Sandbox`] with every layer on.
+
+use orka_policy::{Caller, Job, Network, View};
+use orka_runtime::Sandbox;
+use orka_runtime::sandbox::{
+    Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process, Supervision,
+    Workdir,
+};
+
+use crate::egress::Egress;
+use crate::layout::Layout;
+use crate::{Error, host, image, limits, network, seccomp, watch};
+
+/// Adds to `view` what the host's toolchains and the package caches call for. It writes nothing.
+pub(crate) fn lower(
+    job: &Job,
+    caller: &Caller,
+    view: &mut View,
+) -> Result<(Sandbox, Option<Egress>), Error> {
+    let seccomp = seccomp::filters(job, caller.notify)?;
+    let mut layout = Layout::new(view.trees.clone());
+    let (environment, workdir) = match &job.root {
+        Some(root) => image::add_to(&mut layout, job, root, caller, view)?,
+        None => host::add_to(&mut layout, job, caller, view)?,
+    };
+    layout.add_internal_mounts(&job.internal_mounts);
+    let egress = network::add_to(&mut layout, job, caller)?;
+    let mut sandbox = Sandbox {
+        namespaces: namespaces(job, caller),
+        filesystem: layout.into_operations(view),
+        process: Process {
+            program: job.command.first().cloned().unwrap_or_default(),
+            arguments: job.command.clone(),
+            environment,
+            workdir: Workdir {
+                candidates: vec![workdir],
+                export: true,
+            },
+            descriptors: Descriptors::Only(job.descriptors.clone()),
+            ..Process::default()
+        },
+        cgroup: limits::cgroup(&job.limits),
+        credentials: Credentials::powerless(),
+        seccomp,
+        landlock: Landlock {
+            // Those rules forbid mounting.
+            filesystem: !job.allow_nested,
+            scopes: true,
+        },
+        supervision: Supervision {
+            init: Some(Init {
+                title: "sandbox-init".into(),
+                job_control: true,
+                timeout: job.timeout,
+                ..Init::default()
+            }),
+            die_with_launcher: true,
+            leave_mounts_to_kernel: true,
+            ..Supervision::default()
+        },
+        ..Sandbox::default()
+    };
+    if let Some(root) = &job.root {
+        image::lay_under(&mut sandbox, root);
+    }
+    network::connect(&mut sandbox, job, egress.as_ref());
+    let watched = view.shadows.need_watching();
+    sandbox
+        .supervision
+        .handles
+        .extend(watch::HANDLES.into_iter().filter(|_| watched));
+    Ok((sandbox, egress))
+}
+
+fn namespaces(job: &Job, caller: &Caller) -> Namespaces {
+    let mut create = Kinds::CLONE_NEWUSER
+        | Kinds::CLONE_NEWNS
+        | Kinds::CLONE_NEWPID
+        | Kinds::CLONE_NEWIPC
+        | Kinds::CLONE_NEWUTS
+        | Kinds::CLONE_NEWCGROUP;
+    create.set(Kinds::CLONE_NEWNET, job.network != Network::Host);
+    Namespaces {
+        create,
+        id_maps: IdMaps::Caller {
+            uid: caller.uid,
+            gid: caller.gid,
+        },
+        ..Namespaces::default()
+    }
+}

@@ -1,0 +1,122 @@
+//! A job that is ready to run, and running it.
+
+use orka_host::{Outcome, host_path};
+use orka_policy::{Caller, Job, Run, View};
+use orka_runtime::{Enforcement, Plan, Sandbox};
+
+use crate::creations::Creations;
+use crate::egress::Egress;
+use crate::watch::{Watcher, WatcherConfig};
+use crate::{Error, describe, lower};
+
+/// A planned job. Nothing has been written to the host until [`Session::run`].
+#[derive(Debug)]
+pub struct Session {
+    job: Job,
+    view: View,
+    plan: Plan,
+    egress: Option<Egress>,
+    creations: Creations,
+    notify: fn(&str),
+}
+
+impl Session {
+    /// Plans `job`. What the user should know, now or during the run, goes to [`Caller::notify`].
+    pub fn new(job: Job, caller: &Caller) -> Result<Self, Error> {
+        Self::customized(job, caller, |_, _, _| Ok(()))
+    }
+
+    /// As [`Session::new`], but `customize` may change the sandbox before it is checked.
+    pub fn customized<E: From<Error>>(
+        job: Job,
+        caller: &Caller,
+        customize: impl FnOnce(&Job, &View, &mut Sandbox) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let (view, (mut sandbox, egress)) = host_path::remembering(|| {
+            let mut view = orka_policy::plan(&job, caller)?;
+            lower::lower(&job, caller, &mut view).map(|lowered| (view, lowered))
+        })?;
+        customize(&job, &view, &mut sandbox)?;
+        Ok(Self {
+            creations: Creations::watch(&job.watched, &mut sandbox),
+            plan: Plan::new(sandbox).map_err(Error::from)?,
+            notify: caller.notify,
+            job,
+            view,
+            egress,
+        })
+    }
+
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// How much of Landlock this kernel will enforce.
+    pub fn landlock(&self) -> Enforcement {
+        self.plan.landlock()
+    }
+
+    /// The mounts, the shadowed paths and the layers, in words or as JSON. No variable's value is shown.
+    pub fn describe(&self, as_json: bool) -> String {
+        describe::describe(&self.job, &self.view, &self.plan, as_json)
+    }
+
+    /// Runs the job to its end, on this process's standard streams. Call it once.
+    pub fn run(&self) -> Result<Outcome, Error> {
+        let run = Run::begin(&self.view)?;
+        let finish =
+            |ran: Result<Outcome, Error>| run.finish(ran, &|path| self.creations.made(path));
+        let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
+        let config = WatcherConfig {
+            view: &self.view,
+            finish: &|| {
+                drop(finish(Ok(killed)).inspect_err(|error| (self.notify)(&error.to_string())))
+            },
+            descriptors: &Vec::from_iter(run.descriptors()),
+            notify: self.notify,
+        };
+        let mut watcher = None;
+        let ran = self.launch(&run, config, &mut watcher);
+        let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
+        // The watcher is still there, to do this in our place should we be killed.
+        let finished = finish(ran);
+        if let Some(Err(lost)) = watcher.filter(|_| was_killed).map(Watcher::finish) {
+            finished
+                .err()
+                .inspect(|error| (self.notify)(&error.to_string()));
+            return Err(lost.into());
+        }
+        finished
+    }
+
+    fn launch(
+        &self,
+        run: &Run<'_>,
+        config: WatcherConfig<'_>,
+        watcher: &mut Option<Watcher>,
+    ) -> Result<Outcome, Error> {
+        let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
+        let mut child = self.plan.spawn()?;
+        let _supervising = self.creations.supervise(&mut child)?;
+        let (mut egress, mut received) = (None, None);
+        if let Some(ports) = ports {
+            let mut handles = child.handles()?.into_iter();
+            egress = Some(ports.start(&mut handles, self.notify)?);
+            received = Some(handles.collect());
+        }
+        *watcher = Watcher::start(&mut child, received, config)?;
+        // A sandbox that has ended at once has no watcher, and needs no thread either.
+        let outcome = match watcher {
+            None => child.wait()?,
+            Some(_) => run.keep_in_step(|| child.wait())??,
+        };
+        if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
+            egress.finish();
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,260 @@
+//! The system's part of the default sandbox: programs, `/etc`, `/proc`, `/dev` and temporary space.
+
+use std::ffi::OsStr;
+use std::fs::FileType;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use orka_host::FileError;
+use orka_host::host_path::{self, Resolved};
+use orka_policy::{Caller, Job, fits_in_database};
+use orka_runtime::devices;
+use orka_runtime::sandbox::{Action, Bind, Filesystem};
+
+use super::layout::Layout;
+use crate::Error;
+
+const PROGRAM_DIRECTORIES: [&str; 10] = [
+    "/usr",
+    "/opt",
+    "/nix/store",
+    "/gnu/store",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+];
+
+/// What programs need of /etc, as names with the parts of each that are shown. None of it holds
+/// credentials: the certificates come without the private keys beside them.
+const SETTINGS: &str = "\
+    alternatives, ld.so.cache, ld-musl-x86_64.path, ld-musl-aarch64.path, localtime, os-release, \
+    resolv.conf, hosts, gai.conf, services, protocols, fonts, java, crypto-policies, \
+    ssl certs cert.pem ca-bundle.pem openssl.cnf, ca-certificates extracted, \
+    pki ca-trust java tls/certs tls/cert.pem tls/openssl.cnf";
+
+/// The sandbox has no sockets for the host's other name services.
+const NAME_SERVICES: &[u8] =
+    b"passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
+
+/// Returns the real paths of the program directories.
+pub(super) fn add_to(
+    layout: &mut Layout,
+    job: &Job,
+    caller: &Caller,
+) -> Result<Vec<PathBuf>, Error> {
+    for temporary in ["/tmp", "/var/tmp", "/dev/shm"] {
+        layout.add(temporary, Action::Scratch { mode: 0o1777 });
+    }
+    layout.add("/run", Action::Scratch { mode: 0o755 });
+    if !layout.root_is_ours() {
+        layout.add("/dev", Action::Scratch { mode: 0o755 });
+    }
+    add_kernel_files(layout, job, caller)?;
+
+    let mut programs = Vec::new();
+    for path in PROGRAM_DIRECTORIES.map(Path::new) {
+        programs.extend(find(path)?);
+    }
+    let directories = programs
+        .iter()
+        .map(|directory| directory.real.clone())
+        .collect();
+    layout.mirror_all(programs);
+    layout.mirror_all(settings()?);
+    // Debian's Chromium does not start without it.
+    if job.allow_nested {
+        layout.mirror_all(Vec::from_iter(find(Path::new("/etc/chromium.d"))?));
+    }
+    Ok(directories)
+}
+
+/// `/proc`, and what is in `/dev`.
+pub(super) fn add_kernel_files(
+    layout: &mut Layout,
+    job: &Job,
+    caller: &Caller,
+) -> Result<(), Error> {
+    layout.add("/proc", Action::Mount(Filesystem::proc()));
+    for (path, rule) in proc_rules(job, caller)? {
+        layout.add(
+            path,
+            match rule {
+                ProcRule::Hidden => Action::EmptyFile,
+                ProcRule::ReadOnly => Action::Rebind { read_only: true },
+            },
+        );
+    }
+    let streams = [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ];
+    for device in devices::populate(
+        Path::new("/dev"),
+        streams.into_iter().find_map(devices::terminal_of),
+        false,
+    ) {
+        layout.add(device.dest, device.action);
+    }
+    Ok(())
+}
+
+pub(super) fn add_devices(layout: &mut Layout, job: &Job, caller: &Caller) -> Result<(), Error> {
+    for path in &job.devices {
+        let device = caller.find(path)?;
+        let kind = device.real.metadata().map(|found| found.file_type());
+        let is_directory_of_them = |kind: FileType| {
+            kind.is_dir()
+                && device
+                    .real
+                    .parent()
+                    .is_some_and(|parent| parent.starts_with("/dev"))
+        };
+        if !kind.is_ok_and(|kind| {
+            kind.is_char_device() || kind.is_block_device() || is_directory_of_them(kind)
+        }) {
+            return Err(Error::NotADevice(path.clone()));
+        }
+        layout.add(
+            device.real.clone(),
+            Action::Bind(Bind::device(device.real, false)),
+        );
+        layout.add_links(&device.links);
+    }
+    Ok(())
+}
+
+/// Whether covering `path` would take programs or libraries away.
+pub(super) fn is_program_directory(path: &Path) -> bool {
+    let names = [
+        "bin", "sbin", "lib", "lib64", "libexec", "share", "local", "games",
+    ];
+    PROGRAM_DIRECTORIES
+        .iter()
+        .any(|directory| path == Path::new(directory))
+        || names.iter().any(|name| path.ends_with(name))
+}
+
+/// Looks for each by name, which costs less than listing /etc.
+fn settings() -> Result<Vec<Resolved>, Error> {
+    let mut found = Vec::new();
+    for entry in SETTINGS.split(", ") {
+        let (name, parts) = entry.split_once(' ').unwrap_or((entry, ""));
+        let path = Path::new("/etc").join(name);
+        match find(&path)? {
+            Some(whole) if parts.is_empty() => found.push(whole),
+            Some(_) => {
+                for part in parts.split(' ') {
+                    found.extend(find(&path.join(part))?);
+                }
+            }
+            None => {}
+        }
+    }
+    // Debian keeps the settings of /usr/lib/jvm/NAME-ARCHITECTURE in /etc/NAME.
+    for java in std::fs::read_dir("/usr/lib/jvm")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if let Some((name, _)) = java
+            .file_name()
+            .to_str()
+            .and_then(|name| name.rsplit_once('-'))
+            && name.starts_with("java")
+            && java.file_type().is_ok_and(|kind| kind.is_dir())
+        {
+            found.extend(find(&Path::new("/etc").join(name))?);
+        }
+    }
+    Ok(found)
+}
+
+fn find(path: &Path) -> Result<Option<Resolved>, Error> {
+    Ok(host_path::if_reachable(path, host_path::resolve(path))?)
+}
+
+/// How an entry of `/proc` is protected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProcRule {
+    Hidden,
+    ReadOnly,
+}
+
+/// The entries of `/proc` that a job must not read, or must not write to.
+pub fn proc_rules(job: &Job, caller: &Caller) -> Result<Vec<(PathBuf, ProcRule)>, FileError> {
+    // It names the caller's keys, whatever the namespace. But with any mount on /proc, the kernel
+    // gives a nested sandbox no procfs of its own.
+    let mut rules =
+        Vec::from_iter((!job.allow_nested).then(|| ("/proc/keys".into(), ProcRule::Hidden)));
+    if caller.uid != 0 && caller.gid != 0 {
+        return Ok(rules);
+    }
+    // Root owns the kernel's files. With no capability at all it could still set `core_pattern`,
+    // read kernel addresses, or change a file's mode for the whole machine.
+    let mut add_all = || {
+        for entry in std::fs::read_dir("/proc")? {
+            let entry = entry?;
+            if entry.file_name().as_bytes()[0].is_ascii_digit() {
+                continue;
+            }
+            let metadata = entry.metadata()?;
+            if metadata.is_file() && metadata.permissions().mode() & 0o004 == 0 {
+                rules.push((entry.path(), ProcRule::Hidden));
+            } else if !metadata.is_symlink() {
+                rules.push((entry.path(), ProcRule::ReadOnly));
+            }
+        }
+        Ok(())
+    };
+    add_all().map_err(FileError::of("list", "/proc"))?;
+    Ok(rules)
+}
+
+/// Accounts for the caller, root and the overflow id alone: the host's others are none of its business.
+pub(super) fn add_accounts(layout: &mut Layout, caller: &Caller, home: &Path) {
+    let home = Some(home.as_os_str())
+        .filter(|home| fits_in_database(home))
+        .unwrap_or(OsStr::new("/"));
+    let ids = format!(":x:{}:{}::", caller.uid, caller.gid);
+    let mut users = [
+        caller.user.as_bytes(),
+        ids.as_bytes(),
+        home.as_bytes(),
+        b":/bin/sh\n",
+    ]
+    .concat();
+    let mut groups = [
+        caller.group.as_bytes(),
+        format!(":x:{}:\n", caller.gid).as_bytes(),
+    ]
+    .concat();
+    for (id, user, group) in [
+        (0, "root:x:0:0::/root:/bin/sh\n", "root:x:0:\n"),
+        (
+            65534,
+            "nobody:x:65534:65534::/nonexistent:/bin/false\n",
+            "nogroup:x:65534:\n",
+        ),
+    ] {
+        users.extend(user.bytes().filter(|_| id != caller.uid));
+        groups.extend(group.bytes().filter(|_| id != caller.gid));
+    }
+    for (path, content) in [
+        ("/etc/passwd", &users[..]),
+        ("/etc/group", &groups),
+        ("/etc/nsswitch.conf", NAME_SERVICES),
+    ] {
+        layout.add(
+            path,
+            Action::File {
+                mode: 0o644,
+                content: content.into(),
+            },
+        );
+    }
+}

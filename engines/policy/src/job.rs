@@ -1,0 +1,231 @@
+//! What to run, and what it may reach besides the defaults.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use orka_host::os_path;
+use serde::{Deserialize, Serialize};
+
+use crate::merged_file::MergedFile;
+use crate::network::Allowed;
+use crate::pending::PendingWrite;
+
+/// A command, and what it may reach. The default is the current directory and the host's network.
+///
+/// Its serialized form is for handing a Task to another process, so it leaves out the two fields
+/// that only an agent has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Job {
+    /// The program and its arguments; not empty.
+    pub command: Vec<OsString>,
+    pub project: Project,
+    /// Of two with the same destination, the later counts.
+    pub shares: Vec<Share>,
+    /// Shown whatever the shares are.
+    pub internal_mounts: Vec<InternalMount>,
+    /// Absolute host paths that stay as they are wherever they show, with the links that lead to them.
+    #[serde(with = "os_path")]
+    pub read_only: Vec<PathBuf>,
+    /// Real host paths where nothing is. What appears there is set aside when the job ends.
+    #[serde(with = "os_path")]
+    pub must_not_exist: Vec<PathBuf>,
+    /// Absolute paths of directories that the job gets a copy of, whose changes are held.
+    #[serde(with = "os_path")]
+    pub held: Vec<PathBuf>,
+    /// Real host paths that would be held if they existed. What the command is certain to have made
+    /// there is held when the job ends, and anything else is named.
+    #[serde(with = "os_path")]
+    pub watched: Vec<PathBuf>,
+    /// What has to exist on the host before the command starts.
+    #[serde(skip)]
+    pub pending_writes: Vec<PendingWrite>,
+    /// Files that the job has a copy of, which is merged with the host's before and after the run.
+    #[serde(skip)]
+    pub merged_files: Vec<MergedFile>,
+    /// For shares that are removed when the job ends, and so need no lasting records: a directory
+    /// outside them that is removed too.
+    #[serde(with = "os_path")]
+    pub temporary_state: Option<PathBuf>,
+    pub variables: Vec<Variable>,
+    /// Patterns in .gitignore syntax, applied to every share and to the current directory.
+    pub shadows: Vec<String>,
+    /// Show the committed versions of shadowed files, and objects that nothing leads to.
+    pub git_history: bool,
+    /// In a subdirectory of a repository, take its whole work tree for the project.
+    pub whole_repository: bool,
+    /// Give the command a throwaway overlay of the current directory.
+    pub discard_writes: bool,
+    /// Host devices, or directories of them, to show at their own place.
+    #[serde(with = "os_path")]
+    pub devices: Vec<PathBuf>,
+    /// Let the command make user namespaces and mounts of its own.
+    pub allow_nested: bool,
+    pub network: Network,
+    /// Inside the sandbox; relative to the default one.
+    #[serde(with = "os_path")]
+    pub workdir: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    pub limits: Limits,
+    /// A built-in profile's name, or a file.
+    #[serde(with = "os_path")]
+    pub seccomp_profile: Option<PathBuf>,
+    /// Inherited descriptors to pass on besides 0, 1 and 2.
+    pub descriptors: Vec<RawFd>,
+    /// For the native engine: in place of the host's programs and the caller's account.
+    pub root: Option<ImageRoot>,
+}
+
+/// What the job gets of the current directory, unless a share takes its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Project {
+    #[default]
+    Writable,
+    ReadOnly,
+    Absent,
+}
+
+/// An unpacked image as a read-only root. Nothing of the caller's environment is passed on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageRoot {
+    /// It is never written to.
+    #[serde(with = "os_path")]
+    pub directory: PathBuf,
+    /// The user and the group that the command runs as.
+    pub id: u32,
+    /// Empty writable directories, besides `/tmp`.
+    #[serde(with = "os_path")]
+    pub scratch: Vec<PathBuf>,
+    /// A working directory to add, by its real path within the image.
+    #[serde(with = "os_path")]
+    pub new_workdir: Option<PathBuf>,
+    pub secrets: Option<SecretFiles>,
+}
+
+/// Read-only files that exist only in memory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SecretFiles {
+    #[serde(with = "os_path")]
+    pub directory: PathBuf,
+    /// Names and contents.
+    pub files: Vec<(String, Vec<u8>)>,
+}
+
+impl std::fmt::Debug for SecretFiles {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("SecretFiles")
+            .field(&self.directory)
+            .finish_non_exhaustive()
+    }
+}
+
+/// For all of the job's processes together. An engine that cannot enforce one refuses the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Bytes of memory and swap.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    /// Processes and threads.
+    pub pids: Option<u32>,
+}
+
+/// A host path that the job sees.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    #[serde(with = "os_path")]
+    pub host: PathBuf,
+    /// An absolute path; the host's own by default.
+    #[serde(with = "os_path")]
+    pub dest: Option<PathBuf>,
+    pub writable: bool,
+}
+
+impl Share {
+    /// `PATH[:DEST]`. DEST is absolute, so it starts at the last ":/"; other colons belong to the names.
+    pub fn parse(text: &OsStr, writable: bool) -> Result<Self, &'static str> {
+        let bytes = text.as_bytes();
+        let (host, dest) = match bytes.windows(2).rposition(|pair| pair == b":/") {
+            Some(colon) => (&bytes[..colon], Some(&bytes[colon + 1..])),
+            None => (bytes, None),
+        };
+        let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+        if host.is_empty() {
+            return Err("PATH is empty");
+        }
+        if dest.is_some_and(ends_in_mount_options) {
+            return Err(
+                "DEST ends in a mount option that would be taken for part of its name; for read-only \
+                 write --ro PATH:DEST, or --volume PATH:DEST:ro for orka. If it is the name, add a final /",
+            );
+        }
+        Ok(Self {
+            host: path(host),
+            dest: dest.map(path),
+            writable,
+        })
+    }
+
+    /// `PATH[:DEST][:ro|:rw]`.
+    pub fn parse_volume(text: &OsStr) -> Result<Self, &'static str> {
+        let bytes = text.as_bytes();
+        let read_only = bytes.strip_suffix(b":ro");
+        let rest = read_only.or(bytes.strip_suffix(b":rw")).unwrap_or(bytes);
+        Self::parse(OsStr::from_bytes(rest), read_only.is_none())
+    }
+}
+
+/// As in Docker's `/data:ro,z`. Taken for a name, it would leave the mount writable.
+fn ends_in_mount_options(dest: &[u8]) -> bool {
+    let known = "ro rw readonly read-only z Z U O cached delegated consistent";
+    let suffixes = dest.split(|&byte| byte == b':').skip(1);
+    let mut words = suffixes.flat_map(|suffix| suffix.split(|&byte| byte == b','));
+    !dest.ends_with(b"/") && words.any(|word| known.split(' ').any(|one| one.as_bytes() == word))
+}
+
+/// A mount that the program itself needs. It is not searched for shadows or repositories.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InternalMount {
+    #[serde(with = "os_path")]
+    pub dest: PathBuf,
+    /// A real path; with `None`, an empty directory in memory.
+    #[serde(with = "os_path")]
+    pub host: Option<PathBuf>,
+    pub writable: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: OsString,
+    /// `None` passes on the caller's value, if it has one.
+    pub value: Option<OsString>,
+}
+
+impl Variable {
+    /// `NAME[=VALUE]`.
+    pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
+        let mut parts = text
+            .as_bytes()
+            .splitn(2, |&byte| byte == b'=')
+            .map(|part| OsStr::from_bytes(part).to_owned());
+        let name = parts
+            .next()
+            .filter(|name| !name.is_empty())
+            .ok_or("--env needs a name: write --env NAME or --env NAME=VALUE")?;
+        Ok(Self {
+            name,
+            value: parts.next(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Network {
+    #[default]
+    Host,
+    /// Loopback only.
+    None,
+    /// Loopback, and these ways across its edge.
+    Allowed(Allowed),
+}

@@ -1,0 +1,7 @@
+//! The network allow-list as data: which hosts and ports a job may reach. An engine enforces it.
+
+mod rule;
+mod target;
+
+pub use rule::{Allowed, Rule};
+pub use target::{Host, Target, parse_authority, parse_port};

@@ -1,0 +1,31 @@
+//! The user's approval of the `!` lines in a pattern file that appeared during a run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Error, PATTERN_FILE, Pattern, sources};
+use crate::trust::{Author, Records};
+
+/// Approves the pattern file `path`, or if that is a directory, those in it and above it, as they
+/// are now. Returns the negations that take effect by this.
+pub fn approve(path: &Path, records: &Records) -> Result<Vec<Arc<Pattern>>, Error> {
+    let files = match path.is_dir() {
+        true => path
+            .ancestors()
+            .map(|directory| directory.join(PATTERN_FILE))
+            .collect(),
+        false => vec![path.to_owned()],
+    };
+    let mut approved = Vec::new();
+    for file in files {
+        let Some((mut patterns, content)) = sources::read(&file)? else {
+            continue;
+        };
+        patterns.retain(|pattern| pattern.is_negation());
+        if !patterns.is_empty() && records.author_of(&file, &content) == Author::PossiblySandbox {
+            records.approve(&file, &content)?;
+            approved.append(&mut patterns);
+        }
+    }
+    Ok(approved)
+}

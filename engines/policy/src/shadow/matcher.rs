@@ -1,0 +1,41 @@
+//! Asking the patterns about many names in one directory, which need not exist.
+
+use std::path::PathBuf;
+
+use super::rules::{Descent, Rules};
+use super::{Error, Shadows};
+
+#[allow(missing_debug_implementations)]
+pub struct NameMatcher<'a> {
+    directory: PathBuf,
+    /// For each tree, where the way down to the directory has led.
+    courses: Vec<(&'a Rules, Descent<'a>)>,
+}
+
+impl Shadows {
+    /// `directory` is a real path.
+    pub fn matcher_in(&self, directory: PathBuf) -> Result<NameMatcher<'_>, Error> {
+        let all = self.search.scopes.iter().map(|search| &*search.rules);
+        let courses = all.map(|rules| Ok((rules, rules.follow(&directory, true)?)));
+        Ok(NameMatcher {
+            courses: courses.collect::<Result<_, Error>>()?,
+            directory,
+        })
+    }
+}
+
+impl NameMatcher<'_> {
+    /// Whether a pattern hides `name`, or a directory above it.
+    pub fn hides(&self, name: &[u8], is_directory: bool) -> Result<bool, Error> {
+        for (rules, course) in &self.courses {
+            let Descent::Open(cursor) = course else {
+                return Ok(true);
+            };
+            let verdict = rules.verdict(cursor, &self.directory, name, is_directory)?;
+            if verdict.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

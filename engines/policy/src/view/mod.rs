@@ -1,0 +1,148 @@
+//! Planning: what a job sees of the host, whichever engine runs it.
+//!
+//! [`plan`] finds the trees to mount, the paths to hide or guard in them, and the directories that
+//! get a private copy. It reads the host and changes nothing there.
+
+mod own_files;
+mod shadows;
+pub mod shares;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use orka_host::host_path::{self, is_within};
+
+use crate::merged_file::MergedFile;
+use crate::shadow::Shadows;
+use crate::trees::Tree;
+use crate::{Caller, Error, Job, PendingWrite, PrivateCopies};
+pub use shares::MountedTree;
+
+/// Who commits, for those who say it in the environment.
+const GIT_IDENTITY: [&str; 4] = [
+    "GIT_AUTHOR_NAME",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GIT_COMMITTER_EMAIL",
+];
+
+/// What a job sees of the host, by host path. An engine turns it into mounts.
+#[derive(Debug)]
+pub struct View {
+    pub trees: Vec<MountedTree>,
+    pub shadows: Shadows,
+    pub copies: PrivateCopies,
+    /// What [`crate::Run::begin`] creates. An engine adds what its own mounts need.
+    pub pending_writes: Vec<PendingWrite>,
+    /// Symbolic links that should be read-only, and that the engine cannot mount on. If the command
+    /// changes one, [`crate::Run::finish`] puts it back.
+    pub unprotected_links: Vec<PathBuf>,
+    /// The host paths that the command can write to, for the trust journal.
+    pub(crate) writable: Vec<PathBuf>,
+    pub(crate) must_not_exist: Vec<PathBuf>,
+    pub(crate) merged_files: Vec<MergedFile>,
+    pub(crate) notify: fn(&str),
+}
+
+/// Works out what `job` sees. What the user should know about that goes to [`Caller::notify`].
+pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
+    let mut pending_writes = job.pending_writes.clone();
+    let mut trees = shares::resolve(job, caller, caller.notify)?;
+    let mut shadows = shadows::find(job, caller, &trees, &mut pending_writes)?;
+    for path in &job.read_only {
+        let found = host_path::resolve_as_far_as_it_exists(path)?;
+        shadows.protect_symlink_chain(&found);
+        shadows.make_real_path_read_only(found.real);
+    }
+    let by_host_path = trees.iter().map(|tree| Tree {
+        path: tree.host.real.clone(),
+        writable: tree.writable,
+    });
+    let project = &caller.current_directory;
+    let is_project_moved = trees
+        .iter()
+        .any(|tree| tree.host.real == *project && tree.dest != *project);
+    let copies = PrivateCopies::plan(
+        job,
+        caller,
+        by_host_path.collect(),
+        is_project_moved,
+        &mut shadows,
+    )?;
+    add_outside_git_directories(&mut trees, &copies, job);
+    Ok(View {
+        writable: writable_paths(job, &trees),
+        must_not_exist: job.must_not_exist.clone(),
+        merged_files: job.merged_files.clone(),
+        unprotected_links: Vec::new(),
+        notify: caller.notify,
+        trees,
+        shadows,
+        copies,
+        pending_writes,
+    })
+}
+
+/// A linked worktree's git directory may lie outside every tree that the user has named.
+fn add_outside_git_directories(trees: &mut Vec<MountedTree>, copies: &PrivateCopies, job: &Job) {
+    for (host, writable) in &copies.mounts {
+        trees.retain(|tree| tree.dest != host.real || tree.writable);
+        if !trees.iter().any(|tree| tree.dest == host.real) {
+            trees.push(MountedTree {
+                host: host.clone(),
+                dest: host.real.clone(),
+                writable: *writable,
+                discards_writes: job.discard_writes && !writable,
+            });
+        }
+    }
+}
+
+fn writable_paths(job: &Job, trees: &[MountedTree]) -> Vec<PathBuf> {
+    let is_file =
+        |host: &Path| job.merged_files.iter().any(|file| file.copy == host) || host.is_file();
+    let internal = job.internal_mounts.iter().filter(|mount| mount.writable);
+    let internal = internal
+        .filter_map(|mount| mount.host.as_deref())
+        .filter(|host| !is_file(host));
+    let lasting = shares::writable(trees)
+        .into_iter()
+        .filter(|_| job.temporary_state.is_none());
+    lasting.chain(internal).map(Path::to_owned).collect()
+}
+
+impl View {
+    /// Whether [`crate::Run::begin`] makes the real path `path`, or something below it.
+    pub fn will_create(&self, path: &Path) -> bool {
+        self.pending_writes
+            .iter()
+            .any(|write| is_within(write.path(), path))
+    }
+
+    /// The variables that git needs inside.
+    pub fn git_variables(&self, caller: &Caller) -> Vec<(&'static str, OsString)> {
+        let identity = GIT_IDENTITY
+            .iter()
+            .filter_map(|&name| Some((name, caller.variable(name)?.to_owned())));
+        self.copies
+            .variables()
+            .into_iter()
+            .chain(identity)
+            .collect()
+    }
+
+    /// Where the command starts: where the current directory shows in the sandbox, or else in `home`.
+    pub fn workdir(&self, job: &Job, caller: &Caller, home: &Path) -> PathBuf {
+        let places = self.trees.iter().filter_map(|tree| {
+            let relative = host_path::below(&caller.current_directory, &tree.host.real)?;
+            Some(host_path::join(&tree.dest, relative))
+        });
+        let default = places
+            .min_by_key(|place| *place != caller.current_directory)
+            .unwrap_or_else(|| home.to_owned());
+        job.workdir.as_ref().map_or_else(
+            || default.clone(),
+            |chosen| default.join(chosen).components().collect(),
+        )
+    }
+}

@@ -1,0 +1,105 @@
+//! Tasks on a container engine, which has the image and applies its configuration.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use orka_host::Printable;
+use orka_policy::{InternalMount, Job};
+
+use super::limits::{self, WITHOUT_LIMITS};
+use super::local::{self, LocalAttempts, LocalEngine, Parts};
+use super::{Attempts, TaskEngine};
+use crate::container::{Container, Tool};
+use crate::runner::request::Request;
+use crate::task::{ID, SECRETS, is_local_image};
+use crate::{Error, Format, Target};
+
+impl TaskEngine for Tool {
+    fn admit(&self, request: Request<'_>) -> Result<(), Error> {
+        local::require_secret(request)?;
+        if *self != Self::Podman && is_local_image(&request.task.image) {
+            return Err(Error::Refused(format!(
+                "{} cannot run {}; load it there and use its name, or use --engine native",
+                self.program(),
+                Printable(&request.task.image)
+            )));
+        }
+        Ok(())
+    }
+
+    fn describe(&self, request: Request<'_>, format: Format) -> Result<String, Error> {
+        LocalAttempts {
+            request,
+            engine: *self,
+        }
+        .describe(format)
+    }
+
+    fn prepare<'a>(&self, request: Request<'a>) -> Result<Box<dyn Attempts + 'a>, Error> {
+        let remedy = |error| Error::Refused(format!("{error}; {WITHOUT_LIMITS}"));
+        self.check_limits(&limits::of(request.settings, request.task))
+            .map_err(remedy)?;
+        Ok(Box::new(LocalAttempts {
+            request,
+            engine: *self,
+        }))
+    }
+}
+
+impl LocalEngine for Tool {
+    const STAGES_SECRETS: bool = true;
+
+    /// Only rootless Podman can show the caller's files as the Task's user's.
+    fn hand_over(&self, request: Request<'_>, root: &Path, is_fresh: bool) -> Result<(), Error> {
+        let is_root = request.caller.uid == 0;
+        let change_owner = || {
+            let mut chown = std::process::Command::new("chown");
+            chown
+                .args(["-RhP", &format!("{ID}:{ID}")])
+                .arg(root)
+                .status()
+                .is_ok_and(|status| status.success())
+        };
+        if (*self == Self::Podman && !is_root)
+            || root.metadata().is_ok_and(|found| found.uid() == ID)
+            || (is_root && is_fresh && change_owner())
+        {
+            return Ok(());
+        }
+        Err(Error::Refused(format!(
+            "{} cannot let uid {ID} write to the workspace, which another user owns; use --engine native, or rootless podman",
+            self.program()
+        )))
+    }
+
+    fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error> {
+        let (Request { settings, task, .. }, process) = (request, parts.process);
+        job.command = process
+            .command
+            .iter()
+            .skip(1)
+            .chain(&process.args)
+            .map(Into::into)
+            .collect();
+        let secret = parts.staged_secret.map(|staged| InternalMount {
+            dest: SECRETS.into(),
+            host: Some(staged),
+            writable: false,
+        });
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout()];
+        let container = Container {
+            image: task.image.clone(),
+            entrypoint: process.command.first().map(Into::into),
+            user: Some((ID, ID)),
+            read_only_root: true,
+            scratch: parts.scratch.into_iter().chain(["/tmp".into()]).collect(),
+            extras: Vec::from_iter(secret),
+            oci_runtime: local::runtime_of(task).or_else(|| settings.oci_runtime.clone()),
+            never_pull: settings.for_agent,
+            stdin: settings.interactive,
+            terminal: settings.interactive && streams.into_iter().all(rustix::termios::isatty),
+            ..Container::default()
+        };
+        Ok(Target::Container(*self, container))
+    }
+}

@@ -1,0 +1,186 @@
+//! A Task as Kubernetes objects that meet the `restricted` Pod Security level.
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use crate::runner::request::Settings;
+use crate::task::{
+    CLONE_SCRIPT, CLONE_VARIABLES, HOME, ID, Process, Quantities, Retry, SECRETS, Secret, Task,
+    WORKSPACE,
+};
+
+/// Its value is the Job's name, on the Job and on its pods.
+pub(super) const RUN_LABEL: &str = "core.orka.ai/run";
+pub(super) const TASK_CONTAINER: &str = "task";
+
+/// The clone is a directory of the volume, since git distrusts one that root owns.
+const CLONE: [&str; 2] = ["/clone", "repository"];
+/// Here no host process can look at the clone before the Task does.
+const SUB_PATH_CHECK: &str = r#"cd -P "./$5" && case "$PWD/" in "$1"/*) ;; *) false ;; esac || { echo "subPath is no directory within the workspace" >&2; exit 1; }
+"#;
+
+pub(super) struct Objects<'a> {
+    pub(super) task: &'a Task,
+    /// The manifest of the Secret to deliver, unless the cluster has it.
+    pub(super) secret: Option<&'a Secret>,
+    pub(super) settings: &'a Settings,
+    /// Of the Job or CronJob.
+    pub(super) name: String,
+}
+
+impl Objects<'_> {
+    /// The Job, or the CronJob if the Task has a schedule.
+    pub(super) fn workload(&self) -> Value {
+        let job = json!({
+            "backoffLimit": if retries_itself(self.task) { self.task.retry.most } else { 0 },
+            "activeDeadlineSeconds": self.task.timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000_000) as u64),
+            "ttlSecondsAfterFinished": self.task.schedule.is_none().then_some(600),
+            "template": { "metadata": { "labels": self.labels() }, "spec": self.pod() },
+        });
+        let (kind, spec) = match &self.task.schedule {
+            None => ("Job", job),
+            Some(schedule) => (
+                "CronJob",
+                json!({
+                    "schedule": schedule.text,
+                    "timeZone": schedule.zone.as_ref().and_then(|zone| zone.iana_name()),
+                    "concurrencyPolicy": schedule.concurrency,
+                    "suspend": schedule.suspend,
+                    "jobTemplate": { "spec": job },
+                }),
+            ),
+        };
+        let metadata = json!({ "name": self.name, "namespace": self.task.namespace, "labels": self.labels(), "annotations": self.task.annotations });
+        pruned(
+            json!({ "apiVersion": "batch/v1", "kind": kind, "metadata": metadata, "spec": spec }),
+        )
+    }
+
+    /// A copy of the Secret that is deleted with `owner`, the workload as the cluster has made it.
+    pub(super) fn own_secret(&self, owner: &Value) -> Option<Value> {
+        let encoded = |(key, content): (&String, &Vec<u8>)| {
+            (
+                key.clone(),
+                base64::engine::general_purpose::STANDARD
+                    .encode(content)
+                    .into(),
+            )
+        };
+        let owner = json!({ "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": self.name, "uid": owner["metadata"]["uid"] });
+        Some(pruned(json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": { "name": self.secret_name()?, "namespace": self.task.namespace, "ownerReferences": [owner] },
+            "data": Value::Object(self.secret?.files.iter().map(encoded).collect()),
+        })))
+    }
+
+    pub(super) fn secret_name(&self) -> Option<String> {
+        let wanted = self
+            .task
+            .secret
+            .as_ref()
+            .filter(|_| self.settings.delivers_secrets)?;
+        Some(self.secret.map_or_else(
+            || wanted.name.clone(),
+            |_| format!("{}.orka-task", self.name),
+        ))
+    }
+
+    fn labels(&self) -> Value {
+        let mut labels = json!(self.task.labels);
+        labels[RUN_LABEL] = self.name.clone().into();
+        labels
+    }
+
+    fn pod(&self) -> Value {
+        let (task, workspace) = (self.task, self.task.workspace.as_ref());
+        let mut volumes = vec![json!({ "name": "tmp", "emptyDir": {} })];
+        let mut mounts = vec![json!({ "name": "tmp", "mountPath": "/tmp" })];
+        let clone = workspace.and_then(|workspace| {
+            workspace.clone_arguments(&[CLONE_SCRIPT, SUB_PATH_CHECK].concat(), &CLONE.join("/"))
+        });
+        if workspace.is_some() {
+            volumes
+                .extend(["workspace", "home"].map(|name| json!({ "name": name, "emptyDir": {} })));
+            mounts.push(json!({ "name": "workspace", "mountPath": WORKSPACE, "subPath": clone.as_ref().map(|_| CLONE[1]) }));
+            mounts.push(json!({ "name": "home", "mountPath": HOME }));
+        }
+        if let Some(name) = self.secret_name() {
+            volumes.push(
+                json!({ "name": "secret", "secret": { "secretName": name, "defaultMode": 0o444 } }),
+            );
+            mounts.push(json!({ "name": "secret", "mountPath": SECRETS, "readOnly": true }));
+        }
+        let process = (task.written).with_settled_env(workspace.is_some());
+        let mut main = self.container(TASK_CONTAINER, &task.image, &process, mounts);
+        main["workingDir"] = json!(task.workdir(workspace.is_some()));
+        let cloner = clone.map(|words| {
+            let process = Process::verbatim(
+                &words,
+                &CLONE_VARIABLES.map(|(name, value)| (name.into(), value.into())),
+            );
+            [self.container(
+                "clone",
+                &self.settings.git_image,
+                &process,
+                vec![json!({ "name": "workspace", "mountPath": CLONE[0] })],
+            )]
+        });
+        json!({
+            "restartPolicy": "Never",
+            "runtimeClassName": task.runtime_class,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 1,
+            "securityContext": { "runAsNonRoot": true, "runAsUser": ID, "runAsGroup": ID, "fsGroup": ID, "seccompProfile": { "type": "RuntimeDefault" } },
+            "initContainers": cloner,
+            "containers": [main],
+            "volumes": volumes,
+        })
+    }
+
+    fn container(&self, name: &str, image: &str, process: &Process, mounts: Vec<Value>) -> Value {
+        let quantities = |amounts: Quantities| json!({ "cpu": amounts.millicpus.map(|count| format!("{count}m")), "memory": amounts.memory.map(|bytes| bytes.to_string()) });
+        let resources = json!({ "requests": quantities(self.task.requests), "limits": quantities(self.task.limits) });
+        json!({
+            "name": name,
+            "image": image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": process.command,
+            "args": process.args,
+            "env": process.env.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect::<Vec<_>>(),
+            "resources": Some(resources).filter(|_| !self.settings.ignores_resources),
+            "securityContext": { "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } },
+            "volumeMounts": mounts,
+        })
+    }
+}
+
+/// Without the fields that say nothing.
+fn pruned(value: Value) -> Value {
+    let says_something = |(key, value): &(String, Value)| {
+        key == "emptyDir" || ![Value::Null, json!([]), json!({})].contains(value)
+    };
+    match value {
+        Value::Array(items) => items.into_iter().map(pruned).collect(),
+        Value::Object(fields) => Value::Object(
+            fields
+                .into_iter()
+                .map(|(key, value)| (key, pruned(value)))
+                .filter(says_something)
+                .collect(),
+        ),
+        other => other,
+    }
+}
+
+/// A Job's own delays are the default ones. For others, each attempt is a Job of its own.
+pub(super) fn retries_itself(task: &Task) -> bool {
+    task.retry.most == 0
+        || task.retry
+            == Retry {
+                most: task.retry.most,
+                ..Retry::default()
+            }
+}

@@ -1,0 +1,194 @@
+//! What the engines on this machine share: an attempt gets a workspace, becomes a job, and is run.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use orka_policy::{Job, Project, Share, Variable};
+
+use super::Attempts;
+use super::limits::{self, WITHOUT_LIMITS};
+use super::secrets::Staged;
+use super::workspace::{self, Fresh};
+use crate::runner::request::Request;
+use crate::runner::step::{Ending, JobStep, Steps};
+use crate::task::{DIRECT_SECRETS, HOME, Process, Task, WORKSPACE};
+use crate::{Error, Format, Target};
+
+/// The part of an attempt that differs between the engines on this machine.
+pub(super) trait LocalEngine {
+    /// Whether it takes a Secret's files from a directory on the host.
+    const STAGES_SECRETS: bool;
+
+    /// Lets the Task's user write to the workspace at `root`.
+    fn hand_over(&self, request: Request<'_>, root: &Path, is_fresh: bool) -> Result<(), Error>;
+
+    /// Gives `job` its command and its image.
+    fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error>;
+}
+
+/// What each engine puts in a job in its own way.
+pub(super) struct Parts {
+    pub(super) process: Process,
+    /// Empty writable directories, besides `/tmp`.
+    pub(super) scratch: Vec<PathBuf>,
+    /// See [`LocalEngine::STAGES_SECRETS`].
+    pub(super) staged_secret: Option<PathBuf>,
+}
+
+pub(super) struct LocalAttempts<'a, E> {
+    pub(super) request: Request<'a>,
+    pub(super) engine: E,
+}
+
+/// Only a cluster can have a Secret that no manifest holds.
+pub(super) fn require_secret(request: Request<'_>) -> Result<(), Error> {
+    match (&request.task.secret, request.secret) {
+        (Some(wanted), None) if request.settings.delivers_secrets => Err(Error::Refused(format!(
+            "no file holds the Secret {}; add its manifest, or unset {DIRECT_SECRETS}",
+            wanted.name
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The OCI runtime that the Task asks for.
+pub(super) fn runtime_of(task: &Task) -> Option<OsString> {
+    task.runtime_class
+        .as_deref()
+        .map(|class| if class == "gvisor" { "runsc" } else { class }.into())
+}
+
+pub(super) fn variables<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Variable> {
+    pairs
+        .map(|(name, value)| Variable {
+            name: name.into(),
+            value: Some(value.into()),
+        })
+        .collect()
+}
+
+impl<E: LocalEngine> Attempts for LocalAttempts<'_, E> {
+    fn attempt(&self, steps: &mut Steps<'_>) -> (u32, Ending) {
+        (1, self.try_attempt(steps).unwrap_or_else(|ending| ending))
+    }
+}
+
+impl<E: LocalEngine> LocalAttempts<'_, E> {
+    pub(super) fn describe(&self, format: Format) -> Result<String, Error> {
+        let Request {
+            caller,
+            task,
+            secret,
+            ..
+        } = self.request;
+        let fresh = self.fresh_workspace()?;
+        let staged = secret.map(|_| PathBuf::from("/dev/shm/SECRET"));
+        Ok(self
+            .step(fresh.as_ref(), staged, task.timeout)?
+            .plan(caller)?
+            .describe(format))
+    }
+
+    fn try_attempt(&self, steps: &mut Steps<'_>) -> Result<Ending, Ending> {
+        let request @ Request {
+            caller,
+            settings,
+            task,
+            secret,
+            ..
+        } = self.request;
+        let fresh = self.fresh_workspace()?;
+        if let (Some(fresh), Some(workspace)) = (&fresh, &task.workspace) {
+            fresh.fill(request, workspace, steps)?;
+        }
+        if let Some(root) = self.workspace(fresh.as_ref()) {
+            if let Some(sub_path) = task
+                .workspace
+                .as_ref()
+                .and_then(|workspace| workspace.sub_path.as_ref())
+            {
+                workspace::check_sub_path(root, sub_path)?;
+            }
+            self.engine.hand_over(request, root, fresh.is_some())?;
+        }
+        let staged = secret
+            .filter(|_| E::STAGES_SECRETS)
+            .map(|secret| Staged::new(secret, caller))
+            .transpose()?;
+        let time_left = steps.time_left();
+        if time_left == Some(Duration::ZERO) {
+            return Ok(Ending::TimedOut);
+        }
+        let step = self.step(fresh.as_ref(), staged.as_ref().map(Staged::path), time_left)?;
+        Ok(if settings.interactive {
+            step.run(caller)
+        } else {
+            steps.run_job(step)
+        })
+    }
+
+    fn fresh_workspace(&self) -> Result<Option<Fresh>, Error> {
+        let Request { settings, task, .. } = self.request;
+        (settings.workspace.is_none() && task.workspace.is_some())
+            .then(Fresh::new)
+            .transpose()
+    }
+
+    fn workspace<'b>(&'b self, fresh: Option<&'b Fresh>) -> Option<&'b Path> {
+        self.request
+            .settings
+            .workspace
+            .as_deref()
+            .or(fresh.map(|fresh| fresh.path.as_path()))
+    }
+
+    fn step(
+        &self,
+        fresh: Option<&Fresh>,
+        staged_secret: Option<PathBuf>,
+        timeout: Option<Duration>,
+    ) -> Result<JobStep, Error> {
+        let (Request { settings, task, .. }, workspace) = (self.request, self.workspace(fresh));
+        let process = task.process(workspace.is_some())?;
+        let mut job = Job {
+            project: Project::Absent,
+            variables: variables(
+                process
+                    .env
+                    .iter()
+                    .map(|(name, value)| (name.as_str(), value.as_str())),
+            ),
+            workdir: task.workdir(workspace.is_some()),
+            timeout,
+            limits: limits::of(settings, task),
+            ..settings.policy.clone()
+        };
+        if let Some(fresh) = fresh {
+            job.temporary_state = Some(fresh.path.with_file_name("state"));
+            job.shares = vec![Share {
+                host: fresh.path.clone(),
+                dest: Some(WORKSPACE.into()),
+                writable: true,
+            }];
+        }
+        let scratch = Vec::from_iter(workspace.map(|_| HOME.into()));
+        let target = self.engine.complete(
+            self.request,
+            &mut job,
+            Parts {
+                process,
+                scratch,
+                staged_secret,
+            },
+        )?;
+        Ok(JobStep {
+            // The workspace is the project, as far as git is concerned.
+            project: workspace.unwrap_or(Path::new("/")).to_owned(),
+            limits_remedy: (job.limits != settings.policy.limits)
+                .then(|| WITHOUT_LIMITS.to_owned()),
+            job,
+            target,
+        })
+    }
+}

@@ -1,0 +1,23 @@
+//! The engines that run Tasks.
+
+mod container;
+mod interface;
+mod kubernetes;
+mod limits;
+mod local;
+mod native;
+mod secrets;
+mod workspace;
+
+use crate::Engine;
+
+pub(super) use interface::{Attempts, TaskEngine};
+pub use native::image_store;
+
+pub(super) fn named(engine: Engine) -> Box<dyn TaskEngine> {
+    match engine {
+        Engine::Native => Box::new(native::Native),
+        Engine::Container(tool) => Box::new(tool),
+        Engine::Kubernetes => Box::new(kubernetes::Kubernetes),
+    }
+}

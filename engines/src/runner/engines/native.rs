@@ -1,0 +1,145 @@
+//! Tasks on the native engine, with images from our own store.
+
+use std::path::{Path, PathBuf};
+
+use orka_host::Printable;
+use orka_oci::image::{self, Anonymous, Config, Image, Reference, Remote, Store};
+use orka_policy::{Caller, ImageRoot, Job, Network, SecretFiles};
+
+use super::local::{self, LocalAttempts, LocalEngine, Parts};
+use super::{Attempts, TaskEngine};
+use crate::runner::request::Request;
+use crate::task::{ID, SECRETS};
+use crate::{Error, Format, Target, external_runtime};
+
+/// What container engines use for an image that sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub(super) struct Native;
+
+/// `None` in a dry run, for an image that has yet to be pulled.
+struct StoredImage(Option<Image>);
+
+pub fn image_store(caller: &Caller) -> image::Result<Store> {
+    Store::open(caller.data_directory().join("images"))
+}
+
+impl TaskEngine for Native {
+    fn admit(&self, request: Request<'_>) -> Result<(), Error> {
+        local::require_secret(request)?;
+        Reference::parse(&request.task.image)?;
+        oci_runtime(request).map(drop)
+    }
+
+    fn describe(&self, request: Request<'_>, format: Format) -> Result<String, Error> {
+        let image = image_store(request.caller)?.find(&Reference::parse(&request.task.image)?)?;
+        LocalAttempts {
+            request,
+            engine: StoredImage(image),
+        }
+        .describe(format)
+    }
+
+    fn prepare<'a>(&self, request: Request<'a>) -> Result<Box<dyn Attempts + 'a>, Error> {
+        Ok(Box::new(LocalAttempts {
+            request,
+            engine: StoredImage(Some(get_image(request)?)),
+        }))
+    }
+
+    fn confines_agents(&self) -> bool {
+        true
+    }
+}
+
+impl LocalEngine for StoredImage {
+    const STAGES_SECRETS: bool = false;
+
+    /// The sandbox's user namespace shows the caller's files as the Task's user's.
+    fn hand_over(&self, _: Request<'_>, _: &Path, _: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error> {
+        let (task, image) = (request.task, self.0.as_ref());
+        let unknown = Config {
+            cmd: vec!["(the image's)".into()],
+            ..Config::default()
+        };
+        let (config, directory) = image.map_or((&unknown, Path::new(&task.image)), |image| {
+            (&image.config, &image.root)
+        });
+        job.command = parts
+            .process
+            .words(&config.entrypoint, &config.cmd)
+            .into_iter()
+            .map(Into::into)
+            .collect();
+        if job.command.is_empty() {
+            return Err(Error::Refused(format!(
+                "{} has neither ENTRYPOINT nor CMD; give the Task a command",
+                Printable(&task.image)
+            )));
+        }
+        let from_image = config.env.iter().filter_map(|entry| entry.split_once('='));
+        job.variables.splice(
+            ..0,
+            local::variables([("PATH", DEFAULT_PATH)].into_iter().chain(from_image)),
+        );
+        let mut new_workdir = None;
+        if job.workdir.is_none() {
+            // Engines make one that the image lacks, or that a fresh mount hides.
+            new_workdir = image.and_then(|image| image.missing_workdir(&["/tmp", "/dev"]));
+            job.workdir = new_workdir
+                .clone()
+                .or(Some(config.working_dir.clone().into()));
+        }
+        let secrets = request.secret.map(|secret| SecretFiles {
+            directory: SECRETS.into(),
+            files: secret.files.clone().into_iter().collect(),
+        });
+        job.root = Some(ImageRoot {
+            directory: directory.to_owned(),
+            id: ID,
+            scratch: parts.scratch,
+            new_workdir,
+            secrets,
+        });
+        Ok(Target::Native {
+            oci_runtime: oci_runtime(request)?,
+        })
+    }
+}
+
+fn oci_runtime(request: Request<'_>) -> Result<Option<PathBuf>, Error> {
+    local::runtime_of(request.task)
+        .map(|name| external_runtime::find(&name, request.caller))
+        .transpose()
+}
+
+/// Pulls it if need be. An agent gets what is public, and what the user has offered it.
+fn get_image(request: Request<'_>) -> Result<Image, Error> {
+    let Request {
+        caller,
+        settings,
+        task,
+        progress,
+        ..
+    } = request;
+    let store = image_store(caller)?;
+    if !settings.for_agent || settings.offered_images.contains(&task.image) {
+        return Ok(store.get(&Reference::parse(&task.image)?, progress)?);
+    }
+    let remote = Remote::parse(&task.image)?;
+    let (store, name) = (Anonymous(store), Printable(&task.image));
+    let offer = format!("if it needs a login, ask the user to add --task-image {name}");
+    match settings.policy.network {
+        Network::Host => (store.get(&remote, progress))
+            .map_err(|error| Error::Refused(format!("{error}; {offer}"))),
+        _ => store.find(&remote)?.ok_or_else(|| {
+            Error::Refused(format!(
+                "{name} is not among the store's public images, and the network policy allows no pull; ask the user to run `orka image pull {name}`; {offer}"
+            ))
+        }),
+    }
+}

@@ -1,0 +1,18 @@
+//! Small helpers for the host's paths, files and processes, which every other crate uses.
+//!
+//! They work on Linux and on macOS, and know nothing of sandboxes.
+
+#[cfg(target_os = "linux")]
+pub mod dispose;
+pub mod host_path;
+pub mod lookup;
+mod message;
+pub mod os_path;
+mod outcome;
+pub mod program;
+pub mod tree;
+pub mod user_file;
+pub mod waiting;
+
+pub use message::{FileError, Printable, describe, strerror};
+pub use outcome::Outcome;

@@ -1,0 +1,63 @@
+//! Wording errors and names for the user.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+/// The C library's wording of `errno`, without Rust's " (os error N)".
+pub fn strerror(errno: i32) -> String {
+    let mut text = std::io::Error::from_raw_os_error(errno).to_string();
+    text.truncate(text.rfind(" (os error").unwrap_or(text.len()));
+    text
+}
+
+/// [`strerror`] for any I/O error.
+pub fn describe(error: &std::io::Error) -> String {
+    error
+        .raw_os_error()
+        .map_or_else(|| error.to_string(), strerror)
+}
+
+/// Shows a name that a stranger may have chosen. Control characters and bytes that are not UTF-8
+/// are escaped, so that it cannot drive the terminal or forge a line.
+#[derive(Debug)]
+pub struct Printable<T>(pub T);
+
+impl<T: AsRef<OsStr>> fmt::Display for Printable<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.as_ref().as_encoded_bytes().utf8_chunks() {
+            for character in chunk.valid().chars() {
+                if character.is_control() {
+                    write!(out, "{}", character.escape_default())?;
+                } else {
+                    write!(out, "{character}")?;
+                }
+            }
+            write!(out, "{}", chunk.invalid().escape_ascii())?;
+        }
+        Ok(())
+    }
+}
+
+/// A failed operation on a file. It displays as "cannot ACTION PATH: cause", and then the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {}{remedy}", Printable(path), describe(source))]
+pub struct FileError {
+    pub action: &'static str,
+    pub path: PathBuf,
+    pub source: io::Error,
+    /// Empty, or starting with "; ".
+    pub remedy: &'static str,
+}
+
+impl FileError {
+    /// For `map_err`.
+    pub fn of(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self {
+            action,
+            path: path.into(),
+            source,
+            remedy: "",
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The options that choose a job's network.
+
+use clap::{Args, ValueEnum};
+use orka_policy::Network;
+use orka_policy::network::{Allowed, Rule, parse_port};
+
+#[derive(Debug, Default, Args)]
+pub struct NetworkOptions {
+    /// Which network the command has [default: host]
+    #[arg(long, value_name = "MODE")]
+    net: Option<Mode>,
+    /// Reach only these hosts, through a proxy; *.NAME works; the ports default to 80 and 443
+    #[arg(long, value_name = "NAME[:PORT]")]
+    allow_host: Vec<Rule>,
+    /// Reach this port of the host's loopback, from a private network
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    allow_port: Vec<u16>,
+    /// Show this port of a private network on the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    publish: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Mode {
+    Host,
+    None,
+}
+
+impl NetworkOptions {
+    pub fn into_network(self) -> Result<Network, &'static str> {
+        let allowed = Allowed {
+            hosts: self.allow_host,
+            host_ports: self.allow_port,
+            published: self.publish,
+        };
+        match (self.net, allowed == Allowed::default()) {
+            (None | Some(Mode::Host), true) => Ok(Network::Host),
+            (Some(Mode::None), true) => Ok(Network::None),
+            (Some(Mode::Host), false) => Err(
+                "--allow-host, --allow-port and --publish give the command a private network; leave out --net host",
+            ),
+            (None | Some(Mode::None), false) => Ok(Network::Allowed(allowed)),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The options that confine a command, an agent and a Task alike.
+
+use clap::Args;
+use orka_policy::Job;
+
+use super::limits::LimitOptions;
+use super::network_options::NetworkOptions;
+
+#[derive(Debug, Default, Args)]
+#[group(skip)]
+pub struct PolicyOptions {
+    /// Hide the content of matching files (.gitignore syntax)
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true, value_parser = pattern)]
+    shadow: Vec<String>,
+    /// Show the committed versions of shadowed files, which otherwise read as empty
+    #[arg(long)]
+    git_history: bool,
+    #[command(flatten)]
+    network: NetworkOptions,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+impl PolicyOptions {
+    /// A job with nothing else set.
+    pub fn into_job(self) -> Result<Job, &'static str> {
+        Ok(Job {
+            shadows: self.shadow,
+            git_history: self.git_history,
+            network: self.network.into_network()?,
+            limits: self.limits.into(),
+            ..Job::default()
+        })
+    }
+}
+
+/// After an empty `--shadow $UNSET`, the next option would be taken for the pattern and do nothing.
+fn pattern(text: &str) -> Result<String, &'static str> {
+    match text.starts_with("--") {
+        true => Err("the pattern is missing; if it does start with --, write \\--"),
+        false => Ok(text.to_owned()),
+    }
+}

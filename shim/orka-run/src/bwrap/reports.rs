@@ -1,0 +1,95 @@
+//! What the launcher tells the caller through `--info-fd` and `--json-status-fd`.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+
+use nix::sys::signal::{SigSet, Signal};
+use orka_host::describe;
+use orka_runtime::sandbox::{Kinds, Pause};
+use orka_runtime::{Child, NAMESPACE_NAMES, sys};
+
+use super::options::Options;
+use super::table::Slot;
+use super::wording::{Stop, fail};
+
+pub struct Reports {
+    info: Option<File>,
+    status: Option<File>,
+    /// Readable once the caller has written the id maps.
+    maps_written: Option<File>,
+}
+
+fn cannot_write(error: impl Into<io::Error>) -> Stop {
+    fail(format!("Write to info_fd: {}", describe(&error.into())))
+}
+
+impl Reports {
+    pub fn open(options: &Options) -> Result<Self, Stop> {
+        let numbers =
+            [Slot::Info, Slot::JsonStatus, Slot::UsernsBlock].map(|slot| options.descriptor(slot));
+        let mut files: [Option<File>; 3] = [None, None, None];
+        for (index, number) in numbers
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, number)| Some((index, number?)))
+        {
+            // One socket may serve as several of them.
+            let earlier = numbers[..index]
+                .iter()
+                .position(|&other| other == Some(number))
+                .and_then(|other| files[other].as_ref());
+            let opened =
+                earlier.map_or_else(|| Ok(sys::take_inherited(number)?.into()), File::try_clone);
+            files[index] = Some(opened.map_err(cannot_write)?);
+        }
+        let [info, status, maps_written] = files;
+        Ok(Self {
+            info,
+            status,
+            maps_written,
+        })
+    }
+
+    /// Names the child and its new namespaces, while it waits.
+    pub fn announce(&mut self, child: &mut Child<'_>, created: Kinds) -> Result<(), Stop> {
+        if self.info.is_none() && self.status.is_none() {
+            return Ok(());
+        }
+        child.reach(Pause::Cloned)?;
+        let mut members = vec![format!("\"child-pid\": {}", child.pid())];
+        // Not the user namespace, which may yet change.
+        for (_, name) in NAMESPACE_NAMES
+            .iter()
+            .filter(|(kind, _)| (created - Kinds::CLONE_NEWUSER).contains(*kind))
+        {
+            let namespace = std::fs::metadata(format!("/proc/{}/ns/{name}", child.pid()));
+            members.extend(
+                namespace.map(|namespace| format!("\"{name}-namespace\": {}", namespace.ino())),
+            );
+        }
+        if let Some(mut info) = self.info.take() {
+            info.write_all(format!("{{\n    {}\n}}\n", members.join(",\n    ")).as_bytes())
+                .map_err(cannot_write)?;
+        }
+        if let Some(status) = &mut self.status {
+            status
+                .write_all(format!("{{ {} }}\n", members.join(", ")).as_bytes())
+                .map_err(cannot_write)?;
+        }
+        if let Some(mut maps_written) = self.maps_written.take() {
+            // A byte and the end of the file mean the same.
+            let _ = maps_written.read_exact(&mut [0]);
+        }
+        Ok(child.resume()?)
+    }
+
+    /// Only for a command that did start.
+    pub fn conclude(self, exit_code: u8) {
+        if let Some(mut status) = self.status {
+            // The caller may have stopped listening, which must not change the exit status.
+            let _ = SigSet::from(Signal::SIGPIPE).thread_block();
+            let _ = status.write_all(format!("{{ \"exit-code\": {exit_code} }}\n").as_bytes());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! `orka-run doctor`: starts real sandboxes, and says what works here and how to fix the rest.
+
+use std::ffi::OsStr;
+use std::fmt::{Display, Write};
+
+use clap::{Command, CommandFactory, Parser};
+use orka_cli_common::message;
+use orka_native::Session;
+use orka_policy::{Caller, Job, Limits, Network};
+use orka_runtime::{Enforcement, Kernel};
+
+const APPARMOR_PROFILE: &str = include_str!("../orka-run.apparmor");
+
+const LINKED_DYNAMICALLY: &str = "dynamically linked, which is as safe but slower to start
+  for a static one, unset RUSTFLAGS and run `cargo install --locked --path .` in a checkout";
+
+/// Check what this machine supports; the status is 1 if the default sandbox cannot start
+#[derive(Debug, Parser)]
+#[command(name = "doctor", bin_name = "orka-run doctor")]
+struct Options {
+    /// Print an AppArmor profile that lets this program make user namespaces
+    #[arg(long)]
+    apparmor_profile: bool,
+}
+
+pub fn command() -> Command {
+    Options::command()
+}
+
+pub fn main(arguments: &[&OsStr]) -> u8 {
+    match Options::try_parse_from(arguments) {
+        Err(error) => message::usage(&error),
+        Ok(Options {
+            apparmor_profile: true,
+        }) => print_apparmor_profile(),
+        Ok(_) => examine(),
+    }
+}
+
+fn examine() -> u8 {
+    let mut report = String::new();
+    let mut line = |verdict: &str, topic: &str, text: &dyn Display| {
+        let _ = writeln!(
+            report,
+            "{verdict:<5} {topic}: {}",
+            text.to_string().replace("\n  ", "\n      ")
+        );
+    };
+    line("ok", "kernel", &Kernel::running().release);
+    if cfg!(target_feature = "crt-static") {
+        line("ok", "program", &"statically linked");
+    } else {
+        line("warn", "program", &LINKED_DYNAMICALLY);
+    }
+    let default = try_sandbox(Job::default());
+    match &default {
+        Err(problem) => line("FAIL", "sandbox", problem),
+        Ok(landlock) => {
+            line(
+                "ok",
+                "sandbox",
+                &"namespaces, mounts, no capabilities, seccomp",
+            );
+            let words = orka_native::landlock_in_words(*landlock);
+            match landlock_remedy(*landlock) {
+                None => line("ok", "Landlock", &words),
+                Some(remedy) => line("warn", "Landlock", &format_args!("{words}\n  {remedy}")),
+            }
+            match try_sandbox(Job {
+                network: Network::None,
+                ..Job::default()
+            }) {
+                Ok(_) => line("ok", "--net none", &"network namespace with loopback"),
+                Err(problem) => line("warn", "--net none", &problem),
+            }
+            let limits = Limits {
+                memory: Some(1 << 30),
+                cpus: Some(1.0),
+                pids: Some(100),
+            };
+            match try_sandbox(Job {
+                limits,
+                ..Job::default()
+            }) {
+                Ok(_) => line("ok", "--memory, --cpus, --pids", &"enforced by a cgroup"),
+                Err(problem) => line("warn", "--memory, --cpus, --pids", &problem),
+            }
+        }
+    }
+    message::print(report).max(default.is_err().into())
+}
+
+fn landlock_remedy(landlock: Enforcement) -> Option<&'static str> {
+    match landlock {
+        Enforcement { abi: 0, .. } => Some(
+            "the sandbox runs without its second wall; add landlock to the kernel's lsm= boot parameter",
+        ),
+        Enforcement {
+            filesystem: false, ..
+        } => Some("filesystem rules need Linux 5.19, and scopes 6.12"),
+        Enforcement { scopes: false, .. } => Some(
+            "scopes need Linux 6.12; until then, --net none keeps the host's abstract sockets out of reach",
+        ),
+        _ => None,
+    }
+}
+
+/// Runs `true` under `job`'s options, away from any project.
+fn try_sandbox(job: Job) -> Result<Enforcement, String> {
+    let job = Job {
+        command: vec!["true".into()],
+        ..job
+    };
+    let mut caller = Caller::current().map_err(|error| error.to_string())?;
+    caller.current_directory = "/".into();
+    let session = Session::new(job, &caller).map_err(|error| error.to_string())?;
+    match session.run().map_err(|error| error.to_string())?.status() {
+        0 => Ok(session.landlock()),
+        status => Err(format!("`true` exited with status {status} in the sandbox")),
+    }
+}
+
+fn print_apparmor_profile() -> u8 {
+    let program = std::env::current_exe()
+        .ok()
+        .and_then(|path| path.into_os_string().into_string().ok());
+    // AppArmor reads the path as a pattern, in which these are not plain text.
+    match program
+        .filter(|path| !path.contains(|c: char| c.is_control() || "\"\\*?[]{}^@".contains(c)))
+    {
+        Some(path) => message::print(APPARMOR_PROFILE.replace("/usr/{,local/}bin/orka-run", &path)),
+        None => message::fail(
+            "this program's path cannot be written in an AppArmor profile; install it in /usr/local/bin",
+        ),
+    }
+}

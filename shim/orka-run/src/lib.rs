@@ -1,0 +1,36 @@
+//! `orka-run`: the first argument picks the interface.
+mod bwrap;
+mod doctor;
+mod held;
+mod interfaces;
+mod manual;
+mod oci;
+mod standalone;
+mod trust;
+
+use orka_cli_common::message;
+use orka_host::program::Arguments;
+
+/// Runs the program, and returns the status to exit with.
+pub fn run(arguments: Arguments) -> u8 {
+    message::set_program_name("orka-run");
+    if rustix::process::getuid() != rustix::process::geteuid() {
+        return message::fail(
+            "refusing to run setuid, which it never needs; remove that bit with chmod u-s",
+        );
+    }
+    if interfaces::is_bwrap(&arguments) {
+        return bwrap::main(&arguments);
+    }
+    if oci::is_meant(&arguments) {
+        return oci::main(&arguments);
+    }
+    match arguments.get(1).and_then(|first| first.to_str()) {
+        Some("held") => held::main(&arguments[1..]),
+        Some("trust") => trust::main(&arguments[1..]),
+        Some("doctor") => doctor::main(&arguments[1..]),
+        Some("completions") => manual::print_completions(&arguments[1..]),
+        Some("man-pages") => manual::write_man_pages(&arguments[1..]),
+        _ => standalone::main(&arguments),
+    }
+}

@@ -1,0 +1,78 @@
+//! `events`.
+
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use orka_oci::Status;
+use serde_json::json;
+
+use super::inspect::print_json;
+use super::{Call, Stop, refusal};
+
+/// Print a container's usage and out-of-memory events as lines of JSON, until it stops
+#[derive(Debug, Parser)]
+pub struct Events {
+    /// Print the usage once
+    #[arg(long)]
+    stats: bool,
+    /// The time between reports of the usage
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = orka_cli_common::job_options::duration)]
+    interval: Duration,
+    /// The container's id
+    id: String,
+}
+
+pub fn events(call: &Call<'_>) -> Result<u8, Stop> {
+    const LONGEST_SLEEP: Duration = Duration::from_millis(200);
+    let Events {
+        stats,
+        interval,
+        id,
+    } = call.parse()?;
+    let container = call.runtime()?.container(&id)?;
+    let (cgroup, has_stopped) = (container.cgroup(), || {
+        container
+            .state()
+            .map(|state| state.status == Status::Stopped)
+    });
+    if has_stopped()? {
+        return Err(refusal(format_args!(
+            "cannot report on {id}: container not running"
+        )));
+    }
+    if cgroup.is_empty() {
+        return Err(refusal(format_args!(
+            "cannot report on {id}: it has no cgroup of its own"
+        )));
+    }
+    let print = |event| print_json(serde_json::to_string(&event));
+    let print_usage = || print(json!({ "type": "stats", "id": id, "data": cgroup.stats()? }));
+    if stats {
+        return print_usage();
+    }
+    let (mut watch, mut last) = (cgroup.watch_oom()?, None::<Instant>);
+    let (mut status, mut is_last_round) = (0, false);
+    while status == 0 && !is_last_round {
+        // It may be lack of memory that has stopped it, so the watch is asked once more.
+        is_last_round = has_stopped()?;
+        if !is_last_round && last.is_none_or(|last| last.elapsed() >= interval) {
+            (last, status) = (Some(Instant::now()), print_usage()?);
+        }
+        let pause = last
+            .map_or(interval, |last| interval.saturating_sub(last.elapsed()))
+            .min(if is_last_round {
+                Duration::ZERO
+            } else {
+                LONGEST_SLEEP
+            });
+        match &mut watch {
+            Some(watch) => {
+                if watch.wait(pause)? {
+                    status = print(json!({ "type": "oom", "id": id }))?;
+                }
+            }
+            None => std::thread::sleep(pause),
+        }
+    }
+    Ok(status)
+}

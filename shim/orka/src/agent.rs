@@ -1,0 +1,224 @@
+//! `orka [OPTIONS] [-- ARGS]`: an agent in the current directory.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use orka_cli_common::job_options::JobOptions;
+use orka_cli_common::message;
+use orka_engines::agents::{AGENTS, Agent, ImageOptions, Launch, Setup, Verbosity};
+use orka_engines::config::{Access, Presets, yaml};
+use orka_engines::{Error, Format};
+use orka_host::Printable;
+use orka_policy::{Run, Share};
+
+use crate::Context;
+use crate::context::{TaskImages, say};
+
+#[cfg(feature = "native")]
+use crate::mcp::offer as offer_tasks;
+
+#[derive(Debug, Default, Args)]
+pub struct Options {
+    /// Which agent to run [default: pi]
+    #[arg(long, visible_alias = "harness", value_name = "AGENT", value_parser = PossibleValuesParser::new(Agent::NAMES))]
+    runtime: Option<String>,
+    /// Add a preset of environments.yaml; 'list' prints their names
+    #[arg(long, value_name = "NAME")]
+    preset: Vec<String>,
+    /// Show a host path, at DEST or at its own place; writable unless :ro
+    #[arg(long, value_name = "PATH[:DEST][:ro]", value_parser = OsStringValueParser::new().try_map(|text| Share::parse_volume(&text)))]
+    volume: Vec<Share>,
+    /// Show only these files of the project
+    #[arg(long, short, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Make the project and all volumes read-only
+    #[arg(long)]
+    read_only: bool,
+    /// Let the agent run container Tasks, with no more access than its own
+    #[arg(long)]
+    tasks: bool,
+    #[command(flatten)]
+    task_images: TaskImages,
+    #[command(flatten)]
+    job: JobOptions,
+    /// Run this program as pi
+    #[arg(long, value_name = "PATH", help_heading = NATIVE)]
+    pi_path: Option<PathBuf>,
+    /// Run this program as Claude Code
+    #[arg(long, value_name = "PATH", help_heading = NATIVE)]
+    claude_path: Option<PathBuf>,
+    /// Run this program as Codex
+    #[arg(long, value_name = "PATH", help_heading = NATIVE)]
+    codex_path: Option<PathBuf>,
+    /// Install this version of the agent in the image [default: latest]
+    #[arg(long, value_name = "VERSION", value_parser = version, help_heading = CONTAINERS)]
+    harness_version: Option<String>,
+    /// Build the image and its base anew
+    #[arg(long, help_heading = CONTAINERS)]
+    no_cache: bool,
+    /// Have the engine use this OCI runtime, such as orka-run
+    #[arg(long, value_name = "NAME", help_heading = CONTAINERS)]
+    oci_runtime: Option<OsString>,
+    /// Keep the container when the agent has ended
+    #[arg(long, help_heading = CONTAINERS)]
+    preserve_container: bool,
+    /// Arguments for the agent
+    #[arg(value_name = "ARGS", last = true)]
+    pub arguments: Vec<OsString>,
+}
+
+const NATIVE: &str = "Native engine";
+const CONTAINERS: &str = "Container engines";
+
+fn version(text: &str) -> Result<String, &'static str> {
+    let is_plain = !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ".-+".contains(c));
+    is_plain
+        .then(|| text.to_owned())
+        .ok_or("give a version or an npm tag, such as 1.2.3 or latest")
+}
+
+impl Options {
+    /// Keeps the user's relative paths meaning the same when the project is another directory.
+    pub fn anchor(&mut self, directory: &std::path::Path) {
+        let programs = [
+            &mut self.pi_path,
+            &mut self.claude_path,
+            &mut self.codex_path,
+        ]
+        .into_iter()
+        .flatten();
+        let volumes = self.volume.iter_mut().map(|share| &mut share.host);
+        for path in volumes.chain(&mut self.file).chain(programs) {
+            *path = directory.join(&path);
+        }
+    }
+
+    pub fn lists_presets(&self) -> bool {
+        self.preset.iter().any(|name| name == "list")
+    }
+}
+
+pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
+    let Context { caller, config, .. } = context;
+    if options.lists_presets() {
+        let names: String = Presets::load(caller)?
+            .names()
+            .map(|name| format!("{}\n", Printable(name)))
+            .collect();
+        return Ok(message::print(names));
+    }
+    let agent = options
+        .runtime
+        .as_deref()
+        .and_then(Agent::named)
+        .unwrap_or(&AGENTS[0]);
+    let mut job = options
+        .job
+        .into_job()
+        .map_err(|problem| Error::Refused(problem.into()))?;
+    let access = Access::gather(config, &options.preset, caller)?;
+    job.variables.splice(..0, access.variables);
+    job.shares = [access.shares, options.volume].concat();
+
+    let image_options = ImageOptions {
+        version: options.harness_version,
+        no_cache: options.no_cache,
+        oci_runtime: options.oci_runtime.clone(),
+        preserve_container: options.preserve_container,
+    };
+    let setup = Setup::new(context.engine, agent, image_options, &job, caller)?;
+    if !context.dry_run {
+        setup.build(&job, context.verbosity(), say)?;
+        // What a killed agent has planted in its home must be gone before its files are looked at.
+        Run::finish_killed(caller)?;
+    }
+    let launch = Launch {
+        agent,
+        engine: context.engine,
+        program: match agent.program {
+            "claude" => options.claude_path,
+            "codex" => options.codex_path,
+            _ => options.pi_path,
+        },
+        arguments: configured_arguments(context, agent)?
+            .chain(options.arguments)
+            .collect(),
+        files: options.file,
+        read_only: options.read_only,
+    };
+    launch.complete(&mut job, caller)?;
+    let offer = || {
+        offer_tasks(
+            context,
+            agent,
+            &mut job,
+            options.oci_runtime,
+            options.task_images.task_image,
+        )
+    };
+    let _service = options.tasks.then(offer).transpose()?;
+
+    let timeout = job.timeout;
+    let session = setup.target.plan(job, caller)?;
+    if context.dry_run {
+        return Ok(message::print(
+            setup.describe() + &session.describe(Format::Shell),
+        ));
+    }
+    if context.verbose {
+        message::say(session.describe(Format::Shell).trim_end());
+    }
+    let outcome = session.run()?;
+    if let Some(name) = session.kept_container().filter(|_| !context.quiet) {
+        message::say(format_args!("kept the container {name}"));
+    }
+    Ok(message::ended(outcome, timeout))
+}
+
+fn configured_arguments(
+    context: &Context,
+    agent: &Agent,
+) -> Result<impl Iterator<Item = OsString>, Error> {
+    let mut words = Vec::new();
+    for setting in &context.config.harness_args {
+        let named = Agent::named(&setting.key).ok_or_else(|| {
+            yaml::at(
+                &context.config.file,
+                setting.line,
+                yaml::unknown("agent", &setting.key, Agent::NAMES),
+            )
+        })?;
+        if named.name == agent.name {
+            words.extend(setting.values.iter().map(|(word, _)| word.into()));
+        }
+    }
+    Ok(words.into_iter())
+}
+
+#[cfg(not(feature = "native"))]
+fn offer_tasks(
+    _: &Context,
+    _: &Agent,
+    _: &mut orka_policy::Job,
+    _: Option<OsString>,
+    _: Vec<String>,
+) -> Result<(), Error> {
+    Err(Error::Refused(
+        "this build has no Tasks, which need Linux; leave out --tasks".into(),
+    ))
+}
+
+impl Context {
+    fn verbosity(&self) -> Verbosity {
+        match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        }
+    }
+}

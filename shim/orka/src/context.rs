@@ -1,0 +1,31 @@
+//! What every subcommand starts from.
+
+use clap::Args;
+use orka_cli_common::message;
+use orka_engines::Engine;
+use orka_engines::config::Config;
+use orka_policy::Caller;
+
+/// The options have config.yaml's values applied.
+#[derive(Debug)]
+pub struct Context {
+    pub caller: Caller,
+    pub config: Config,
+    pub engine: Engine,
+    pub dry_run: bool,
+    pub quiet: bool,
+    pub verbose: bool,
+}
+
+/// [`message::say`], for where a plain function is needed.
+pub fn say(text: &str) {
+    message::say(text);
+}
+
+/// The option that `orka --tasks` and `orka mcp` share.
+#[derive(Debug, Default, Args)]
+pub struct TaskImages {
+    /// Let the agent's Tasks use this image, although it may be private
+    #[arg(long, value_name = "IMAGE")]
+    pub task_image: Vec<String>,
+}
