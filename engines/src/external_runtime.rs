@@ -68,8 +68,10 @@ pub(crate) fn hand_to(
     if job.seccomp_profile.is_some() {
         return Err(Error::Refused("an external runtime takes only the default seccomp profile; leave out --seccomp-profile".into()));
     }
-    let root = std::mem::replace(&mut sandbox.filesystem, surroundings(runtime));
-    sandbox.filesystem.extend(root.iter().flat_map(moved));
+    let root = std::mem::replace(&mut sandbox.filesystem, runtime_filesystem(runtime));
+    sandbox
+        .filesystem
+        .extend(root.iter().flat_map(moved_into_bundle));
     let config = config(job, view, caller, &sandbox.process.environment)?
         .to_string()
         .into_bytes()
@@ -130,7 +132,7 @@ pub(crate) fn hand_to(
 }
 
 /// What the runtime itself sees of the host: programs and libraries.
-fn surroundings(runtime: &Path) -> Vec<Operation> {
+fn runtime_filesystem(runtime: &Path) -> Vec<Operation> {
     let shown = [
         "/usr",
         "/bin",
@@ -165,7 +167,7 @@ fn surroundings(runtime: &Path) -> Vec<Operation> {
     operations
 }
 
-fn moved(operation: &Operation) -> Vec<Operation> {
+fn moved_into_bundle(operation: &Operation) -> Vec<Operation> {
     let dest = host_path::join(
         Path::new(ROOT),
         operation.dest.strip_prefix("/").unwrap_or(&operation.dest),

@@ -101,13 +101,20 @@ fn in_a_created_container(subject: &Subject<'_>) {
 /// Leaves out the points before the first call whose name starts with `first`.
 fn sweep_children(subject: &Subject<'_>, first: &str, count: usize) {
     let (mut judge, tracer) = (Judge::new(subject), Tracer::new(subject.world));
-    let launcher = Cell::new(None);
+    let (launcher, is_task) = (Cell::new(None), subject.interface == Interface::Task);
     let mut inject = |title: &str, options: &str, fault: Fault<'_>| {
         let attend = |pid| {
             launcher.set(Some(pid));
-            tracer.follow_from_first_clone(pid, options);
+            match is_task {
+                true => tracer.follow_step(options),
+                false => tracer.follow_from_first_clone(pid, options),
+            }
         };
-        let shell = tracer.until_first_clone();
+        let shell = if is_task {
+            tracer.until_step()
+        } else {
+            tracer.until_first_clone()
+        };
         let twist = Twist {
             shell: &shell,
             step: Some(0),

@@ -88,6 +88,24 @@ impl<'a> Tracer<'a> {
         self.launcher("-etrace=clone,clone3 -einject=clone,clone3:signal=STOP:when=1")
     }
 
+    /// A script after which to call [`Tracer::follow_step`]. A Task's step is a new program, whose exec would end the trace.
+    pub fn until_step(&self) -> String {
+        self.launcher("-f -etrace=setsid -einject=setsid:signal=STOP:when=1")
+    }
+
+    pub fn follow_step(&self, options: &str) {
+        let mut step = None;
+        eventually("the step stops", || {
+            let trace = self.read();
+            let line = trace
+                .lines()
+                .find(|line| line.contains("stopped by SIGSTOP"));
+            step = line.and_then(|line| Pid::from_raw(line.split(' ').next()?.parse().ok()?));
+            step.is_some()
+        });
+        self.follow_from_first_clone(step.unwrap(), options);
+    }
+
     pub fn follow_from_first_clone(&self, launcher: Pid, options: &str) {
         eventually("the launcher stops", || {
             self.read().contains("stopped by SIGSTOP")

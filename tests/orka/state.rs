@@ -20,6 +20,8 @@ pub fn cases() -> Vec<Case> {
             .user_only(),
         what_appears_is_set_aside,
         what_appears_is_set_aside_after_a_kill.user_only(),
+        so_is_what_a_killed_run_of_0_2_has_left,
+        a_dry_run_makes_none_of_the_agents_files,
         logins_persist_and_commands_do_not,
         a_login_survives_a_killed_run_and_the_hosts_changes,
         a_damaged_copy_harms_nothing,
@@ -242,6 +244,33 @@ fn what_appears_is_set_aside_after_a_kill(world: &World) {
         .fails(1, &[".untrusted", ".mcp.json is new"]);
 }
 
+fn so_is_what_a_killed_run_of_0_2_has_left(world: &World) {
+    install_stand_ins(world);
+    world.write("~/.claude/daemon.json", "planted");
+    world.write(
+        "~/.local/state/orka/vacant-v1/.tmpAbc123",
+        world.text("~/.claude/daemon.json") + "\0",
+    );
+    agent(world, "--runtime claude", "test ! -e ~/.claude/daemon.json")
+        .fails(0, &["daemon.json.untrusted"]);
+    assert_eq!(world.host("ls -A ~/.local/state/orka/vacant-v1").ok(), "");
+}
+
+fn a_dry_run_makes_none_of_the_agents_files(world: &World) {
+    install_stand_ins(world);
+    let listing = || world.host("find ~ | sort").ok();
+    let before = listing();
+    let described = agent(world, "--runtime claude --dry-run", "true").ok();
+    agent(world, "--runtime claude --dry-run --engine podman", "true").ok();
+    assert_eq!(listing(), before);
+    agent(world, "--runtime claude", "true").ok();
+    assert!(world.path("~/.claude/settings.json").exists());
+    assert_eq!(
+        agent(world, "--runtime claude --dry-run", "true").ok(),
+        described
+    );
+}
+
 fn logins_persist_and_commands_do_not(world: &World) {
     install_stand_ins(world);
     let servers = json!({"mine": {"command": "mine"}});
@@ -287,9 +316,9 @@ fn a_login_survives_a_killed_run_and_the_hosts_changes(world: &World) {
     let script = r#"echo '{"a": 1, "b": 1}' >~/.pi/agent/auth.json; echo saved; sleep 60"#;
     let mut running = orka(world, "--").arg(script).start();
     running.line();
+    world.write("~/.pi/agent/auth.json", r#"{"b": 2, "c": 2}"#);
     running.signal(Signal::KILL);
     running.finish();
-    world.write("~/.pi/agent/auth.json", r#"{"b": 2, "c": 2}"#);
     agent(world, "", "cp ~/.pi/agent/auth.json inside").ok();
     for name in ["inside", "~/.pi/agent/auth.json"] {
         assert_eq!(json_of(world, name), json!({"a": 1, "b": 2, "c": 2}));

@@ -14,6 +14,7 @@ mod network_lab;
 mod network_streams;
 mod patterns;
 mod relaxations;
+mod run_record;
 mod shadows;
 mod terminal;
 mod toolchains;
@@ -36,6 +37,7 @@ pub fn cases() -> Vec<Case> {
         network_streams::cases(),
         patterns::cases(),
         relaxations::cases(),
+        run_record::cases(),
         shadows::cases(),
         terminal::cases(),
         toolchains::cases(),

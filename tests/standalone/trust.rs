@@ -28,7 +28,7 @@ fn with_global_secret(world: &World) {
 }
 
 /// Before Linux 6.13 a file's stamp can be a clock tick old, and so fall within the last run.
-fn let_the_clock_tick() {
+pub(super) fn let_the_clock_tick() {
     if orka_runtime::Kernel::running().version < (6, 13) {
         std::thread::sleep(std::time::Duration::from_millis(30));
     }

@@ -38,7 +38,7 @@ pub(super) fn add_to(
     }
     user.directories
         .iter()
-        .for_each(|directory| layout.mirror(directory.clone()));
+        .for_each(|directory| layout.show(directory.clone()));
     variables
 }
 

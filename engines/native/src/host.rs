@@ -51,7 +51,7 @@ pub(crate) fn add_to(
         job.command.first().map_or("".as_ref(), |program| program),
     )?;
     layout.add_links(&toolchains.path_links);
-    layout.mirror_all(toolchains.installations);
+    layout.show_all(toolchains.installations);
     for (dest, content) in toolchains.settings {
         layout.add(
             dest,
@@ -65,7 +65,7 @@ pub(crate) fn add_to(
     for file in toolchains
         .credentials
         .into_iter()
-        .filter(|file| layout.mirrors(file))
+        .filter(|file| layout.shows_by_default(file))
     {
         view.shadows
             .hide(file, Reason::Policy("it holds a toolchain's credentials"))?;

@@ -87,10 +87,10 @@ pub(super) fn add_to(
 }
 
 /// Puts the image beneath the sandbox's operations, and makes the caller its user.
-pub(super) fn lay_under(sandbox: &mut Sandbox, root: &ImageRoot) {
+pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot) {
     let overlay = Overlay {
         lower: vec![root.directory.clone()],
-        upper: Upper::Seeded(seeds(&sandbox.filesystem)),
+        upper: Upper::Seeded(mount_points(&sandbox.filesystem)),
     };
     sandbox
         .filesystem
@@ -113,7 +113,7 @@ pub(super) fn lay_under(sandbox: &mut Sandbox, root: &ImageRoot) {
 }
 
 /// What `operations` need in the root itself, as opposed to in one of their mounts.
-fn seeds(operations: &[Operation]) -> Vec<TreeEntry> {
+fn mount_points(operations: &[Operation]) -> Vec<TreeEntry> {
     let mut mounts: Vec<&Path> = Vec::new();
     let mut is_directory: BTreeMap<&Path, bool> = BTreeMap::new();
     for Operation { dest, action, .. } in operations {

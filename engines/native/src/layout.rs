@@ -60,7 +60,7 @@ impl Layout {
     }
 
     /// Whether the host's real `path` shows at its own place as part of a default.
-    pub(super) fn mirrors(&self, path: &Path) -> bool {
+    pub(super) fn shows_by_default(&self, path: &Path) -> bool {
         self.tree_at(path).is_none()
             && self
                 .default_at(path)
@@ -70,7 +70,7 @@ impl Layout {
     /// Whether the host's `path` shows at its own place.
     pub(super) fn shows(&self, path: &Path) -> bool {
         host_path::resolve(path).is_ok_and(|found| {
-            self.mirrors(&found.real)
+            self.shows_by_default(&found.real)
                 || self
                     .tree_at(&found.real)
                     .is_some_and(|tree| tree.dest == tree.host.real)
@@ -125,21 +125,21 @@ impl Layout {
     }
 
     /// Shows a host path read-only at its own place, with the links that lead to it.
-    pub(super) fn mirror(&mut self, host: Resolved) {
+    pub(super) fn show(&mut self, host: Resolved) {
         if !self.is_provided(&host.real) {
             self.add(host.real.clone(), Action::Bind(Bind::of(host.real, false)));
         }
         self.add_links(&host.links);
     }
 
-    /// As [`Layout::mirror`], with no mount for what another of them already shows.
-    pub(super) fn mirror_all(&mut self, mut hosts: Vec<Resolved>) {
+    /// As [`Layout::show`], with no mount for what another of them already shows.
+    pub(super) fn show_all(&mut self, mut hosts: Vec<Resolved>) {
         hosts.sort_by_key(|host| host.real.as_os_str().len());
         let links: Vec<Link> = hosts
             .iter_mut()
             .flat_map(|host| std::mem::take(&mut host.links))
             .collect();
-        hosts.into_iter().for_each(|host| self.mirror(host));
+        hosts.into_iter().for_each(|host| self.show(host));
         self.add_links(&links);
     }
 
@@ -159,7 +159,7 @@ impl Layout {
                 && default
                     .dest
                     .parent()
-                    .is_some_and(|parent| self.mirrors(parent)))
+                    .is_some_and(|parent| self.shows_by_default(parent)))
         };
         let mut needed = Vec::from_iter(self.defaults.iter().map(is_needed)).into_iter();
 
@@ -204,7 +204,7 @@ impl Layout {
         if operation
             .dest
             .parent()
-            .is_some_and(|parent| self.mirrors(parent) || self.tree_at(parent).is_some())
+            .is_some_and(|parent| self.shows_by_default(parent) || self.tree_at(parent).is_some())
         {
             operation.parent_mode = None;
             // The mount would follow a link there, and its shadows would not. A real path has none.

@@ -61,7 +61,7 @@ pub(crate) fn lower(
         ..Sandbox::default()
     };
     if let Some(root) = &job.root {
-        image::lay_under(&mut sandbox, root);
+        image::use_as_root(&mut sandbox, root);
     }
     network::connect(&mut sandbox, job, egress.as_ref());
     let watched = view.shadows.need_watching();

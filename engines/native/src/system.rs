@@ -63,11 +63,11 @@ pub(super) fn add_to(
         .iter()
         .map(|directory| directory.real.clone())
         .collect();
-    layout.mirror_all(programs);
-    layout.mirror_all(settings()?);
+    layout.show_all(programs);
+    layout.show_all(settings()?);
     // Debian's Chromium does not start without it.
     if job.allow_nested {
-        layout.mirror_all(Vec::from_iter(find(Path::new("/etc/chromium.d"))?));
+        layout.show_all(Vec::from_iter(find(Path::new("/etc/chromium.d"))?));
     }
     Ok(directories)
 }

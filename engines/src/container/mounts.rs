@@ -1,4 +1,4 @@
-//! A view of the host as bind mounts.
+//! A [`View`] as the bind mounts of a container.
 //!
 //! Engines order mounts by depth, refuse two on one place, create a missing mount point and follow
 //! links on both sides. So each place gets one mount, and a link or a missing path gets none.

@@ -5,7 +5,7 @@ use rustix::fs::{Mode, OFlags, RenameFlags};
 
 /// Each call, with the index of the argument that must have `O_CREAT`. openat2 is missing because
 /// a filter cannot see its flags, and would have to hold every read as well.
-const HELD: [(&str, Option<u8>); 11] = [
+const INTERCEPTED: [(&str, Option<u8>); 11] = [
     ("openat", Some(2)),
     ("open", Some(1)),
     ("creat", None),
@@ -32,7 +32,7 @@ pub(super) fn filter() -> Option<Program> {
     let profile = Profile {
         // The compiler kills a call through any ABI that is not listed.
         architectures: Arch::NATIVE.family().to_vec(),
-        rules: HELD.iter().map(rule).collect(),
+        rules: INTERCEPTED.iter().map(rule).collect(),
         ..Profile::new(Action::Allow)
     };
     profile.compile(Arch::NATIVE).ok()
@@ -61,7 +61,7 @@ pub(super) fn restricts_self(call: &libc::seccomp_data) -> bool {
 /// The new name, and what is to be there. It is `None` for any ABI but the native one.
 pub(super) fn decode(call: &libc::seccomp_data) -> Option<(PathArgument, Creation)> {
     let number = |name| Syscall::from_name(name)?.number(Arch::NATIVE);
-    let (name, _) = HELD.iter().find(|(name, _)| {
+    let (name, _) = INTERCEPTED.iter().find(|(name, _)| {
         call.arch == Arch::NATIVE.audit_value() && number(name) == Some(call.nr as u32)
     })?;
     let at = |directory: u64, address| PathArgument {

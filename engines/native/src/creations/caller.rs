@@ -12,7 +12,7 @@ use super::call::PathArgument;
 
 /// A thread's id in the launcher's PID namespace.
 #[derive(Clone, Copy)]
-pub(super) struct Caller(pub(super) u32);
+pub(super) struct CallingThread(pub(super) u32);
 
 /// A path that the caller passed, which ends in a name.
 pub(super) struct CallerPath {
@@ -22,7 +22,7 @@ pub(super) struct CallerPath {
     start: Option<(String, PathBuf)>,
 }
 
-impl Caller {
+impl CallingThread {
     pub(super) fn string(self, address: u64) -> Option<OsString> {
         let (mut text, mut chunk) = (Vec::new(), [0; 256]);
         while text.len() < libc::PATH_MAX as usize {

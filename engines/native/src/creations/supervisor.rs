@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::call::{self, Creation};
-use super::caller::{Caller, CallerPath};
+use super::caller::{CallerPath, CallingThread};
 use super::inode::Inode;
 
 /// This bounds the launcher's memory. Further files are not recorded.
@@ -92,7 +92,7 @@ impl Supervisor<'_> {
     /// Returns the call's result, or `None` to have the kernel carry it out. That also covers every
     /// failure, so the command gets the kernel's own error.
     fn create(&mut self, call: &libc::seccomp_notif) -> Option<i32> {
-        let (caller, (path, creation)) = (Caller(call.pid), call::decode(&call.data)?);
+        let (caller, (path, creation)) = (CallingThread(call.pid), call::decode(&call.data)?);
         let path = caller.path(path, matches!(creation, Creation::Directory(_)))?;
         let (parent, name) = (
             self.watched_parent(caller, &path)?,
@@ -130,7 +130,7 @@ impl Supervisor<'_> {
 
     /// The directory that `path` is in, if it is at or below a watched path. Only a path with the
     /// last name of one costs a lookup. Comparing inodes then finds it through any mount.
-    fn watched_parent(&self, caller: Caller, path: &CallerPath) -> Option<OwnedFd> {
+    fn watched_parent(&self, caller: CallingThread, path: &CallerPath) -> Option<OwnedFd> {
         let open_if_same = |ancestor: &Path, watched: &PathBuf| {
             let (above, on_host) = (ancestor.parent()?, watched.parent()?);
             let directory = caller.open(path, above)?;

@@ -60,7 +60,7 @@ fn is_public(address: IpAddr) -> bool {
 /// Whether a name that is allowed on `port` may lead to `address`, on a machine that has `own`.
 pub(super) fn is_acceptable(address: IpAddr, port: u16, rules: &[Rule], own: &[IpAddr]) -> bool {
     let reached = destination(address);
-    let vouches = |rule: &Rule| rule.vouches_for(address.to_canonical(), port);
+    let vouches = |rule: &Rule| rule.names_address(address.to_canonical(), port);
     (is_public(reached) && !own.contains(&reached)) || rules.iter().any(vouches)
 }
 

@@ -12,7 +12,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long an attempt has to itself before the next joins it, as RFC 8305 advises.
-const HEAD_START: Duration = Duration::from_millis(250);
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// Bounds the descriptors that one connection takes, however many addresses a name has.
 const MOST_AT_ONCE: usize = 4;
@@ -46,7 +46,7 @@ pub(super) fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
         if Instant::now() > deadline {
             return Err(Errno::TIMEDOUT.into());
         }
-        let Some(index) = first_settled(&attempts)? else {
+        let Some(index) = first_finished(&attempts)? else {
             continue;
         };
         let socket = attempts.remove(index);
@@ -60,7 +60,7 @@ pub(super) fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     }
 }
 
-/// Keeps each family's order, so that a broken one costs a single head start.
+/// Keeps each family's order, so that a broken one costs a single delay.
 fn alternate_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let mut seen = [0, 0];
     let ranked = addresses.iter().map(|&address| {
@@ -105,10 +105,10 @@ fn begin(address: SocketAddr) -> rustix::io::Result<OwnedFd> {
     }
 }
 
-fn first_settled(attempts: &[OwnedFd]) -> io::Result<Option<usize>> {
+fn first_finished(attempts: &[OwnedFd]) -> io::Result<Option<usize>> {
     let writable = |socket| PollFd::new(socket, PollFlags::OUT);
     let mut polled: Vec<_> = attempts.iter().map(writable).collect();
-    let limit = Timespec::try_from(HEAD_START).ok();
+    let limit = Timespec::try_from(ATTEMPT_DELAY).ok();
     rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, limit.as_ref()))?;
     Ok(polled.iter().position(|one| !one.revents().is_empty()))
 }

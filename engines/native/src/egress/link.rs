@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 
-use super::traffic::{PendingUpload, PipeLease, Traffic};
+use super::traffic::{PendingUpload, PipePermit, Traffic};
 
 const BUFFER_BYTES: usize = 32 * 1024;
 const PIPE_BYTES: usize = 512 * 1024;
 
 /// How long a connection may be silent once one side has finished sending. Until then there is no
 /// limit, because both sides may still want it.
-const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(600);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The kernel wakes a writer only when megabytes have left. Trying again sooner tells a slow peer
 /// from a stuck one.
@@ -48,18 +48,18 @@ pub(super) struct Flow<'a> {
     is_outward: bool,
     half_closed: &'a AtomicBool,
     /// Made when the data first comes in bulk.
-    pipe: Option<(OwnedFd, OwnedFd, PipeLease<'a>)>,
+    pipe: Option<(OwnedFd, OwnedFd, PipePermit<'a>)>,
 }
 
 /// Passes on all that either side sends.
 pub(super) fn tunnel(
     traffic: &Traffic,
-    debt: PendingUpload,
+    pending_upload: PendingUpload,
     inside: Reader<'_>,
     outside: Reader<'_>,
 ) -> io::Result<()> {
     let outward = |flow: &mut Flow<'_>| {
-        let _debt = debt;
+        let _pending_upload = pending_upload;
         flow.copy_rest()
     };
     join(traffic, inside, outside, outward, |flow| flow.copy_rest())
@@ -74,8 +74,8 @@ pub(super) fn join(
     inward: impl FnOnce(&mut Flow<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (inner, outer) = (*inside.get_ref(), *outside.get_ref());
-    inner.set_read_timeout(Some(HALF_CLOSED_SILENCE))?;
-    outer.set_read_timeout(Some(HALF_CLOSED_SILENCE))?;
+    inner.set_read_timeout(Some(HALF_CLOSED_TIMEOUT))?;
+    outer.set_read_timeout(Some(HALF_CLOSED_TIMEOUT))?;
     outer.set_write_timeout(Some(WRITE_RETRY))?;
     let half_closed = &AtomicBool::new(false);
     let flow = |from, to, is_outward| Flow {
@@ -147,7 +147,7 @@ impl Flow<'_> {
 
     /// Waits until there is something to read, and returns how much: nothing at the end of file.
     pub(super) fn wait(&mut self) -> io::Result<usize> {
-        patiently(self.half_closed, || self.from.fill_buf().map(<[u8]>::len))
+        retry_read(self.half_closed, || self.from.fill_buf().map(<[u8]>::len))
     }
 
     /// Passes on at most `limit` bytes, and returns how many: none at the end of file.
@@ -159,7 +159,7 @@ impl Flow<'_> {
                     limit.min(PIPE_BYTES),
                     SpliceFlags::empty(),
                 );
-                let moved = patiently(self.half_closed, || {
+                let moved = retry_read(self.half_closed, || {
                     Ok(splice(from, None, entry, None, most, flags)?)
                 })?;
                 self.deliver(moved, |done| {
@@ -182,7 +182,7 @@ impl Flow<'_> {
 
     /// Without one, copying goes on through the buffer.
     fn open_pipe(&mut self) {
-        self.pipe = self.traffic.lease_pipe().and_then(|lease| {
+        self.pipe = self.traffic.pipe_permit().and_then(|lease| {
             let (exit, entry) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).ok()?;
             let _ = rustix::pipe::fcntl_setpipe_size(&entry, PIPE_BYTES);
             Some((exit, entry, lease))
@@ -191,7 +191,7 @@ impl Flow<'_> {
 }
 
 /// Repeats a read that was interrupted, or that timed out before either side had finished.
-fn patiently(
+fn retry_read(
     half_closed: &AtomicBool,
     mut read: impl FnMut() -> io::Result<usize>,
 ) -> io::Result<usize> {

@@ -4,7 +4,7 @@
 //! stays in the host's network, accept on them and make the outside connections.
 //!
 //! - A name is looked up only after a rule has allowed it, and once for a connection.
-//! - A direct connection goes to an address from that answer which has been vetted.
+//! - A direct connection goes to an address from that answer which has been checked.
 //! - Nothing outlives the launcher, and only undelivered bytes delay its exit.
 
 mod address;

@@ -16,7 +16,7 @@ use super::upstream::Proxy;
 use super::{Upstream, address, dial};
 
 /// How long a client, or the caller's proxy, may be silent within a head.
-const HEAD_SILENCE: Duration = Duration::from_secs(60);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How much of a refused request is read, so that its sender gets as far as reading the answer.
 const MOST_DISCARDED: u64 = 16 * 1024 * 1024;
@@ -66,11 +66,11 @@ impl Denial {
     fn deliver(
         self,
         traffic: &Traffic,
-        debt: Option<PendingUpload>,
+        pending_upload: Option<PendingUpload>,
         mut client: &TcpStream,
     ) -> io::Result<()> {
         traffic.notify_once(&self.subject, &self.text);
-        drop(debt);
+        drop(pending_upload);
         client.write_all(
             http::own_response(self.status, &format!("sandbox: {}", self.text)).as_bytes(),
         )?;
@@ -83,10 +83,10 @@ impl HttpProxy {
     pub(super) fn serve(
         &self,
         traffic: &Arc<Traffic>,
-        debt: PendingUpload,
+        pending_upload: PendingUpload,
         mut client: &TcpStream,
     ) -> io::Result<()> {
-        client.set_read_timeout(Some(HEAD_SILENCE))?;
+        client.set_read_timeout(Some(HEADER_TIMEOUT))?;
         let mut inside = link::reader(client);
         let request = match http::read_request_head(&mut inside) {
             Ok(head) => Request::parse(&head),
@@ -96,34 +96,35 @@ impl HttpProxy {
         let request = request.map_err(|why| Denial::malformed(&why));
         let Request { target, plain } = match request.and_then(|request| self.admit(request)) {
             Ok(request) => request,
-            Err(denial) => return denial.deliver(traffic, Some(debt), client),
+            Err(denial) => return denial.deliver(traffic, Some(pending_upload), client),
         };
 
         // A client that waits for its tunnel has sent nothing that the exit should wait for.
-        let debt = (plain.is_some() || !inside.buffer().is_empty()).then_some(debt);
+        let pending_upload =
+            (plain.is_some() || !inside.buffer().is_empty()).then_some(pending_upload);
         let (server, proxy) = match self.connect(&target, plain.is_none()) {
             Ok((server, proxy)) => (traffic.adopt(server), proxy),
-            Err(denial) => return denial.deliver(traffic, debt, client),
+            Err(denial) => return denial.deliver(traffic, pending_upload, client),
         };
         let mut outside = link::reader(&server);
         if let (Some(proxy), None) = (proxy, &plain)
             && let Err(error) = open_tunnel(proxy, &target, &mut outside)
         {
-            return failed_through(proxy, &target, &error).deliver(traffic, debt, client);
+            return failed_through(proxy, &target, &error).deliver(traffic, pending_upload, client);
         }
-        let debt = debt.unwrap_or_else(|| traffic.debt());
+        let pending_upload = pending_upload.unwrap_or_else(|| traffic.pending_upload());
         match plain {
             Some(plain) => link::join(
                 traffic,
                 inside,
                 outside,
-                |flow| send_request(flow, &plain, proxy, debt),
+                |flow| send_request(flow, &plain, proxy, pending_upload),
                 |flow| return_response(flow, traffic, &target, proxy),
             ),
             None => {
                 // What a client sent before it left must still arrive.
                 let _ = client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n");
-                link::tunnel(traffic, debt, inside, outside)
+                link::tunnel(traffic, pending_upload, inside, outside)
             }
         }
     }
@@ -156,7 +157,7 @@ impl HttpProxy {
         let failed = |error: io::Error| Denial::unreachable(target, &describe(&error));
         let proxy = self.upstream.proxy_for(target, is_tunnel);
         let addresses = match resolve(target) {
-            Ok(found) => self.vet(target, found)?,
+            Ok(found) => self.acceptable_addresses(target, found)?,
             // Behind a proxy, outside names often resolve only there.
             Err(_) if proxy.is_some() && !is_localhost(&target.host) => Vec::new(),
             Err(error) => return Err(failed(error)),
@@ -177,7 +178,11 @@ impl HttpProxy {
     }
 
     /// Those of the addresses found that the target may lead to; at least one.
-    fn vet(&self, target: &Target, mut found: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Denial> {
+    fn acceptable_addresses(
+        &self,
+        target: &Target,
+        mut found: Vec<SocketAddr>,
+    ) -> Result<Vec<SocketAddr>, Denial> {
         let (Host::Name(_), Some(&first)) = (&target.host, found.first()) else {
             return Ok(found);
         };
@@ -223,7 +228,7 @@ fn answered(status: u16) -> io::Error {
 
 fn open_tunnel(proxy: &Proxy, target: &Target, outside: &mut Reader<'_>) -> io::Result<()> {
     let mut socket = *outside.get_ref();
-    socket.set_read_timeout(Some(HEAD_SILENCE))?;
+    socket.set_read_timeout(Some(HEADER_TIMEOUT))?;
     let head = format!(
         "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n",
         proxy.authorization
@@ -242,7 +247,7 @@ fn send_request(
     flow: &mut Flow<'_>,
     plain: &Plain,
     proxy: Option<&Proxy>,
-    debt: PendingUpload,
+    pending_upload: PendingUpload,
 ) -> io::Result<()> {
     flow.send(&plain.head(proxy.map(|proxy| proxy.authorization.as_str())))?;
     match plain.body {
@@ -250,7 +255,7 @@ fn send_request(
         Body::Length(length) => flow.copy_exactly(length)?,
         Body::Chunked => send_chunks(flow)?,
     }
-    drop(debt);
+    drop(pending_upload);
     // Whatever follows has not been checked. Only its end is passed on.
     loop {
         match flow.wait()? {

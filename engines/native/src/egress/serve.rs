@@ -51,7 +51,7 @@ impl Running {
         let (closed, open) = io::pipe()?;
         let traffic = Traffic::new(notify);
         // A command can connect, send and end before its connection is accepted.
-        let (shared, backlog) = (traffic.clone(), traffic.debt());
+        let (shared, backlog) = (traffic.clone(), traffic.pending_upload());
         link::thread().spawn(move || {
             accept_all(&listeners, &closed, &shared);
             drop((listeners, backlog));
@@ -65,7 +65,7 @@ impl Running {
     /// For when the sandbox has ended: returns once what it sent has been passed on.
     pub fn finish(mut self) {
         self.open = None;
-        self.traffic.settle();
+        self.traffic.wait_for_uploads();
     }
 }
 
@@ -101,10 +101,10 @@ fn accept_all(
             was_idle = false;
             let Some(slot) = traffic.slot() else { return };
             let started = listener.accept().and_then(|(client, _)| {
-                let (service, debt) = (service.clone(), traffic.debt());
+                let (service, pending_upload) = (service.clone(), traffic.pending_upload());
                 link::thread().spawn(move || {
                     // The peers learn of an error from the end of their connection.
-                    let _ = service.serve(&slot.0, debt, &slot.0.adopt(client));
+                    let _ = service.serve(&slot.0, pending_upload, &slot.0.adopt(client));
                     drop(slot);
                 })
             });
@@ -122,16 +122,16 @@ impl Service {
     fn serve(
         &self,
         traffic: &Arc<Traffic>,
-        debt: PendingUpload,
+        pending_upload: PendingUpload,
         client: &TcpStream,
     ) -> io::Result<()> {
         let connected = match self {
-            Self::Proxy(http_proxy) => return http_proxy.serve(traffic, debt, client),
+            Self::Proxy(http_proxy) => return http_proxy.serve(traffic, pending_upload, client),
             Self::HostPort(port) => dial::connect(&loopback(*port)),
             Self::Published(port, inside) => inside.connect(*port),
         };
         let server = traffic.adopt(connected.inspect_err(|error| {
-            // Clients poll for a server that is still starting, so a refusal is no news.
+            // Clients poll for a server that is still starting, so a refusal is not worth a message.
             if error.kind() != ErrorKind::ConnectionRefused {
                 let text = format!("cannot forward a connection: {}", describe(error));
                 traffic.notify_once(&text, &text);
@@ -142,6 +142,11 @@ impl Service {
             Self::Published(..) => (&*server, client),
             _ => (client, &*server),
         };
-        link::tunnel(traffic, debt, link::reader(inside), link::reader(outside))
+        link::tunnel(
+            traffic,
+            pending_upload,
+            link::reader(inside),
+            link::reader(outside),
+        )
     }
 }

@@ -33,7 +33,7 @@ pub(super) struct Traffic {
 #[derive(Debug, Default)]
 struct State {
     connections: usize,
-    debts: usize,
+    pending_uploads: usize,
     sockets: Vec<Weak<TcpStream>>,
     closed: bool,
 }
@@ -48,7 +48,7 @@ pub(super) struct PendingUpload(Arc<Traffic>);
 pub(super) struct Sending<'a>(&'a Traffic);
 
 /// The right to one of the limited pipes.
-pub(super) struct PipeLease<'a>(&'a Traffic);
+pub(super) struct PipePermit<'a>(&'a Traffic);
 
 impl Traffic {
     pub(super) fn new(notify: fn(&str)) -> Arc<Self> {
@@ -77,8 +77,8 @@ impl Traffic {
         })
     }
 
-    pub(super) fn debt(self: &Arc<Self>) -> PendingUpload {
-        self.state().debts += 1;
+    pub(super) fn pending_upload(self: &Arc<Self>) -> PendingUpload {
+        self.state().pending_uploads += 1;
         PendingUpload(self.clone())
     }
 
@@ -87,8 +87,8 @@ impl Traffic {
         Sending(self)
     }
 
-    pub(super) fn lease_pipe(&self) -> Option<PipeLease<'_>> {
-        let lease = PipeLease(self);
+    pub(super) fn pipe_permit(&self) -> Option<PipePermit<'_>> {
+        let lease = PipePermit(self);
         (self.pipes.fetch_add(1, Ordering::Relaxed) < MOST_PIPES).then_some(lease)
     }
 
@@ -120,12 +120,12 @@ impl Traffic {
         });
     }
 
-    /// Waits until no debt is left, for as long as bytes keep moving.
-    pub(super) fn settle(&self) {
+    /// Waits until no upload is pending, for as long as bytes keep moving.
+    pub(super) fn wait_for_uploads(&self) {
         let start = Instant::now();
         loop {
             let ended_before = self.writes_ended.load(Ordering::SeqCst);
-            let owes = |state: &mut State| state.debts > 0;
+            let owes = |state: &mut State| state.pending_uploads > 0;
             let waited = self
                 .changed
                 .wait_timeout_while(self.state(), LONGEST_STALL, owes);
@@ -161,7 +161,7 @@ impl Drop for Slot {
 
 impl Drop for PendingUpload {
     fn drop(&mut self) {
-        self.0.state().debts -= 1;
+        self.0.state().pending_uploads -= 1;
         self.0.changed.notify_all();
     }
 }
@@ -172,7 +172,7 @@ impl Drop for Sending<'_> {
     }
 }
 
-impl Drop for PipeLease<'_> {
+impl Drop for PipePermit<'_> {
     fn drop(&mut self) {
         self.0.pipes.fetch_sub(1, Ordering::Relaxed);
     }

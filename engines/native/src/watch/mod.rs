@@ -3,6 +3,11 @@
 //! A process of ours does it, outside the sandbox's PID namespace and the caller's session, where
 //! neither the command nor Ctrl-Z can stop it. It sees the host's files and mounts in the
 //! sandbox's namespace. If it fails, or is killed, the sandbox ends.
+//!
+//! For example, an editor on the host saves `.env` by renaming a new file over it, and the kernel
+//! drops the mount that was on the old one. inotify reports the rename. The watcher asks the shadow
+//! search what that path should have, finds that the sandbox shows the host's file there, and
+//! mounts an empty one on it.
 
 mod directories;
 mod mount_table;

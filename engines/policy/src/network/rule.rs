@@ -42,7 +42,7 @@ impl Rule {
     }
 
     /// Whether it lets a name that is allowed on `port` lead to `address`.
-    pub fn vouches_for(&self, address: IpAddr, port: u16) -> bool {
+    pub fn names_address(&self, address: IpAddr, port: u16) -> bool {
         self.host == Host::Address(address) && self.port.is_none_or(|own| own == port)
     }
 

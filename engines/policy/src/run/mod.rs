@@ -190,6 +190,7 @@ impl<'a> Run<'a> {
                 .copies
                 .copies
                 .iter()
+                .filter(|_| view.copies.are_shared())
                 .map(|copy| copy.layout.directory.clone().into())
                 .collect(),
             must_not_exist: bytes(&view.must_not_exist),

@@ -52,6 +52,8 @@ pub(super) type Recover<'a> = &'a dyn Fn(&Duties) -> bool;
 pub(super) struct RunRecord {
     path: PathBuf,
     file: File,
+    /// It was made because other runs had every record, and is not kept for reuse.
+    is_extra: bool,
 }
 
 enum State {
@@ -91,7 +93,10 @@ impl RunRecord {
                 .create_new(true)
                 .mode(0o600)
                 .open(&path)?;
-            own = Self::take(path, file)?;
+            own = Self::take(path, file)?.map(|new| Self {
+                is_extra: !is_alone,
+                ..new
+            });
         }
     }
 
@@ -100,7 +105,11 @@ impl RunRecord {
         let is_free = try_lock(&file, FlockOperation::NonBlockingLockExclusive)?
             && file.metadata()?.nlink() > 0
             && duties_in(&file)? == Duties::default();
-        Ok(is_free.then_some(Self { path, file }))
+        Ok(is_free.then_some(Self {
+            path,
+            file,
+            is_extra: false,
+        }))
     }
 
     pub(super) fn write(&self, duties: &Duties) -> io::Result<()> {
@@ -128,7 +137,8 @@ impl RunRecord {
 
     /// Lets go of the record. Unless the run `is_finished`, the next launch takes it for killed.
     pub(super) fn release(&self, is_finished: bool) {
-        if is_finished && self.write(&Duties::default()).is_err() {
+        // It is emptied even if it is then removed, since another launch may have opened it already.
+        if is_finished && (self.write(&Duties::default()).is_err() || self.is_extra) {
             let _ = fs::remove_file(&self.path);
         }
         // Closing is not enough, since a forked process may have the file open too.

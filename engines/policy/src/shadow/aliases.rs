@@ -22,7 +22,7 @@ pub(super) struct AliasResolver<'a> {
     /// By the bytes of the path, which compare faster than its components.
     hidden: HashMap<OsString, Hidden>,
     /// Hidden files with several names, by inode number.
-    linked: HashMap<u64, Vec<Linked>>,
+    linked: HashMap<u64, Vec<HardLinkedFile>>,
     before_reading: BeforeReading<'a>,
     /// The hidden links that have been followed.
     links: Links,
@@ -30,7 +30,7 @@ pub(super) struct AliasResolver<'a> {
     guarded: BTreeMap<PathBuf, Guard>,
 }
 
-struct Linked {
+struct HardLinkedFile {
     device: rustix::fs::Dev,
     first_name: PathBuf,
     names_unseen: usize,
@@ -91,7 +91,7 @@ impl<'a> AliasResolver<'a> {
             FileType::Directory => {
                 let mut entries = Vec::new();
                 if !matches!(reason, Reason::TooDeep) {
-                    self.replicate(
+                    self.list_hidden_directory(
                         walk::open_directory(CWD, &path),
                         &path,
                         0,
@@ -151,7 +151,7 @@ impl<'a> AliasResolver<'a> {
             let files = self.linked.entry(status.st_ino).or_default();
             match files.iter_mut().find(|file| file.device == status.st_dev) {
                 Some(file) => file.names_unseen = file.names_unseen.saturating_sub(1),
-                None => files.push(Linked {
+                None => files.push(HardLinkedFile {
                     device: status.st_dev,
                     first_name: path(),
                     names_unseen: status.st_nlink as usize - 1,
@@ -161,7 +161,7 @@ impl<'a> AliasResolver<'a> {
     }
 
     /// Lists the names below a hidden directory. Any part that cannot be listed is left empty.
-    fn replicate(
+    fn list_hidden_directory(
         &mut self,
         opened: rustix::io::Result<OwnedFd>,
         path: &Path,
@@ -204,7 +204,7 @@ impl<'a> AliasResolver<'a> {
                 is_directory: true,
             });
             if depth < DEEPEST {
-                self.replicate(
+                self.list_hidden_directory(
                     walk::open_directory(&directory, &name),
                     &path.join(&name),
                     depth + 1,

@@ -9,16 +9,16 @@ use super::{Error, Shadows};
 pub struct NameMatcher<'a> {
     directory: PathBuf,
     /// For each tree, where the way down to the directory has led.
-    courses: Vec<(&'a Rules, Descent<'a>)>,
+    descents: Vec<(&'a Rules, Descent<'a>)>,
 }
 
 impl Shadows {
     /// `directory` is a real path.
     pub fn matcher_in(&self, directory: PathBuf) -> Result<NameMatcher<'_>, Error> {
-        let all = self.search.scopes.iter().map(|search| &*search.rules);
-        let courses = all.map(|rules| Ok((rules, rules.follow(&directory, true)?)));
+        let all = self.search.scopes.iter().map(|scope| &*scope.rules);
+        let descents = all.map(|rules| Ok((rules, rules.follow(&directory, true)?)));
         Ok(NameMatcher {
-            courses: courses.collect::<Result<_, Error>>()?,
+            descents: descents.collect::<Result<_, Error>>()?,
             directory,
         })
     }
@@ -27,8 +27,8 @@ impl Shadows {
 impl NameMatcher<'_> {
     /// Whether a pattern hides `name`, or a directory above it.
     pub fn hides(&self, name: &[u8], is_directory: bool) -> Result<bool, Error> {
-        for (rules, course) in &self.courses {
-            let Descent::Open(cursor) = course else {
+        for (rules, descent) in &self.descents {
+            let Descent::Open(cursor) = descent else {
                 return Ok(true);
             };
             let verdict = rules.verdict(cursor, &self.directory, name, is_directory)?;

@@ -18,6 +18,7 @@ mod hidden;
 mod links;
 mod matcher;
 mod mounts;
+mod origin;
 mod outline;
 mod pattern;
 mod prefilter;
@@ -43,7 +44,8 @@ pub use error::Error;
 pub use hidden::{Cover, Guard, Hidden, Reason};
 pub use matcher::NameMatcher;
 pub use mounts::Mount;
-pub use pattern::{Origin, Pattern};
+pub use origin::Origin;
+pub use pattern::Pattern;
 pub use search::{Found, Search, Watching};
 
 pub const PATTERN_FILE: &str = ".orkashadow";

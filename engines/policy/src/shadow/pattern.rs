@@ -3,34 +3,16 @@
 //! The `ignore` crate decides whether a path matches. Building its matcher costs a twentieth of a
 //! launch, so that waits until a name fits the pattern's [`Outline`] and the outline cannot tell.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use orka_host::Printable;
 
-use super::Error;
 use super::outline::{Outline, is_any_depth};
+use super::{Error, Origin};
 
 /// Longer than any path.
 const LONGEST_PATTERN: usize = 4096;
-
-/// Where a pattern was written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    File { path: Arc<Path>, line: usize },
-    CommandLine,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File { path, line } => write!(out, "{}:{line}", Printable(&**path)),
-            Self::CommandLine => out.write_str("--shadow"),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Pattern {

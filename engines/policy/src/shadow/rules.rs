@@ -1,4 +1,9 @@
 //! The patterns that apply in one tree, and how far each has matched on the way down.
+//!
+//! A pattern without a slash, such as `*.pem`, is tried on every name. An anchored one is matched
+//! one part at a time by a [`Cursor`]. For `/config/*/key`, the cursor in the root waits for
+//! `config`, the one in `config` for any name, and the one in `config/prod` for `key`. The cursor in
+//! `src` is empty, so that directory need not be read at all.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 /// Directories to read before threads repay their cost.
-const ALONE: usize = 100;
+const READ_WITHOUT_THREADS: usize = 100;
 const MOST_THREADS: usize = 8;
 
 pub(super) struct Entry<'a> {
@@ -71,7 +71,7 @@ pub(super) fn run<Job: Send, Found: Send, E: Send>(
     visit: impl Fn(Job, &mut Vec<Job>, &mut Vec<Found>) -> Result<(), E> + Sync,
 ) -> Result<Vec<Found>, E> {
     let (mut jobs, mut found) = (vec![first], Vec::new());
-    for _ in 0..ALONE {
+    for _ in 0..READ_WITHOUT_THREADS {
         match jobs.pop() {
             Some(job) => visit(job, &mut jobs, &mut found)?,
             None => return Ok(found),

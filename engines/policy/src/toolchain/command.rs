@@ -104,7 +104,7 @@ impl Finder<'_> {
         let is_python = real
             .file_name()
             .is_some_and(|name| name.as_bytes().starts_with(b"python"))
-            && !self.past.may_have_planted(real);
+            && !self.history.may_have_planted(real);
         if prefix == self.search.home.join(".local") {
             // Where `pip install --user` puts packages.
             trusted.then(|| self.show(&prefix.join("lib")));

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, Resolved, is_within};
 
-use crate::trust::{Past, Records};
+use crate::trust::{Records, RunHistory};
 
 /// The host, as far as the search depends on it. All paths are real.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ pub struct Toolchains {
 
 struct Finder<'a> {
     search: Search<'a>,
-    past: Past<'a>,
+    history: RunHistory<'a>,
     found: Toolchains,
     /// The real paths of the directories on `PATH` that exist.
     path: Vec<PathBuf>,
@@ -62,7 +62,7 @@ struct Finder<'a> {
 pub fn find(search: Search<'_>, program: &OsStr) -> Result<Toolchains, host_path::Error> {
     let mut finder = Finder {
         search,
-        past: Past::of(search.records),
+        history: RunHistory::of(search.records),
         found: Toolchains::default(),
         path: Vec::new(),
         unexamined: None,
@@ -92,7 +92,7 @@ pub fn find(search: Search<'_>, program: &OsStr) -> Result<Toolchains, host_path
     }
     finder.add_rustup_home();
     finder.add_command(program);
-    finder.past.finish()?;
+    finder.history.finish()?;
     finder.unexamined.map_or(Ok(finder.found), Err)
 }
 
@@ -128,7 +128,7 @@ impl Finder<'_> {
 
     fn has_planted_link(&self, resolved: &Resolved) -> bool {
         let mut links = resolved.links.iter();
-        links.any(|link| self.past.may_have_planted(&link.path))
+        links.any(|link| self.history.may_have_planted(&link.path))
     }
 
     /// Whether a sandbox may have chosen where `resolved` leads. The journals are not read for what
@@ -146,7 +146,7 @@ impl Finder<'_> {
     fn is_users(&self, found: &Resolved) -> bool {
         !(self.passes_writable(found)
             || self.has_planted_link(found)
-            || self.past.may_have_planted(&found.real))
+            || self.history.may_have_planted(&found.real))
     }
 
     fn is_system(&self, path: &Path) -> bool {

@@ -2,10 +2,13 @@
 //!
 //! Each run notes when it could write to which directories. A file that was made or changed below
 //! such a directory at such a time is suspect: no program can set those two stamps back. Nothing
-//! is searched when a run ends, and a run that is killed stays open in the journal.
+//! is searched when a run ends, and a run that is killed stays open until a later launch finishes it.
+//!
+//! For example, if a run in `~/app` lasts from 10:00 to 10:05, then a `~/app/.orkashadow` that was
+//! last changed at 10:03 is suspect, and one that was changed at 10:07 is the user's.
 
+mod history;
 pub(crate) mod journal;
-mod past;
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
@@ -18,7 +21,7 @@ use sha2::{Digest, Sha256};
 
 use journal::Time;
 
-pub(crate) use past::Past;
+pub(crate) use history::RunHistory;
 
 type Span = (Time, Time);
 

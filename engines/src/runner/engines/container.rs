@@ -47,10 +47,15 @@ impl TaskEngine for Tool {
 }
 
 impl LocalEngine for Tool {
-    const STAGES_SECRETS: bool = true;
+    const NEEDS_SECRET_DIRECTORY: bool = true;
 
     /// Only rootless Podman can show the caller's files as the Task's user's.
-    fn hand_over(&self, request: Request<'_>, root: &Path, is_fresh: bool) -> Result<(), Error> {
+    fn let_user_write(
+        &self,
+        request: Request<'_>,
+        root: &Path,
+        is_fresh: bool,
+    ) -> Result<(), Error> {
         let is_root = request.caller.uid == 0;
         let change_owner = || {
             let mut chown = std::process::Command::new("chown");
@@ -81,7 +86,7 @@ impl LocalEngine for Tool {
             .chain(&process.args)
             .map(Into::into)
             .collect();
-        let secret = parts.staged_secret.map(|staged| InternalMount {
+        let secret = parts.secret_directory.map(|staged| InternalMount {
             dest: SECRETS.into(),
             host: Some(staged),
             writable: false,

@@ -8,8 +8,8 @@ use orka_policy::{Job, Project, Share, Variable};
 
 use super::Attempts;
 use super::limits::{self, WITHOUT_LIMITS};
-use super::secrets::Staged;
-use super::workspace::{self, Fresh};
+use super::secrets::SecretDirectory;
+use super::workspace::{self, FreshWorkspace};
 use crate::runner::request::Request;
 use crate::runner::step::{Ending, JobStep, Steps};
 use crate::task::{DIRECT_SECRETS, HOME, Process, Task, WORKSPACE};
@@ -18,10 +18,15 @@ use crate::{Error, Format, Target};
 /// The part of an attempt that differs between the engines on this machine.
 pub(super) trait LocalEngine {
     /// Whether it takes a Secret's files from a directory on the host.
-    const STAGES_SECRETS: bool;
+    const NEEDS_SECRET_DIRECTORY: bool;
 
     /// Lets the Task's user write to the workspace at `root`.
-    fn hand_over(&self, request: Request<'_>, root: &Path, is_fresh: bool) -> Result<(), Error>;
+    fn let_user_write(
+        &self,
+        request: Request<'_>,
+        root: &Path,
+        is_fresh: bool,
+    ) -> Result<(), Error>;
 
     /// Gives `job` its command and its image.
     fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error>;
@@ -32,8 +37,8 @@ pub(super) struct Parts {
     pub(super) process: Process,
     /// Empty writable directories, besides `/tmp`.
     pub(super) scratch: Vec<PathBuf>,
-    /// See [`LocalEngine::STAGES_SECRETS`].
-    pub(super) staged_secret: Option<PathBuf>,
+    /// See [`LocalEngine::NEEDS_SECRET_DIRECTORY`].
+    pub(super) secret_directory: Option<PathBuf>,
 }
 
 pub(super) struct LocalAttempts<'a, E> {
@@ -110,17 +115,21 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             {
                 workspace::check_sub_path(root, sub_path)?;
             }
-            self.engine.hand_over(request, root, fresh.is_some())?;
+            self.engine.let_user_write(request, root, fresh.is_some())?;
         }
         let staged = secret
-            .filter(|_| E::STAGES_SECRETS)
-            .map(|secret| Staged::new(secret, caller))
+            .filter(|_| E::NEEDS_SECRET_DIRECTORY)
+            .map(|secret| SecretDirectory::new(secret, caller))
             .transpose()?;
         let time_left = steps.time_left();
         if time_left == Some(Duration::ZERO) {
             return Ok(Ending::TimedOut);
         }
-        let step = self.step(fresh.as_ref(), staged.as_ref().map(Staged::path), time_left)?;
+        let step = self.step(
+            fresh.as_ref(),
+            staged.as_ref().map(SecretDirectory::path),
+            time_left,
+        )?;
         Ok(if settings.interactive {
             step.run(caller)
         } else {
@@ -128,14 +137,14 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         })
     }
 
-    fn fresh_workspace(&self) -> Result<Option<Fresh>, Error> {
+    fn fresh_workspace(&self) -> Result<Option<FreshWorkspace>, Error> {
         let Request { settings, task, .. } = self.request;
         (settings.workspace.is_none() && task.workspace.is_some())
-            .then(Fresh::new)
+            .then(FreshWorkspace::new)
             .transpose()
     }
 
-    fn workspace<'b>(&'b self, fresh: Option<&'b Fresh>) -> Option<&'b Path> {
+    fn workspace<'b>(&'b self, fresh: Option<&'b FreshWorkspace>) -> Option<&'b Path> {
         self.request
             .settings
             .workspace
@@ -145,8 +154,8 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
 
     fn step(
         &self,
-        fresh: Option<&Fresh>,
-        staged_secret: Option<PathBuf>,
+        fresh: Option<&FreshWorkspace>,
+        secret_directory: Option<PathBuf>,
         timeout: Option<Duration>,
     ) -> Result<JobStep, Error> {
         let (Request { settings, task, .. }, workspace) = (self.request, self.workspace(fresh));
@@ -179,7 +188,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             Parts {
                 process,
                 scratch,
-                staged_secret,
+                secret_directory,
             },
         )?;
         Ok(JobStep {

@@ -53,10 +53,10 @@ impl TaskEngine for Native {
 }
 
 impl LocalEngine for StoredImage {
-    const STAGES_SECRETS: bool = false;
+    const NEEDS_SECRET_DIRECTORY: bool = false;
 
     /// The sandbox's user namespace shows the caller's files as the Task's user's.
-    fn hand_over(&self, _: Request<'_>, _: &Path, _: bool) -> Result<(), Error> {
+    fn let_user_write(&self, _: Request<'_>, _: &Path, _: bool) -> Result<(), Error> {
         Ok(())
     }
 

@@ -11,9 +11,9 @@ use crate::Error;
 use crate::task::Secret;
 
 /// A directory in memory, which is removed when this is dropped.
-pub(super) struct Staged(TempDir);
+pub(super) struct SecretDirectory(TempDir);
 
-impl Staged {
+impl SecretDirectory {
     pub(super) fn new(secret: &Secret, caller: &Caller) -> Result<Self, Error> {
         const TMPFS: u64 = 0x0102_1994;
         let places = caller

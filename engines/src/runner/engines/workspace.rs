@@ -19,13 +19,13 @@ const REPOSITORY_VARIABLES: &str = "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COM
     GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_NAMESPACE GIT_PREFIX GIT_CONFIG_PARAMETERS";
 
 /// Removed when it is dropped.
-pub(super) struct Fresh {
+pub(super) struct FreshWorkspace {
     /// Only its owner can enter it, whatever the Task does to the workspace's mode.
     parent: TempDir,
     pub(super) path: PathBuf,
 }
 
-impl Fresh {
+impl FreshWorkspace {
     const NAME: &str = "workspace";
 
     pub(super) fn new() -> Result<Self, Error> {
@@ -102,7 +102,7 @@ impl Fresh {
     }
 }
 
-impl Drop for Fresh {
+impl Drop for FreshWorkspace {
     fn drop(&mut self) {
         let _ = tree::remove(rustix::fs::CWD, self.parent.path());
     }

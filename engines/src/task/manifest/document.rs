@@ -18,8 +18,8 @@ pub(super) struct Document {
     pub kind: Spanned<Kind>,
     pub metadata: Metadata,
     pub spec: Option<Spanned<Spec>>,
-    pub data: Option<Spanned<Confidential>>,
-    pub string_data: Option<Spanned<Confidential>>,
+    pub data: Option<Spanned<SecretData>>,
+    pub string_data: Option<Spanned<SecretData>>,
     pub r#type: Option<Text>,
     pub immutable: Option<Spanned<bool>>,
 }
@@ -149,9 +149,9 @@ pub(super) struct SecretRef {
 }
 
 /// A Secret's keys and values. The parser's own errors would quote them.
-pub(super) struct Confidential(pub BTreeMap<String, Text>);
+pub(super) struct SecretData(pub BTreeMap<String, Text>);
 
-impl<'de> Deserialize<'de> for Confidential {
+impl<'de> Deserialize<'de> for SecretData {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let refusal = "a Secret's data must map each key, once, to text; put the values in quotes";
         BTreeMap::deserialize(source)

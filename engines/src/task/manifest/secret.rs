@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use serde_saphyr::Spanned;
 
-use super::document::Confidential;
+use super::document::SecretData;
 use super::field::{Fault, fault};
 
 /// As in Kubernetes.
@@ -13,8 +13,8 @@ const MOST_BYTES: usize = 1 << 20;
 
 /// `stringData` wins over `data`.
 pub(super) fn files(
-    encoded: Option<Spanned<Confidential>>,
-    plain: Option<Spanned<Confidential>>,
+    encoded: Option<Spanned<SecretData>>,
+    plain: Option<Spanned<SecretData>>,
 ) -> Result<BTreeMap<String, Vec<u8>>, Fault> {
     let mut files = BTreeMap::new();
     let mut total = 0;

@@ -10,13 +10,13 @@ use orka_host::host_path;
 use super::{Records, Span, Time, is_stamped_in};
 
 /// Unlike [`Records::suspects`], this suspects nothing where no records can be kept.
-pub(crate) struct Past<'a> {
+pub(crate) struct RunHistory<'a> {
     records: &'a Records,
     spans: RefCell<BTreeMap<PathBuf, Vec<Span>>>,
     unexamined: OnceCell<host_path::Error>,
 }
 
-impl<'a> Past<'a> {
+impl<'a> RunHistory<'a> {
     pub(crate) fn of(records: &'a Records) -> Self {
         Self {
             records,
