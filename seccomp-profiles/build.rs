@@ -11,6 +11,8 @@ mod compile;
 mod error;
 #[path = "src/json/mod.rs"]
 mod json;
+#[path = "src/limits.rs"]
+mod limits;
 #[path = "src/profile.rs"]
 mod profile;
 #[path = "src/program.rs"]

@@ -3,8 +3,7 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
-use orka_runtime::hook::{self, Hook};
-use orka_runtime::sandbox::Pause;
+use orka_runtime::sandbox::{Hook, Hooks, Pause};
 use orka_runtime::{Child, Plan, Starting, Step};
 use rustix::fs::Mode;
 use rustix::process::{Uid, umask};
@@ -233,14 +232,14 @@ fn inner_hooks(
     container: &Container,
     before_entering: Vec<Hook>,
     before_command: Vec<Hook>,
-) -> Result<hook::Hooks> {
+) -> Result<Hooks> {
     if before_entering.is_empty() && before_command.is_empty() {
-        return Ok(hook::Hooks::default());
+        return Ok(Hooks::default());
     }
     // Only the id, which holds no quotes, comes before the pid.
     let state = container.state_as(Status::Created, 0).json()?;
     let (before, after) = state.split_once("\"pid\":0").expect("the state has a pid");
-    Ok(hook::Hooks {
+    Ok(Hooks {
         before_entering,
         before_command,
         input: (format!("{before}\"pid\":"), after.to_owned()),

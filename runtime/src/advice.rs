@@ -35,7 +35,7 @@ pub fn remedy(failure: &Failure) -> Option<&'static str> {
             "the kernel lacks a kind of namespace. It needs CONFIG_USER_NS, CONFIG_PID_NS, \
              CONFIG_IPC_NS, CONFIG_UTS_NS and CONFIG_NET_NS"
         }
-        (Step::Clone | Step::Spawn | Step::Watch, libc::EAGAIN) => {
+        (Step::Clone | Step::Spawn | Step::UpdateMounts, libc::EAGAIN) => {
             "the limit on processes is reached; see `ulimit -u`"
         }
         (

@@ -7,56 +7,105 @@ use orka_host::{Printable, strerror};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+/// The result of a step of a launch.
 pub type Result<T> = std::result::Result<T, Failure>;
 
+/// The part of a launch that failed. The names are sent between releases, so they must stay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
+    /// Checking the kernel's version.
     Kernel,
+    /// Turning arguments and variables into C strings.
     Describe,
+    /// Passing on or closing descriptors.
     Descriptors,
+    /// Communication between the launcher and the sandbox.
     Supervise,
-    Watch,
+    /// Keeping the mounts of a running sandbox up to date, through a [`crate::LiveRoot`].
+    UpdateMounts,
+    /// Creating namespaces.
     Clone,
+    /// Joining an existing namespace.
     Join,
+    /// Writing `uid_map`.
     MapUsers,
+    /// Writing `gid_map`.
     MapGroups,
+    /// Making or entering the cgroup.
     Cgroup,
+    /// Setting the host name.
     Hostname,
+    /// Setting the NIS domain name.
     Domainname,
+    /// Writing a sysctl.
     Sysctl,
+    /// Setting the clocks of a new time namespace.
     TimeOffsets,
+    /// Applying a part of [`crate::sandbox::Tuning`].
     Tune,
+    /// Opening the sandbox's terminal.
     Terminal,
+    /// Running a hook.
     Hook,
+    /// Starting a command that waits at [`crate::sandbox::Pause::Ready`].
     Start,
+    /// Making an id-mapped mount.
     MapMount,
+    /// Restarting through [`crate::own_binary::protect`].
     ProtectBinary,
+    /// Bringing up the loopback interface.
     Loopback,
+    /// Opening a [`crate::sandbox::Handle::Listener`].
     Listen,
+    /// Keeping the sandbox's mounts from propagating to the host.
     Propagation,
+    /// Making the directory that becomes the root.
     PrepareRoot,
+    /// Opening a host path.
     FindSource,
+    /// Creating the parents of a destination.
     MakeParents,
+    /// Creating a destination.
     MakeDestination,
+    /// Looking up a destination in the new root.
     FindDestination,
+    /// Making or attaching a mount.
     Mount,
+    /// Mounting an overlay.
     Overlay,
+    /// Changing a mount's flags.
     Attributes,
+    /// Writing a file.
     Write,
+    /// Creating a symbolic link.
     Symlink,
+    /// Changing a file's mode.
     Chmod,
+    /// Switching to the new root.
     EnterRoot,
+    /// Entering the nested user namespace.
     NestUser,
+    /// Checking that no user namespace can be made.
     ForbidUserNamespaces,
+    /// Changing ids or capabilities.
     Credentials,
+    /// Setting an SELinux or AppArmor label.
     Label,
+    /// Entering the working directory.
     Workdir,
+    /// Starting a session, or taking a controlling terminal.
     Session,
+    /// Opening one of init's lock files.
     OpenLockFile,
+    /// Locking it.
     LockFile,
+    /// Making or enforcing Landlock rules.
     Landlock,
+    /// Loading a seccomp filter.
     Seccomp,
+    /// Creating the command's process.
     Spawn,
+    /// Finding and executing the program.
     Exec,
 }
 
@@ -68,7 +117,7 @@ impl Step {
             Self::Describe => "pass on text with a NUL byte, or a variable name with '=', in",
             Self::Descriptors => "pass on descriptor",
             Self::Supervise => "supervise the sandbox",
-            Self::Watch => "watch for new files to shadow",
+            Self::UpdateMounts => "watch for new files to shadow",
             Self::Clone => "create the sandbox's namespaces",
             Self::Join => "join the namespace",
             Self::MapUsers => "map the user id",
@@ -115,8 +164,10 @@ impl Step {
     }
 }
 
+/// Why a launch failed. It displays as "cannot ATTEMPT SUBJECT: ERROR (DETAIL)".
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
+    /// What was being attempted.
     pub step: Step,
     /// An index into [`crate::sandbox::Sandbox::filesystem`].
     pub operation: Option<usize>,
@@ -129,6 +180,7 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// A failure that belongs to no operation and has no detail.
     pub fn new(step: Step, subject: impl AsRef<OsStr>, errno: i32) -> Self {
         Self {
             step,
@@ -139,6 +191,7 @@ impl Failure {
         }
     }
 
+    /// Sets [`Failure::detail`].
     pub fn explained(mut self, detail: impl Into<OsString>) -> Self {
         self.detail = detail.into();
         self
@@ -174,6 +227,7 @@ impl From<crate::cgroup::Error> for Failure {
 
 /// An error that is an errno, in whichever library's type.
 pub trait Code {
+    /// The errno, as a positive number.
     fn code(&self) -> i32;
 }
 
@@ -197,8 +251,10 @@ impl Code for std::io::Error {
 
 /// Names the step that a system call belongs to.
 pub trait During<T>: Sized {
+    /// Turns an error into a [`Failure`] of `step`, which was working on `subject`.
     fn during_on(self, step: Step, subject: impl AsRef<OsStr>) -> Result<T>;
 
+    /// Turns an error into a [`Failure`] of `step` that has no subject.
     fn during(self, step: Step) -> Result<T> {
         self.during_on(step, "")
     }
@@ -210,6 +266,7 @@ impl<T, E: Code> During<T> for std::result::Result<T, E> {
     }
 }
 
+/// The same bytes as an `OsStr`.
 pub fn os_str(text: &CStr) -> &OsStr {
     std::os::unix::ffi::OsStrExt::from_bytes(text.to_bytes())
 }

@@ -39,6 +39,7 @@ impl Identity {
         Ok(Self { pid, birth })
     }
 
+    /// The pid, which may since have been given to another process.
     pub fn pid(&self) -> i32 {
         self.pid.as_raw_pid()
     }

@@ -1,4 +1,4 @@
-//! Landlock as a second wall behind the mounts.
+//! Landlock rules that repeat what the mounts allow, in case a file is reached past them.
 //!
 //! Every mount is at least readable, so one rule on the new root mirrors all the read-only ones,
 //! and each writable mount adds its own. A file reached any other way, such as through a leaked
@@ -24,7 +24,9 @@ const NEWEST_ABI: u32 = 9;
 pub struct Enforcement {
     /// The kernel's ABI version; zero without Landlock, or if none was asked for.
     pub abi: u32,
+    /// Whether [`sandbox::Landlock::filesystem`] is enforced.
     pub filesystem: bool,
+    /// Whether [`sandbox::Landlock::scopes`] is enforced.
     pub scopes: bool,
 }
 
@@ -111,7 +113,11 @@ impl Rules {
         let Some(abi) = self.filesystem else {
             return Ok(());
         };
-        let file = sys::inherited(number).during(Step::Landlock)?;
+        sys::with_inherited(number, |file| self.allow_in_open_mode(file, abi))
+            .during(Step::Landlock)?
+    }
+
+    fn allow_in_open_mode(&mut self, file: BorrowedFd<'_>, abi: ABI) -> Result<()> {
         let status = rustix::fs::fstat(file).during(Step::Landlock)?;
         // Unnamed pipes and sockets are on no mount, so Landlock neither restricts nor takes them.
         if FileType::from_raw_mode(status.st_mode) == FileType::Socket {

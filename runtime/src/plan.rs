@@ -31,6 +31,7 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Checks `sandbox` against this kernel and this process's descriptors. It changes nothing.
     pub fn new(sandbox: Sandbox) -> Result<Self> {
         let kernel = Kernel::running();
         if kernel.version < OLDEST_KERNEL {
@@ -61,6 +62,7 @@ impl Plan {
         })
     }
 
+    /// The description that it was made from.
     pub fn sandbox(&self) -> &Sandbox {
         &self.sandbox
     }
@@ -74,11 +76,14 @@ impl Plan {
 /// The running kernel.
 #[derive(Debug)]
 pub struct Kernel {
+    /// What `uname -r` prints.
     pub release: String,
+    /// The major and minor version.
     pub version: (u32, u32),
 }
 
 impl Kernel {
+    /// Asks uname(2).
     pub fn running() -> Self {
         let release = os_str(rustix::system::uname().release())
             .to_string_lossy()
@@ -93,7 +98,7 @@ impl Kernel {
 
 /// An open directory is a way out of any root: `..` leads from it to the whole host.
 fn check_passable(number: RawFd) -> Result<()> {
-    let status = sys::inherited(number).and_then(rustix::fs::fstat);
+    let status = sys::with_inherited(number, |file| rustix::fs::fstat(file)).flatten();
     match status.map(|status| FileType::from_raw_mode(status.st_mode)) {
         Ok(FileType::Directory) => Err(rustix::io::Errno::ISDIR),
         other => other.map(drop),
@@ -162,7 +167,7 @@ fn used_descriptors(sandbox: &Sandbox) -> Vec<RawFd> {
     if let Some(NestedUser::Join(number)) = sandbox.namespaces.nested_user {
         used.push(number);
     }
-    used.extend(sandbox.supervision.gate);
+    used.extend(sandbox.supervision.wait_for_input);
     used.extend(sandbox.supervision.init.as_ref().and_then(|init| init.hold));
     used
 }

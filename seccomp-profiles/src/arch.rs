@@ -6,10 +6,13 @@ pub(crate) const X32_BIT: u32 = 0x4000_0000;
 /// A system call ABI. The order is that of the columns in `syscalls.txt`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arch {
+    /// 64-bit x86.
     X86_64,
     /// i386.
     X86,
+    /// 64-bit x86 with 32-bit pointers.
     X32,
+    /// 64-bit ARM.
     Aarch64,
     /// 32-bit ARM, EABI.
     Arm,

@@ -18,19 +18,22 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod arch;
 pub mod builtin;
 mod compile;
 mod error;
 mod json;
+mod limits;
 mod profile;
 mod program;
 mod syscall;
 
 pub use arch::Arch;
 pub use error::Error;
-pub use json::{Host, MAX_PROFILE_BYTES};
+pub use json::Host;
+pub use limits::{MAX_INSTRUCTIONS, MAX_PROFILE_BYTES};
 pub use profile::{Action, Comparison, Condition, Flag, MAX_CONDITIONS, Profile, Rule};
-pub use program::{Instruction, MAX_INSTRUCTIONS, Program};
+pub use program::{Instruction, Program};
 pub use syscall::Syscall;

@@ -16,13 +16,17 @@ pub const MAX_CONDITIONS: usize = 32;
 /// conditions wins over all others. Failing that, the strictest rule that matches wins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
+    /// The action for a call that no rule matches.
     pub default_action: Action,
     /// ABIs allowed beside the native one. A call through any other kills the thread.
     pub architectures: Vec<Arch>,
+    /// The exceptions to the default.
     pub rules: Vec<Rule>,
+    /// The flags to load the filter with.
     pub flags: Vec<Flag>,
     /// The Unix socket that is sent the descriptor for [`Action::Notify`].
     pub listener_path: Option<PathBuf>,
+    /// Text that is sent along with that descriptor.
     pub listener_metadata: Option<String>,
     /// Names that no table knows, from rules that restrict a permissive default. They are skipped,
     /// as in every runtime, but a misspelt one leaves its call allowed: warn about them.
@@ -58,7 +62,9 @@ impl Profile {
 /// An action for some system calls.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
+    /// The calls that it applies to.
     pub names: Vec<Syscall>,
+    /// What happens to them.
     pub action: Action,
     /// All must hold. If an argument index repeats, any one is enough, as in runc and crun.
     pub conditions: Vec<Condition>,
@@ -67,14 +73,21 @@ pub struct Rule {
 /// A filter's verdict, from the strictest to the most permissive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
+    /// Kills the whole process with `SIGSYS`.
     KillProcess,
+    /// Kills the calling thread with `SIGSYS`.
     KillThread,
+    /// Sends a `SIGSYS` that can be handled.
     Trap,
+    /// Fails the call with this error.
     Errno(u16),
+    /// Waits for the answer of whoever holds the filter's listener.
     Notify,
     /// Stops for a tracer, which can read the number.
     Trace(u16),
+    /// Allows the call and logs it.
     Log,
+    /// Allows the call.
     Allow,
 }
 
@@ -109,18 +122,26 @@ impl Action {
 pub struct Condition {
     /// Which argument, 0 to 5.
     pub index: u8,
+    /// The test.
     pub comparison: Comparison,
+    /// What the argument is compared with.
     pub value: u64,
 }
 
 /// How an argument, on the left, is compared with a value. Comparisons are unsigned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
+    /// `!=`
     NotEqual,
+    /// `<`
     Less,
+    /// `<=`
     LessOrEqual,
+    /// `==`
     Equal,
+    /// `>=`
     GreaterOrEqual,
+    /// `>`
     Greater,
     /// Equal in the bits of this mask.
     MaskedEqual(u64),
@@ -129,10 +150,13 @@ pub enum Comparison {
 /// A `SECCOMP_FILTER_FLAG_*`, with the kernel's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Flag {
+    /// Applies the filter to every thread of the process.
     #[serde(rename = "SECCOMP_FILTER_FLAG_TSYNC")]
     ThreadSync = 1,
+    /// Logs every action but [`Action::Allow`].
     #[serde(rename = "SECCOMP_FILTER_FLAG_LOG")]
     Log = 2,
+    /// Leaves the mitigation of speculative store bypass off.
     #[serde(rename = "SECCOMP_FILTER_FLAG_SPEC_ALLOW")]
     SpecAllow = 4,
     /// The kernel accepts it from Linux 5.19, and only together with a listener.

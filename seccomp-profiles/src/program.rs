@@ -7,9 +7,6 @@ pub use seccompiler::sock_filter as Instruction;
 
 use crate::error::Error;
 
-/// The longest filter that the kernel loads (`BPF_MAXINSNS`).
-pub const MAX_INSTRUCTIONS: usize = 4096;
-
 /// A classic BPF program for `seccomp(SECCOMP_SET_MODE_FILTER)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Program(Cow<'static, [Instruction]>);
@@ -19,6 +16,7 @@ impl Program {
         Program(Cow::Borrowed(instructions))
     }
 
+    /// The instructions, as `struct sock_fprog` points to them.
     pub fn instructions(&self) -> &[Instruction] {
         &self.0
     }

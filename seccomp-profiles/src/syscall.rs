@@ -12,6 +12,7 @@ use crate::arch::{Arch, X32_BIT};
 pub struct Syscall(u16);
 
 impl Syscall {
+    /// The call with the kernel's name `name`, such as `openat`.
     pub fn from_name(name: &str) -> Option<Syscall> {
         let mut bucket = first_bucket(name.as_bytes());
         loop {
@@ -31,6 +32,7 @@ impl Syscall {
         (0..TABLE.len).map(Syscall)
     }
 
+    /// The kernel's name for the call.
     pub fn name(self) -> &'static str {
         str::from_utf8(self.name_bytes()).expect("syscalls.txt is UTF-8, split at ASCII spaces")
     }

@@ -2,4 +2,5 @@
 
 #![no_main]
 
-orka_host::entry_point!(orka_run_cli::run);
+// SAFETY: the program changes no variable, opens everything close-on-exec, and has one resolver.
+orka_host::entry_point!(unsafe orka_run_cli::run);

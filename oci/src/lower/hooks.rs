@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use oci_spec::runtime as spec;
-use orka_runtime::hook::Hook;
+use orka_runtime::sandbox::Hook;
 
 use super::absolute;
 use crate::config::items;

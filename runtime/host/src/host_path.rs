@@ -17,17 +17,21 @@ use crate::message::{Printable, describe};
 /// The kernel's own limit on links in one lookup.
 pub const MOST_LINKS: usize = 40;
 
+/// A symbolic link that a path leads through.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     /// Where the link is; its parents are not links.
     pub path: PathBuf,
+    /// What the link points to.
     pub target: PathBuf,
 }
 
+/// Where a path leads, and through which links.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolved {
     /// Absolute, and free of links and `..`.
     pub real: PathBuf,
+    /// The links that were followed on the way.
     pub links: Vec<Link>,
     /// The directories that `..` has left. A link in the place of one would change the way.
     pub left: Vec<PathBuf>,
@@ -37,11 +41,14 @@ pub struct Resolved {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot examine {}: {}", Printable(path), describe(source))]
 pub struct Error {
+    /// The path that could not be examined.
     pub path: PathBuf,
+    /// The cause.
     pub source: io::Error,
 }
 
 impl Error {
+    /// The failure to examine `path`.
     pub fn new(path: &Path, source: impl Into<io::Error>) -> Self {
         Self {
             path: path.to_owned(),

@@ -2,6 +2,8 @@
 //!
 //! They work on Linux and on macOS, and know nothing of sandboxes.
 
+#![warn(missing_docs)]
+
 #[cfg(target_os = "linux")]
 pub mod dispose;
 pub mod host_path;

@@ -13,6 +13,7 @@ mod system {
     /// Opens a directory only to name things in it.
     pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
+    /// Opens a path, and fails if it leads through a symbolic link.
     pub fn open_without_links(
         parent: impl AsFd,
         path: impl rustix::path::Arg,

@@ -43,8 +43,11 @@ impl<T: AsRef<OsStr>> fmt::Display for Printable<T> {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {}{remedy}", Printable(path), describe(source))]
 pub struct FileError {
+    /// What was attempted, worded to follow "cannot".
     pub action: &'static str,
+    /// The file.
     pub path: PathBuf,
+    /// The cause.
     pub source: io::Error,
     /// Empty, or starting with "; ".
     pub remedy: &'static str,

@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub trait Paths {
     /// The same shape, with an `OsString` for each path.
     type Bytes: Serialize + DeserializeOwned;
+    /// The form that is stored.
     fn to_bytes(&self) -> Self::Bytes;
+    /// The reverse of [`Paths::to_bytes`].
     fn from_bytes(bytes: Self::Bytes) -> Self;
 }
 
@@ -44,10 +46,12 @@ impl Paths for Vec<PathBuf> {
     }
 }
 
+/// Writes paths as bytes, for `#[serde(with)]`.
 pub fn serialize<S: Serializer>(paths: &impl Paths, out: S) -> Result<S::Ok, S::Error> {
     paths.to_bytes().serialize(out)
 }
 
+/// Reads what [`serialize`] wrote.
 pub fn deserialize<'a, D: Deserializer<'a>, T: Paths>(source: D) -> Result<T, D::Error> {
     T::Bytes::deserialize(source).map(T::from_bytes)
 }

@@ -2,9 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{Mode, OFlags};
 
@@ -15,27 +17,46 @@ pub type Arguments = Vec<&'static OsStr>;
 ///
 /// Rust's usual entry point parses `/proc/self/maps` and maps a signal stack on every start, and
 /// makes SIGPIPE ignored, which the sandboxed command would inherit.
+///
+/// # Safety
+/// It is written `entry_point!(unsafe run)`, because the whole program must keep these promises:
+///
+/// - It never changes its environment, so that [`environment`] can lend out the original.
+/// - Every descriptor that it opens is close-on-exec, as all of Rust's are, so that one without that
+///   flag is known to be inherited and to have no owner. That includes the standard streams.
+/// - It looks up host names only through the runtime, which configures the C library for that.
 #[macro_export]
 macro_rules! entry_point {
-    ($run:path) => {
+    (unsafe $run:path) => {
         const _: () = {
             #[unsafe(no_mangle)]
             extern "C" fn main(
                 _count: std::ffi::c_int,
                 arguments: *const *const std::ffi::c_char,
             ) -> std::ffi::c_int {
-                // SAFETY: the C library passes `main` the null-terminated argument vector.
+                // SAFETY: the C library passes `main` the null-terminated argument vector, and
+                // the macro's user has made the other promises.
                 unsafe { $crate::program::start(arguments, $run) }
             }
         };
     };
 }
 
+static HAS_OWN_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
+
+/// Whether this program was started through [`entry_point!`], and so has made its promises. A
+/// program that merely uses these crates as libraries has not.
+pub fn has_own_entry_point() -> bool {
+    HAS_OWN_ENTRY_POINT.load(Ordering::Relaxed)
+}
+
 /// The body of [`entry_point!`].
 ///
 /// # Safety
-/// `arguments` must be the vector that the C library passes to `main`.
+/// `arguments` must be the vector that the C library passes to `main`, and the program must keep
+/// the promises that [`entry_point!`] lists.
 pub unsafe fn start(arguments: *const *const c_char, run: fn(Arguments) -> u8) -> c_int {
+    HAS_OWN_ENTRY_POINT.store(true, Ordering::Relaxed);
     // A closed standard stream would be given to the first file that we open.
     for stream in 0..3 {
         // SAFETY: F_GETFD reads no memory and is harmless on any number.
@@ -53,14 +74,19 @@ pub unsafe fn start(arguments: *const *const c_char, run: fn(Arguments) -> u8) -
     unsafe { libc::_exit(status.into()) }
 }
 
-/// The names and values in the environment, without copying them: a sandbox's init wipes
-/// the original, and a copy on the heap would outlast that.
+/// The names and values in the environment.
+///
+/// Under [`entry_point!`] they are not copied: a sandbox's init wipes the original, and a copy on
+/// the heap would outlast that. Any other program may change its environment, so it gets copies.
 pub fn environment() -> Vec<(&'static OsStr, &'static OsStr)> {
+    if !has_own_entry_point() {
+        return copy_of_environment();
+    }
     unsafe extern "C" {
         static environ: *const *const c_char;
     }
-    // SAFETY: `environ` is a null-terminated vector. Changing it takes unsafe code, and this
-    // project has none that does.
+    // SAFETY: `environ` is a null-terminated vector. The program has promised not to change
+    // it, so it still holds the strings that the kernel put on the stack.
     let entries = unsafe { strings(environ) };
     let split = |entry: &'static OsStr| {
         // Not memchr, which starts by asking the processor for its features: slow in a virtual machine.
@@ -70,6 +96,24 @@ pub fn environment() -> Vec<(&'static OsStr, &'static OsStr)> {
         Some((OsStr::from_bytes(name), OsStr::from_bytes(&rest[1..])))
     };
     entries.into_iter().filter_map(split).collect()
+}
+
+/// The copies are never freed, so each distinct text is copied only once.
+#[cold]
+fn copy_of_environment() -> Vec<(&'static OsStr, &'static OsStr)> {
+    static COPIES: Mutex<Vec<&'static OsStr>> = Mutex::new(Vec::new());
+    let mut copies = COPIES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut keep = |text: OsString| {
+        let known = copies.iter().copied().find(|&copy| copy == text);
+        known.unwrap_or_else(|| {
+            let copy = &*Box::leak(text.into_boxed_os_str());
+            copies.push(copy);
+            copy
+        })
+    };
+    std::env::vars_os()
+        .map(|(name, value)| (keep(name), keep(value)))
+        .collect()
 }
 
 /// # Safety

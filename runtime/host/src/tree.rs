@@ -7,6 +7,7 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
+/// The flags with which the directories of a tree are opened.
 pub const DIRECTORY: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::CLOEXEC);
@@ -16,7 +17,9 @@ pub const DIRECTORY: OFlags = OFlags::DIRECTORY
 pub struct TreeEntry {
     /// The number of directories between it and the tree's root.
     pub depth: usize,
+    /// The name within its parent.
     pub name: OsString,
+    /// Whether it is a directory.
     pub is_directory: bool,
 }
 

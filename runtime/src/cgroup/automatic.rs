@@ -1,4 +1,4 @@
-//! Finds a place for the standalone sandbox's limits, and clears away what killed launchers left.
+//! Finds a place for limits that come without a cgroup path, and clears away what killed launchers left.
 //!
 //! In cgroupfs, a place is taken only if every limit that binds the caller binds it too.
 
@@ -9,11 +9,12 @@ use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::apply::{Demands, can_have_controllers};
+use super::controllers::can_have_controllers;
 use super::directory::{Directory, since_epoch};
 use super::error::{Error, Result};
 use super::host::{self, Host, Membership, Version};
-use super::plan::Session;
+use super::request::Session;
+use super::requirements::Requirements;
 use super::systemd::{self, Instance, Unit};
 use super::{Cgroup, file};
 use crate::sys::bpf;
@@ -23,14 +24,14 @@ const PREFIX: &str = "orka-run-";
 const REMEDY: &str = "this user has no cgroup to put it in. Use a login session with a systemd \
      user manager on cgroup v2, or a cgroup delegated to this user, or run as root";
 
-pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, demands: &Demands) -> Result<()> {
-    let (limit, _) = demands.restrictions().next().unwrap_or_default();
+pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, requirements: &Requirements) -> Result<()> {
+    let (limit, _) = requirements.restrictions().next().unwrap_or_default();
     // From this name a sweep can tell that the launcher died.
     let name = format!("{PREFIX}{}-{}", pid_namespace(), cgroup.owner.token);
     let in_cgroupfs: Result<Option<Vec<Directory>>> = (host.memberships.iter())
-        .filter(|member| demands.first_in(&member.hierarchy).is_some())
+        .filter(|member| requirements.first_in(&member.hierarchy).is_some())
         .map(|member| {
-            let Some(parent) = parent_for(member, host.version, demands)? else {
+            let Some(parent) = parent_for(member, host.version, requirements)? else {
                 return Ok(None);
             };
             let directory = Directory::plan(&member.hierarchy, parent.join(&name))?;
@@ -51,11 +52,15 @@ pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, demands: &Demands) -> Resul
         slice: instance.slice_of_caller(host),
     };
     instance
-        .plan(unit, cgroup, host, demands)
+        .plan(unit, cgroup, host, requirements)
         .map_err(|error| error.remedy(REMEDY))
 }
 
-fn parent_for(member: &Membership, version: Version, demands: &Demands) -> Result<Option<PathBuf>> {
+fn parent_for(
+    member: &Membership,
+    version: Version,
+    requirements: &Requirements,
+) -> Result<Option<PathBuf>> {
     let own = member.directory()?;
     // In a cgroup namespace whose hierarchy was not mounted anew, the path means another cgroup.
     if host::is_in_cgroup_namespace() {
@@ -80,7 +85,8 @@ fn parent_for(member: &Membership, version: Version, demands: &Demands) -> Resul
             break;
         }
         let offered = file::read(&candidate.join("cgroup.controllers"))?;
-        if (demands.v2_controllers()).all(|(_, controller)| file::has_word(&offered, controller))
+        if (requirements.v2_controllers())
+            .all(|(_, controller)| file::has_word(&offered, controller))
             && can_have_controllers(candidate)?
         {
             return Ok(Some(candidate.to_owned()));

@@ -75,6 +75,11 @@ impl Directory {
         self.path.join(name)
     }
 
+    /// For a container that lives in a sub-cgroup of a systemd scope, the scope's own directory.
+    pub fn scope_path(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
     /// v2 lets a process move only if the caller may write `cgroup.procs` of the nearest cgroup
     /// that holds both ends of the move.
     pub fn check_reachable(&self, from: &Membership) -> Result<()> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{Access, AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 use super::error::{Error, Result, is_gone};
 
@@ -167,4 +168,12 @@ pub(super) fn wait_until(mut attempt: impl FnMut() -> Result<bool>) -> Result<bo
         pause = (pause * 2).min(Duration::from_millis(20));
     }
     Ok(true)
+}
+
+/// Moves a process by writing its pid to the `cgroup.procs` file at `procs`.
+pub(super) fn move_process(procs: &Path, pid: Pid) -> Result<()> {
+    write(procs, &pid.as_raw_nonzero().to_string()).map_err(|error| Error {
+        operation: "move the process to its cgroup".to_owned(),
+        ..error
+    })
 }

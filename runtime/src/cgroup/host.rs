@@ -19,7 +19,9 @@ pub(super) const ROOT: &str = "/sys/fs/cgroup";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Version {
+    /// A hierarchy for each controller, or group of controllers.
     V1,
+    /// One unified hierarchy.
     V2,
 }
 
@@ -117,6 +119,7 @@ pub struct Host {
 }
 
 impl Host {
+    /// Looks at `/sys/fs/cgroup` and at the caller's own cgroups.
     pub fn detect() -> Result<Self> {
         let version = Version::of_host();
         let cgroups = match cgroups_of(None) {

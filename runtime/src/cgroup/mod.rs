@@ -1,8 +1,25 @@
 //! Control groups: v1, hybrid and v2, through cgroupfs or systemd.
 //!
 //! [`Cgroup::plan`] turns a [`Request`] into a handle and changes nothing. Store the handle, then
-//! call [`Cgroup::create`], and bring the first process in through the [`Entrance`]. The handle
+//! call [`Cgroup::create`], and bring the first process in through the [`Attacher`]. The handle
 //! never changes, so it is stored once.
+//!
+//! ```no_run
+//! use orka_runtime::cgroup::{Cgroup, Limits, Placement, Request};
+//!
+//! # let pid = rustix::process::getpid();
+//! let request = Request {
+//!     placement: Placement::Path("/jobs/build".into()),
+//!     limits: Limits { pids: Some(64), ..Limits::default() },
+//! };
+//! let cgroup = Cgroup::plan(&request)?; // Only reads.
+//! cgroup.create(&request)?.attach(pid)?; // Makes the directories, and writes pids.max.
+//! cgroup.remove()?; // Kills the process.
+//! # Ok::<(), orka_runtime::cgroup::Error>(())
+//! ```
+//!
+//! On v2 this makes `/sys/fs/cgroup/jobs/build`, and enables the pids controller in its ancestors.
+//! On v1 it makes `jobs/build` in each hierarchy. `jobs` is removed again only if it was made here.
 //!
 //! Invariants:
 //! - A limit that was asked for is enforced, or an error names it.
@@ -11,22 +28,26 @@
 //!   container has taken over.
 
 mod apply;
+mod attach;
 mod automatic;
+mod controllers;
 mod devices;
 mod directory;
-mod entrance;
 mod error;
 mod file;
 mod host;
 mod limits;
 mod oom;
 mod plan;
+mod request;
+mod requirements;
 mod settings;
 pub mod stats;
 mod systemd;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod update;
 mod view;
 
 use std::path::Path;
@@ -34,16 +55,18 @@ use std::path::Path;
 use rustix::process::{Pid, Uid};
 use serde::{Deserialize, Serialize};
 
+pub use attach::Attacher;
 use directory::{Directory, Owner};
-pub use entrance::Entrance;
 pub use error::{Error, Result};
+use host::Membership;
 pub use host::{Host, Version, is_rootless};
 pub use limits::{
     BlockIo, Cpu, DeviceKind, DeviceRule, DeviceWeight, Limits, Memory, Network, Rdma, Throttle,
     listed_units,
 };
 pub use oom::OomWatch;
-pub use plan::{Placement, Request, Session};
+pub use request::{Placement, Request, Session};
+use requirements::Requirements;
 pub use stats::Stats;
 pub use view::{View, ViewEntry};
 
@@ -58,18 +81,18 @@ pub struct Cgroup {
 
 impl Cgroup {
     /// Makes the cgroup that was planned from `request` and applies the limits. For a systemd
-    /// scope, [`Entrance::place`] does both. After a failure, call [`remove`](Self::remove).
-    pub fn create(&self, request: &Request) -> Result<Entrance> {
+    /// scope, [`Attacher::attach`] does both. After a failure, call [`remove`](Self::remove).
+    pub fn create(&self, request: &Request) -> Result<Attacher> {
         if self.scope.is_some() {
-            return Ok(Entrance::through_systemd(self, Some(request.clone())));
+            return Ok(Attacher::through_systemd(self, Some(request.clone())));
         }
-        let demands = self.demands(&request.limits)?;
+        let requirements = self.requirements(&request.limits)?;
         for directory in &self.directories {
             directory.make(&self.owner, false)?;
             if request.placement == Placement::Automatic {
                 automatic::sweep(directory);
             } else if self.version == Version::V2 {
-                apply::provide_all(directory, &directory.hierarchy.mount)?;
+                controllers::provide_all(directory, &directory.hierarchy.mount)?;
             }
         }
         // A process that entered would stop before it could report anything.
@@ -79,8 +102,8 @@ impl Cgroup {
                 "it or a parent is frozen: thaw it",
             ));
         }
-        self.apply(&demands)?;
-        self.entrance()
+        self.apply(&requirements)?;
+        self.attacher()
     }
 
     /// Kills what is left in the cgroup, waits for it to exit, and removes the cgroup with its
@@ -123,9 +146,9 @@ impl Cgroup {
         self.directories.iter().map(|one| one.path.as_path())
     }
 
-    /// The entrance to the cgroup that `pid` is in now, for `exec`: a container's init may have
+    /// The attacher for the cgroup that `pid` is in now, for `exec`: a container's init may have
     /// moved to a sub-cgroup. It never leads outside this cgroup.
-    pub fn entrance_beside(&self, pid: Pid) -> Result<Entrance> {
+    pub fn attacher_beside(&self, pid: Pid) -> Result<Attacher> {
         let cgroups = host::cgroups_of(Some(pid))?;
         let mut current = self.clone();
         for directory in &mut current.directories {
@@ -136,11 +159,11 @@ impl Cgroup {
                 directory.path = path;
             }
         }
-        current.entrance()
+        current.attacher()
     }
 
-    /// The entrance to the existing sub-cgroup at `path`, in every hierarchy that has it.
-    pub fn entrance_below(&self, path: &Path) -> Result<Entrance> {
+    /// The attacher for the existing sub-cgroup at `path`, in every hierarchy that has it.
+    pub fn attacher_below(&self, path: &Path) -> Result<Attacher> {
         let mut below = self.clone();
         if path
             .components()
@@ -163,7 +186,7 @@ impl Cgroup {
             }
             found.for_each(|path| path.push(&names));
         }
-        below.entrance()
+        below.attacher()
     }
 
     /// Lets `owner` manage sub-cgroups but not change the limits, as the OCI specification asks
@@ -185,6 +208,24 @@ impl Cgroup {
             match rustix::fs::chown(&path, Some(owner), None) {
                 Ok(()) | Err(rustix::io::Errno::NOENT) => {}
                 Err(errno) => return Err(Error::os("delegate the cgroup", &path, errno)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a directory in each hierarchy. Failing is an error only where a limit needs it.
+    fn add_directories(
+        &mut self,
+        host: &Host,
+        requirements: &Requirements,
+        plan: impl Fn(&Membership) -> Result<Directory>,
+    ) -> Result<()> {
+        for member in &host.memberships {
+            match (plan(member), requirements.first_in(&member.hierarchy)) {
+                (Ok(directory), _) => self.directories.push(directory),
+                (Err(error), Some(limit)) => return Err(error.enforcing(limit)),
+                (Err(error), None) if error.is_lack_of_rights() => {}
+                (Err(error), None) => return Err(error),
             }
         }
         Ok(())

@@ -10,48 +10,68 @@ use super::error::Result;
 use super::host::Version;
 use super::{Cgroup, file};
 
+/// What a cgroup has used.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Stats {
+    /// Processor time.
     pub cpu: CpuStats,
+    /// Memory and swap.
     pub memory: MemoryStats,
+    /// Processes and threads.
     pub pids: PidsStats,
+    /// Traffic of block devices.
     pub blkio: IoStats,
     /// By page size.
     pub hugetlb: BTreeMap<String, Counter>,
 }
 
+/// The figures of the cpu and cpuacct controllers.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CpuStats {
+    /// The time used.
     pub usage: CpuUsage,
+    /// How often the quota ran out.
     pub throttling: Throttling,
 }
 
 /// In nanoseconds.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CpuUsage {
+    /// All time used.
     pub total: u64,
+    /// The time on each processor, which only v1 keeps.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub percpu: Vec<u64>,
+    /// The time in the kernel.
     pub kernel: u64,
+    /// The time in user space.
     pub user: u64,
 }
 
+/// The effect of a CPU quota.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Throttling {
+    /// The periods that have passed.
     pub periods: u64,
+    /// The periods in which the quota ran out.
     pub throttled_periods: u64,
     /// In nanoseconds.
     pub throttled_time: u64,
 }
 
+/// The figures of the memory controller.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct MemoryStats {
+    /// The bytes in the page cache.
     pub cache: u64,
+    /// Memory without swap.
     pub usage: Counter,
     /// Memory and swap together.
     pub swap: Counter,
+    /// Kernel memory.
     pub kernel: Counter,
+    /// TCP buffers.
     #[serde(rename = "kernelTCP")]
     pub kernel_tcp: Counter,
     /// All of `memory.stat`.
@@ -61,7 +81,9 @@ pub struct MemoryStats {
 /// In bytes. No limit is `u64::MAX` on v2, and nearly `i64::MAX` on v1.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Counter {
+    /// The limit in force.
     pub limit: u64,
+    /// The present usage.
     pub usage: u64,
     /// The highest usage so far.
     pub max: u64,
@@ -69,30 +91,41 @@ pub struct Counter {
     pub failcnt: u64,
 }
 
+/// The figures of the pids controller.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PidsStats {
+    /// How many processes and threads there are.
     pub current: u64,
     /// 0 for none.
     pub limit: u64,
 }
 
+/// The figures of the blkio or io controller.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct IoStats {
+    /// The bytes transferred.
     #[serde(rename = "ioServiceBytesRecursive")]
     pub bytes: Vec<IoEntry>,
+    /// The number of operations.
     #[serde(rename = "ioServicedRecursive")]
     pub operations: Vec<IoEntry>,
 }
 
+/// One figure for one block device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct IoEntry {
+    /// The device's major number.
     pub major: u64,
+    /// The device's minor number.
     pub minor: u64,
+    /// The kind of operation, such as `Read` or `Write`.
     pub op: String,
+    /// The count.
     pub value: u64,
 }
 
 impl Cgroup {
+    /// Reads the present figures.
     pub fn stats(&self) -> Result<Stats> {
         let mut stats = match self.version {
             Version::V1 => self.v1_stats()?,

@@ -32,6 +32,7 @@ impl Cgroup {
         Err(Error::refused("freeze the cgroup", remedy).at(&freezer.path))
     }
 
+    /// Lets the processes of a frozen cgroup run again.
     pub fn thaw(&self) -> Result<()> {
         set_frozen(self.required_freezer("thaw the container")?, false)
     }

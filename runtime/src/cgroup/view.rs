@@ -17,10 +17,12 @@ pub enum View {
     Hierarchies(Vec<ViewEntry>),
 }
 
+/// One hierarchy in a [`View`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ViewEntry {
     /// The mount point's name in the tmpfs: `memory`, `cpu,cpuacct`, `systemd`, `unified`.
     pub name: String,
+    /// The host directory to bind there.
     pub directory: PathBuf,
     /// Symbolic links to `name`, one for each of several co-mounted controllers.
     pub links: Vec<String>,

@@ -6,7 +6,8 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::Launch;
-use crate::cgroup::{self, Entrance, Placement, Request};
+use super::namespaces::NAMES;
+use crate::cgroup::{self, Attacher, Placement, Request};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Cgroup, Kinds};
 
@@ -21,8 +22,8 @@ impl Drop for Temporary {
     }
 }
 
-pub(super) fn prepare(wanted: &Cgroup) -> Result<(Option<Entrance>, Option<Temporary>)> {
-    let entrance = match wanted {
+pub(super) fn prepare(wanted: &Cgroup) -> Result<(Option<Attacher>, Option<Temporary>)> {
+    let attacher = match wanted {
         Cgroup::Callers => return Ok((None, None)),
         Cgroup::Temporary(limits) => {
             let request = Request {
@@ -33,27 +34,27 @@ pub(super) fn prepare(wanted: &Cgroup) -> Result<(Option<Entrance>, Option<Tempo
             return Ok((Some(temporary.0.create(&request)?), Some(temporary)));
         }
         Cgroup::Planned(cgroup, request) => cgroup.create(request)?,
-        Cgroup::Beside(cgroup, pid) => cgroup.entrance_beside(
+        Cgroup::Beside(cgroup, pid) => cgroup.attacher_beside(
             Pid::from_raw(*pid)
                 .ok_or(Errno::SRCH)
                 .during(Step::Cgroup)?,
         )?,
-        Cgroup::Below(cgroup, path) => cgroup.entrance_below(path)?,
+        Cgroup::Below(cgroup, path) => cgroup.attacher_below(path)?,
     };
-    Ok((Some(entrance), None))
+    Ok((Some(attacher), None))
 }
 
 impl Launch<'_> {
     /// The cgroup to clone into.
-    pub(super) fn birthplace(&self) -> Option<BorrowedFd<'_>> {
-        self.entrance?.v2_directory()
+    pub(super) fn cgroup_to_clone_into(&self) -> Option<BorrowedFd<'_>> {
+        self.attacher?.v2_directory()
     }
 
     /// Does nothing where the launcher has to do the moving.
-    pub(super) fn enter_cgroup(&self, born_inside: bool) -> Result<()> {
-        let entrance = self.entrance.filter(|entrance| !entrance.needs_pid());
-        entrance
-            .map_or(Ok(()), |entrance| entrance.enter(born_inside))
+    pub(super) fn enter_cgroup(&self, cloned_into: bool) -> Result<()> {
+        let attacher = self.attacher.filter(|attacher| !attacher.needs_pid());
+        attacher
+            .map_or(Ok(()), |attacher| attacher.attach_self(cloned_into))
             .during(Step::Cgroup)
     }
 
@@ -61,11 +62,15 @@ impl Launch<'_> {
     /// maker is, and clone(2) has no flag for time.
     pub(super) fn late_namespaces(&self) -> Kinds {
         let mut late = crate::sandbox::TIME;
-        late.set(Kinds::CLONE_NEWCGROUP, self.entrance.is_some());
+        late.set(Kinds::CLONE_NEWCGROUP, self.attacher.is_some());
         self.plan.sandbox.namespaces.create & late
     }
 
+    /// Only `CLONE_NEW*` flags. [`Kinds`] can hold others, which would share memory or descriptors.
     pub(super) fn clone_flags(&self) -> i32 {
-        self.plan.sandbox.namespaces.create.bits() & !self.late_namespaces().bits()
+        let namespaces = NAMES
+            .iter()
+            .fold(Kinds::empty(), |all, &(kind, _)| all | kind);
+        (self.plan.sandbox.namespaces.create & namespaces).bits() & !self.late_namespaces().bits()
     }
 }

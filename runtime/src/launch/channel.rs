@@ -34,9 +34,9 @@ pub(super) enum Report {
     Paused(Pause),
     /// The launcher's answer to `Paused`.
     Resume,
-    /// Comes with one or more.
+    /// Comes with one or more descriptors.
     Descriptor,
-    /// Comes with the master.
+    /// Comes with the master side of the sandbox's terminal.
     Terminal,
     Failed(Failure),
     /// The command was stopped by this signal.
@@ -83,10 +83,10 @@ impl Channel {
     }
 
     pub(super) fn send(&self, report: &Report) -> Result<()> {
-        self.send_enclosing(report, &[])
+        self.send_with_descriptors(report, &[])
     }
 
-    pub(super) fn send_enclosing(
+    pub(super) fn send_with_descriptors(
         &self,
         report: &Report,
         descriptors: &[BorrowedFd<'_>],
@@ -94,6 +94,16 @@ impl Channel {
         self.send_with(report, descriptors, SendFlags::empty())
     }
 
+    /// In the child: tells the launcher that set-up has reached `at`, and waits to be resumed.
+    pub(super) fn pause(&self, at: Pause) -> Result<()> {
+        self.send(&Report::Paused(at))?;
+        match self.receive()? {
+            Some(Report::Resume) => Ok(()),
+            other => Err(Report::unexpected(other)),
+        }
+    }
+
+    /// In the launcher: waits until the child has reached `pause`.
     pub(super) fn await_pause(&self, pause: Pause) -> Result<()> {
         match self.receive()? {
             Some(Report::Paused(at)) if at == pause => Ok(()),
@@ -151,12 +161,13 @@ impl Channel {
 
     /// The next report, or `None` once the other side has closed.
     pub(super) fn receive(&self) -> Result<Option<Report>> {
-        Ok(self.receive_with_enclosures()?.report)
+        Ok(self.receive_with_descriptors()?.report)
     }
 
-    pub(super) fn receive_with_enclosures(&self) -> Result<Received> {
+    pub(super) fn receive_with_descriptors(&self) -> Result<Received> {
         match self.take_message() {
-            // It closed with a message of ours unread. Its own last words come after this error.
+            // The peer closed with a message of ours unread. The kernel reports that once, and then
+            // delivers what the peer had sent, which may say why it failed.
             Err(Errno::CONNRESET) => (self.take_message().ok())
                 .filter(|received| received.report.is_some())
                 .ok_or_else(|| Report::unexpected(None)),
@@ -182,8 +193,8 @@ impl Channel {
         if delivered.flags.contains(ReturnFlags::CTRUNC) {
             return Err(Errno::MFILE);
         }
-        for enclosure in control.drain() {
-            match enclosure {
+        for ancillary in control.drain() {
+            match ancillary {
                 RecvAncillaryMessage::ScmCredentials(credentials) => {
                     received.sender = Some(credentials.pid)
                 }

@@ -111,7 +111,7 @@ impl<'a> Command<'a> {
             load_filters(&plan.sandbox, |listener| {
                 self.launch
                     .channel
-                    .send_enclosing(&Report::Descriptor, &[listener])
+                    .send_with_descriptors(&Report::Descriptor, &[listener])
             })?;
             last_step()
         };

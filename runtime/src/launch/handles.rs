@@ -9,16 +9,16 @@ use super::{Child, Launch, namespaces};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::Handle;
 
-pub(super) fn hand_over(
+pub(super) fn open_and_send(
     launch: &Launch<'_>,
     procfs: &Procfs,
-    mut stage: Option<OwnedFd>,
+    mut staging: Option<OwnedFd>,
 ) -> Result<()> {
     let mut open = |handle: &Handle| match *handle {
         Handle::Listener(address) => TcpListener::bind(address)
             .map(OwnedFd::from)
             .during_on(Step::Listen, address.to_string()),
-        Handle::Stage => stage
+        Handle::Staging => staging
             .take()
             .ok_or(rustix::io::Errno::NOENT)
             .during(Step::Supervise),
@@ -26,7 +26,7 @@ pub(super) fn hand_over(
             .namespace(namespaces::name(kind))
             .during(Step::Supervise),
     };
-    // Together, since each message wakes the launcher.
+    // Several go in one message, since each message wakes the launcher.
     for handles in launch
         .plan
         .sandbox
@@ -38,7 +38,7 @@ pub(super) fn hand_over(
         let borrowed: Vec<_> = opened.iter().map(AsFd::as_fd).collect();
         launch
             .channel
-            .send_enclosing(&Report::Descriptor, &borrowed)?;
+            .send_with_descriptors(&Report::Descriptor, &borrowed)?;
     }
     Ok(())
 }
@@ -49,7 +49,7 @@ impl Child<'_> {
     pub fn handles(&mut self) -> Result<Vec<OwnedFd>> {
         let mut handles = Vec::new();
         while handles.len() < self.plan.sandbox.supervision.handles.len() {
-            let received = self.channel.receive_with_enclosures()?;
+            let received = self.channel.receive_with_descriptors()?;
             match received.report {
                 Some(Report::Descriptor) => handles.extend(received.descriptors),
                 other => return Err(Report::unexpected(other)),

@@ -50,18 +50,20 @@ fn ask_helper(step: Step, helper: &str, pid: Pid, map: &str) -> Result<()> {
 }
 
 /// A user namespace with these ids and no process, for an id-mapped mount.
-pub(crate) fn namespace_with(ranges: &IdRanges) -> Result<OwnedFd> {
+pub(super) fn namespace_with(ranges: &IdRanges) -> Result<OwnedFd> {
     let (ours, theirs) = super::Channel::pair()?;
     let mut ours = Some(ours);
-    let holder = sys::fork(|| {
+    let hold = || {
         drop(ours.take());
         let wait = || {
             nix::sched::unshare(Kinds::CLONE_NEWUSER).during(Step::Clone)?;
-            super::child::wait_for_launcher(&theirs, crate::sandbox::Pause::Cloned)
+            theirs.pause(crate::sandbox::Pause::Cloned)
         };
         wait().map_or_else(|failure| theirs.fail(failure), |()| 0)
-    });
-    let holder = holder.during(Step::Clone)?;
+    };
+    // SAFETY: the child only allocates and makes system calls.
+    #[allow(unsafe_code)]
+    let holder = unsafe { sys::fork(hold) }.during(Step::Clone)?;
     drop(theirs);
     let open = || {
         ours.as_ref()

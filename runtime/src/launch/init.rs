@@ -1,4 +1,4 @@
-//! The sandbox's init: starts the command, reaps orphans, delivers signals, keeps the time.
+//! The sandbox's init: starts the command, reaps orphans, delivers signals and enforces the timeout.
 //!
 //! It shares the caller's process group, as the command does, so a terminal's Ctrl-C or a
 //! `kill -- -PGID` reaches all three processes. The kernel signals a group's newest members first,
@@ -19,28 +19,38 @@ use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 use super::channel::Report;
 use super::command::{Command, load_filters};
 use super::procfs::Procfs;
-use super::{Launch, child, credentials, signals};
+use super::{Launch, credentials, signals};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Capabilities, Init};
 use crate::sys;
 
-/// How long init's own copy of a signal answers for the launcher's request to forward it.
-const ECHO_WINDOW: Duration = Duration::from_secs(1);
+/// A request to forward a signal counts as a duplicate if init got that signal itself this recently.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 
 /// Leaves nothing of the launcher's command line or environment to be read through `/proc`.
-pub(super) fn conceal(init: &Init, procfs: &Procfs) -> Result<()> {
-    let conceal = || {
-        sys::wipe_arguments_and_environment(
-            procfs.read("self/stat", &mut [0; 1024])?,
-            init.title.as_bytes(),
-        )?;
+///
+/// # Safety
+/// Only for [a child process](super#safety-in-child-processes).
+#[allow(unsafe_code)]
+pub(super) unsafe fn hide_command_line(init: &Init, procfs: &Procfs) -> Result<()> {
+    let hide_command_line = || {
+        let mut buffer = [0; 1024];
+        let stat = procfs.read("self/stat", &mut buffer)?;
+        // SAFETY: `stat` comes from a procfs that is known to be real. A child has one thread, and takes
+        // its strings from the plan, which owns copies of them.
+        unsafe { sys::wipe_arguments_and_environment(stat, init.title.as_bytes()) }?;
         rustix::thread::set_name(&CString::new(init.title.as_str()).map_err(|_| Errno::INVAL)?)
     };
-    conceal().during(Step::Supervise)
+    hide_command_line().during(Step::Supervise)
 }
 
-/// Returns the command's status.
-pub(super) fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Result<u8> {
+/// Starts the command, supervises it, and returns its status.
+///
+/// # Safety
+/// Only for [a child process](super#safety-in-child-processes). Afterwards it may use no
+/// descriptor but the channel.
+#[allow(unsafe_code)]
+pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Result<u8> {
     let dumpable = if init.inspectable {
         DumpableBehavior::Dumpable
     } else {
@@ -66,20 +76,24 @@ pub(super) fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Res
         .collect();
     kept.push(launch.channel.as_fd().as_raw_fd());
     let sandbox = &launch.plan.sandbox;
-    let has_powers = sandbox
+    let has_capabilities = sandbox
         .credentials
         .capabilities
         .is_none_or(|held| held.permitted != 0);
-    let command = if init.inspectable && !sandbox.seccomp.is_empty() {
-        start_and_filter_self(launch, command, kept, has_powers)?
-    } else {
-        let command = start(launch, command)?;
-        let_go(kept, has_powers)?;
-        command
+    // SAFETY: this is a child process, as the caller has promised. From here on it uses only the
+    // channel and `locks`, which are in `kept`.
+    let command = unsafe {
+        if init.inspectable && !sandbox.seccomp.is_empty() {
+            start_and_filter_self(launch, command, kept, has_capabilities)?
+        } else {
+            let command = start(launch, command)?;
+            drop_capabilities_and_descriptors(kept, has_capabilities)?;
+            command
+        }
     };
 
-    // The command may have missed these, so the launcher's requests for them must be carried out.
-    // Only now: one that came between an earlier look and the command's birth would be lost.
+    // Signals that reached init before the command existed did not reach the command. Discard
+    // them, so that the launcher's requests to forward them are not taken for duplicates.
     while sys::wait_for_signal(&launch.signals.forwarded, Some(Duration::ZERO)).is_ok() {}
 
     let deadline = init
@@ -90,7 +104,7 @@ pub(super) fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Res
         init,
         command,
         status: None,
-        echoes: Vec::new(),
+        direct_signals: Vec::new(),
     }
     .supervise(&awaited, deadline)
 }
@@ -104,11 +118,19 @@ fn lock(path: &Path) -> Result<OwnedFd> {
 }
 
 /// Gives up what init had only in order to pass it to the command.
-fn let_go(kept_descriptors: Vec<i32>, has_powers: bool) -> Result<()> {
-    if has_powers {
+///
+/// # Safety
+/// As for [`sys::close_all_except`].
+#[allow(unsafe_code)]
+unsafe fn drop_capabilities_and_descriptors(
+    kept_descriptors: Vec<i32>,
+    has_capabilities: bool,
+) -> Result<()> {
+    if has_capabilities {
         credentials::set_capabilities(Capabilities::default())?;
     }
-    sys::close_all_except(kept_descriptors).during(Step::Descriptors)
+    // SAFETY: the caller makes the same promise.
+    unsafe { sys::close_all_except(kept_descriptors) }.during(Step::Descriptors)
 }
 
 /// Without a PID namespace, the death of init does not take the command with it.
@@ -117,29 +139,39 @@ fn become_command(
     command: &mut Command<'_>,
     last_step: impl FnOnce() -> Result<()>,
 ) -> u8 {
-    let failure = child::tie_to_launcher(launch)
+    let failure = signals::set_parent_death_signal(launch)
         .err()
         .unwrap_or_else(|| command.exec(last_step));
     launch.channel.fail(failure)
 }
 
-fn start(launch: &Launch<'_>, mut command: Command<'_>) -> Result<Pid> {
-    let pid = sys::vfork(&mut || become_command(launch, &mut command, || Ok(())));
+/// # Safety
+/// Only for [a child process](super#safety-in-child-processes).
+#[allow(unsafe_code)]
+unsafe fn start(launch: &Launch<'_>, mut command: Command<'_>) -> Result<Pid> {
+    // SAFETY: a child process has one thread. `become_command` makes a few shallow calls, and keeps
+    // what it opens on its own stack. It takes the Landlock ruleset out of `command` before closing it.
+    let pid = unsafe { sys::vfork(&mut || become_command(launch, &mut command, || Ok(()))) };
     pid.during(Step::Spawn)
 }
 
 /// Both processes load the filters, side by side, and the command waits until init has: it must
 /// never be able to trace an init that is less confined than itself.
-fn start_and_filter_self(
+///
+/// # Safety
+/// Only for [a child process](super#safety-in-child-processes). Afterwards it may use no
+/// descriptor but those in `kept`.
+#[allow(unsafe_code)]
+unsafe fn start_and_filter_self(
     launch: &Launch<'_>,
     mut command: Command<'_>,
     mut kept: Vec<i32>,
-    has_powers: bool,
+    has_capabilities: bool,
 ) -> Result<Pid> {
     let (filtered, announce) =
         rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).during(Step::Spawn)?;
     let mut announce = Some(announce);
-    let (pid, _) = sys::clone(0, || {
+    let run_command = || {
         drop(announce.take());
         become_command(launch, &mut command, || {
             match rustix::io::read(&filtered, &mut [0u8; 1]) {
@@ -147,13 +179,16 @@ fn start_and_filter_self(
                 other => other.map(drop).during(Step::Seccomp),
             }
         })
-    })
-    .during(Step::Spawn)?;
+    };
+    // SAFETY: a child process has one thread, and there are no flags.
+    let (pid, _) = unsafe { sys::clone(0, run_command) }.during(Step::Spawn)?;
     drop((command, filtered));
     // After a failure it stays open until init has reported that, or the command would report first.
     let announce = ManuallyDrop::new(announce.expect("only the command closes it"));
     kept.push(announce.as_raw_fd());
-    let_go(kept, has_powers)?;
+    // SAFETY: `announce` is kept, this function has dropped its other descriptors, and the caller
+    // vouches for the rest.
+    unsafe { drop_capabilities_and_descriptors(kept, has_capabilities) }?;
     load_filters(&launch.plan.sandbox, |_| Ok(()))?;
     rustix::io::write(&*announce, &[0]).during(Step::Seccomp)?;
     drop(ManuallyDrop::into_inner(announce));
@@ -167,7 +202,7 @@ struct Reaper<'a> {
     /// The command's, once it has ended.
     status: Option<u8>,
     /// Signals that came from outside straight to init, and when.
-    echoes: Vec<(i32, Instant)>,
+    direct_signals: Vec<(i32, Instant)>,
 }
 
 impl Reaper<'_> {
@@ -187,7 +222,7 @@ impl Reaper<'_> {
                     None
                 }
                 Ok(taken) => {
-                    self.note_echo(taken.signal, taken.sender);
+                    self.note_direct_signal(taken.signal, taken.sender);
                     None
                 }
                 Err(Errno::AGAIN | Errno::INTR) => None,
@@ -242,20 +277,23 @@ impl Reaper<'_> {
         self.launch.channel.send_if_room(report);
     }
 
-    fn note_echo(&mut self, signal: i32, sender: i32) {
-        self.echoes.retain(|(_, at)| at.elapsed() < ECHO_WINDOW);
+    fn note_direct_signal(&mut self, signal: i32, sender: i32) {
+        self.direct_signals
+            .retain(|(_, at)| at.elapsed() < DUPLICATE_WINDOW);
         let is_pid_one = rustix::process::getpid().is_init();
         if sender == 0 || !is_pid_one {
-            self.echoes.push((signal, Instant::now()));
+            self.direct_signals.push((signal, Instant::now()));
         }
     }
 
     fn forward(&mut self, signal: i32) {
-        let echo = self
-            .echoes
+        let duplicate = self
+            .direct_signals
             .iter()
-            .position(|&(seen, at)| seen == signal && at.elapsed() < ECHO_WINDOW);
-        let was_group_wide = echo.map(|index| self.echoes.remove(index)).is_some();
+            .position(|&(seen, at)| seen == signal && at.elapsed() < DUPLICATE_WINDOW);
+        let was_group_wide = duplicate
+            .map(|index| self.direct_signals.remove(index))
+            .is_some();
         // nix, because a group led from outside the namespace has the id 0, which rustix rejects.
         let group_of = |pid| nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid)));
         if !(was_group_wide && group_of(self.command.as_raw_pid()) == group_of(0)) {

@@ -1,4 +1,4 @@
-//! The way of an optional seccomp listener from the command's process to the launcher.
+//! Sends an optional seccomp listener from the command's process to the launcher.
 //!
 //! It has a socket of its own, so that a thread can wait for it while the launcher's main thread
 //! reads the channel. The command does not wait: its calls queue on the listener meanwhile.
@@ -21,20 +21,22 @@ pub(super) fn load_and_send(launch: &Launch<'_>) -> Result<()> {
         return Ok(());
     };
     match sys::load_seccomp(program.instructions(), FLAGS as u32) {
-        Ok(Some(listener)) => socket.send_enclosing(&Report::Descriptor, &[listener.as_fd()]),
+        Ok(Some(listener)) => {
+            socket.send_with_descriptors(&Report::Descriptor, &[listener.as_fd()])
+        }
         // The kernel gives EBUSY under another supervisor, and EINVAL before Linux 5.19.
         _ => Ok(()),
     }
 }
 
-/// The launcher's end of the socket.
+/// The socket on which the launcher will receive a seccomp listener.
 #[derive(Debug)]
 pub struct PendingListener(pub(super) Channel);
 
 impl PendingListener {
     /// `None` if the command runs without the filter, or never starts.
     pub fn receive(self) -> Option<OwnedFd> {
-        self.0.receive_with_enclosures().ok()?.descriptors.pop()
+        self.0.receive_with_descriptors().ok()?.descriptors.pop()
     }
 }
 
@@ -45,6 +47,7 @@ impl AsFd for PendingListener {
 }
 
 impl Child<'_> {
+    /// Where the listener of the sandbox's `notifying_filter` will arrive. Only the first call has it.
     pub fn take_listener(&mut self) -> Option<PendingListener> {
         self.listener.take()
     }

@@ -8,18 +8,35 @@
 //!
 //! Unless the sandbox asks for a pause, or needs the launcher to write its id maps or to have
 //! systemd move it, the launcher and the child exchange no message.
+//!
+//! For example, `true` in a sandbox with an init takes one `clone`, which makes all the namespaces.
+//! The child maps its own ids, builds the root and drops its capabilities, in the order that
+//! `child.rs` lists. It then uses `vfork` to start `true`, and exits with its status, which the
+//! launcher collects through a pidfd. Had a mount failed, the child would have sent the [`Failure`]
+//! over the channel and exited, and [`Child::wait`] would have returned it.
+//!
+//! # Safety in child processes
+//!
+//! Set-up closes descriptors that it does not own, overwrites the program's arguments and clones
+//! without the C library. The functions that do so are unsafe, and may be called only in a *child
+//! process*: one that [`sys::clone`] or [`sys::fork`] has made to run this module's code. Such a
+//! process has one thread, only borrows its [`Launch`], and exits without returning to the frames
+//! that it copied from its parent. So nothing that those frames own is used or dropped in it.
 
 mod cgroups;
 mod channel;
 mod child;
 mod command;
 mod credentials;
+mod descriptors;
 mod handles;
 mod home;
+mod hooks;
 mod id_maps;
 mod init;
 mod listener;
 mod namespaces;
+mod network;
 mod pid_one;
 mod procfs;
 mod relay;
@@ -32,7 +49,7 @@ mod tuning;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use crate::cgroup::Entrance;
+use crate::cgroup::Attacher;
 use crate::failure::{During, Failure, Result, Step};
 use crate::identity::Identity;
 use crate::plan::Plan;
@@ -42,10 +59,9 @@ use crate::sys;
 use channel::{Channel, Report};
 use signals::Blocked;
 
-pub(crate) use id_maps::namespace_with;
 pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
-pub(crate) use signals::reset_all as reset_signals;
+pub use network::socket_in_namespace;
 pub use start::Starting;
 
 /// What the child inherits from the launcher besides the plan.
@@ -55,7 +71,7 @@ struct Launch<'a> {
     signals: &'a Blocked,
     /// The launcher's ids, which a new user namespace hides until it has maps.
     caller: (u32, u32),
-    entrance: Option<&'a Entrance>,
+    attacher: Option<&'a Attacher>,
     start_socket: Option<OwnedFd>,
     listener_socket: Option<Channel>,
     /// The mounts that only the launcher could make.
@@ -63,10 +79,10 @@ struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Whether the child must wait for [`Child::help`].
-    fn needs_help(&self) -> bool {
+    /// Whether the child must wait for [`Child::set_up_from_outside`].
+    fn needs_launcher(&self) -> bool {
         matches!(self.plan.sandbox.namespaces.id_maps, IdMaps::Ranges(_))
-            || self.entrance.is_some_and(Entrance::needs_pid)
+            || self.attacher.is_some_and(Attacher::needs_pid)
     }
 }
 
@@ -83,8 +99,8 @@ pub struct Child<'a> {
     listener: Option<PendingListener>,
     signals: Blocked,
     /// A pidfd of a process that the sandbox dies with.
-    lifeline: Option<OwnedFd>,
-    /// Keeps the last process from taking the mounts down as it exits.
+    dies_with: Option<OwnedFd>,
+    /// While this is open, the sandbox's last process does not wait for the unmounting as it exits.
     mount_namespace: Option<OwnedFd>,
     /// Reaped, or left to live on.
     released: bool,
@@ -95,6 +111,10 @@ pub struct Child<'a> {
 
 impl Plan {
     /// Starts the sandbox without waiting for its set-up, whose failure [`Child::wait`] reports.
+    ///
+    /// It gives `SIGCHLD` its default disposition in the whole process, and blocks the signals to
+    /// forward in this thread until the [`Child`] is dropped.
+    #[allow(unsafe_code)]
     pub fn spawn(&self) -> Result<Child<'_>> {
         let supervision = &self.sandbox.supervision;
         let parent = if supervision.die_with_parent {
@@ -103,8 +123,8 @@ impl Plan {
             None
         };
         let signals = Blocked::new(supervision)?;
-        let (entrance, cgroup) = cgroups::prepare(&self.sandbox.cgroup)?;
-        let sources = Sources::id_mapped(&self.sandbox)?;
+        let (attacher, cgroup) = cgroups::prepare(&self.sandbox.cgroup)?;
+        let sources = Sources::id_mapped(&self.sandbox, id_maps::namespace_with)?;
         let (ours, theirs) = Channel::pair()?;
         let sockets = supervision
             .notifying_filter
@@ -120,7 +140,7 @@ impl Plan {
             channel: theirs,
             signals: &signals,
             caller,
-            entrance: entrance.as_ref(),
+            attacher: attacher.as_ref(),
             start_socket: supervision
                 .start_socket
                 .as_deref()
@@ -130,20 +150,23 @@ impl Plan {
             sources,
         };
 
-        let needs_help = launch.needs_help();
+        let needs_launcher = launch.needs_launcher();
         let mut ours = Some(ours);
         let (pid, pidfd) = if !relay::is_needed(&self.sandbox) && sys::is_single_threaded() {
-            let cloned = sys::clone_into(launch.birthplace(), launch.clone_flags(), |in_cgroup| {
+            let run = |in_cgroup| {
                 // The launcher's end must close with the launcher.
                 drop(ours.take());
-                child::run(
-                    &launch,
-                    child::Birth {
-                        in_cgroup,
-                        relayed: false,
-                    },
-                )
-            });
+                let done = child::AlreadyDone {
+                    in_cgroup,
+                    relayed: false,
+                };
+                // SAFETY: this closure runs only in the process that is cloned below.
+                unsafe { child::run(&launch, done) }
+            };
+            // SAFETY: there is no other thread, and the flags are those of namespaces.
+            let cloned = unsafe {
+                sys::clone_into(launch.cgroup_to_clone_into(), launch.clone_flags(), run)
+            };
             drop(launch);
             cloned.during(Step::Clone)?
         } else {
@@ -152,7 +175,8 @@ impl Plan {
         let channel = ours.expect("only children close the launcher's end");
         let mount_namespace = supervision
             .leave_mounts_to_kernel
-            .then(|| sys::mount_namespace_of(pidfd.as_fd()).ok())
+            // SAFETY: the descriptor came from `CLONE_PIDFD` or pidfd_open(2).
+            .then(|| unsafe { sys::mount_namespace_of(pidfd.as_fd()) }.ok())
             .flatten();
         let mut child = Child {
             mount_namespace,
@@ -162,23 +186,25 @@ impl Plan {
             channel,
             listener: listener.map(PendingListener),
             signals,
-            lifeline: parent,
+            dies_with: parent,
             released: false,
             window: None,
             _cgroup: cgroup,
         };
-        if needs_help {
-            child.help(entrance.as_ref())?;
+        if needs_launcher {
+            child.set_up_from_outside(attacher.as_ref())?;
         }
         Ok(child)
     }
 }
 
 impl<'a> Child<'a> {
+    /// The description that it was started from.
     pub fn sandbox(&self) -> &'a Sandbox {
         &self.plan.sandbox
     }
 
+    /// A pidfd of the process.
     pub fn pidfd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
@@ -198,14 +224,14 @@ impl<'a> Child<'a> {
         self.released = true;
     }
 
-    /// Does for the new child what it cannot do for itself.
-    fn help(&mut self, entrance: Option<&Entrance>) -> Result<()> {
+    /// Writes the new child's id maps and has systemd move it, which it cannot do for itself.
+    fn set_up_from_outside(&mut self, attacher: Option<&Attacher>) -> Result<()> {
         self.reach(Pause::Cloned)?;
         if let IdMaps::Ranges(ranges) = &self.plan.sandbox.namespaces.id_maps {
             id_maps::write(self.pid, ranges)?;
         }
-        if let Some(entrance) = entrance.filter(|entrance| entrance.needs_pid()) {
-            entrance.place(self.pid)?;
+        if let Some(attacher) = attacher.filter(|attacher| attacher.needs_pid()) {
+            attacher.attach(self.pid)?;
         }
         self.resume()
     }

@@ -1,10 +1,9 @@
 //! Joining namespaces, and making new ones usable.
 
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::Launch;
 use super::procfs::Procfs;
@@ -31,7 +30,7 @@ pub(super) fn name(kind: Kinds) -> &'static str {
 }
 
 pub(super) fn join(kind: Kinds, descriptor: RawFd) -> rustix::io::Result<()> {
-    nix::sched::setns(sys::inherited(descriptor)?, kind)
+    sys::with_inherited(descriptor, |namespace| nix::sched::setns(namespace, kind))?
         .map_err(|errno| Errno::from_raw_os_error(errno as i32))
 }
 
@@ -92,14 +91,7 @@ pub(super) fn configure(launch: &Launch<'_>, procfs: &Procfs) -> Result<()> {
         enter_time(&namespaces.time_offsets, procfs)?;
     }
     if namespaces.create.contains(Kinds::CLONE_NEWNET) {
-        rustix::net::socket_with(
-            AddressFamily::INET,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )
-        .and_then(|socket| sys::raise_loopback(socket.as_fd()))
-        .during(Step::Loopback)?;
+        sys::raise_loopback().during(Step::Loopback)?;
     }
     if let Some(hostname) = &sandbox.hostname {
         nix::unistd::sethostname(hostname).during_on(Step::Hostname, hostname)?;

@@ -4,7 +4,7 @@ use rustix::process::Pid;
 
 /// Whether `signal` would end an ordinary process in `pid`'s state, and is dropped only because
 /// this one is PID 1. In doubt, it is taken to be handled.
-pub(super) fn shrugs_off(pid: Pid, signal: u32) -> bool {
+pub(super) fn ignores_as_pid_one(pid: Pid, signal: u32) -> bool {
     let read = |name| std::fs::read_to_string(format!("/proc/{}/{name}", pid.as_raw_pid())).ok();
     let is_unhandled = || {
         let status = read("status")?;

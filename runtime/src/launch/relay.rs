@@ -1,4 +1,4 @@
-//! The way to the child when the launcher cannot clone it directly.
+//! Creates the child through an intermediate process, when the launcher cannot clone it directly.
 //!
 //! Joining a namespace would change the launcher itself, and a raw clone of a threaded launcher
 //! could inherit a held allocator lock. A short-lived relay process does both instead, and clones
@@ -10,9 +10,9 @@ use orka_host::waiting;
 use rustix::process::{Pid, PidfdFlags};
 
 use super::channel::{Channel, Report};
-use super::child::{self, Birth};
+use super::child::{self, AlreadyDone};
 use super::procfs::Procfs;
-use super::{Launch, credentials, namespaces, tuning};
+use super::{Launch, credentials, descriptors, namespaces, tuning};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Kinds, Root, Sandbox};
 use crate::sys;
@@ -36,6 +36,8 @@ fn joins(sandbox: &Sandbox, any_of: Kinds) -> bool {
     all.any(|kinds| kinds.intersects(any_of))
 }
 
+/// Returns the child's pid and pidfd.
+#[allow(unsafe_code)]
 pub(super) fn spawn(
     launch: Launch<'_>,
     launchers_end: &mut Option<Channel>,
@@ -45,15 +47,19 @@ pub(super) fn spawn(
     }
     let run = |in_cgroup| {
         drop(launchers_end.take());
-        relay(&launch, in_cgroup).map_or_else(|failure| launch.channel.fail(failure), |()| 0)
+        // SAFETY: this closure runs only in the process that is created below.
+        unsafe { relay(&launch, in_cgroup) }
+            .map_or_else(|failure| launch.channel.fail(failure), |()| 0)
     };
-    let is_guest = matches!(launch.plan.sandbox.root, Root::Joined { .. });
+    let joins_running_sandbox = matches!(launch.plan.sandbox.root, Root::Joined { .. });
     let first_relay = match launch
-        .birthplace()
-        .filter(|_| is_guest && sys::is_single_threaded())
+        .cgroup_to_clone_into()
+        .filter(|_| joins_running_sandbox && sys::is_single_threaded())
     {
-        Some(cgroup) => sys::clone_into(Some(cgroup), 0, run).map(|(pid, _)| pid),
-        None => sys::fork(|| { run }(false)),
+        // SAFETY: the filter above has found no other thread, and there are no flags.
+        Some(cgroup) => unsafe { sys::clone_into(Some(cgroup), 0, run) }.map(|(pid, _)| pid),
+        // SAFETY: set-up only allocates, makes system calls, and reads the plan, which is immutable.
+        None => unsafe { sys::fork(|| { run }(false)) },
     };
     let mut relays = vec![first_relay.during(Step::Clone)?];
     drop(launch);
@@ -63,7 +69,7 @@ pub(super) fn spawn(
         .expect("only children close the launcher's end");
     let child = loop {
         match channel
-            .receive_with_enclosures()
+            .receive_with_descriptors()
             .map(|received| (received.report, received.sender))
         {
             Ok((Some(Report::Born { last: true }), Some(pid))) => break Ok(pid),
@@ -83,14 +89,18 @@ pub(super) fn spawn(
     Ok((child, pidfd.during(Step::Supervise)?))
 }
 
-fn relay(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
+/// # Safety
+/// Only for [a child process](super#safety-in-child-processes) that has opened nothing yet.
+#[allow(unsafe_code)]
+unsafe fn relay(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
     let sandbox = &launch.plan.sandbox;
     let namespaces = &sandbox.namespaces;
-    let mut birthplace = launch.birthplace();
+    let mut cgroup_to_clone_into = launch.cgroup_to_clone_into();
     tuning::apply_outside(&sandbox.process.tuning)?;
     if let Root::Joined { .. } = sandbox.root {
-        leave_host_behind(launch, in_cgroup)?;
-        birthplace = None;
+        // SAFETY: this child holds nothing that it opened, and forgets the cgroup's descriptor next.
+        unsafe { drop_host_access(launch, in_cgroup) }?;
+        cgroup_to_clone_into = None;
     }
     if sandbox.process.undumpable && joins(sandbox, Kinds::CLONE_NEWPID | Kinds::CLONE_NEWUSER) {
         credentials::become_undumpable()?;
@@ -109,36 +119,55 @@ fn relay(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
     }
 
     let run = |in_cgroup| {
-        Ok(child::run(
-            launch,
-            Birth {
-                in_cgroup,
-                relayed: true,
-            },
-        ))
+        let done = AlreadyDone {
+            in_cgroup,
+            relayed: true,
+        };
+        // SAFETY: this closure runs only in a new child process.
+        Ok(unsafe { child::run(launch, done) })
     };
-    let clone_child = || clone_sibling(launch, birthplace, launch.clone_flags(), true, run);
+    // SAFETY: this runs in the relay or its clone, and the flags are those of namespaces.
+    let clone_child = || unsafe {
+        clone_sibling(
+            launch,
+            cgroup_to_clone_into,
+            launch.clone_flags(),
+            true,
+            run,
+        )
+    };
     // A PID namespace can be made only from inside its parent, which joining alone does not enter.
     if joins(sandbox, Kinds::CLONE_NEWPID) && namespaces.create.contains(Kinds::CLONE_NEWPID) {
-        clone_sibling(launch, None, 0, false, |_| clone_child().map(|()| 0))
+        // SAFETY: this is a child process, as the caller has promised.
+        unsafe { clone_sibling(launch, None, 0, false, |_| clone_child().map(|()| 0)) }
     } else {
         clone_child()
     }
 }
 
-/// A running sandbox sees the child from its birth, so all that takes a handle on the host is done
-/// here, and inherited.
-fn leave_host_behind(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
+/// A running sandbox can see the child as soon as it exists. So the relay takes the steps that need
+/// a descriptor of the host's, and closes those, before it clones the child.
+///
+/// # Safety
+/// Only for [a child process](super#safety-in-child-processes) that has opened nothing yet.
+#[allow(unsafe_code)]
+unsafe fn drop_host_access(launch: &Launch<'_>, in_cgroup: bool) -> Result<()> {
     let process = &launch.plan.sandbox.process;
     tuning::set_cpus(process.tuning.first_cpus.as_deref())?;
     launch.enter_cgroup(in_cgroup)?;
     if process.exec_label.is_some() || process.apparmor_profile.is_some() {
         Procfs::open()?.set_exec_labels(process)?;
     }
-    child::withhold_descriptors(launch)
+    // SAFETY: this child has entered its cgroup, and has closed the procfs again.
+    unsafe { descriptors::close_unneeded(launch) }
 }
 
-fn clone_sibling(
+/// Clones a child of the launcher, which reports its own pid and then calls `run`.
+///
+/// # Safety
+/// As for [`sys::clone`].
+#[allow(unsafe_code)]
+unsafe fn clone_sibling(
     launch: &Launch<'_>,
     cgroup: Option<BorrowedFd<'_>>,
     flags: i32,
@@ -152,7 +181,8 @@ fn clone_sibling(
             .and_then(|()| run(in_cgroup));
         status.unwrap_or_else(|failure| launch.channel.fail(failure))
     };
-    sys::clone_into(cgroup, flags | libc::CLONE_PARENT, announce_and_run)
+    // SAFETY: the caller makes the same promises.
+    unsafe { sys::clone_into(cgroup, flags | libc::CLONE_PARENT, announce_and_run) }
         .map(drop)
         .during(Step::Clone)
 }

@@ -1,7 +1,9 @@
 //! Which signals the launcher passes on, and the mask that keeps them from acting on it.
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use rustix::io::Errno;
 
+use super::Launch;
 use crate::failure::{During, Result, Step};
 use crate::sandbox::Supervision;
 use crate::sys;
@@ -80,7 +82,20 @@ pub(super) fn shell_status(exit_code: Option<i32>, signal: Option<i32>) -> u8 {
 }
 
 /// Leaves no signal blocked or ignored.
-pub(crate) fn reset_all() -> Result<()> {
+pub(super) fn reset_all() -> Result<()> {
     (1..=libc::SIGRTMAX()).for_each(sys::reset_signal);
     SigSet::empty().thread_set_mask().during(Step::Supervise)
+}
+
+/// Has the kernel kill this process when its parent ends, if the sandbox asks for that.
+pub(super) fn set_parent_death_signal(launch: &Launch<'_>) -> Result<()> {
+    if launch.plan.sandbox.supervision.die_with_launcher {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+            .during(Step::Supervise)?;
+        // The launcher sends nothing unasked, so input means that it died before that call.
+        if launch.channel.is_ready()? {
+            return Err(Errno::SRCH).during(Step::Supervise);
+        }
+    }
+    Ok(())
 }

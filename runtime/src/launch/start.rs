@@ -38,6 +38,8 @@ fn connect(path: &Path, flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
     rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| socket)
 }
 
+/// Waits for a request on the start socket, if there is one. Its sender becomes the channel's peer.
+#[allow(unsafe_code)]
 pub(super) fn wait_to_be_started(launch: &Launch<'_>) -> Result<()> {
     let Some(listener) = &launch.start_socket else {
         return Ok(());
@@ -50,7 +52,9 @@ pub(super) fn wait_to_be_started(launch: &Launch<'_>) -> Result<()> {
             // The second call closes the listening socket.
             return [launch.channel.as_fd(), listener.as_fd()]
                 .into_iter()
-                .try_for_each(|old| sys::replace(old, caller.as_fd()))
+                // SAFETY: `launch` owns both. The channel is meant to lead to whoever starts the
+                // command, and the listening socket is not used again.
+                .try_for_each(|old| unsafe { sys::replace(old, caller.as_fd()) })
                 .during(Step::Start)
                 .inspect_err(|failure| _ = caller.fail(failure.clone()));
         }
@@ -85,7 +89,7 @@ impl Starting {
         mut listen: impl FnMut(OwnedFd) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         loop {
-            let mut received = self.0.receive_with_enclosures()?;
+            let mut received = self.0.receive_with_descriptors()?;
             match (received.report, received.descriptors.pop()) {
                 (None, _) => return Ok(()),
                 (Some(Report::Descriptor), Some(listener)) => listen(listener)?,

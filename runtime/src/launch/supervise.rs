@@ -14,8 +14,8 @@ use super::{Child, pid_one, signals};
 use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
-/// A sandbox that is done this long after its start never pays for what only a lasting one needs.
-const HEAD_START: Duration = Duration::from_millis(5);
+/// Work that only a lasting sandbox needs is put off for this long, so that a short run skips it.
+const SHORT_RUN: Duration = Duration::from_millis(5);
 
 /// A pidfd of the parent process. A parent-death signal would fire when the thread that started
 /// us ends; it serves only where the parent is outside our PID namespace and has no pid.
@@ -44,15 +44,16 @@ struct Progress {
 }
 
 impl Child<'_> {
-    /// Whether it ends within [`HEAD_START`]. Signals wait meanwhile.
+    /// Waits up to five milliseconds for it to end, and says whether it has. A caller can so skip
+    /// work that only a lasting sandbox needs. Signals are not forwarded meanwhile.
     pub fn ends_at_once(&self) -> Result<bool> {
-        let [ended] = waiting::for_any([&self.pidfd], Some(HEAD_START)).during(Step::Supervise)?;
+        let [ended] = waiting::for_any([&self.pidfd], Some(SHORT_RUN)).during(Step::Supervise)?;
         Ok(ended)
     }
 
     /// Has [`Child::wait`] kill the sandbox when the process behind `pidfd` ends.
     pub fn die_with(&mut self, pidfd: OwnedFd) {
-        self.lifeline = Some(pidfd);
+        self.dies_with = Some(pidfd);
     }
 
     /// Forwards signals until the command has ended and, unless init lingers, all else with it.
@@ -62,14 +63,14 @@ impl Child<'_> {
             SignalFd::with_flags(&self.signals.forwarded, flags).during(Step::Supervise)?;
         let mut progress = Progress::default();
         let supervision = &self.plan.sandbox.supervision;
-        let mut close_after = supervision.close_launchers_copies.then_some(HEAD_START);
+        let mut close_after = supervision.close_launchers_copies.then_some(SHORT_RUN);
         loop {
-            let news = self.poll(&incoming, &progress, close_after)?;
-            if news == [false; 4] && close_after.take().is_some() {
-                // The sandbox is none the worse if this fails.
+            let ready = self.poll(&incoming, &progress, close_after)?;
+            if ready == [false; 4] && close_after.take().is_some() {
+                // A failure only delays the end of file on the caller's pipes.
                 let _ = sys::close_inherited();
             }
-            let [ended, signalled, orphaned, reported] = news;
+            let [ended, signalled, orphaned, reported] = ready;
             if reported {
                 self.read_reports(&mut progress)?;
             }
@@ -92,7 +93,7 @@ impl Child<'_> {
                     .iter()
                     .any(|&stop| stop as u32 == signal.ssi_signo);
                 if supervision.enforce_fatal_signals
-                    && pid_one::shrugs_off(self.pid, signal.ssi_signo)
+                    && pid_one::ignores_as_pid_one(self.pid, signal.ssi_signo)
                 {
                     return Ok(Outcome::Exited(128 + signal.ssi_signo as u8));
                 }
@@ -108,21 +109,21 @@ impl Child<'_> {
         progress: &Progress,
         limit: Option<Duration>,
     ) -> Result<[bool; 4]> {
-        // A source that is not to be watched stands in as the pidfd, which ends the wait anyway.
+        // The pidfd takes the place of each source that is absent, since it ends the wait anyway.
         let pidfd = self.pidfd.as_fd();
-        let lifeline = self.lifeline.as_ref().map_or(pidfd, AsFd::as_fd);
+        let dies_with = self.dies_with.as_ref().map_or(pidfd, AsFd::as_fd);
         let channel = if progress.channel_closed {
             pidfd
         } else {
             self.channel.as_fd()
         };
         let [ended, signalled, orphaned, reported] =
-            waiting::for_any([pidfd, incoming.as_fd(), lifeline, channel], limit)
+            waiting::for_any([pidfd, incoming.as_fd(), dies_with, channel], limit)
                 .during(Step::Supervise)?;
         Ok([
             ended,
             signalled,
-            orphaned && self.lifeline.is_some(),
+            orphaned && self.dies_with.is_some(),
             reported,
         ])
     }
@@ -150,7 +151,8 @@ impl Child<'_> {
         if let Some(master) = self.window.as_ref().filter(|_| number == libc::SIGWINCH) {
             super::terminal::copy_window_size(master);
         } else if self.plan.sandbox.supervision.init.is_some() {
-            // A wake-up by `mirror_stop`'s own arrangement is nobody's wish to continue.
+            // `mirror_stop` has the kernel send SIGCONT when the channel gets input. That one is
+            // meant for the launcher alone.
             if !(number == libc::SIGCONT
                 && signal.ssi_code > 0
                 && signal.ssi_code != libc::SI_KERNEL)
@@ -173,7 +175,7 @@ impl Child<'_> {
     }
 
     /// Stops the launcher as the command was stopped, if there is anybody to continue it. Any
-    /// news from init wakes it, so a stopped launcher never outlasts its sandbox.
+    /// message from init wakes it, so a stopped launcher never outlasts its sandbox.
     fn mirror_stop(&self, progress: &mut Progress) -> Result<()> {
         let has_terminal = || {
             rustix::fs::open(c"/dev/tty", OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).is_ok()
@@ -190,7 +192,8 @@ impl Child<'_> {
             .unwrap_or(Signal::SIGTSTP);
         let stop = SigSet::from(signal);
         sys::continue_on_input(self.channel.as_fd(), true).during(Step::Supervise)?;
-        // The stop waits behind the mask, where news from now on cancels it.
+        // The signal is blocked, so it stays pending. A message that comes from now on raises
+        // SIGCONT, which discards it. For one that came earlier, it is discarded by hand.
         nix::sys::signal::raise(signal).during(Step::Supervise)?;
         if self.channel.is_ready()? {
             let _ = sys::wait_for_signal(&stop, Some(Duration::ZERO));

@@ -69,7 +69,7 @@ impl Pair {
         adopt().during_on(Step::Terminal, MULTIPLEXER)?;
         launch
             .channel
-            .send_enclosing(&Report::Terminal, &[self.master.as_fd()])
+            .send_with_descriptors(&Report::Terminal, &[self.master.as_fd()])
     }
 }
 
@@ -82,7 +82,7 @@ impl Child<'_> {
     /// The master of the sandbox's terminal, which comes after
     /// [`Pause::Mounted`](crate::sandbox::Pause::Mounted) and before any handle.
     pub fn terminal(&mut self) -> Result<OwnedFd> {
-        let mut received = self.channel.receive_with_enclosures()?;
+        let mut received = self.channel.receive_with_descriptors()?;
         match (received.report, received.descriptors.pop()) {
             (Some(Report::Terminal), Some(master)) => Ok(master),
             (other, _) => Err(Report::unexpected(other)),

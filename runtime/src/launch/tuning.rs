@@ -16,7 +16,7 @@ pub(super) fn needs_host(tuning: &Tuning) -> bool {
         || tuning.limits.iter().any(|limit| raised(limit).is_some())
 }
 
-/// What takes privileges that no process in a user namespace has.
+/// Applies the settings that need privileges which no process in a user namespace has.
 pub(super) fn apply_outside(tuning: &Tuning) -> Result<()> {
     if let Some(adjustment) = tuning.oom_score_adjustment {
         Procfs::open()?
@@ -38,17 +38,28 @@ fn raised(limit: &ResourceLimit) -> Option<Rlimit> {
     })
 }
 
-/// What takes the privileges of set-up.
+/// Applies the settings that need the capabilities which set-up is about to drop.
 pub(super) fn apply_inside(tuning: &Tuning) -> Result<()> {
     if let Some(scheduler) = &tuning.scheduler {
-        sys::set_scheduler(scheduler).during_on(Step::Tune, "scheduler")?;
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_policy: scheduler.policy,
+            sched_flags: scheduler.flags,
+            sched_nice: scheduler.nice,
+            sched_priority: scheduler.priority,
+            sched_runtime: scheduler.runtime,
+            sched_deadline: scheduler.deadline,
+            sched_period: scheduler.period,
+        };
+        sys::set_scheduler(attributes).during_on(Step::Tune, "scheduler")?;
     }
     if let Some(priority) = tuning.io_priority {
         sys::set_io_priority(priority).during_on(Step::Tune, "I/O priority")?;
     }
     set_cpus(tuning.cpus.as_deref())?;
     if let Some(policy) = &tuning.memory_policy {
-        sys::set_memory_policy(policy).during_on(Step::Tune, "memory policy")?;
+        sys::set_memory_policy(policy.mode, &policy.nodes)
+            .during_on(Step::Tune, "memory policy")?;
     }
     if let Some(personality) = tuning.personality {
         sys::set_personality(personality).during_on(Step::Tune, "personality")?;

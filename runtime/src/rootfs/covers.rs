@@ -1,5 +1,16 @@
-//! Mounts on host paths that show in the new root: shadows, read-only views and pins. The host may
-//! remove or replace such a path at any moment, and one that is gone needs no mount.
+//! Mounts on host paths that show in the new root: empty files and trees, read-only views and pins.
+//! The host may remove or replace such a path at any moment, and one that is gone needs no mount.
+//!
+//! # Pins
+//!
+//! Say that `/work/config/key` has an empty file mounted on it. If the command renamed `config`,
+//! the real file would have a new path, which a later sandbox might not cover. The kernel refuses to
+//! rename a directory that is a mount point, but a mount on `/work/config` would make renames into
+//! and out of it fail with `EXDEV`.
+//!
+//! The refusal holds for a mount point anywhere in the namespace, though. So `/work` is bound a
+//! second time in the staging directory, which the command cannot see, and an empty placeholder is
+//! mounted on `config` there.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -9,14 +20,14 @@ use rustix::fs::{Access, AtFlags, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::resolve::{Target, kind_of};
-use super::stage::Stage;
+use super::staging::Staging;
 use super::{Builder, READ_ONLY, Resolver, mount};
 use crate::failure::{During, Failure, Result, Step};
 use crate::sandbox::Attributes;
 
 impl Builder<'_> {
     pub(super) fn rebind(&mut self, dest: &Path, read_only: bool) -> Result<()> {
-        until_settled(|| {
+        retry_if_replaced(|| {
             let target = match self.resolver.open(dest, OFlags::PATH | OFlags::NOFOLLOW) {
                 Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
                 other => other.during_on(Step::FindDestination, dest)?,
@@ -43,13 +54,13 @@ impl Builder<'_> {
     pub(super) fn cover(
         &mut self,
         dest: &Path,
-        make_cover: impl Fn(&mut Stage) -> rustix::io::Result<OwnedFd>,
+        make_cover: impl Fn(&mut Staging) -> rustix::io::Result<OwnedFd>,
     ) -> Result<()> {
-        until_settled(|| {
+        retry_if_replaced(|| {
             let Some(target) = self.resolver.open_exact(dest)? else {
                 return Ok(());
             };
-            let cover = make_cover(self.stage()?).during_on(Step::Mount, dest)?;
+            let cover = make_cover(self.staging()?).during_on(Step::Mount, dest)?;
             mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
             self.attach_over(&cover, target, dest)
         })
@@ -65,10 +76,10 @@ impl Builder<'_> {
     }
 
     /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
-    /// so each gets a mount in a copy of the tree on the stage, where the command cannot see it.
+    /// so each gets a mount in a copy of the tree in the staging directory, where the command cannot see it.
     pub(super) fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
         let (top, inner) = narrowed(dest, directories);
-        until_settled(|| self.pin_in_copy_of(&top, &inner))
+        retry_if_replaced(|| self.pin_in_copy_of(&top, &inner))
     }
 
     /// Pins `dest` too.
@@ -76,24 +87,26 @@ impl Builder<'_> {
         let Some(tree) = self.resolver.open_exact(dest)? else {
             return Ok(());
         };
-        let stage = self.stage()?;
+        let staging = self.staging()?;
         let mut prepare = || {
             let copy = Resolver::new(mount::clone_tree(&tree, "")?);
-            let lid = stage.new_directory(0o700)?;
-            mount::attach(&copy.root, &lid)?;
-            Ok::<_, Errno>((copy, lid))
+            let placeholder = staging.new_directory(0o700)?;
+            mount::attach(&copy.root, &placeholder)?;
+            Ok::<_, Errno>((copy, placeholder))
         };
-        let (copy, lid) = match prepare() {
+        let (copy, placeholder) = match prepare() {
             Err(_) if is_plain_file(&tree) => return Ok(()),
             prepared => prepared.during_on(Step::Mount, dest)?,
         };
-        // The last lid goes on the copy itself, which has no shadows.
+        // The last one goes on the top of the copy, to hide the files that the copy leaves uncovered.
         for directory in directories.iter().copied().chain([Path::new("")]) {
-            until_settled(|| {
+            retry_if_replaced(|| {
                 let Some(target) = copy.open_exact(directory)? else {
                     return Ok(());
                 };
-                match mount::clone(&lid, "", false).and_then(|lid| mount::attach(lid, &target)) {
+                match mount::clone(&placeholder, "", false)
+                    .and_then(|placeholder| mount::attach(placeholder, &target))
+                {
                     Err(_) if is_plain_file(&target) => Ok(()),
                     other => other.map_err(|errno| {
                         Failure::new(Step::Mount, dest.join(directory), errno.raw_os_error())
@@ -120,7 +133,7 @@ fn narrowed<'a>(dest: &Path, directories: &'a [PathBuf]) -> (PathBuf, Vec<&'a Pa
 }
 
 /// Looks a host path up again if it is removed or replaced between the lookup and the mount.
-fn until_settled(mut mount: impl FnMut() -> Result<()>) -> Result<()> {
+fn retry_if_replaced(mut mount: impl FnMut() -> Result<()>) -> Result<()> {
     const ATTEMPTS: u32 = 20;
     for _ in 1..ATTEMPTS {
         match mount() {
@@ -131,7 +144,7 @@ fn until_settled(mut mount: impl FnMut() -> Result<()>) -> Result<()> {
     mount()
 }
 
-/// One that has taken a directory's place holds nothing, and needs no pin.
+/// A regular file that has taken a directory's place holds nothing, and needs no pin.
 fn is_plain_file(file: &OwnedFd) -> bool {
     kind_of(file.as_fd()).is_ok_and(|kind| kind == FileType::RegularFile)
 }

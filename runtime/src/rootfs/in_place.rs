@@ -9,7 +9,7 @@ use rustix::mount::{UnmountFlags, mount_change, unmount};
 use rustix::process::{chroot, fchdir};
 
 use super::mount;
-use super::stage::open_path;
+use super::resolve::open_path;
 use crate::failure::{During, Failure, Result, Step};
 use crate::sandbox::{Attributes, Change, Entry, Filesystem, Propagation, RootDirectory};
 
@@ -120,9 +120,9 @@ fn hide(path: &str) -> Result<()> {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         // Locked, in a user namespace.
         Err(_) => {
-            let lid = mount::instantiate(&Filesystem::tmpfs(0), None, Path::new(path))?;
+            let placeholder = mount::instantiate(&Filesystem::tmpfs(0), None, Path::new(path))?;
             open_path(CWD, path)
-                .and_then(|target| mount::attach(lid, target))
+                .and_then(|target| mount::attach(placeholder, target))
                 .during_on(Step::Mount, path)
         }
     }

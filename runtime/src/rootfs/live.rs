@@ -2,26 +2,42 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::rc::Rc;
 
-use rustix::fs::{AtFlags, FileType, Mode, Statx, StatxAttributes, StatxFlags};
-
+use rustix::fs::{AtFlags, CWD, FileType, Mode, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
+use rustix::process::{chroot, fchdir};
 
-use super::mount;
-use super::resolve::{Node, kind_of};
-use super::stage::Stage;
-use super::{Builder, Resolver, Sources};
+use super::resolve::{Node, kind_of, open_path};
+use super::staging::Staging;
+use super::{Builder, Resolver, Sources, mount};
 use crate::failure::{During, Result, Step};
 use crate::landlock::{Enforcement, Rules};
-use crate::sandbox::{Action, Operation, Sandbox};
+use crate::sandbox::{Action, Kinds, Operation, Sandbox};
+use crate::sys;
 
+/// Inspects and adds to the mounts of a running sandbox.
 #[allow(missing_debug_implementations)]
 pub struct LiveRoot<'a> {
     sandbox: &'a Sandbox,
     resolver: Resolver,
-    stage: Option<Stage>,
+    staging: Option<Staging>,
     /// The device of everything that we made.
-    stage_device: (u32, u32),
+    staging_device: (u32, u32),
+}
+
+/// The mount at the root of a sandbox that this process has [joined](LiveRoot::join).
+#[derive(Debug)]
+pub struct RootMount(Rc<OwnedFd>);
+
+impl RootMount {
+    /// Unmounts it with all below it. Until then, this process cannot rename or remove a host file
+    /// that has a mount on it in the sandbox.
+    pub fn detach(self) -> rustix::io::Result<()> {
+        fchdir(&self.0)?;
+        rustix::mount::unmount(c".", UnmountFlags::DETACH)
+    }
 }
 
 fn status_of(file: &OwnedFd) -> rustix::io::Result<Statx> {
@@ -29,36 +45,57 @@ fn status_of(file: &OwnedFd) -> rustix::io::Result<Statx> {
 }
 
 impl<'a> LiveRoot<'a> {
-    pub fn new(sandbox: &'a Sandbox, root: OwnedFd, stage: OwnedFd) -> Result<Self> {
+    /// Moves this process, which must have one thread, into the sandbox's user and mount namespaces.
+    ///
+    /// `mounts` and `staging` are the sandbox's [handles](crate::sandbox::Handle) for its mount
+    /// namespace and its staging directory. The process keeps its own root directory, so ordinary
+    /// paths still name the host's files, while each `dest` below is a path in the sandbox. Its
+    /// working directory becomes `/`, and its umask 0.
+    pub fn join(sandbox: &'a Sandbox, mounts: OwnedFd, staging: OwnedFd) -> Result<Self> {
+        let user = sys::owner_of_namespace(mounts.as_fd()).during_on(Step::Join, "user")?;
+        let host_root = open_path(CWD, "/").during(Step::Join)?;
+        nix::sched::setns(user, Kinds::CLONE_NEWUSER).during_on(Step::Join, "user")?;
+        nix::sched::setns(mounts, Kinds::CLONE_NEWNS).during_on(Step::Join, "mnt")?;
+        let root = open_path(CWD, "/").during(Step::Join)?;
+        fchdir(host_root)
+            .and_then(|()| chroot(c"."))
+            .during(Step::Join)?;
         rustix::process::umask(Mode::empty());
-        let status = status_of(&stage).during(Step::PrepareRoot)?;
-        let stage_device = (status.stx_dev_major, status.stx_dev_minor);
+        let status = status_of(&staging).during(Step::PrepareRoot)?;
+        let staging_device = (status.stx_dev_major, status.stx_dev_minor);
         Ok(Self {
             sandbox,
             resolver: Resolver::new(root),
-            stage: Some(Stage::resume(stage)),
-            stage_device,
+            staging: Some(Staging::resume(staging)),
+            staging_device,
         })
     }
 
-    /// What is at `dest`, unless that is nothing, or a cover of ours.
+    /// The mount at the sandbox's `/`, to be detached when the sandbox has ended.
+    pub fn root_mount(&self) -> RootMount {
+        RootMount(self.resolver.root.clone())
+    }
+
+    /// The status of the host file at `dest`. `None` if there is nothing, or a file that we made.
     fn host_file(&self, dest: &Path) -> Result<Option<Statx>> {
         let file = match self.resolver.open_exact(dest) {
             Ok(Some(file)) => file,
-            // What is closed to us is closed to the command.
+            // The command cannot reach a path that we have no right to reach.
             Err(failure) if !matches!(failure.errno, libc::ELOOP | libc::EACCES) => {
                 return Err(failure);
             }
             _ => return Ok(None),
         };
         let status = status_of(&file).during_on(Step::FindDestination, dest)?;
-        Ok(((status.stx_dev_major, status.stx_dev_minor) != self.stage_device).then_some(status))
+        Ok(((status.stx_dev_major, status.stx_dev_minor) != self.staging_device).then_some(status))
     }
 
+    /// Whether the command finds a host file at `dest`, and not an empty one that is mounted over it.
     pub fn shows_host_file(&self, dest: &Path) -> Result<bool> {
         Ok(self.host_file(dest)?.is_some())
     }
 
+    /// Whether nothing at all is at `dest`.
     pub fn lacks(&self, dest: &Path) -> bool {
         matches!(self.resolver.open_exact(dest), Ok(None))
     }
@@ -84,7 +121,7 @@ impl<'a> LiveRoot<'a> {
             .is_some_and(|status| !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)))
     }
 
-    /// Keeps a copy of the mounts at `dest` on the stage, where nothing on the host can drop it.
+    /// Keeps a copy of the mounts at `dest` in the staging directory, where nothing on the host can drop it.
     /// `None` if there is no mount any more.
     pub fn copy_mounts(&mut self, dest: &Path) -> Result<Option<OwnedFd>> {
         let top = self.resolver.open_exact(dest).ok().flatten();
@@ -92,12 +129,12 @@ impl<'a> LiveRoot<'a> {
             status_of(top)
                 .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
         };
-        let (Some(top), Some(stage)) = (top.filter(is_mount), &mut self.stage) else {
+        let (Some(top), Some(staging)) = (top.filter(is_mount), &mut self.staging) else {
             return Ok(None);
         };
         let mut keep = || {
             let copy = mount::clone_tree(&top, "")?;
-            mount::attach(&copy, stage.new_directory(0o700)?).map(|()| copy)
+            mount::attach(&copy, staging.new_directory(0o700)?).map(|()| copy)
         };
         match keep() {
             // The host has dropped it just now.
@@ -124,20 +161,20 @@ impl<'a> LiveRoot<'a> {
         }
     }
 
-    /// Returns false if the destination has meanwhile gone, or become another kind of file.
+    /// Carries out `operation`. Returns false if the destination has meanwhile gone, or become another kind of file.
     pub fn apply(&mut self, operation: &Operation) -> Result<bool> {
         let mut builder = Builder {
             sandbox: self.sandbox,
             sources: &Sources::default(),
             resolver: Resolver::new(self.resolver.root.try_clone().during(Step::PrepareRoot)?),
             rules: &mut Rules::new(Enforcement::default())?,
-            stage: self.stage.take(),
-            masks: [None, None],
+            staging: self.staging.take(),
+            masked_path_mounts: [None, None],
             operations_done: 0,
             callers_umask: Mode::empty(),
         };
         let applied = builder.apply(operation);
-        self.stage = builder.stage;
+        self.staging = builder.staging;
         let Err(failure) = applied else {
             return Ok(true);
         };

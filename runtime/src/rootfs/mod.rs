@@ -1,4 +1,13 @@
 //! Builds the new root from a sandbox's operations and enters it. Runs in the child.
+//!
+//! Most operations take three steps, all by descriptor. To bind `/usr` read-only, for example:
+//!
+//! 1. `mount` clones the host's `/usr` as a detached mount, and makes that read-only.
+//! 2. `resolve` creates `usr` in the new root, where no link can lead the look-up to the host.
+//! 3. `mount` attaches the clone there.
+//!
+//! So a mount never shows in the new root with fewer restrictions than were asked for. An empty
+//! root is built in the tmpfs that `staging` describes, and a host directory as `in_place` does.
 
 mod copy_up;
 mod covers;
@@ -10,7 +19,7 @@ mod nodes;
 mod overlay;
 mod resolve;
 mod sources;
-mod stage;
+mod staging;
 
 use std::fs::File;
 use std::io::Write;
@@ -26,11 +35,11 @@ use crate::landlock::{Grant, Rules};
 use crate::sandbox::{
     Action, Attributes, Bind, Content, Filesystem, Operation, Root, Sandbox, Upper,
 };
-pub use live::LiveRoot;
+pub use live::{LiveRoot, RootMount};
 pub(crate) use resolve::Resolver;
 use resolve::{Node, Target, kind_of};
 pub(crate) use sources::Sources;
-use stage::Stage;
+use staging::Staging;
 
 const READ_ONLY: Attributes = Attributes::MOUNT_ATTR_RDONLY;
 
@@ -44,11 +53,11 @@ pub(crate) struct Builder<'a> {
     sandbox: &'a Sandbox,
     sources: &'a Sources,
     /// `None` for a root that is built in place.
-    stage: Option<Stage>,
+    staging: Option<Staging>,
     resolver: Resolver,
     rules: &'a mut Rules,
-    /// The first mask of a file and of a directory, which later ones are cloned from.
-    masks: [Option<OwnedFd>; 2],
+    /// The first [`Action::MaskedPath`] mount for a file and for a directory. Later ones are clones.
+    masked_path_mounts: [Option<OwnedFd>; 2],
     operations_done: usize,
     callers_umask: Mode,
 }
@@ -60,20 +69,20 @@ impl<'a> Builder<'a> {
         rules: &'a mut Rules,
     ) -> Result<Self> {
         let callers_umask = rustix::process::umask(Mode::empty());
-        let (root, stage) = match &sandbox.root {
+        let (root, staging) = match &sandbox.root {
             Root::Directory(directory) => (in_place::prepare(directory)?, None),
             _ => {
-                let stage = Stage::new(sandbox.file_label.as_ref())?;
-                (stage.root()?, Some(stage))
+                let staging = Staging::new(sandbox.file_label.as_ref())?;
+                (staging.root()?, Some(staging))
             }
         };
         Ok(Self {
             sandbox,
             sources,
-            stage,
+            staging,
             resolver: Resolver::new(root),
             rules,
-            masks: [None, None],
+            masked_path_mounts: [None, None],
             operations_done: 0,
             callers_umask,
         })
@@ -109,12 +118,12 @@ impl<'a> Builder<'a> {
     }
 
     /// Readies a child process to run a program in the unfinished root's directory.
-    pub(crate) fn visit(&self) -> Result<()> {
+    pub(crate) fn enter_for_hook(&self) -> Result<()> {
         rustix::process::umask(self.callers_umask);
         rustix::process::fchdir(&self.resolver.root).during(Step::EnterRoot)
     }
 
-    /// Returns the stage, if there is one.
+    /// Returns the staging directory, if there is one.
     pub(crate) fn finish_and_enter(mut self) -> Result<Option<OwnedFd>> {
         self.rules
             .allow(&self.resolver.root, FileType::Directory, Grant::Read)?;
@@ -123,13 +132,13 @@ impl<'a> Builder<'a> {
             in_place::enter(directory, &self.resolver.root)?;
         }
         rustix::process::umask(self.callers_umask);
-        self.stage
-            .map(|stage| stage.leave_for(&self.resolver.root))
+        self.staging
+            .map(|staging| staging.enter_root(&self.resolver.root))
             .transpose()
     }
 
-    fn stage(&mut self) -> Result<&mut Stage> {
-        self.stage
+    fn staging(&mut self) -> Result<&mut Staging> {
+        self.staging
             .as_mut()
             .ok_or(Errno::OPNOTSUPP)
             .during(Step::PrepareRoot)
@@ -146,7 +155,7 @@ impl<'a> Builder<'a> {
             Action::Overlay(overlay) => {
                 let target = self.mount_point(operation, FileType::Directory)?;
                 let target = target.open().during_on(Step::MakeDestination, dest)?;
-                overlay::mount(overlay, self.stage()?, &target, dest)?;
+                overlay::mount(overlay, self.staging()?, &target, dest)?;
                 self.refresh_root()?;
                 if matches!(overlay.upper, Upper::ReadOnly | Upper::Seeded(_)) {
                     return Ok(());
@@ -156,7 +165,7 @@ impl<'a> Builder<'a> {
             }
             Action::Scratch { mode } => {
                 let directory = self
-                    .stage()?
+                    .staging()?
                     .new_directory_mount(*mode)
                     .during_on(Step::Mount, dest)?;
                 self.mount_own(directory, FileType::Directory, false, operation)
@@ -167,7 +176,7 @@ impl<'a> Builder<'a> {
                 read_only,
             } => {
                 let file = self
-                    .stage()?
+                    .staging()?
                     .new_file(*mode, content)
                     .during_on(Step::Write, dest)?;
                 let file = mount::clone_tree(file, "").during_on(Step::Mount, dest)?;
@@ -190,7 +199,7 @@ impl<'a> Builder<'a> {
             },
             Action::Device(device) => self.device(device, operation),
             Action::ReadOnly => self.make_read_only(dest),
-            Action::MaskedPath => self.mask(dest),
+            Action::MaskedPath => self.mount_masked_path(dest),
             Action::Chmod { mode } => {
                 // fchmod(2) does not take a descriptor that is open only as a path.
                 let file = self.existing(dest)?;
@@ -204,9 +213,9 @@ impl<'a> Builder<'a> {
             }
             Action::Rebind { read_only } => self.rebind(dest, *read_only),
             Action::ProtectIfWritable => self.protect_if_writable(dest),
-            Action::EmptyFile => self.cover(dest, Stage::empty_file_mount),
-            Action::EmptyTree(entries) => self.cover(dest, |stage| {
-                mount::clone_tree(stage.new_replica(entries)?, "")
+            Action::EmptyFile => self.cover(dest, Staging::empty_file_mount),
+            Action::EmptyTree(entries) => self.cover(dest, |staging| {
+                mount::clone_tree(staging.new_empty_tree(entries)?, "")
             }),
             Action::Pin(directories) => self.pin(dest, directories),
         }
@@ -250,7 +259,7 @@ impl<'a> Builder<'a> {
     }
 
     fn check_target(&self, target: &OwnedFd, dest: &Path) -> Result<()> {
-        match self.stage {
+        match self.staging {
             Some(_) => Ok(()),
             None => in_place::refuse_root(&self.resolver.root, target, dest),
         }
@@ -259,8 +268,8 @@ impl<'a> Builder<'a> {
     /// The last mount's target may have been the root, under any name.
     fn refresh_root(&mut self) -> Result<()> {
         self.resolver.forget();
-        if let Some(stage) = &self.stage {
-            self.resolver = Resolver::new(stage.root()?);
+        if let Some(staging) = &self.staging {
+            self.resolver = Resolver::new(staging.root()?);
         }
         Ok(())
     }
@@ -297,7 +306,7 @@ impl<'a> Builder<'a> {
         self.attach(&tree, target, kind, dest)
     }
 
-    /// Attaches a mount of a file or directory of the stage.
+    /// Attaches a mount of a file or directory of the staging directory.
     fn mount_own(
         &mut self,
         mount: OwnedFd,
@@ -352,10 +361,9 @@ fn write_all(file: OwnedFd, content: &Content) -> std::io::Result<OwnedFd> {
     match content {
         Content::Bytes(bytes) => file.write_all(bytes)?,
         Content::Descriptor(number) => {
-            std::io::copy(
-                &mut File::from(crate::sys::inherited(*number)?.try_clone_to_owned()?),
-                &mut file,
-            )?;
+            let source =
+                crate::sys::with_inherited(*number, |source| source.try_clone_to_owned())??;
+            std::io::copy(&mut File::from(source), &mut file)?;
         }
     }
     Ok(file.into())

@@ -55,7 +55,7 @@ pub(super) fn clone_source(bind: &Bind) -> Result<OwnedFd> {
                     bind.recursive,
                 )?;
                 let (wanted, found) = (
-                    rustix::fs::fstat(sys::inherited(*number)?)?,
+                    sys::with_inherited(*number, |file| rustix::fs::fstat(file))??,
                     rustix::fs::fstat(&tree)?,
                 );
                 let same = (wanted.st_dev, wanted.st_ino) == (found.st_dev, found.st_ino);

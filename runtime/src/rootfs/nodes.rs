@@ -1,4 +1,4 @@
-//! Device nodes, the console, and masks. What is mounted for them comes from the host and is
+//! Device nodes, the console, and masked paths. What is mounted for them comes from the host and is
 //! checked by its numbers, never from a path that the new root's author chose.
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -140,12 +140,12 @@ impl Builder<'_> {
         self.attach(&tree, Target::Found(target), kind, dest)
     }
 
-    pub(super) fn mask(&mut self, dest: &Path) -> Result<()> {
+    pub(super) fn mount_masked_path(&mut self, dest: &Path) -> Result<()> {
         let Some((target, kind)) = self.find(dest)? else {
             return Ok(());
         };
         let is_directory = kind == FileType::Directory;
-        let cover = match &self.masks[usize::from(is_directory)] {
+        let cover = match &self.masked_path_mounts[usize::from(is_directory)] {
             Some(first) => mount::clone_tree(first, "").during_on(Step::Mount, dest)?,
             None if is_directory => {
                 let mut empty = Filesystem::tmpfs(0o555);
@@ -162,7 +162,7 @@ impl Builder<'_> {
             }
         };
         self.attach(&cover, Target::Found(target), kind, dest)?;
-        self.masks[usize::from(is_directory)].get_or_insert(cover);
+        self.masked_path_mounts[usize::from(is_directory)].get_or_insert(cover);
         Ok(())
     }
 }

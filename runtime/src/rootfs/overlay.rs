@@ -8,7 +8,8 @@ use std::path::Path;
 use rustix::fs::CWD;
 use rustix::mount::MountFlags;
 
-use super::stage::{Stage, open_path};
+use super::resolve::open_path;
+use super::staging::Staging;
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Overlay, Upper};
 
@@ -16,19 +17,21 @@ use crate::sandbox::{Overlay, Upper};
 /// take a list of layers longer than 256 bytes.
 pub(super) fn mount(
     overlay: &Overlay,
-    stage: &mut Stage,
+    staging: &mut Staging,
     target: &OwnedFd,
     dest: &Path,
 ) -> Result<()> {
     let host = |path: &Path| open_path(CWD, path).during_on(Step::FindSource, path);
-    let mut scratch = |mode| stage.new_directory(mode).during_on(Step::Mount, dest);
+    let mut scratch = |mode| staging.new_directory(mode).during_on(Step::Mount, dest);
     let upper = match &overlay.upper {
         Upper::ReadOnly => None,
         Upper::Discarded { mode } => Some((scratch(*mode)?, scratch(0o755)?)),
         Upper::Seeded(entries) => {
             let work = scratch(0o755)?;
             Some((
-                stage.new_replica(entries).during_on(Step::Mount, dest)?,
+                staging
+                    .new_empty_tree(entries)
+                    .during_on(Step::Mount, dest)?,
                 work,
             ))
         }

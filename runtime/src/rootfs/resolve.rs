@@ -92,7 +92,7 @@ impl Resolver {
 
     /// For a process that has entered the root.
     pub(crate) fn of_own_root() -> Result<Self> {
-        let root = super::stage::open_path(rustix::fs::CWD, "/").during(Step::EnterRoot)?;
+        let root = open_path(rustix::fs::CWD, "/").during(Step::EnterRoot)?;
         Ok(Self::new(root))
     }
 
@@ -238,4 +238,17 @@ fn of_kind(found: OwnedFd, want_directory: bool) -> Result<Target> {
         (false, true) => Err(Errno::ISDIR).during(Step::FindDestination),
         _ => Ok(Target::Found(found)),
     }
+}
+
+/// Opens `path` only as a location, without confining the look-up to any root.
+pub(super) fn open_path(
+    directory: impl AsFd,
+    path: impl AsRef<OsStr>,
+) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat(
+        directory,
+        path.as_ref(),
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
 }

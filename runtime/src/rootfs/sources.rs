@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use super::mount;
 use crate::failure::{During, Failure, Result, Step};
-use crate::sandbox::{Action, Bind, Sandbox};
-use crate::{launch, sys};
+use crate::sandbox::{Action, Bind, IdRanges, Sandbox};
+use crate::sys;
 
 /// Detached trees, by the index of their operation.
 #[derive(Default)]
@@ -15,16 +15,17 @@ pub(crate) struct Sources(RefCell<BTreeMap<usize, OwnedFd>>);
 
 impl Sources {
     /// Mapping a mount takes privilege over its filesystem, which only the launcher can have.
-    pub(crate) fn id_mapped(sandbox: &Sandbox) -> Result<Self> {
+    /// `namespace_with` makes a user namespace that has the given ids.
+    pub(crate) fn id_mapped(
+        sandbox: &Sandbox,
+        namespace_with: fn(&IdRanges) -> Result<OwnedFd>,
+    ) -> Result<Self> {
         let sources = Self::default();
         sources.add(sandbox, |bind| {
             let Some(mapping) = &bind.id_mapping else {
                 return Ok(None);
             };
-            let (tree, namespace) = (
-                mount::clone_source(bind)?,
-                launch::namespace_with(&mapping.ranges)?,
-            );
+            let (tree, namespace) = (mount::clone_source(bind)?, namespace_with(&mapping.ranges)?);
             let change = libc::mount_attr {
                 attr_set: libc::MOUNT_ATTR_IDMAP,
                 attr_clr: 0,

@@ -9,15 +9,20 @@ use orka_host::tree::TreeEntry;
 use rustix::fs::FileType;
 use rustix::mount::MountFlags;
 
-use super::{IdRanges, Propagation};
+use super::IdRanges;
+
+/// `MS_SHARED` and its kin, with `MS_REC` for a whole tree.
+pub type Propagation = rustix::mount::MountPropagationFlags;
 
 /// Per-mount flags: read-only, nosuid, nodev, noexec and the like.
 pub type Attributes = rustix::mount::MountAttrFlags;
 
+/// One step in building the root: an action at a path.
 #[derive(Clone, Debug)]
 pub struct Operation {
     /// A path in the new root. Symbolic links in it resolve within that root.
     pub dest: PathBuf,
+    /// What to do there.
     pub action: Action,
     /// The mode of missing parents. With `None` a missing mount point is an error, not created.
     pub parent_mode: Option<u32>,
@@ -32,6 +37,7 @@ pub struct Operation {
 /// A change to a mount's flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Change {
+    /// The flags to turn on.
     pub set: Attributes,
     /// To set a mode for access times, clear `MOUNT_ATTR__ATIME`.
     pub clear: Attributes,
@@ -42,6 +48,7 @@ pub struct Change {
 }
 
 impl Operation {
+    /// An operation that creates missing parents with mode 0755, and follows links.
     pub fn new(dest: impl Into<PathBuf>, action: Action) -> Self {
         Self {
             dest: dest.into(),
@@ -49,54 +56,69 @@ impl Operation {
             parent_mode: Some(0o755),
             changes: Vec::new(),
             refuse_links: false,
-
             is_optional: false,
         }
     }
 }
 
+/// What an [`Operation`] does at its destination.
 #[derive(Clone, Debug)]
 pub enum Action {
+    /// Mounts a file or directory of the host.
     Bind(Bind),
+    /// Mounts a new filesystem.
     Mount(Filesystem),
+    /// Mounts an overlay of host directories.
     Overlay(Overlay),
     /// Mounts an empty writable directory in memory, which costs less than a new tmpfs.
     Scratch {
+        /// The directory's permissions.
         mode: u32,
     },
     /// Mounts a file in memory.
     BoundFile {
+        /// The file's permissions.
         mode: u32,
+        /// What the file holds.
         content: Content,
+        /// Whether the mount is read-only.
         read_only: bool,
     },
     /// Makes a directory, unless there is one.
     Directory {
+        /// The permissions of a new directory.
         mode: u32,
     },
     /// Writes a file, over any that is there.
     File {
+        /// The permissions of a new file.
         mode: u32,
+        /// What to write.
         content: Content,
     },
     /// Makes a symbolic link, unless the same one is there.
     Symlink {
+        /// What the link points to.
         target: PathBuf,
     },
     /// Makes a symbolic link, unless anything is there.
     DefaultSymlink {
+        /// What the link points to.
         target: PathBuf,
     },
     /// Makes a device node, unless the same one is there. Where that is not permitted, mounts the
     /// host's node, with its own mode and owner.
     Device(Device),
+    /// Changes the permissions of what the destination leads to.
     Chmod {
+        /// The new permissions.
         mode: u32,
     },
     /// Adds attributes to the mount at the destination, but not to those below it.
     Restrict(Attributes),
     /// Mounts the destination, if it exists, on itself: it can no longer be renamed or removed.
     Rebind {
+        /// Also make it read-only, without set-id programs or devices.
         read_only: bool,
     },
     /// [`Action::Rebind`] read-only, but only if the caller could write to the destination.
@@ -115,8 +137,10 @@ pub enum Action {
     Pin(Vec<PathBuf>),
 }
 
+/// A bind mount from the host.
 #[derive(Clone, Debug)]
 pub struct Bind {
+    /// What to mount.
     pub source: Source,
     /// Added to the source's own, on every mount of the tree.
     pub attributes: Attributes,
@@ -130,19 +154,25 @@ pub struct Bind {
     pub id_mapping: Option<IdMapping>,
 }
 
+/// The ids of an id-mapped mount.
 #[derive(Clone, Debug)]
 pub struct IdMapping {
+    /// The user and group maps.
     pub ranges: IdRanges,
     /// Also for the mounts below the source.
     pub recursive: bool,
 }
 
+/// A device node to make.
 #[derive(Clone, Copy, Debug)]
 pub struct Device {
     /// A character or block device, or a FIFO.
     pub kind: FileType,
+    /// The major number.
     pub major: u32,
+    /// The minor number.
     pub minor: u32,
+    /// The node's permissions.
     pub mode: u32,
     /// A user and a group other than those who build the root.
     pub owner: Option<(u32, u32)>,
@@ -171,6 +201,7 @@ impl Bind {
         bind
     }
 
+    /// Whether the bind leaves a writable source writable.
     pub fn is_writable(&self) -> bool {
         !self.attributes.contains(Attributes::MOUNT_ATTR_RDONLY)
     }
@@ -179,6 +210,7 @@ impl Bind {
 /// What goes into a file.
 #[derive(Clone, Debug)]
 pub enum Content {
+    /// These bytes.
     Bytes(Arc<[u8]>),
     /// All that can be read from this descriptor.
     Descriptor(RawFd),
@@ -193,6 +225,7 @@ impl<T: Into<Arc<[u8]>>> From<T> for Content {
 /// Something on the host.
 #[derive(Clone, Debug)]
 pub enum Source {
+    /// A path, which may lead through symbolic links.
     Path(PathBuf),
     /// A path that had no symbolic link in it when it was vetted, and must still have none.
     Resolved(PathBuf),
@@ -203,14 +236,17 @@ pub enum Source {
 /// A new instance of a filesystem.
 #[derive(Clone, Debug)]
 pub struct Filesystem {
+    /// The type, such as `tmpfs`.
     pub kind: String,
     /// Passed to the kernel one by one, so that no value needs quoting.
     pub options: Vec<(String, Option<OsString>)>,
+    /// The flags of the mount.
     pub attributes: Attributes,
     /// A device or a name; by default `kind`.
     pub source: Option<OsString>,
     /// Those of mount(2) that belong to the filesystem and not to the mount.
     pub flags: MountFlags,
+    /// What it copies from the directory that it covers.
     pub inherit: Inherit,
     /// A host tree to bind, with the same attributes, if the kernel permits no new instance.
     pub fallback: Option<PathBuf>,
@@ -219,11 +255,14 @@ pub struct Filesystem {
 /// What a new filesystem takes over from the directory that it covers, if there was one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inherit {
+    /// Take the directory's permissions.
     pub mode: bool,
+    /// Take a copy of all that is in it.
     pub content: bool,
 }
 
 impl Filesystem {
+    /// A filesystem of this type, without options.
     pub fn new(kind: &str, attributes: Attributes) -> Self {
         Self {
             kind: kind.to_owned(),
@@ -236,11 +275,13 @@ impl Filesystem {
         }
     }
 
+    /// Adds the option `key=value`.
     pub fn with(mut self, key: &str, value: impl Into<OsString>) -> Self {
         self.options.push((key.to_owned(), Some(value.into())));
         self
     }
 
+    /// A tmpfs without set-id programs or devices, whose root has these permissions.
     pub fn tmpfs(mode: u32) -> Self {
         Self::new(
             "tmpfs",
@@ -249,11 +290,13 @@ impl Filesystem {
         .with("mode", format!("{mode:o}"))
     }
 
+    /// A procfs of the sandbox's PID namespace.
     pub fn proc() -> Self {
         let inert = Attributes::MOUNT_ATTR_NOSUID | Attributes::MOUNT_ATTR_NODEV;
         Self::new("proc", inert | Attributes::MOUNT_ATTR_NOEXEC)
     }
 
+    /// A new set of pseudo-terminals, which any user may open.
     pub fn devpts() -> Self {
         Self::new(
             "devpts",
@@ -264,26 +307,33 @@ impl Filesystem {
     }
 }
 
+/// An overlay filesystem.
 #[derive(Clone, Debug)]
 pub struct Overlay {
     /// Host directories, the topmost first.
     pub lower: Vec<PathBuf>,
+    /// Where writes go.
     pub upper: Upper,
 }
 
 /// Where an overlay's writes go.
 #[derive(Clone, Debug)]
 pub enum Upper {
+    /// Nowhere: the overlay is read-only.
     ReadOnly,
     /// To memory, lost when the sandbox ends. The overlay's root gets this mode.
     Discarded {
+        /// The permissions of the overlay's root.
         mode: u32,
     },
     /// To memory, and by set-up alone. These empty files and directories are there from the start,
     /// and cover whatever else the lower layers have under their names.
     Seeded(Vec<TreeEntry>),
+    /// To a host directory, where they stay.
     Host {
+        /// The overlay's `upperdir`.
         writes: PathBuf,
+        /// The overlay's `workdir`, on the same filesystem.
         work: PathBuf,
     },
 }

@@ -1,9 +1,11 @@
 //! The one description of a sandbox: plain data, whichever interface it came from.
 //!
 //! The default of each field is "change nothing". A descriptor is given by number and must be one
-//! that the program inherited (see [`crate::sys::inherited`]).
+//! that the program has handed over with [`crate::sys::add_inherited`], or a standard stream. A
+//! program that uses [`orka_host::entry_point!`] may also name those that it inherited.
 
 mod filesystem;
+mod hooks;
 mod namespaces;
 mod process;
 mod root;
@@ -17,43 +19,100 @@ use std::time::Duration;
 
 pub use filesystem::{
     Action, Attributes, Bind, Change, Content, Device, Filesystem, IdMapping, Inherit, Operation,
-    Overlay, Source, Upper,
+    Overlay, Propagation, Source, Upper,
 };
+pub use hooks::{Hook, Hooks};
 pub use namespaces::{
     Existing, IdMaps, IdRange, IdRanges, Kinds, Namespaces, NestedUser, TIME, TimeOffset,
 };
 pub use process::{Capabilities, Credentials, Descriptors, Process, Terminal, User, Workdir};
-pub use root::{Entry, Propagation, Root, RootDirectory};
+pub use root::{Entry, Root, RootDirectory};
 pub use tuning::{MemoryPolicy, ResourceLimit, Scheduler, Tuning};
 
 use crate::cgroup;
-use crate::hook::Hooks;
 
+/// All that a launch does. Start from [`Sandbox::isolated`] or from the default.
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
+    /// The namespaces to join and to create.
     pub namespaces: Namespaces,
+    /// The host name, for a new UTS namespace.
     pub hostname: Option<OsString>,
+    /// The NIS domain name, for a new UTS namespace.
     pub domainname: Option<OsString>,
     /// Paths below `/proc/sys`, and their values.
     pub sysctls: Vec<(String, String)>,
+    /// The control group to run in.
     pub cgroup: Cgroup,
+    /// What the root directory starts as.
     pub root: Root,
     /// Applied to `root`, in order.
     pub filesystem: Vec<Operation>,
     /// The SELinux context of the temporary filesystems and files that `filesystem` makes.
     pub file_label: Option<OsString>,
+    /// The command.
     pub process: Process,
+    /// The ids and capabilities that the command has.
     pub credentials: Credentials,
     /// Loaded in order, last of all.
     pub seccomp: Vec<Filter>,
+    /// The Landlock restrictions.
     pub landlock: Landlock,
+    /// How the launcher and the sandbox deal with each other.
     pub supervision: Supervision,
+    /// Programs to run during set-up.
     pub hooks: Hooks,
+}
+
+impl Sandbox {
+    /// Runs `command`, a program and its arguments, in new namespaces of every kind but time.
+    ///
+    /// The root is empty until [`filesystem`](Self::filesystem) fills it, and the environment is
+    /// empty too. The command keeps the caller's ids and standard streams, but has no capabilities,
+    /// no controlling terminal, and no network but its own loopback. It ends with the thread that
+    /// launches it. There is no seccomp filter and no Landlock until those fields are set.
+    pub fn isolated(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let arguments: Vec<OsString> = command.into_iter().map(Into::into).collect();
+        Self {
+            namespaces: Namespaces {
+                create: Kinds::CLONE_NEWUSER
+                    | Kinds::CLONE_NEWNS
+                    | Kinds::CLONE_NEWPID
+                    | Kinds::CLONE_NEWNET
+                    | Kinds::CLONE_NEWIPC
+                    | Kinds::CLONE_NEWUTS
+                    | Kinds::CLONE_NEWCGROUP,
+                id_maps: IdMaps::Caller {
+                    uid: rustix::process::geteuid().as_raw(),
+                    gid: rustix::process::getegid().as_raw(),
+                },
+                ..Namespaces::default()
+            },
+            process: Process {
+                program: arguments.first().cloned().unwrap_or_default(),
+                arguments,
+                new_session: true,
+                default_signals: true,
+                ..Process::default()
+            },
+            credentials: Credentials::powerless(),
+            supervision: Supervision {
+                init: Some(Init {
+                    title: "init".into(),
+                    ..Init::default()
+                }),
+                die_with_launcher: true,
+                ..Supervision::default()
+            },
+            ..Self::default()
+        }
+    }
 }
 
 /// The control group that the sandbox's processes are in.
 #[derive(Clone, Debug, Default)]
 pub enum Cgroup {
+    /// The one that the launcher is in.
     #[default]
     Callers,
     /// One with these limits, made for each launch and removed after it.
@@ -69,6 +128,7 @@ pub enum Cgroup {
 /// A seccomp filter.
 #[derive(Clone, Debug)]
 pub struct Filter {
+    /// The compiled filter.
     pub program: orka_seccomp::Program,
     /// `SECCOMP_FILTER_FLAG_*` bits. With `NEW_LISTENER`, see [`crate::Starting::finish`].
     pub flags: u32,
@@ -90,6 +150,7 @@ pub struct Landlock {
     pub scopes: bool,
 }
 
+/// How a sandbox is started, waited for and ended.
 #[derive(Clone, Debug, Default)]
 pub struct Supervision {
     /// A process of ours that starts the command and reaps orphans.
@@ -104,22 +165,24 @@ pub struct Supervision {
     /// Do not wait while the kernel takes the mounts down, which it does some milliseconds later.
     pub leave_mounts_to_kernel: bool,
     /// The launcher closes the descriptors that it inherited, once the sandbox has its copies. They
-    /// would keep the caller from seeing the end of a pipe.
+    /// would keep the caller from seeing the end of a pipe. Only descriptors that a sandbox may name
+    /// are closed, never one that the program owns.
     pub close_launchers_copies: bool,
     /// Where set-up waits for the launcher: see [`crate::Child::reach`].
     pub pauses: Vec<Pause>,
     /// What the launcher wants from inside: see [`crate::Child::handles`].
     pub handles: Vec<Handle>,
-    /// A filter whose listener goes to the launcher: see [`crate::creations`]. Where the kernel
+    /// A filter whose listener goes to the launcher: see [`crate::Child::take_listener`]. Where the kernel
     /// gives no listener, the command runs without it.
     pub notifying_filter: Option<orka_seccomp::Program>,
     /// Once set up, wait until this descriptor has a byte to read or is at its end.
-    pub gate: Option<RawFd>,
+    pub wait_for_input: Option<RawFd>,
     /// After [`Pause::Ready`], wait on a new socket at this path for any process to
     /// [`start`](crate::Starting::at) the command.
     pub start_socket: Option<PathBuf>,
 }
 
+/// A process that stays in the sandbox as the command's parent.
 #[derive(Clone, Debug, Default)]
 pub struct Init {
     /// What `ps` shows for it. Its own arguments and environment are wiped.
@@ -146,8 +209,8 @@ pub enum Handle {
     Listener(SocketAddr),
     /// One of the sandbox's namespaces.
     Namespace(Kinds),
-    /// The directory in memory that shadows are made in.
-    Stage,
+    /// The directory in memory that set-up makes its own files in. See [`crate::LiveRoot::join`].
+    Staging,
 }
 
 /// A point in set-up.

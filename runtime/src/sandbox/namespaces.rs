@@ -12,6 +12,7 @@ pub type Kinds = nix::sched::CloneFlags;
 /// The time namespace, which has no name among the [`Kinds`].
 pub const TIME: Kinds = Kinds::from_bits_retain(libc::CLONE_NEWTIME);
 
+/// The namespaces to join and to create. The default is a new mount namespace and no other.
 #[derive(Clone, Debug)]
 pub struct Namespaces {
     /// Existing namespaces, joined in order before any is made.
@@ -20,6 +21,7 @@ pub struct Namespaces {
     pub existing: Vec<(Kinds, Existing)>,
     /// Made new. A new network namespace has its loopback interface up.
     pub create: Kinds,
+    /// For a new user namespace.
     pub id_maps: IdMaps,
     /// Who builds the root, in a user namespace where the caller's ids are not the right ones.
     pub builder: Option<User>,
@@ -50,48 +52,66 @@ impl Default for Namespaces {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum IdMaps {
     /// The caller's ids appear as these, and no others exist.
-    Caller { uid: u32, gid: u32 },
+    Caller {
+        /// The user id inside.
+        uid: u32,
+        /// The group id inside.
+        gid: u32,
+    },
     /// Another process writes the maps, during [`super::Pause::Cloned`].
     External,
     /// The launcher writes these, through newuidmap(1) and newgidmap(1) if it lacks the right.
     Ranges(IdRanges),
 }
 
+/// The content of `uid_map` and `gid_map`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IdRanges {
+    /// The lines of `uid_map`.
     pub users: Vec<IdRange>,
+    /// The lines of `gid_map`.
     pub groups: Vec<IdRange>,
 }
 
+/// One line of an id map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IdRange {
+    /// The first id, as the sandbox sees it.
     pub inside: u32,
+    /// The first id, as the launcher sees it.
     pub outside: u32,
+    /// How many ids follow each other from there.
     pub count: u32,
 }
 
 /// Where to find a namespace.
 #[derive(Clone, Debug)]
 pub enum Existing {
+    /// A file such as `/proc/PID/ns/net`.
     Path(PathBuf),
     /// Those of this process, all joined at once.
     Process(Identity),
 }
 
+/// How far one clock of a new time namespace is from the host's.
 #[derive(Clone, Copy, Debug)]
 pub struct TimeOffset {
     /// `CLOCK_MONOTONIC` or `CLOCK_BOOTTIME`.
     pub clock: i32,
+    /// The whole seconds to add.
     pub seconds: i64,
+    /// The nanoseconds to add to those.
     pub nanoseconds: u32,
 }
 
 /// Capabilities held in a nested user namespace give no power over the sandbox's mounts.
 #[derive(Clone, Copy, Debug)]
 pub enum NestedUser {
+    /// The existing one that this descriptor is open on.
     Join(RawFd),
     /// With the same ids. If `last`, no further user namespace can be made.
     Create {
+        /// Forbid further user namespaces.
         last: bool,
     },
 }

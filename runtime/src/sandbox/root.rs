@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::Operation;
+use super::{Operation, Propagation};
 
-/// `MS_SHARED` and its kin, with `MS_REC` for a whole tree.
-pub type Propagation = rustix::mount::MountPropagationFlags;
-
+/// What the root directory is before any operation.
 #[derive(Clone, Debug, Default)]
 pub enum Root {
     /// An empty directory in memory.
@@ -16,16 +14,22 @@ pub enum Root {
     Directory(RootDirectory),
     /// That of a running sandbox: the root of the joined mount namespace, or `directory` there.
     /// Nothing is built, and the sandbox's first process never holds anything of the host's.
-    Joined { directory: Option<PathBuf> },
+    Joined {
+        /// A directory in that namespace to change the root to.
+        directory: Option<PathBuf>,
+    },
 }
 
+/// A host directory that becomes the root.
 #[derive(Clone, Debug, Default)]
 pub struct RootDirectory {
+    /// Where it is on the host.
     pub path: PathBuf,
     /// Applied after [`Pause::Mounted`](super::Pause::Mounted) and the hooks that follow it.
     pub last_operations: Vec<Operation>,
     /// Of the new root. Unless it is shared, no mount in the sandbox reaches the host.
     pub propagation: Option<Propagation>,
+    /// How the process switches to it.
     pub entry: Entry,
 }
 

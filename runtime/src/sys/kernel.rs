@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use orka_seccomp::Instruction;
 use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::check;
 
@@ -68,7 +69,13 @@ pub(crate) fn landlock_abi() -> Result<u32> {
 }
 
 /// Brings `lo` up, which also gives it its addresses.
-pub(crate) fn raise_loopback(socket: BorrowedFd<'_>) -> Result<()> {
+pub(crate) fn raise_loopback() -> Result<()> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
     // SAFETY: `ifreq` is integers and a union of integers and pointers, for which zero is valid.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);

@@ -1,8 +1,12 @@
-//! The system calls that no safe wrapper covers. All of the project's unsafe code is here.
+//! The system calls that no safe wrapper covers.
+//!
+//! A function here is either safe for every argument, or is an `unsafe fn` that states what its
+//! caller must promise.
 #![allow(unsafe_code)]
 
 pub(crate) mod bpf;
 mod descriptors;
+mod inherited;
 mod kernel;
 pub mod notify;
 mod process;
@@ -11,17 +15,20 @@ mod resolver;
 mod signals;
 mod tuning;
 
-pub use descriptors::{
-    close_all_except, close_all_on_exec, close_inherited, close_span, continue_on_input,
-    mount_namespace_of, owner_of_namespace, replace,
+pub use descriptors::{close_all_except, close_all_on_exec};
+pub(crate) use descriptors::{
+    close_range, continue_on_input, mount_namespace_of, owner_of_namespace, replace,
 };
-pub use descriptors::{inherited, take_inherited};
+pub use inherited::{add_inherited, take_inherited};
+pub(crate) use inherited::{close_inherited, may_be_named, with_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
-pub use process::fork_keeping;
-pub use process::{ExecArguments, clone, clone_into, fork, is_single_threaded, vfork};
+pub use process::fork;
+pub(crate) use process::{ExecArguments, clone, clone_into, is_single_threaded, vfork};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use resolver::resolve;
-pub use signals::{kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal};
+pub(crate) use signals::{
+    kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
+};
 pub(crate) use tuning::{
     join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
 };

@@ -1,13 +1,15 @@
-//! The clone boundary.
+//! Creating processes.
 //!
-//! A child runs ordinary Rust, allocation included. That is sound because [`clone`] and [`vfork`]
-//! are used only where no other thread exists to hold the allocator's lock, and [`fork`] is the C
-//! library's, which takes that lock itself. A child must not touch Rust's own locks (standard
-//! streams, the environment), and never returns into its parent's frames.
+//! Each function runs a closure in the new process and then ends that process, so a child never
+//! returns into its parent's stack frames, and never drops what they own.
+//!
+//! A child runs ordinary Rust, allocation included. The raw [`clone`] bypasses the C library, so no
+//! other thread may exist that could hold the allocator's lock. [`fork`] is the C library's, which
+//! takes that lock itself, and so serves a program with threads.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::{Errno, Result};
@@ -31,7 +33,7 @@ fn pid_of(returned: i64) -> Result<Pid> {
 
 /// Whether this is the process's only thread. unshare(2) accepts `CLONE_THREAD`, and does
 /// nothing, in exactly that case.
-pub fn is_single_threaded() -> bool {
+pub(crate) fn is_single_threaded() -> bool {
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD).is_ok()
 }
 
@@ -46,14 +48,18 @@ fn assert_unshared(flags: c_int) {
 
 /// [`clone`], but the child is born in the v2 `cgroup` if there is one and the kernel agrees.
 /// `child` is told whether it was.
-pub fn clone_into(
+///
+/// # Safety
+/// As for [`clone`].
+pub(crate) unsafe fn clone_into(
     cgroup: Option<BorrowedFd<'_>>,
     flags: c_int,
     child: impl FnOnce(bool) -> u8,
 ) -> Result<(Pid, OwnedFd)> {
     const INTO_CGROUP: u64 = 1 << 33;
     let Some(cgroup) = cgroup else {
-        return clone(flags, || child(false));
+        // SAFETY: the caller makes the same promises.
+        return unsafe { clone(flags, || child(false)) };
     };
     assert_unshared(flags);
     let mut pidfd: c_int = -1;
@@ -87,7 +93,8 @@ pub fn clone_into(
     } {
         0 => run_to_exit(|| child(true)),
         // Filters often deny clone3. Any other cause shows again, at the step that it belongs to.
-        -1 => clone(flags, || child(false)),
+        // SAFETY: the caller makes the same promises.
+        -1 => unsafe { clone(flags, || child(false)) },
         // SAFETY: the call succeeded, so the kernel stored a new descriptor that nobody else owns.
         returned => Ok((pid_of(returned)?, unsafe { OwnedFd::from_raw_fd(pidfd) })),
     }
@@ -95,7 +102,11 @@ pub fn clone_into(
 
 /// Runs `child` in a copy of this single-threaded process, made with the given clone(2) flags,
 /// and returns its pid and pidfd.
-pub fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
+///
+/// # Safety
+/// The process must have no other thread, and `flags` may hold only `CLONE_NEW*` flags and
+/// `CLONE_PARENT`.
+pub(crate) unsafe fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)> {
     assert_unshared(flags);
     let flags = (flags | libc::CLONE_PIDFD | libc::SIGCHLD) as libc::c_ulong;
     let mut pidfd: c_int = -1;
@@ -120,24 +131,30 @@ pub fn clone(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, OwnedFd)>
 }
 
 /// Runs `child` in a single-threaded copy of this process, which may have other threads.
-pub fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
-    // SAFETY: the C library leaves its allocator usable in the child, which keeps to the rules
-    // at the top of this module.
+///
+/// `child` returns the exit status.
+///
+/// # Safety
+/// The other threads vanish in the middle of whatever they do. So `child` may allocate and make
+/// system calls, but must use nothing else that they can lock or change, such as Rust's standard
+/// streams or the environment.
+pub unsafe fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
+    // SAFETY: the C library leaves its allocator usable in the child, and the caller vouches for
+    // all else that the child uses.
     match unsafe { libc::fork() } {
         0 => run_to_exit(child),
         returned => pid_of(returned.into()),
     }
 }
 
-/// [`fork`], with every descriptor above 2 closed in the child unless it is in `keep`. `child`
-/// must own and borrow no other, and is told whether that worked.
-pub fn fork_keeping(keep: Vec<RawFd>, child: impl FnOnce(Result<()>) -> u8) -> Result<Pid> {
-    fork(|| child(super::close_all_except(keep)))
-}
-
 /// Runs `child` in a new process that borrows this single-threaded one's memory, and resumes when
 /// it has called `execve` or returned. No page tables are copied.
-pub fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
+///
+/// # Safety
+/// The process must have no other thread, and must not itself be a child of this function. `child`
+/// must fit in 256 KiB of stack. It has descriptors of its own, so it must not leave one that it
+/// opened in the shared memory, and it must leave that memory consistent when it calls `execve`.
+pub(crate) unsafe fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
     const STACK_BYTES: usize = 256 * 1024;
     /// Unlike the heap, this costs nothing but the pages that get used.
     static mut STACK: [u128; STACK_BYTES / size_of::<u128>()] = [0; _];
@@ -156,16 +173,16 @@ pub fn vfork(mut child: &mut dyn FnMut() -> u8) -> Result<Pid> {
 }
 
 /// A null-terminated list of C strings, as execve(2) takes them.
-pub struct ExecArguments<'a>(Vec<*const c_char>, PhantomData<&'a CStr>);
+pub(crate) struct ExecArguments<'a>(Vec<*const c_char>, PhantomData<&'a CStr>);
 
 impl<'a> ExecArguments<'a> {
-    pub fn new(strings: impl Iterator<Item = &'a CStr>) -> Self {
+    pub(crate) fn new(strings: impl Iterator<Item = &'a CStr>) -> Self {
         let pointers = strings.map(CStr::as_ptr).chain([std::ptr::null()]);
         Self(pointers.collect(), PhantomData)
     }
 
     /// Runs `program` with these arguments; returns only the reason that it could not.
-    pub fn exec(&self, program: &CStr, environment: &Self) -> Errno {
+    pub(crate) fn exec(&self, program: &CStr, environment: &Self) -> Errno {
         // SAFETY: both lists end in null and hold pointers to strings that they borrow.
         let returned =
             unsafe { libc::execve(program.as_ptr(), self.0.as_ptr(), environment.0.as_ptr()) };

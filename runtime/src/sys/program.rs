@@ -3,8 +3,12 @@
 use rustix::io::{Errno, Result};
 
 /// Overwrites what `/proc/PID/cmdline` and `environ` show with `title`. `stat` is the content of
-/// this process's `/proc/self/stat`. Only for a cloned child, which reads neither again.
-pub(crate) fn wipe_arguments_and_environment(stat: &[u8], title: &[u8]) -> Result<()> {
+/// this process's `/proc/self/stat`.
+///
+/// # Safety
+/// `stat` must really be that. The process must have no other thread, and must never again use a
+/// reference to its original arguments or environment.
+pub(crate) unsafe fn wipe_arguments_and_environment(stat: &[u8], title: &[u8]) -> Result<()> {
     // proc_pid_stat(5): fields 48 to 51 bound the two areas; field 3 follows the command's name.
     let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or(stat);
     let mut fields = str::from_utf8(after_name)
@@ -19,7 +23,7 @@ pub(crate) fn wipe_arguments_and_environment(stat: &[u8], title: &[u8]) -> Resul
             .ok_or(Errno::INVAL)?;
         let area = std::ptr::with_exposed_provenance_mut::<u8>(start);
         // SAFETY: the kernel says that this is the area on our own stack that holds the strings,
-        // and the child never uses the references to them that its parent took.
+        // and the caller has given up all references to them.
         unsafe {
             area.write_bytes(0, end - start);
             area.copy_from(

@@ -11,7 +11,7 @@ use rustix::process::Pid;
 use super::check;
 
 /// A signal taken by [`wait_for_signal`].
-pub struct Delivery {
+pub(crate) struct Delivery {
     pub signal: i32,
     /// Zero for the kernel and for a sender outside our PID namespace.
     pub sender: i32,
@@ -20,7 +20,7 @@ pub struct Delivery {
 }
 
 /// Takes one of the blocked `signals`; `EAGAIN` when `timeout` passes first.
-pub fn wait_for_signal(signals: &SigSet, timeout: Option<Duration>) -> Result<Delivery> {
+pub(crate) fn wait_for_signal(signals: &SigSet, timeout: Option<Duration>) -> Result<Delivery> {
     let timeout = timeout.map(nix::sys::time::TimeSpec::from_duration);
     let timeout = timeout
         .as_ref()
@@ -43,13 +43,13 @@ pub fn wait_for_signal(signals: &SigSet, timeout: Option<Duration>) -> Result<De
     }
 }
 
-pub fn kill(target: Pid, signal: i32) -> Result<()> {
+pub(crate) fn kill(target: Pid, signal: i32) -> Result<()> {
     // SAFETY: takes integers only.
     check(unsafe { libc::kill(target.as_raw_pid(), signal) }).map(drop)
 }
 
 /// Sends `signal` with `value` attached.
-pub fn queue_signal(target: Pid, signal: i32, value: i32) -> Result<()> {
+pub(crate) fn queue_signal(target: Pid, signal: i32, value: i32) -> Result<()> {
     let sival_ptr = std::ptr::without_provenance_mut(value as usize);
     // SAFETY: the pointer only carries an integer, and nobody dereferences it.
     check(unsafe { libc::sigqueue(target.as_raw_pid(), signal, libc::sigval { sival_ptr }) })
@@ -57,7 +57,7 @@ pub fn queue_signal(target: Pid, signal: i32, value: i32) -> Result<()> {
 }
 
 /// Sends `signal` to the process behind `pidfd`.
-pub fn send_signal(pidfd: BorrowedFd<'_>, signal: i32) -> Result<()> {
+pub(crate) fn send_signal(pidfd: BorrowedFd<'_>, signal: i32) -> Result<()> {
     // SAFETY: integers and a null pointer, which the call accepts in place of signal details.
     check(unsafe {
         libc::syscall(
@@ -72,13 +72,13 @@ pub fn send_signal(pidfd: BorrowedFd<'_>, signal: i32) -> Result<()> {
 }
 
 /// Gives `signal` its default disposition.
-pub fn reset_signal(signal: i32) {
+pub(crate) fn reset_signal(signal: i32) {
     // SAFETY: SIG_DFL installs no code of ours.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
 /// `signals` with one more.
-pub fn with_signal(signals: SigSet, signal: i32) -> SigSet {
+pub(crate) fn with_signal(signals: SigSet, signal: i32) -> SigSet {
     let mut raw = *signals.as_ref();
     // SAFETY: `raw` is a copy of an initialised set, and `sigaddset` checks the number.
     unsafe {

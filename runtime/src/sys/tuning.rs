@@ -3,19 +3,9 @@
 use rustix::io::Result;
 
 use super::check;
-use crate::sandbox::{MemoryPolicy, Scheduler};
 
-pub(crate) fn set_scheduler(scheduler: &Scheduler) -> Result<()> {
-    let attributes = libc::sched_attr {
-        size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: scheduler.policy,
-        sched_flags: scheduler.flags,
-        sched_nice: scheduler.nice,
-        sched_priority: scheduler.priority,
-        sched_runtime: scheduler.runtime,
-        sched_deadline: scheduler.deadline,
-        sched_period: scheduler.period,
-    };
+pub(crate) fn set_scheduler(mut attributes: libc::sched_attr) -> Result<()> {
+    attributes.size = size_of_val(&attributes) as u32;
     // SAFETY: the structure states its own size, and one of that size the kernel only reads.
     check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) }).map(drop)
 }
@@ -32,16 +22,15 @@ pub(crate) fn set_personality(personality: u32) -> Result<()> {
     check(unsafe { libc::personality(personality.into()) }).map(drop)
 }
 
-pub(crate) fn set_memory_policy(policy: &MemoryPolicy) -> Result<()> {
-    let mut mask = vec![0u64; policy.nodes.iter().max().map_or(0, |last| last / 64 + 1)];
-    for node in &policy.nodes {
+pub(crate) fn set_memory_policy(mode: i32, nodes: &[usize]) -> Result<()> {
+    let mut mask = vec![0u64; nodes.iter().max().map_or(0, |last| last / 64 + 1)];
+    for node in nodes {
         mask[node / 64] |= 1 << (node % 64);
     }
     // The kernel reads one bit less than it is told.
     let bits = mask.len() * 64 + 1;
     // SAFETY: the mask has as many bits as the kernel reads.
-    check(unsafe { libc::syscall(libc::SYS_set_mempolicy, policy.mode, mask.as_ptr(), bits) })
-        .map(drop)
+    check(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), bits) }).map(drop)
 }
 
 /// The keyring has no name, by which another process could join it.

@@ -173,8 +173,8 @@ pub fn removal_ends_frozen_processes_in_sub_cgroups(driver: Driver) {
     }
 
     let second = Probe::start();
-    let entrance = cgroup.entrance_beside(probe.pid()).unwrap();
-    entrance.place(second.pid()).unwrap();
+    let attacher = cgroup.attacher_beside(probe.pid()).unwrap();
+    attacher.attach(second.pid()).unwrap();
     let cgroups = |probe: &Probe| std::fs::read_to_string(format!("/proc/{}/cgroup", probe.pid()));
     assert_eq!(cgroups(&second).unwrap(), cgroups(&probe).unwrap());
     assert_eq!(cgroup.pids().unwrap().len(), 3);

@@ -25,7 +25,7 @@ pub fn a_refused_value_is_named_and_leaves_nothing(driver: Driver) {
     let cgroup = Planned::new(&request);
     let probe = Probe::start();
     let created = cgroup.create(&request);
-    let error = created.and_then(|entrance| entrance.place(probe.pid()));
+    let error = created.and_then(|attacher| attacher.attach(probe.pid()));
     assert_mentions(error.unwrap_err(), "cannot enforce cpu.cpus");
     cgroup.remove().unwrap();
     assert!(cgroup.existing().is_empty());
@@ -38,7 +38,7 @@ pub fn another_containers_cgroup_is_left_alone(driver: Driver) {
     assert_mentions(Cgroup::plan(&request).unwrap_err(), "has processes");
     let late = crashed.create(&request);
     assert!(
-        late.and_then(|late| late.place(Probe::start().pid()))
+        late.and_then(|late| late.attach(Probe::start().pid()))
             .is_err()
     );
     crashed.kill().unwrap();
@@ -175,8 +175,8 @@ pub fn automatic_stays_under_the_callers_limits(driver: Driver) {
 pub fn a_dead_launchers_cgroup_is_swept(driver: Driver) {
     let (mut launcher, outer, leaf) = delegated(driver);
     let mut next = Probe::start();
-    let entrance = outer.entrance_beside(launcher.pid()).unwrap();
-    entrance.place(next.pid()).unwrap();
+    let attacher = outer.attacher_beside(launcher.pid()).unwrap();
+    attacher.attach(next.pid()).unwrap();
     let left = Planned::stored(&launcher.ask("create-automatic"));
     let _first = Planned::stored(&next.ask("create-automatic"));
     assert_eq!(left.existing().len(), 1, "{leaf:?}");

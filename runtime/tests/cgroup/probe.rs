@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Gid, Uid};
-use orka_runtime::cgroup::{Cgroup, Entrance, Limits, Placement, Request};
+use orka_runtime::cgroup::{Attacher, Cgroup, Limits, Placement, Request};
 use rustix::process::Pid;
 
 use crate::fixture::{deny_all, pids};
@@ -29,10 +29,10 @@ impl Probe {
     }
 
     /// A probe that came in the way a launcher would bring it.
-    pub fn through(cgroup: &Cgroup, entrance: &Entrance) -> Self {
+    pub fn through(cgroup: &Cgroup, attacher: &Attacher) -> Self {
         let mut probe = Self::start();
-        if entrance.needs_pid() {
-            entrance.place(probe.pid()).unwrap();
+        if attacher.needs_pid() {
+            attacher.attach(probe.pid()).unwrap();
         } else {
             let handle = serde_json::to_string(cgroup).unwrap();
             assert_eq!(probe.ask(&format!("enter {handle}")), "ok");
@@ -84,7 +84,7 @@ fn obey(verb: &str, argument: &str) -> Result<String, Box<dyn std::error::Error>
     match verb {
         "enter" => {
             let cgroup: Cgroup = serde_json::from_str(argument)?;
-            cgroup.entrance()?.enter(false)?;
+            cgroup.attacher()?.attach_self(false)?;
         }
         "allocate" => {
             let mebibytes: usize = argument.parse()?;

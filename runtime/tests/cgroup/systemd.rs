@@ -65,10 +65,10 @@ pub fn limits_and_properties_survive_a_reload(_: Driver) {
 pub fn an_unknown_property_is_named(_: Driver) {
     let request = in_slice(&unique_name(), &[("Nonsense", "1")], pids(5));
     let cgroup = Planned::new(&request);
-    let entrance = cgroup.create(&request).unwrap();
-    assert!(entrance.enter(false).is_err());
+    let attacher = cgroup.create(&request).unwrap();
+    assert!(attacher.attach_self(false).is_err());
     assert_mentions(
-        entrance.place(Probe::start().pid()).unwrap_err(),
+        attacher.attach(Probe::start().pid()).unwrap_err(),
         "Nonsense",
     );
 }

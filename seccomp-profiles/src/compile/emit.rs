@@ -8,7 +8,8 @@
 
 use super::graph::{Graph, Node, NodeId, Word};
 use crate::error::Error;
-use crate::program::{Instruction, MAX_INSTRUCTIONS, Program};
+use crate::limits::MAX_INSTRUCTIONS;
+use crate::program::{Instruction, Program};
 
 const LOAD: u16 = 0x20;
 const AND: u16 = 0x54;
@@ -103,7 +104,8 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// Gives a target beyond the reach of a conditional jump a stand-in, which later jumps share.
+    /// A conditional jump skips at most 255 instructions. For a target that is farther away, this
+    /// writes a nearer instruction with the same effect, which later jumps use too.
     fn bring_near(&mut self, entry: Entry) {
         match self.graph.node(entry.id) {
             Node::Return(value) => self.push(RETURN, value),

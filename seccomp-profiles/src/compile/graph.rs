@@ -138,7 +138,8 @@ impl Graph {
         NodeId(self.nodes.len() as u32 - 1)
     }
 
-    /// The first node from `id` on whose outcome the facts leave open, or one that is far along.
+    /// Follows the tests from `id` whose outcome the facts decide, for a bounded number of steps,
+    /// and returns the node where that ends.
     pub fn skip_decided(&self, mut id: NodeId, facts: &[Fact]) -> NodeId {
         // Each member of a long list would otherwise walk all that come after it.
         let mut steps = 0..256;

@@ -2,6 +2,11 @@
 //!
 //! The kernel's cost of loading a filter grows with its length and depth, and a sandbox pays it on
 //! every launch, so those are what the compiler keeps small.
+//!
+//! For example, take a profile that allows everything but calls 101 and 165. Its verdicts form five
+//! ranges of call numbers: allow up to 100, deny 101, allow up to 164, deny 165, allow the rest.
+//! `search` turns the ranges into comparisons, here two tests for equality. `arguments` adds the
+//! tests of any conditions, `graph` merges equal branches, and `emit` writes the instructions.
 
 mod arguments;
 mod emit;
@@ -11,8 +16,9 @@ mod search;
 
 use crate::arch::{Arch, X32_BIT};
 use crate::error::Error;
+use crate::limits::MAX_INSTRUCTIONS;
 use crate::profile::{Action, Condition, MAX_CONDITIONS, Profile, Rule};
-use crate::program::{MAX_INSTRUCTIONS, Program};
+use crate::program::Program;
 use crate::syscall::{SLOTS, is_out_of_sequence, slot_number};
 use graph::{Graph, Jump, NodeId, Test, Word};
 use search::Ranges;

@@ -8,15 +8,14 @@ mod words;
 
 use crate::arch::Arch;
 use crate::error::Error;
+use crate::limits::MAX_PROFILE_BYTES;
 use crate::profile::{Flag, Profile, Rule};
 use schema::{Document, Entry, Filter};
-
-/// The largest JSON text that is read: about sixty times Podman's profile.
-pub const MAX_PROFILE_BYTES: usize = 1 << 20;
 
 /// What a rule's `includes` and `excludes` are matched against.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
+    /// The native ABI.
     pub arch: Arch,
     /// The process's bounding set, by names such as `CAP_SYS_ADMIN`.
     pub capabilities: Vec<String>,

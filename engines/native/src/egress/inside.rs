@@ -1,22 +1,11 @@
 //! Connecting to a port of the sandbox's own loopback.
-//!
-//! A socket stays in the network namespace that it was made in. Entering that namespace takes
-//! entering its user namespace, which a process with threads cannot do, so a short-lived child
-//! makes the socket and hands it back.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::net::TcpStream;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixDatagram;
 
-use orka_runtime::sandbox::Kinds;
-use orka_runtime::sys;
 use rustix::io::Errno;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags,
-};
+use rustix::net::AddressFamily;
 
 use super::{dial, loopback};
 
@@ -41,43 +30,14 @@ impl Inside {
         Err(failure.unwrap_or(Errno::CONNREFUSED.into()))
     }
 
-    fn socket(&self, address: std::net::SocketAddr) -> io::Result<OwnedFd> {
-        let (ours, theirs) = UnixDatagram::pair()?;
-        let make = || -> io::Result<()> {
-            nix::sched::setns(&self.user, Kinds::CLONE_NEWUSER)?;
-            nix::sched::setns(&self.network, Kinds::CLONE_NEWNET)?;
-            let socket = dial::socket_for(address, SocketFlags::empty())?;
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            let enclosed = [socket.as_fd()];
-            control.push(SendAncillaryMessage::ScmRights(&enclosed));
-            rustix::net::sendmsg(
-                &theirs,
-                &[IoSlice::new(&[0])],
-                &mut control,
-                SendFlags::empty(),
-            )?;
-            Ok(())
+    fn socket(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+        let family = match address {
+            SocketAddr::V4(_) => AddressFamily::INET,
+            SocketAddr::V6(_) => AddressFamily::INET6,
         };
-        let child = sys::fork(|| {
-            make().map_or_else(
-                |error| error.raw_os_error().unwrap_or(libc::EIO) as u8,
-                |()| 0,
-            )
-        })?;
-        if let Some(errno @ 1..) = orka_host::waiting::reap(child)?.exit_status() {
-            return Err(io::Error::from_raw_os_error(errno));
-        }
-
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-        rustix::net::recvmsg(&ours, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
-        let socket = control.drain().find_map(|enclosure| match enclosure {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
-        });
-        // The kernel drops a descriptor that there is no room for.
-        socket.ok_or(Errno::MFILE.into())
+        let socket =
+            orka_runtime::socket_in_namespace(self.user.as_fd(), self.network.as_fd(), family)?;
+        dial::send_unpaced(&socket);
+        Ok(socket)
     }
 }

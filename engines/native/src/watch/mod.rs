@@ -23,8 +23,6 @@ use orka_policy::{View, shadow};
 use orka_runtime::failure::{During, Failure, Step};
 use orka_runtime::sandbox::{Handle, Kinds, Sandbox};
 use orka_runtime::{Child, LiveRoot, advice, sys};
-use rustix::fs::{Mode, OFlags};
-use rustix::mount::UnmountFlags;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
@@ -33,7 +31,7 @@ use mount_table::MountTable;
 use reconciler::MountReconciler;
 
 /// What [`Watcher::start`] needs among the sandbox's handles.
-pub const HANDLES: [Handle; 2] = [Handle::Namespace(Kinds::CLONE_NEWNS), Handle::Stage];
+pub const HANDLES: [Handle; 2] = [Handle::Namespace(Kinds::CLONE_NEWNS), Handle::Staging];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -91,26 +89,40 @@ impl Watcher {
             SocketFlags::CLOEXEC,
             None,
         )
-        .during(Step::Watch)?;
-        let process =
-            sys::fork(
-                || match watch(sandbox, init, &far_end, handles, &directories, config) {
-                    Ok(()) => 0,
-                    Err(error) => {
-                        let _ = sys::send_signal(init, libc::SIGKILL);
-                        (config.notify)(&error.to_string());
-                        1
-                    }
-                },
-            );
-        let process = process.during(Step::Watch)?;
+        .during(Step::UpdateMounts)?;
+        let run = || {
+            let kept = handles
+                .iter()
+                .map(AsFd::as_fd)
+                .chain([init, far_end.as_fd()])
+                .chain(directories.events())
+                .chain(config.descriptors.iter().copied());
+            let kept = kept.map(|descriptor| descriptor.as_raw_fd()).collect();
+            // SAFETY: this runs in the forked process, which never returns from this closure. It uses
+            // only the descriptors in `kept`, among which are those that `config` needs.
+            #[allow(unsafe_code)]
+            let closed = unsafe { sys::close_all_except(kept) }.during(Step::Descriptors);
+            let watched = closed
+                .map_err(Error::from)
+                .and_then(|()| watch(sandbox, init, &far_end, handles, &directories, config));
+            let Err(error) = watched else {
+                return 0;
+            };
+            let _ = rustix::process::pidfd_send_signal(init, Signal::KILL);
+            (config.notify)(&error.to_string());
+            1
+        };
+        // SAFETY: the watcher shares no lock or mutable state with the launcher's other threads, and
+        // `WatcherConfig` asks the same of its callbacks.
+        #[allow(unsafe_code)]
+        let process = unsafe { sys::fork(run) }.during(Step::UpdateMounts)?;
         let watch = Self {
             process: Some(process),
             directories: Some(directories),
             launcher_socket,
         };
         child.die_with(
-            rustix::process::pidfd_open(process, PidfdFlags::empty()).during(Step::Watch)?,
+            rustix::process::pidfd_open(process, PidfdFlags::empty()).during(Step::UpdateMounts)?,
         );
         Ok(Some(watch))
     }
@@ -152,30 +164,12 @@ fn watch(
     directories: &Directories,
     config: WatcherConfig<'_>,
 ) -> Result<(), Error> {
-    let kept = handles
-        .iter()
-        .map(AsFd::as_fd)
-        .chain([init, launcher_socket.as_fd()])
-        .chain(directories.events())
-        .chain(config.descriptors.iter().copied());
-    sys::close_all_except(kept.map(|descriptor| descriptor.as_raw_fd()).collect())
-        .during(Step::Descriptors)?;
     rustix::process::setsid().during(Step::Session)?;
-    rustix::thread::set_name(c"sandbox-watch").during(Step::Watch)?;
+    rustix::thread::set_name(c"sandbox-watch").during(Step::UpdateMounts)?;
 
     let [mounts, stage] = handles;
-    let user = sys::owner_of_namespace(mounts.as_fd()).during_on(Step::Join, "user")?;
-    let open_root =
-        || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).during(Step::Join);
-    let host_root = open_root()?;
-    nix::sched::setns(user, Kinds::CLONE_NEWUSER).during_on(Step::Join, "user")?;
-    nix::sched::setns(mounts, Kinds::CLONE_NEWNS).during_on(Step::Join, "mnt")?;
-    let sandbox_root = open_root()?;
-    let root = LiveRoot::new(sandbox, open_root()?, stage)?;
-    // Paths are the host's again, while mounts are made by descriptor in the sandbox.
-    rustix::process::fchdir(host_root)
-        .and_then(|()| rustix::process::chroot(c"."))
-        .during(Step::Join)?;
+    let root = LiveRoot::join(sandbox, mounts, stage)?;
+    let root_mount = root.root_mount();
 
     MountReconciler::new(
         config,
@@ -187,11 +181,9 @@ fn watch(
     // The parent's pid would not tell: the sandbox dies with the first of the launcher's threads,
     // and that changes only with the last.
     let heard = rustix::io::retry_on_intr(|| rustix::io::read(launcher_socket, &mut [0u8; 1]));
-    if heard.during(Step::Watch)? == 0 {
+    if heard.during(Step::UpdateMounts)? == 0 {
         // What has a mount on it in our namespace could not be renamed or removed.
-        rustix::process::fchdir(sandbox_root)
-            .and_then(|()| rustix::mount::unmount(c".", UnmountFlags::DETACH))
-            .during(Step::Watch)?;
+        root_mount.detach().during(Step::UpdateMounts)?;
         (config.finish)();
     }
     Ok(())

@@ -88,15 +88,17 @@ impl<'a> MountReconciler<'a> {
             }
 
             if let Some(rest) = pace.rest(started.elapsed()) {
-                waiting::for_any([sandbox], Some(rest)).during(Step::Watch)?;
+                waiting::for_any([sandbox], Some(rest)).during(Step::UpdateMounts)?;
             }
             let pause = next_search.map(|due| due.saturating_duration_since(Instant::now()));
             let events = self.directories.events().unwrap_or(sandbox);
-            if let [true, _] = waiting::for_any([sandbox, events], pause).during(Step::Watch)? {
+            if let [true, _] =
+                waiting::for_any([sandbox, events], pause).during(Step::UpdateMounts)?
+            {
                 return Ok(());
             }
             pace.note_round(started.elapsed());
-            arrivals = self.directories.arrivals().during(Step::Watch)?;
+            arrivals = self.directories.arrivals().during(Step::UpdateMounts)?;
         }
     }
 

@@ -33,7 +33,7 @@ impl<'a> TreeRoots<'a> {
         for (tree, directory) in &self.0 {
             let is_inside = |path: &PathBuf| below(path, tree).is_some_and(|rest| rest != "");
             if arrivals.is_none_or(|arrivals| arrivals.iter().any(is_inside)) {
-                let held = rustix::fs::fstat(directory).during(Step::Watch)?;
+                let held = rustix::fs::fstat(directory).during(Step::UpdateMounts)?;
                 let is_there = rustix::fs::stat(*tree)
                     .is_ok_and(|found| (found.st_dev, found.st_ino) == (held.st_dev, held.st_ino));
                 // Nothing can appear in one that was removed.

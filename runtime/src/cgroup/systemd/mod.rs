@@ -17,16 +17,17 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::apply::{self, Demands};
 use super::directory::Directory;
-use super::entrance::move_process;
 use super::error::{Error, Result};
+use super::file::{self, move_process};
 use super::host::{Host, Version};
-use super::plan::{Placement, Request, Session};
-use super::{Cgroup, file};
+use super::request::{Placement, Request, Session};
+use super::requirements::Requirements;
+use super::{Cgroup, controllers};
 use bus::Manager;
-pub(super) use unit::Unit;
 use wire::Value;
+
+pub(super) use unit::Unit;
 
 const SUB_CGROUP: &str = "container";
 
@@ -86,11 +87,11 @@ impl Instance {
         unit: Unit,
         cgroup: &mut Cgroup,
         host: &Host,
-        demands: &Demands,
+        requirements: &Requirements,
     ) -> Result<()> {
         let slice = unit.slice.unwrap_or_else(|| self.default_slice.to_owned());
         let scope = unit::cgroup_of(&slice, &unit.name);
-        cgroup.add_directories(host, demands, |member| {
+        cgroup.add_directories(host, requirements, |member| {
             let hierarchy = &member.hierarchy;
             // In a hierarchy that systemd does not use, its cgroup does not exist.
             let literal = self.cgroup.strip_prefix("/").unwrap_or(&self.cgroup);
@@ -134,7 +135,7 @@ fn pid_list(pid: Pid) -> Value {
 impl Scope {
     /// Makes the scope around `pid`, and then `cgroup` in it.
     pub fn start(&self, cgroup: &Cgroup, request: &Request, pid: Pid) -> Result<()> {
-        let demands = cgroup.demands(&request.limits)?;
+        let requirements = cgroup.requirements(&request.limits)?;
         let mut properties = vec![
             Value::entry("Description", "orka-run container".into()),
             Value::entry("Slice", self.slice.as_str().into()),
@@ -144,7 +145,7 @@ impl Scope {
             // With this, a killed launcher leaves no unit behind.
             Value::entry("CollectMode", "inactive-or-failed".into()),
         ];
-        properties.extend(properties::of_limits(&demands.settings));
+        properties.extend(properties::of_limits(&requirements.settings));
         properties.extend(extra_properties(request)?);
         let values = [
             self.name(),
@@ -166,9 +167,9 @@ impl Scope {
             move_process(&directory.file("cgroup.procs"), pid)?;
         }
         if let (Version::V2, Some(directory)) = (cgroup.version, cgroup.v2()) {
-            apply::provide_all(directory, scope_directory(directory))?;
+            controllers::provide_all(directory, directory.scope_path())?;
         }
-        cgroup.apply(&demands)
+        cgroup.apply(&requirements)
     }
 
     /// Has systemd move `pid` to `directory`, a cgroup in the scope, which a user in a login
@@ -185,8 +186,11 @@ impl Scope {
         Manager::connect(&self.socket)?.call("AttachProcessesToUnit", &values)
     }
 
-    pub fn update(&self, demands: &Demands, was_idle: bool) -> Result<()> {
-        let properties = Value::Array("(sv)", properties::of_update(&demands.settings, was_idle));
+    pub fn update(&self, requirements: &Requirements, was_idle: bool) -> Result<()> {
+        let properties = Value::Array(
+            "(sv)",
+            properties::of_update(&requirements.settings, was_idle),
+        );
         let until_reboot = Value::Bool(true);
         Manager::connect(&self.socket)?.call(
             "SetUnitProperties",
@@ -219,10 +223,6 @@ impl Scope {
     fn name(&self) -> Value {
         self.unit.as_str().into()
     }
-}
-
-pub(super) fn scope_directory(directory: &Directory) -> &Path {
-    directory.path.parent().unwrap_or(&directory.path)
 }
 
 /// Whether systemd is this machine's init, by the test that sd_booted(3) makes.

@@ -290,7 +290,7 @@ fn supervision(options: &Options) -> Supervision {
         // The next run may want the same upper directory, which only one overlay can have.
         leave_mounts_to_kernel: !options.mounts.has_overlay_on_host(),
         close_launchers_copies: true,
-        gate: options.descriptor(Slot::Block),
+        wait_for_input: options.descriptor(Slot::Block),
         ..Supervision::default()
     }
 }

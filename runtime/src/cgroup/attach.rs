@@ -10,28 +10,28 @@ use std::path::PathBuf;
 use rustix::fs::OFlags;
 use rustix::process::Pid;
 
-use super::error::{Error, Result};
+use super::error::Result;
 use super::host::Host;
 use super::{Cgroup, Request, file};
 
-/// Descriptors through which a child gets into a cgroup. The default one leads nowhere.
+/// Descriptors through which a child gets into a cgroup. The default one does nothing.
 ///
 /// If [`needs_pid`](Self::needs_pid), the child waits while the launcher calls
-/// [`place`](Self::place). Otherwise the launcher clones it into
-/// [`v2_directory`](Self::v2_directory), and it calls [`enter`](Self::enter). Either way the
+/// [`attach`](Self::attach). Otherwise the launcher clones it into
+/// [`v2_directory`](Self::v2_directory), and it calls [`attach_self`](Self::attach_self). Either way the
 /// child unshares its cgroup namespace only afterwards, and closes the descriptors (by dropping
 /// this, or with `close_range`) before it runs anything untrusted.
 #[derive(Debug, Default)]
-pub struct Entrance {
+pub struct Attacher {
     v1_tasks: Vec<OwnedFd>,
     v2: Option<V2>,
     paths: Vec<PathBuf>,
-    through_systemd: Option<Box<Errand>>,
+    through_systemd: Option<Box<SystemdJob>>,
 }
 
 /// What systemd has to do, once there is a pid.
 #[derive(Debug)]
-struct Errand {
+struct SystemdJob {
     cgroup: Cgroup,
     /// Set if the scope is yet to be made.
     request: Option<Request>,
@@ -44,26 +44,26 @@ struct V2 {
 }
 
 impl Cgroup {
-    /// The entrance for one more process of a cgroup that exists.
-    pub fn entrance(&self) -> Result<Entrance> {
+    /// The attacher for one more process of a cgroup that exists.
+    pub fn attacher(&self) -> Result<Attacher> {
         if self.scope.is_some() && self.owner.rootless && !self.is_reachable()? {
-            return Ok(Entrance::through_systemd(self, None));
+            return Ok(Attacher::through_systemd(self, None));
         }
-        let mut entrance = Entrance::default();
+        let mut attacher = Attacher::default();
         for directory in &self.directories {
             let procs = directory.file("cgroup.procs");
             if directory.hierarchy.is_v2() {
-                entrance.v2 = Some(V2 {
+                attacher.v2 = Some(V2 {
                     directory: file::open(&directory.path, OFlags::DIRECTORY)?,
                     procs: file::open(&procs, OFlags::WRONLY)?,
                 });
             } else {
                 let tasks = file::open(&directory.file("tasks"), OFlags::WRONLY)?;
-                entrance.v1_tasks.push(tasks);
+                attacher.v1_tasks.push(tasks);
             }
-            entrance.paths.push(procs);
+            attacher.paths.push(procs);
         }
-        Ok(entrance)
+        Ok(attacher)
     }
 
     fn is_reachable(&self) -> Result<bool> {
@@ -74,16 +74,16 @@ impl Cgroup {
     }
 }
 
-impl Entrance {
+impl Attacher {
     pub(super) fn through_systemd(cgroup: &Cgroup, request: Option<Request>) -> Self {
         let cgroup = cgroup.clone();
         Self {
-            through_systemd: Some(Box::new(Errand { cgroup, request })),
+            through_systemd: Some(Box::new(SystemdJob { cgroup, request })),
             ..Self::default()
         }
     }
 
-    /// Whether the only way in is [`place`](Self::place), because systemd does the moving.
+    /// Whether the only way in is [`attach`](Self::attach), because systemd does the moving.
     pub fn needs_pid(&self) -> bool {
         self.through_systemd.is_some()
     }
@@ -95,7 +95,7 @@ impl Entrance {
 
     /// Moves the calling process, which must have a single thread. `cloned_into` tells whether it
     /// was born in [`v2_directory`](Self::v2_directory). Allocates nothing.
-    pub fn enter(&self, cloned_into: bool) -> rustix::io::Result<()> {
+    pub fn attach_self(&self, cloned_into: bool) -> rustix::io::Result<()> {
         // Succeeding here would let the command run without its limits.
         if self.needs_pid() {
             return Err(rustix::io::Errno::INVAL);
@@ -106,8 +106,8 @@ impl Entrance {
     }
 
     /// Moves a waiting process from outside. This works for every cgroup, but slowly.
-    pub fn place(&self, pid: Pid) -> Result<()> {
-        if let Some(Errand { cgroup, request }) = self.through_systemd.as_deref()
+    pub fn attach(&self, pid: Pid) -> Result<()> {
+        if let Some(SystemdJob { cgroup, request }) = self.through_systemd.as_deref()
             && let Some(scope) = &cgroup.scope
         {
             return match request {
@@ -119,13 +119,6 @@ impl Entrance {
         }
         self.paths
             .iter()
-            .try_for_each(|procs| move_process(procs, pid))
+            .try_for_each(|procs| file::move_process(procs, pid))
     }
-}
-
-pub(super) fn move_process(procs: &std::path::Path, pid: Pid) -> Result<()> {
-    file::write(procs, &pid.as_raw_nonzero().to_string()).map_err(|error| Error {
-        operation: "move the process to its cgroup".to_owned(),
-        ..error
-    })
 }

@@ -1,44 +1,22 @@
-//! Programs that run at set points of a launch, and can stop it by failing.
+//! Runs a [`Hook`], and turns its failure into an error that quotes its output.
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
 use orka_host::waiting;
 use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitStatus};
 
+use super::signals;
 use crate::failure::{During, Failure, Result, Step, os_str};
-use crate::launch::reset_signals;
+use crate::sandbox::{Hook, Hooks};
 use crate::sys::{self, ExecArguments};
 
 /// How much of a failed hook's output, from the end, its error shows.
 const SHOWN_BYTES: u64 = 2048;
-
-#[derive(Clone, Debug)]
-pub struct Hook {
-    pub path: CString,
-    /// The whole argument vector.
-    pub arguments: Vec<CString>,
-    /// `NAME=VALUE`. Nothing is inherited.
-    pub environment: Vec<CString>,
-    pub timeout: Option<Duration>,
-}
-
-/// The hooks that run inside the sandbox's namespaces.
-#[derive(Clone, Debug, Default)]
-pub struct Hooks {
-    /// After [`Pause::Mounted`](crate::sandbox::Pause::Mounted): among the host's files, in the
-    /// directory that becomes the root.
-    pub before_entering: Vec<Hook>,
-    /// Last of all, confined as the command is.
-    pub before_command: Vec<Hook>,
-    /// What each reads, in two parts, with the pid of the sandbox's first process between them.
-    pub input: (String, String),
-}
 
 impl Hooks {
     pub(crate) fn run(&self, hooks: &[Hook], confine: impl Fn() -> Result<()>) -> Result<()> {
@@ -73,11 +51,15 @@ impl Hook {
             stdin.write_all(input.as_bytes())?;
             stdin.rewind()?;
             sys::reset_signal(libc::SIGCHLD);
-            let pid = sys::fork(|| {
-                let failure = self.become_it(&stdin, &output, confine);
+            let exec = || {
+                let failure = self.exec(&stdin, &output, confine);
                 let _ = rustix::io::write(rustix::stdio::stderr(), failure.to_string().as_bytes());
                 127
-            })?;
+            };
+            // SAFETY: the child only allocates and makes system calls, and so does each `confine` in this
+            // crate. It writes its message without Rust's standard streams.
+            #[allow(unsafe_code)]
+            let pid = unsafe { sys::fork(exec) }?;
             let verdict = match self.wait(pid, subject)? {
                 Err(cause) => cause.to_owned(),
                 Ok(status) => match (status.exit_status(), status.terminating_signal()) {
@@ -104,12 +86,7 @@ impl Hook {
         }
     }
 
-    fn become_it(
-        &self,
-        stdin: &File,
-        output: &File,
-        confine: impl FnOnce() -> Result<()>,
-    ) -> Failure {
+    fn exec(&self, stdin: &File, output: &File, confine: impl FnOnce() -> Result<()>) -> Failure {
         let arguments = ExecArguments::new(self.arguments.iter().map(CString::as_c_str));
         let environment = ExecArguments::new(self.environment.iter().map(CString::as_c_str));
         let detach = || {
@@ -121,7 +98,9 @@ impl Hook {
             // A group of its own, so that a timeout ends its children too.
             rustix::process::setpgid(None, None)
         };
-        let prepared = detach().during(Step::Spawn).and_then(|()| reset_signals());
+        let prepared = detach()
+            .during(Step::Spawn)
+            .and_then(|()| signals::reset_all());
         prepared.and_then(|()| confine()).err().unwrap_or_else(|| {
             let errno = arguments.exec(&self.path, &environment);
             Failure::new(Step::Exec, os_str(&self.path), errno.raw_os_error())

@@ -1,11 +1,19 @@
-//! The stage: a tmpfs that holds the host's root, the new root and our own files during set-up.
+//! The staging directory: a tmpfs that holds the host's root, the new root and the files that
+//! set-up makes.
 //!
-//! It becomes the namespace's root, with the host's tree at `host` and the new one at `root`.
+//! During set-up it is the mount namespace's root, and looks like this:
+//!
+//! ```text
+//! host/    the host's tree; the process is chrooted here, so host paths work as before
+//! root/    the new root, on which the operations are carried out
+//! 1, 2...  files and directories that are mounted into the new root, such as an empty file
+//! ```
+//!
 //! Neither tree is inside the other, so a recursive bind of `/` cannot pick up the new root, and
-//! `..` never crosses between them. At the end the new root moves on top of the stage, whose
-//! other content can then be reached only through the mounts made of it.
+//! `..` never crosses between them. At the end `root` is moved on top of the tmpfs and `host` is
+//! unmounted. The numbered files can then be reached only through the mounts made of them.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -15,21 +23,21 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{chroot, fchdir};
 
 use super::mount;
-use super::resolve::Node;
+use super::resolve::{Node, open_path};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Content, Filesystem};
 
-/// A replica's further files are links to one, which saves the kernel an inode for each.
+/// After this many entries, the files of an empty tree are hard links to one file, to save inodes.
 const SEPARATE_FILES: usize = 1000;
 
-pub(super) struct Stage {
+pub(super) struct Staging {
     directory: OwnedFd,
     nodes_made: u64,
     empty_file: Option<OsString>,
 }
 
-impl Stage {
-    /// Sets the stage. Host paths, relative ones too, resolve afterwards as they did before.
+impl Staging {
+    /// Mounts the tmpfs and pivots into it. Host paths, relative ones too, resolve as they did before.
     pub(super) fn new(label: Option<&OsString>) -> Result<Self> {
         // Mounts that the host makes still arrive; none of ours reaches it.
         rustix::mount::mount_change(
@@ -64,7 +72,7 @@ impl Stage {
         })
     }
 
-    /// The stage of a running sandbox, on which to make more.
+    /// Takes over the staging directory of a running sandbox, to make more files in it.
     pub(super) fn resume(directory: OwnedFd) -> Self {
         // Far past the names that its launch took.
         Self {
@@ -79,8 +87,8 @@ impl Stage {
         open_path(&self.directory, "root").during(Step::PrepareRoot)
     }
 
-    /// Makes `root` the process's root and drops the host's tree. Returns the stage's directory.
-    pub(super) fn leave_for(self, root: impl AsFd) -> Result<OwnedFd> {
+    /// Makes `root` the process's root and drops the host's tree. Returns the staging directory.
+    pub(super) fn enter_root(self, root: impl AsFd) -> Result<OwnedFd> {
         let leave = || {
             fchdir(&self.directory)?;
             mount::attach(&root, &self.directory)?;
@@ -121,7 +129,7 @@ impl Stage {
         super::write_all(file, content)
     }
 
-    /// A detached mount of the one empty file that all shadows share.
+    /// A detached mount of the one empty file that every `Action::EmptyFile` shares.
     pub(super) fn empty_file_mount(&mut self) -> rustix::io::Result<OwnedFd> {
         let name = match self.empty_file.take() {
             Some(name) => name,
@@ -130,7 +138,7 @@ impl Stage {
         mount::clone_tree(&self.directory, self.empty_file.insert(name))
     }
 
-    pub(super) fn new_replica(&mut self, entries: &[TreeEntry]) -> rustix::io::Result<OwnedFd> {
+    pub(super) fn new_empty_tree(&mut self, entries: &[TreeEntry]) -> rustix::io::Result<OwnedFd> {
         let mut directories = vec![self.new_directory(0o755)?];
         let mut empty = None;
         for (count, entry) in entries.iter().enumerate() {
@@ -157,16 +165,4 @@ impl Stage {
         }
         Ok(directories.swap_remove(0))
     }
-}
-
-pub(super) fn open_path(
-    directory: impl AsFd,
-    path: impl AsRef<OsStr>,
-) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat(
-        directory,
-        path.as_ref(),
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
 }
