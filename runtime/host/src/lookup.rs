@@ -1,4 +1,4 @@
-//! What the searches for shadows and git data need of the system, and differs between systems.
+//! Opening paths and listing directories, which each system does in its own way.
 
 pub use system::{Entries, HANDLE, open_without_links, processors};
 

@@ -1,4 +1,5 @@
-//! Serializing paths as their bytes, with `#[serde(with = "os_path")]`. serde's own way takes only UTF-8.
+//! Serializing paths as their bytes, with `#[serde(with = "os_path")]`. serde's own way takes only
+//! UTF-8.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! Directory trees: describing one by its names, and removing one of any depth without following a link.
+//! Directory trees: describing one by its names, and removing one of any depth without following a
+//! link.
 
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};

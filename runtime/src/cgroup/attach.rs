@@ -18,9 +18,9 @@ use super::{Cgroup, Request, file};
 ///
 /// If [`needs_pid`](Self::needs_pid), the child waits while the launcher calls
 /// [`attach`](Self::attach). Otherwise the launcher clones it into
-/// [`v2_directory`](Self::v2_directory), and it calls [`attach_self`](Self::attach_self). Either way the
-/// child unshares its cgroup namespace only afterwards, and closes the descriptors (by dropping
-/// this, or with `close_range`) before it runs anything untrusted.
+/// [`v2_directory`](Self::v2_directory), and it calls [`attach_self`](Self::attach_self). Either
+/// way the child unshares its cgroup namespace only afterwards, and closes the descriptors (by
+/// dropping this, or with `close_range`) before it runs anything untrusted.
 #[derive(Debug, Default)]
 pub struct Attacher {
     v1_tasks: Vec<OwnedFd>,

@@ -1,4 +1,5 @@
-//! Finds a place for limits that come without a cgroup path, and clears away what killed launchers left.
+//! Finds a place for limits that come without a cgroup path, and clears away what killed launchers
+//! left.
 //!
 //! In cgroupfs, a place is taken only if every limit that binds the caller binds it too.
 

@@ -56,8 +56,8 @@ impl Hook {
                 let _ = rustix::io::write(rustix::stdio::stderr(), failure.to_string().as_bytes());
                 127
             };
-            // SAFETY: the child only allocates and makes system calls, and so does each `confine` in this
-            // crate. It writes its message without Rust's standard streams.
+            // SAFETY: the child only allocates and makes system calls, and so does each `confine`
+            // in this crate. It writes its message without Rust's standard streams.
             #[allow(unsafe_code)]
             let pid = unsafe { sys::fork(exec) }?;
             let verdict = match self.wait(pid, subject)? {

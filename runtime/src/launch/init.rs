@@ -36,8 +36,8 @@ pub(super) unsafe fn hide_command_line(init: &Init, procfs: &Procfs) -> Result<(
     let hide_command_line = || {
         let mut buffer = [0; 1024];
         let stat = procfs.read("self/stat", &mut buffer)?;
-        // SAFETY: `stat` comes from a procfs that is known to be real. A child has one thread, and takes
-        // its strings from the plan, which owns copies of them.
+        // SAFETY: `stat` comes from a procfs that is known to be real. A child has one thread, and
+        // takes its strings from the plan, which owns copies of them.
         unsafe { sys::wipe_arguments_and_environment(stat, init.title.as_bytes()) }?;
         rustix::thread::set_name(&CString::new(init.title.as_str()).map_err(|_| Errno::INVAL)?)
     };

@@ -76,7 +76,8 @@ impl Builder<'_> {
     }
 
     /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace,
-    /// so each gets a mount in a copy of the tree in the staging directory, where the command cannot see it.
+    /// so each gets a mount in a copy of the tree in the staging directory, where the command
+    /// cannot see it.
     pub(super) fn pin(&mut self, dest: &Path, directories: &[PathBuf]) -> Result<()> {
         let (top, inner) = narrowed(dest, directories);
         retry_if_replaced(|| self.pin_in_copy_of(&top, &inner))

@@ -113,7 +113,7 @@ pub(super) fn enter(root: &RootDirectory, tree: &OwnedFd) -> Result<()> {
 }
 
 /// While a whole procfs or sysfs is anywhere in the namespace, the kernel lets a nested user
-/// namespace mount a new one, without the masks.
+/// namespace mount a new one, in which no path is masked.
 fn hide(path: &str) -> Result<()> {
     let hidden = mount_change(path, SLAVES).and_then(|()| unmount(path, UnmountFlags::DETACH));
     match hidden {

@@ -121,8 +121,8 @@ impl<'a> LiveRoot<'a> {
             .is_some_and(|status| !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)))
     }
 
-    /// Keeps a copy of the mounts at `dest` in the staging directory, where nothing on the host can drop it.
-    /// `None` if there is no mount any more.
+    /// Keeps a copy of the mounts at `dest` in the staging directory, where nothing on the host can
+    /// drop it. `None` if there is no mount any more.
     pub fn copy_mounts(&mut self, dest: &Path) -> Result<Option<OwnedFd>> {
         let top = self.resolver.open_exact(dest).ok().flatten();
         let is_mount = |top: &OwnedFd| {
@@ -161,7 +161,8 @@ impl<'a> LiveRoot<'a> {
         }
     }
 
-    /// Carries out `operation`. Returns false if the destination has meanwhile gone, or become another kind of file.
+    /// Carries out `operation`. Returns false if the destination has meanwhile gone, or become
+    /// another kind of file.
     pub fn apply(&mut self, operation: &Operation) -> Result<bool> {
         let mut builder = Builder {
             sandbox: self.sandbox,

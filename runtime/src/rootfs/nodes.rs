@@ -149,7 +149,7 @@ impl Builder<'_> {
             Some(first) => mount::clone_tree(first, "").during_on(Step::Mount, dest)?,
             None if is_directory => {
                 let mut empty = Filesystem::tmpfs(0o555);
-                // Read-only as a filesystem, since all such masks share it.
+                // Read-only as a filesystem, since all masked directories share it.
                 empty.options.push(("ro".to_owned(), None));
                 empty.attributes |= READ_ONLY;
                 mount::instantiate(&empty, self.sandbox.file_label.as_ref(), dest)?

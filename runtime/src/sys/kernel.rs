@@ -40,7 +40,8 @@ pub(crate) fn load_seccomp(instructions: &[Instruction], flags: u32) -> Result<O
     if flags == 0 {
         // An allow-list that is meant to have more filters stacked on it has long allowed this call.
         let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-        // SAFETY: `program` points at `len` instructions in the kernel's layout, which it only reads.
+        // SAFETY: `program` points at `len` instructions in the kernel's layout, which it only
+        // reads.
         return check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) })
             .map(|_| None);
     }

@@ -98,8 +98,8 @@ impl Watcher {
                 .chain(directories.events())
                 .chain(config.descriptors.iter().copied());
             let kept = kept.map(|descriptor| descriptor.as_raw_fd()).collect();
-            // SAFETY: this runs in the forked process, which never returns from this closure. It uses
-            // only the descriptors in `kept`, among which are those that `config` needs.
+            // SAFETY: this runs in the forked process, which never returns from this closure. It
+            // uses only the descriptors in `kept`, among which are those that `config` needs.
             #[allow(unsafe_code)]
             let closed = unsafe { sys::close_all_except(kept) }.during(Step::Descriptors);
             let watched = closed
