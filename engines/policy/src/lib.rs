@@ -25,6 +25,7 @@
 //! ```
 
 mod caller;
+mod context;
 mod copies;
 mod error;
 mod files;
@@ -34,10 +35,10 @@ mod job;
 pub mod merged_file;
 pub mod network;
 mod pending;
-mod private;
 mod run;
 mod set_aside;
 pub mod shadow;
+mod store;
 mod sync;
 pub mod toolchain;
 mod trees;
@@ -45,7 +46,8 @@ pub mod trust;
 pub mod view;
 
 pub use caller::{Caller, fits_in_database};
-pub use copies::{PrivateCopies, Replacement, Substitute};
+pub use context::Substitute;
+pub use copies::{PrivateCopies, Replacement};
 pub use error::Error;
 pub use job::{
     ImageRoot, InternalMount, Job, Limits, Network, Project, SecretFiles, Share, Variable,

@@ -18,13 +18,13 @@ pub struct Tree {
 pub(crate) struct Trees<'a>(pub(crate) &'a [Tree]);
 
 impl Trees<'_> {
-    pub(crate) fn show(self, path: &Path) -> bool {
+    pub(crate) fn contain(self, path: &Path) -> bool {
         self.0.iter().any(|tree| is_within(path, &tree.path))
     }
 
     /// Whether `path`, or anything below it, shows.
     pub(crate) fn overlap(self, path: &Path) -> bool {
-        self.show(path) || self.0.iter().any(|tree| is_within(&tree.path, path))
+        self.contain(path) || self.0.iter().any(|tree| is_within(&tree.path, path))
     }
 
     pub(crate) fn can_write(self, path: &Path) -> bool {
@@ -33,7 +33,7 @@ impl Trees<'_> {
     }
 
     /// Whether the user has shared exactly `path`, writable.
-    pub(crate) fn has_root(self, path: &Path) -> bool {
+    pub(crate) fn has_writable_root(self, path: &Path) -> bool {
         self.0.iter().any(|tree| tree.writable && tree.path == path)
     }
 }

@@ -1,8 +1,9 @@
 //! Host files that a hostile command may have laid out. Nothing here follows a symbolic link, in
 //! any component, or blocks on a pipe.
 
-mod lock;
+mod item;
 pub(crate) mod record;
+mod staging;
 mod stamp;
 mod write;
 
@@ -13,6 +14,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use orka_host::host_path::{self, Resolved};
 use orka_host::lookup::{self, Entries};
@@ -20,11 +22,12 @@ use orka_host::{Printable, describe, user_file};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-pub(crate) use lock::{BlockedSignals, Journal, busy};
+pub(crate) use item::Item;
+pub(crate) use staging::{BlockedSignals, StagingLog, busy};
 pub(crate) use stamp::{Stamp, Stamps, stamp};
 pub(crate) use write::{
-    Draft, link_or_copy, make_directory, make_own_directory, remove, remove_empty_parents,
-    remove_tree, replace,
+    Draft, copy_read_only, link_or_copy, make_directory, make_own_directory, remove,
+    remove_empty_parents, remove_tree, replace, restore_owner_access,
 };
 
 /// For configuration, pointers and other small text.
@@ -40,24 +43,29 @@ pub(crate) fn bytes_of(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
+/// The lines of `text`, without their line breaks. A final line break gives a last, empty line.
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n')
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {}", Printable(path), describe(source))]
-struct About {
+struct PathError {
     path: PathBuf,
     source: io::Error,
 }
 
 /// `error`, with the path that it is about.
-pub(crate) fn about(path: &Path, error: impl Into<io::Error>) -> io::Error {
+pub(crate) fn error_at(path: &Path, error: impl Into<io::Error>) -> io::Error {
     let (path, source) = (path.to_owned(), error.into());
-    io::Error::new(source.kind(), About { path, source })
+    io::Error::new(source.kind(), PathError { path, source })
 }
 
 /// Whether `error` is the system's failure, as for want of memory or descriptors, and so says
 /// nothing about the file. To take that for absence would leave the file unguarded.
-pub(crate) fn is_failure(error: &io::Error) -> bool {
-    if let Some(About { source, .. }) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        return is_failure(source);
+pub(crate) fn is_system_failure(error: &io::Error) -> bool {
+    if let Some(PathError { source, .. }) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        return is_system_failure(source);
     }
     const ANSWERS: [Errno; 6] = [
         Errno::NOENT,
@@ -76,13 +84,13 @@ pub(crate) fn is_failure(error: &io::Error) -> bool {
 /// `None` if the file is missing, closed to us, or not what it should be.
 pub(crate) fn usable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
-        Err(error) if is_failure(&error) => Err(error),
+        Err(error) if is_system_failure(&error) => Err(error),
         other => Ok(other.ok()),
     }
 }
 
 pub(crate) fn damaged(path: &Path) -> io::Error {
-    about(
+    error_at(
         path,
         io::Error::other("it is damaged or in an unknown format"),
     )
@@ -101,7 +109,7 @@ pub(crate) fn open(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
 fn open_if_present(path: &Path, flags: OFlags) -> io::Result<Option<OwnedFd>> {
     match open(path, flags | OFlags::NONBLOCK | OFlags::NOCTTY) {
         Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
-        other => other.map(Some).map_err(|errno| about(path, errno)),
+        other => other.map(Some).map_err(|errno| error_at(path, errno)),
     }
 }
 
@@ -110,16 +118,16 @@ pub(crate) fn open_file(path: &Path) -> io::Result<Option<(File, u64)>> {
     let Some(file) = open_if_present(path, OFlags::RDONLY)?.map(File::from) else {
         return Ok(None);
     };
-    let metadata = file.metadata().map_err(|error| about(path, error))?;
+    let metadata = file.metadata().map_err(|error| error_at(path, error))?;
     if !metadata.is_file() {
-        return Err(about(path, io::Error::other("it is not a regular file")));
+        return Err(error_at(path, io::Error::other("it is not a regular file")));
     }
     Ok(Some((file, metadata.len())))
 }
 
 pub(crate) fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
     let content = open_file(path)?.map(|(file, size)| user_file::read_regular(&file, size, limit));
-    content.transpose().map_err(|error| about(path, error))
+    content.transpose().map_err(|error| error_at(path, error))
 }
 
 /// The content of a small file; nothing if it is not [`usable`].
@@ -134,7 +142,7 @@ pub(crate) fn kind(path: &Path) -> io::Result<Option<FileType>> {
     match rustix::fs::lstat(path) {
         Ok(status) => Ok(Some(FileType::from_raw_mode(status.st_mode))),
         Err(Errno::NOENT) => Ok(None),
-        Err(errno) => usable(Err(about(path, errno))),
+        Err(errno) => usable(Err(error_at(path, errno))),
     }
 }
 
@@ -143,12 +151,15 @@ pub(crate) fn exists(path: &Path) -> io::Result<bool> {
 }
 
 pub(crate) fn status(path: &Path) -> io::Result<Option<Metadata>> {
-    usable(path.symlink_metadata().map_err(|error| about(path, error)))
+    usable(
+        path.symlink_metadata()
+            .map_err(|error| error_at(path, error)),
+    )
 }
 
 /// Where `path` leads, if anywhere. This alone follows links, and says which.
 pub(crate) fn resolve(path: &Path) -> io::Result<Option<Resolved>> {
-    usable(host_path::resolve(path).map_err(|error| about(path, error)))
+    usable(host_path::resolve(path).map_err(|error| error_at(path, error)))
 }
 
 /// The paths in a directory; none if it is missing.
@@ -160,7 +171,7 @@ pub(crate) fn list(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let mut entries = Entries::new(&directory, &mut buffer);
     while let Some(entry) = entries.next() {
-        let entry = entry.map_err(|errno| about(path, errno))?;
+        let entry = entry.map_err(|errno| error_at(path, errno))?;
         let name = entry.file_name().to_bytes();
         if !matches!(name, b"." | b"..") {
             let path = path.join(path_of(name));
@@ -174,13 +185,25 @@ pub(crate) fn list(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
     Ok(found)
 }
 
+/// As [`list`], but also empty if the directory is not [`usable`].
+pub(crate) fn list_if_usable(path: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
+    Ok(usable(list(path))?.unwrap_or_default())
+}
+
+/// The subdirectories in a directory's listing.
+pub(crate) fn directories(entries: Vec<(PathBuf, FileType)>) -> impl Iterator<Item = PathBuf> {
+    entries
+        .into_iter()
+        .filter_map(|(path, kind)| (kind == FileType::Directory).then_some(path))
+}
+
 /// The directory that `path` is in, and its name there.
 pub(crate) fn parent_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let (parent, name) = path
         .parent()
         .zip(path.file_name())
         .ok_or(io::ErrorKind::InvalidInput)?;
-    let handle = open(parent, lookup::HANDLE).map_err(|errno| about(parent, errno))?;
+    let handle = open(parent, lookup::HANDLE).map_err(|errno| error_at(parent, errno))?;
     Ok((handle, name))
 }
 
@@ -221,12 +244,24 @@ pub(crate) fn normalize(path: &Path) -> PathBuf {
     normal
 }
 
-pub(crate) fn from_path_error(error: host_path::Error) -> io::Error {
-    about(&error.path, error.source)
+/// `path` with its symbolic links resolved. Its last components need not exist.
+pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let found = host_path::resolve_as_far_as_it_exists(path);
+    found
+        .map(|found| found.real)
+        .map_err(|error| error_at(&error.path, error.source))
+}
+
+/// When a file was created, in nanoseconds since 1970. It is zero if the filesystem does not say.
+pub(crate) fn birth_time(file: &Metadata) -> u128 {
+    let born = file.created().unwrap_or(UNIX_EPOCH);
+    born.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos()
 }
 
 /// The path that `error` is about, if it says.
-pub(crate) fn subject_of(error: &io::Error) -> Option<&Path> {
-    let about: &About = error.get_ref()?.downcast_ref()?;
-    subject_of(&about.source).or(Some(&about.path))
+pub(crate) fn path_in_error(error: &io::Error) -> Option<&Path> {
+    let error_at: &PathError = error.get_ref()?.downcast_ref()?;
+    path_in_error(&error_at.source).or(Some(&error_at.path))
 }

@@ -25,6 +25,11 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     Ok(super::read(path, LARGEST_DATA)?.and_then(|content| decode(&content)))
 }
 
+/// As [`load`], but also `None` if the file is not [`super::usable`].
+pub(crate) fn load_if_usable<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    Ok(super::usable(load(path))?.flatten())
+}
+
 pub(crate) fn save(path: &Path, value: &impl Serialize) -> io::Result<()> {
     super::replace(path, &encode(value)?)
 }

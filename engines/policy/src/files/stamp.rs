@@ -14,13 +14,13 @@ use super::{bytes_of, path_of};
 pub(crate) struct Stamp {
     digest: u64,
     /// Whether the file's time is old enough to move with the next change.
-    is_settled: bool,
+    is_old_enough: bool,
 }
 
 impl Stamp {
     /// Whether the file, whose stamp is `now`, is certain to be as it was.
-    pub(crate) fn holds(self, now: Self) -> bool {
-        self.is_settled && self.looks_like(now)
+    pub(crate) fn proves_unchanged(self, now: Self) -> bool {
+        self.is_old_enough && self.looks_like(now)
     }
 
     /// Whether no change shows. One within the same tick of the clock may not.
@@ -31,7 +31,7 @@ impl Stamp {
 
 pub(crate) fn stamp(path: &Path) -> Stamp {
     let (mut hash, now) = (DefaultHasher::new(), SystemTime::now());
-    let is_settled = match rustix::fs::lstat(path) {
+    let is_old_enough = match rustix::fs::lstat(path) {
         Ok(status) => {
             let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
             (status.st_ino, status.st_size, changed).hash(&mut hash);
@@ -48,7 +48,7 @@ pub(crate) fn stamp(path: &Path) -> Stamp {
     };
     Stamp {
         digest: hash.finish(),
-        is_settled,
+        is_old_enough,
     }
 }
 
@@ -93,12 +93,12 @@ impl Stamps {
         self.0.iter().map(|(path, _)| path_of(path))
     }
 
-    pub(crate) fn hold(&self) -> bool {
-        Self::all_hold([self], |_| true)
+    pub(crate) fn are_unchanged(&self) -> bool {
+        Self::all_unchanged([self], |_| true)
     }
 
     /// Whether those of the files in `sets` that are `wanted` are certain to be as they were.
-    pub(crate) fn all_hold<'a>(
+    pub(crate) fn all_unchanged<'a>(
         sets: impl IntoIterator<Item = &'a Self>,
         wanted: impl Fn(&Path) -> bool,
     ) -> bool {
@@ -106,7 +106,7 @@ impl Stamps {
         let mut seen = BTreeMap::new();
         all.filter(|(path, _)| wanted(path_of(path)))
             .all(|(path, known)| {
-                known.holds(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
+                known.proves_unchanged(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
             })
     }
 }

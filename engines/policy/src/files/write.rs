@@ -10,12 +10,12 @@ use orka_host::{lookup, tree, user_file};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
-use super::{about, open, open_file, parent_of};
+use super::{error_at, open, open_file, parent_of};
 
 /// Opens `directory`, and makes it first if need be. A new one gets its parent's mode, which keeps a
 /// repository that a group shares usable by that group.
 pub(crate) fn make_directory(directory: &Path) -> io::Result<OwnedFd> {
-    let failed = |errno| about(directory, errno);
+    let failed = |errno| error_at(directory, errno);
     match (
         open(directory, lookup::HANDLE),
         directory.parent(),
@@ -44,7 +44,7 @@ pub(crate) fn make_directory(directory: &Path) -> io::Result<OwnedFd> {
 /// Makes one of our own directories and its parents, closed to other users.
 pub(crate) fn make_own_directory(directory: &Path) -> io::Result<()> {
     let made = orka_host::user_file::make_private_directory(directory);
-    made.map_err(|error| about(directory, error))
+    made.map_err(|error| error_at(directory, error))
 }
 
 /// A new file that has no name until it is whole. If it is dropped or we are killed, nothing is left.
@@ -81,7 +81,7 @@ impl Draft {
                 temporary_name,
             })
         };
-        create().map_err(|errno| about(directory, errno))
+        create().map_err(|errno| error_at(directory, errno))
     }
 
     /// As [`Draft::inside`], for a file that is to become `path`, with `content` in it.
@@ -90,7 +90,7 @@ impl Draft {
         draft
             .file
             .write_all(content)
-            .map_err(|error| about(path, error))?;
+            .map_err(|error| error_at(path, error))?;
         Ok(draft)
     }
 
@@ -106,7 +106,7 @@ impl Draft {
         };
         match linked {
             Err(Errno::EXIST) => Ok(false),
-            other => other.map(|()| true).map_err(|errno| about(path, errno)),
+            other => other.map(|()| true).map_err(|errno| error_at(path, errno)),
         }
     }
 }
@@ -136,14 +136,14 @@ pub(super) fn unused_name() -> OsString {
     format!("tmp_obj_{:x}.lock", user_file::unique()).into()
 }
 
-/// Puts `content` at `path` in one step. Only for our own files: see [`super::Journal`] for the host's.
+/// Puts `content` at `path` in one step. Only for our own files: see [`super::StagingLog`] for the host's.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let directory = make_directory(path.parent().unwrap_or(path))?;
     let name = path.file_name().unwrap_or_default();
     let finish =
         |_: &File, draft: &Path| Ok(rustix::fs::renameat(&directory, draft, &directory, name)?);
     user_file::publish(&directory, unused_name().as_ref(), 0o666, content, finish)
-        .map_err(|error| about(path, error))
+        .map_err(|error| error_at(path, error))
 }
 
 /// Gives the regular file `from` the further name `to`, or across filesystems a copy. Returns false
@@ -156,11 +156,16 @@ pub(crate) fn link_or_copy(from: &Path, to: &Path) -> io::Result<bool> {
     let (directory, name) = (make_directory(parent)?, to.file_name().unwrap_or_default());
     let linked = rustix::fs::linkat(from_directory, from_name, directory, name, AtFlags::empty());
     if !matches!(linked, Ok(()) | Err(Errno::EXIST)) {
-        let mut draft = Draft::inside(parent, 0o444)?;
-        io::copy(&mut source, &mut draft.file).map_err(|error| about(to, error))?;
-        draft.link(to)?;
+        copy_read_only(&mut source, to)?;
     }
     Ok(true)
+}
+
+/// Makes `to` a read-only copy of `source`, unless that name is taken.
+pub(crate) fn copy_read_only(source: &mut File, to: &Path) -> io::Result<()> {
+    let mut draft = Draft::inside(to.parent().unwrap_or(to), 0o444)?;
+    io::copy(source, &mut draft.file).map_err(|error| error_at(to, error))?;
+    draft.link(to).map(drop)
 }
 
 /// Removes the file or link `path`, if there is one.
@@ -182,7 +187,7 @@ fn in_parent(
     let parent = open(path.parent().unwrap_or(path), lookup::HANDLE);
     match parent.and_then(|parent| act(parent, path.file_name().unwrap_or_default())) {
         Err(Errno::NOENT | Errno::NOTDIR) => Ok(()),
-        other => other.map_err(|errno| about(path, errno)),
+        other => other.map_err(|errno| error_at(path, errno)),
     }
 }
 
@@ -197,4 +202,22 @@ pub(crate) fn remove_empty_parents(directory: &Path, may_go: impl Fn(&Path) -> b
             break;
         }
     }
+}
+
+/// Gives the owner back the rights to a directory, which the command can take away.
+pub(crate) fn restore_owner_access(directory: &Path) -> io::Result<OwnedFd> {
+    let flags = lookup::HANDLE | OFlags::CLOEXEC;
+    let handle = lookup::open_without_links(CWD, directory, flags, Mode::empty())?;
+    let mode = Mode::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode);
+    if !mode.contains(Mode::RWXU) {
+        let mode = mode | Mode::RWXU;
+        match rustix::fs::chmodat(&handle, ".", mode, AtFlags::empty()) {
+            // Even that name takes the right to search it.
+            Err(Errno::ACCESS) => {
+                rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), mode)
+            }
+            other => other,
+        }?;
+    }
+    Ok(handle)
 }

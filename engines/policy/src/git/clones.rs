@@ -9,45 +9,45 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::below;
 
-use super::HOST_OBJECTS;
 use super::format::loose;
-use super::shown::{REACHABLE, UNREACHABLE};
-use crate::files::{self, Draft, bytes_of, path_of};
-use crate::sync::Context;
+use super::{HOST_OBJECTS, REACHABLE, UNREACHABLE};
+use crate::context::Context;
+use crate::files::{self, bytes_of, path_of};
 
 /// A directory of shown objects that an alternate names.
-pub(crate) struct Lender {
+pub(crate) struct SandboxAlternate {
     /// Where it really is.
-    pub(crate) shown: PathBuf,
+    pub(crate) visible: PathBuf,
     /// The host's object directory that it stands for.
     objects: PathBuf,
 }
 
-fn lender(line: &[u8], context: Context<'_>) -> Option<Lender> {
+fn alternate(line: &[u8], context: Context<'_>) -> Option<SandboxAlternate> {
     let named = files::normalize(path_of(line));
     context.substitutes.iter().find_map(|substitute| {
         let inner = below(&named, &substitute.host.join(HOST_OBJECTS))?;
         [REACHABLE, UNREACHABLE]
             .iter()
             .any(|part| inner.ends_with(part))
-            .then_some(Lender {
-                shown: substitute.objects.as_ref()?.join(inner),
+            .then_some(SandboxAlternate {
+                visible: substitute.objects.as_ref()?.join(inner),
                 objects: substitute.host.join(inner).with_file_name("objects"),
             })
     })
 }
 
 fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
-    content
-        .split(|&byte| byte == b'\n')
-        .filter(|line| !line.is_empty())
+    files::lines(content).filter(|line| !line.is_empty())
 }
 
 /// The lenders of the clone whose common directory is `git_dir`.
-pub(crate) fn lenders_of(git_dir: &Path, context: Context<'_>) -> io::Result<Vec<Lender>> {
+pub(crate) fn sandbox_alternates(
+    git_dir: &Path,
+    context: Context<'_>,
+) -> io::Result<Vec<SandboxAlternate>> {
     let alternates = files::text(&git_dir.join("objects/info/alternates"))?;
     Ok(lines(&alternates)
-        .filter_map(|line| lender(line, context))
+        .filter_map(|line| alternate(line, context))
         .collect())
 }
 
@@ -60,10 +60,10 @@ pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>)
     );
     let (before, mut after) = (files::text(&file)?, Vec::new());
     for line in lines(&before) {
-        let kept = match lender(line, context) {
+        let kept = match alternate(line, context) {
             None => line.to_vec(),
-            Some(lender) if copy_objects(&lender.shown, &objects, hash_length)? => continue,
-            Some(lender) => bytes_of(&lender.objects).to_vec(),
+            Some(alternate) if copy_objects(&alternate.visible, &objects, hash_length)? => continue,
+            Some(alternate) => bytes_of(&alternate.objects).to_vec(),
         };
         after.extend(kept.into_iter().chain([b'\n']));
     }
@@ -84,12 +84,8 @@ fn copy_objects(from: &Path, to: &Path, hash_length: usize) -> io::Result<bool> 
     packs.sort_by_key(|(path, _)| path.extension().is_some_and(|ending| ending == "idx"));
     for (path, _) in packs {
         if let Some((mut source, _)) = files::open_file(&path)? {
-            let (mut draft, copy) = (
-                Draft::inside(&to.join("pack"), 0o444)?,
-                to.join("pack").join(path_of(files::name_of(&path))),
-            );
-            io::copy(&mut source, &mut draft.file).map_err(|error| files::about(&copy, error))?;
-            draft.link(&copy)?;
+            let copy = to.join("pack").join(path_of(files::name_of(&path)));
+            files::copy_read_only(&mut source, &copy)?;
         }
     }
     Ok(are_all_real)

@@ -12,11 +12,10 @@ use orka_host::os_path;
 use serde::{Deserialize, Serialize};
 
 use super::format::id::{Id, Kind};
-use super::format::objects::Store;
+use super::format::object_store::ObjectStore;
 use super::format::refs::{Refs, Value};
 use super::format::tree::{EXECUTABLE, FILE, SYMLINK};
-use crate::files::{self, LARGEST_DATA, Stamps};
-use crate::held::Item;
+use crate::files::{self, Item, LARGEST_DATA, Stamps};
 
 /// So many bytes of each delivered object's name are recorded. A clash only holds a file needlessly.
 pub(crate) const PREFIX: usize = 8;
@@ -30,7 +29,7 @@ pub(crate) fn delivered_file(store: &Path) -> PathBuf {
 
 /// The repository that a held directory is tracked in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct OwningRepository {
     #[serde(with = "os_path")]
     pub(crate) work_tree: PathBuf,
     #[serde(with = "os_path")]
@@ -44,7 +43,7 @@ pub(crate) struct Origin {
 
 pub(crate) struct Committed {
     work_tree: PathBuf,
-    objects: Store,
+    objects: ObjectStore,
     delivered: HashSet<[u8; PREFIX]>,
     /// The host's own commits that are nearest to `HEAD`, and those that are nearest to any ref.
     checked_out: BTreeSet<Id>,
@@ -52,17 +51,17 @@ pub(crate) struct Committed {
 }
 
 impl Committed {
-    pub(crate) fn read(origin: &Origin, stamps: &mut Stamps) -> io::Result<Self> {
-        let hash_length = origin.hash_length;
+    pub(crate) fn read(owner: &OwningRepository, stamps: &mut Stamps) -> io::Result<Self> {
+        let hash_length = owner.hash_length;
         let (own, common) = (
-            Refs::read(&origin.git_dir, hash_length, stamps)?,
-            Refs::read(&origin.common_dir, hash_length, stamps)?,
+            Refs::read(&owner.git_dir, hash_length, stamps)?,
+            Refs::read(&owner.common_dir, hash_length, stamps)?,
         );
         let delivered =
-            files::read(&delivered_file(&origin.store), LARGEST_DATA)?.unwrap_or_default();
+            files::read(&delivered_file(&owner.store), LARGEST_DATA)?.unwrap_or_default();
         let mut committed = Self {
-            work_tree: origin.work_tree.clone(),
-            objects: Store::open(vec![origin.common_dir.join("objects")], hash_length)?,
+            work_tree: owner.work_tree.clone(),
+            objects: ObjectStore::open(vec![owner.common_dir.join("objects")], hash_length)?,
             delivered: delivered.as_chunks().0.iter().copied().collect(),
             checked_out: BTreeSet::new(),
             others: BTreeSet::new(),
@@ -90,7 +89,7 @@ impl Committed {
         Ok(committed)
     }
 
-    fn is_commands(&self, id: Id) -> bool {
+    fn came_from_sandbox(&self, id: Id) -> bool {
         id.0.first_chunk()
             .is_some_and(|prefix| self.delivered.contains(prefix))
     }
@@ -98,7 +97,7 @@ impl Committed {
     fn nearest_own(&mut self, mut pending: Vec<Id>) -> io::Result<BTreeSet<Id>> {
         let (mut own, mut passed) = (BTreeSet::new(), BTreeSet::new());
         while let Some(id) = pending.pop() {
-            if !self.is_commands(id) {
+            if !self.came_from_sandbox(id) {
                 own.extend((self.objects.kind_of(id)? == Some(Kind::Commit)).then_some(id));
             } else if passed.len() < MOST_COMMITS && passed.insert(id) {
                 pending.extend(self.objects.parents(id)?);
@@ -124,7 +123,7 @@ impl Committed {
                 .map(|(_, byte)| *byte),
         );
         let ids = [data, &plain].map(|data| Id::of(Kind::Blob, data, self.objects.hash_length));
-        let ids = Vec::from_iter(ids.into_iter().filter(|id| !self.is_commands(*id)));
+        let ids = Vec::from_iter(ids.into_iter().filter(|id| !self.came_from_sandbox(*id)));
         let name = below(path, &self.work_tree).unwrap_or(path);
         if self.objects.lacking(ids.iter().copied())?.len() < ids.len() {
             for &commit in self.checked_out.iter().chain(&self.others) {

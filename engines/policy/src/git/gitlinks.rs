@@ -3,16 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_host::host_path::is_within;
 use rustix::fs::FileType;
 
 use super::format::config::Config;
 use super::format::index::Index;
 use super::format::tree::GITLINK;
 use super::repository::Repository;
+use crate::context::Context;
 use crate::files::record::{self, Cache, Name};
 use crate::files::{self, Stamp, bytes_of, path_of};
-use crate::sync::Context;
 
 /// Submodules nest no deeper than this.
 const DEEPEST: usize = 16;
@@ -36,14 +35,13 @@ pub(crate) fn cached(repository: &Repository, cache: &Cache) -> io::Result<Vec<P
             .finish(),
     );
     let now = files::stamp(&repository.git_dir.join("index"));
-    if let Some((known, paths)) =
-        files::usable(record::load::<(Stamp, Vec<Vec<u8>>)>(&file))?.flatten()
-        && known.holds(now)
+    if let Some((known, paths)) = record::load_if_usable::<(Stamp, Vec<Vec<u8>>)>(&file)?
+        && known.proves_unchanged(now)
     {
         return Ok(paths.iter().map(|path| path_of(path).to_owned()).collect());
     }
     let paths = of(repository)?;
-    if now.holds(now) {
+    if now.proves_unchanged(now) {
         cache.add(
             &file,
             &(
@@ -61,11 +59,7 @@ pub(crate) fn is_module_of(
     work_tree: &Path,
     context: Context<'_>,
 ) -> io::Result<bool> {
-    let is_guarded = context
-        .git_dirs
-        .iter()
-        .any(|guarded| is_within(git_dir, guarded));
-    if !is_guarded || !super::repository::is_git_dir(git_dir)? {
+    if !context.is_in_git_dir(git_dir) || !super::repository::is_git_dir(git_dir)? {
         return Ok(false);
     }
     let repository = Repository::at(work_tree.to_owned(), git_dir.to_owned())?;
@@ -86,9 +80,9 @@ pub(crate) fn is_safe_to_enter(directory: &Path, context: Context<'_>) -> io::Re
             return Ok(false);
         };
         let is_own = repository.git_dir == directory.join(".git");
-        let is_guarded = is_module_of(&repository.git_dir, &directory, context)?;
+        let is_protected = is_module_of(&repository.git_dir, &directory, context)?;
         if !repository.links.is_empty()
-            || !(is_guarded || is_own && first_danger(&repository)?.is_none())
+            || !(is_protected || is_own && first_danger(&repository)?.is_none())
         {
             return Ok(false);
         }
@@ -108,7 +102,7 @@ pub(crate) fn first_danger(repository: &Repository) -> io::Result<Option<PathBuf
         common_dir,
         ..
     } = repository;
-    if repository.flaw.is_some() {
+    if repository.layout_error.is_some() {
         return Ok(Some(git_dir.clone()));
     }
     for file in [common_dir.join("config"), git_dir.join("config.worktree")] {
@@ -126,13 +120,10 @@ pub(crate) fn first_danger(repository: &Repository) -> io::Result<Option<PathBuf
             return Ok(Some(file));
         }
     }
-    let hooks = files::usable(files::list(&common_dir.join("hooks")))?
-        .unwrap_or_default()
-        .into_iter();
+    let hooks = files::list_if_usable(&common_dir.join("hooks"))?.into_iter();
     let hooks = hooks.filter(|(path, _)| !bytes_of(path).ends_with(b".sample"));
     // Git writes through a link, and a commit message can be a line of shell.
-    let links = files::usable(files::list(git_dir))?
-        .unwrap_or_default()
+    let links = files::list_if_usable(git_dir)?
         .into_iter()
         .filter(|(_, kind)| *kind == FileType::Symlink);
     Ok(hooks.chain(links).map(|(path, _)| path).next())

@@ -8,24 +8,26 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use orka_host::host_path::is_within;
 use orka_host::{Printable, describe};
 
 use super::committed::Committed;
+use super::discovery::Discovery;
 use super::repository::{Repository, is_git_dir};
-use super::survey::Survey;
-use super::sweep::{self, Period};
+use super::search::{self, Period};
 use super::{clones, gitlinks};
-use crate::files::{self, Stamps};
-use crate::held::Item;
-use crate::sync::Context;
+use crate::context::Context;
+use crate::files::{self, Item, Stamps};
 
 const MOST_NOTICES: usize = 10;
 
 /// What the user should hear about a run that began at `started`.
-pub(crate) fn after_run(survey: &Survey, context: Context<'_>, started: SystemTime) -> Vec<String> {
+pub(crate) fn after_run(
+    discovery: &Discovery,
+    context: Context<'_>,
+    started: SystemTime,
+) -> Vec<String> {
     let period = Period::since(started);
-    let is_guarded = |path: &Path| {
+    let is_protected = |path: &Path| {
         context.git_dirs.iter().any(|git_dir| git_dir == path)
             || context.shadows.covering(path).is_some()
     };
@@ -33,21 +35,22 @@ pub(crate) fn after_run(survey: &Survey, context: Context<'_>, started: SystemTi
         .trees
         .0
         .iter()
-        .filter(|tree| tree.writable && !is_guarded(&tree.path));
-    let mut directories = sweep::run(roots.map(|tree| tree.path.as_path()), period, is_guarded);
-    directories.extend(survey.unguarded_gitlinks.iter().cloned().map(Ok));
+        .filter(|tree| tree.writable && !is_protected(&tree.path));
+    let mut directories =
+        search::find_repositories(roots.map(|tree| tree.path.as_path()), period, is_protected);
+    directories.extend(discovery.missing_submodules.iter().cloned().map(Ok));
 
     let mut found = Vec::new();
     for directory in directories {
         found.push(
-            directory.and_then(|directory| dangerous_in(&directory, survey, context, period)),
+            directory.and_then(|directory| dangerous_in(&directory, discovery, context, period)),
         );
     }
     found.extend(
-        survey
+        discovery
             .watched
             .iter()
-            .map(|path| dangerous_at(path, survey, period)),
+            .map(|path| dangerous_at(path, discovery, period)),
     );
     let notice = |found: io::Result<Option<PathBuf>>| {
         match found {
@@ -61,11 +64,11 @@ pub(crate) fn after_run(survey: &Survey, context: Context<'_>, started: SystemTi
             .filter_map(notice)
             .collect::<BTreeSet<_>>(),
     );
-    for file in &survey.free_pattern_files {
+    for file in &discovery.writable_pattern_files {
         let is_left = file.with_file_name(".git").exists();
         if is_left
             && (!file.exists() || period.saw_change(file).unwrap_or(true))
-            && !is_committed(survey, file)
+            && !is_committed(discovery, file)
         {
             notices.push(format!(
                 "{} has changed during the run; read it before you start a sandbox there",
@@ -85,7 +88,7 @@ pub(crate) fn after_run(survey: &Survey, context: Context<'_>, started: SystemTi
 /// A file that has changed, and that git would obey if it were run in `directory`.
 fn dangerous_in(
     directory: &Path,
-    survey: &Survey,
+    discovery: &Discovery,
     context: Context<'_>,
     period: Period,
 ) -> io::Result<Option<PathBuf>> {
@@ -101,18 +104,13 @@ fn dangerous_in(
         Some(repository) => repository,
     };
     let git_dir = &repository.git_dir;
-    if context
-        .git_dirs
-        .iter()
-        .any(|guarded| is_within(git_dir, guarded))
-        || !context.trees.can_write(git_dir)
-    {
+    if context.is_in_git_dir(git_dir) || !context.trees.can_write(git_dir) {
         let is_sound = !period.saw_change(&entry)?
             || gitlinks::is_module_of(git_dir, directory, context)?
             || repository.names_work_tree()?;
         return Ok((!is_sound).then_some(entry));
     }
-    survey.remember(directory);
+    discovery.remember(directory);
     clones::complete(&repository.common_dir, repository.hash_length(), context)?;
     let Some(danger) = gitlinks::first_danger(&repository)? else {
         return Ok(None);
@@ -131,12 +129,11 @@ fn dangerous_in(
 }
 
 /// A hooks directory or an included file that no mount has held, if it has changed other than by a checkout.
-fn dangerous_at(path: &Path, survey: &Survey, period: Period) -> io::Result<Option<PathBuf>> {
+fn dangerous_at(path: &Path, discovery: &Discovery, period: Period) -> io::Result<Option<PathBuf>> {
     let Some(found) = files::resolve(path)? else {
         return Ok(None);
     };
-    let inner = files::usable(files::list(&found.real))?
-        .unwrap_or_default()
+    let inner = files::list_if_usable(&found.real)?
         .into_iter()
         .map(|(path, _)| path);
     let is_relinked = found
@@ -145,22 +142,22 @@ fn dangerous_at(path: &Path, survey: &Survey, period: Period) -> io::Result<Opti
         .any(|link| period.saw_change(&link.path).unwrap_or(true));
     let is_new = is_relinked || period.saw_birth(&found.real)?;
     // In a held directory, a change is the user's or one that we have delivered.
-    let is_held = survey.held.contains(&found.real);
+    let is_held = discovery.held.contains(&found.real);
     for file in inner
         .chain([found.real.clone()])
         .filter(|file| !file.is_dir())
     {
-        if (is_new || !is_held && period.saw_change(&file)?) && !is_committed(survey, &file) {
+        if (is_new || !is_held && period.saw_change(&file)?) && !is_committed(discovery, &file) {
             return Ok(Some(file));
         }
     }
     Ok(None)
 }
 
-pub(crate) fn is_committed(survey: &Survey, path: &Path) -> bool {
-    let check = || match (survey.origin_of(path), Item::at(path)?) {
-        (Some(origin), Some(item)) => {
-            Committed::read(origin, &mut Stamps::default())?.has(path, &item)
+pub(crate) fn is_committed(discovery: &Discovery, path: &Path) -> bool {
+    let check = || match (discovery.owner_of(path), Item::at(path)?) {
+        (Some(owner), Some(item)) => {
+            Committed::read(owner, &mut Stamps::default())?.has(path, &item)
         }
         _ => Ok(false),
     };

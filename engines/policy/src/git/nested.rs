@@ -5,10 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::sweep::{DIRECTORY_COST, ENTRY_COST};
+use super::search::cost_of_listing;
 use crate::files::record::{self, Cache};
 use crate::files::{self, Stamp, bytes_of, path_of};
 
@@ -54,7 +53,7 @@ impl Nested {
         let changed = self
             .nearest
             .iter()
-            .filter(|(path, known)| !known.holds(files::stamp(path_of(path))));
+            .filter(|(path, known)| !known.proves_unchanged(files::stamp(path_of(path))));
         let mut pending: VecDeque<PathBuf> =
             changed.map(|(path, _)| path_of(path).to_owned()).collect();
         pending.extend(self.nearest.is_empty().then(|| root.to_owned()));
@@ -63,8 +62,7 @@ impl Nested {
         }
         // They count only with the record that they were saved with, which may since be lost.
         let file = file.with_extension("listings");
-        let saved: Option<(BTreeMap<Vec<u8>, Stamp>, Listings)> =
-            files::usable(record::load(&file))?.flatten();
+        let saved: Option<(BTreeMap<Vec<u8>, Stamp>, Listings)> = record::load_if_usable(&file)?;
         let mut listings = saved
             .filter(|(nearest, _)| *nearest == self.nearest)
             .unwrap_or_default()
@@ -72,9 +70,8 @@ impl Nested {
         let mut allowance = LONGEST_FIRST_SEARCH;
         while let Some(directory) = pending.pop_front().filter(|_| !allowance.is_zero()) {
             let (key, stamp) = (bytes_of(&directory).to_vec(), files::stamp(&directory));
-            let entries = files::usable(files::list(&directory))?.unwrap_or_default();
-            allowance =
-                allowance.saturating_sub(DIRECTORY_COST + ENTRY_COST * entries.len() as u32);
+            let entries = files::list_if_usable(&directory)?;
+            allowance = allowance.saturating_sub(cost_of_listing(entries.len()));
             if entries.iter().any(|(path, _)| path.ends_with(".git")) {
                 self.work_trees.insert(key.clone());
             }
@@ -84,12 +81,8 @@ impl Nested {
                     && !CACHES.iter().any(|cache| path.ends_with(cache))
                     && !is_hidden(path)
             };
-            let inner = entries
-                .into_iter()
-                .filter(|(path, kind)| *kind == FileType::Directory && is_searched(path));
-            let names: BTreeSet<Vec<u8>> = inner
-                .map(|(path, _)| files::name_of(&path).to_vec())
-                .collect();
+            let inner = files::directories(entries).filter(|path| is_searched(path));
+            let names = BTreeSet::from_iter(inner.map(|path| files::name_of(&path).to_vec()));
             self.nearest.remove(&key);
             let known = listings.remove(&key).unwrap_or_default();
             pending.extend(

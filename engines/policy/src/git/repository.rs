@@ -9,12 +9,9 @@ use rustix::fs::FileType;
 
 use super::format::config::Config;
 use crate::files::{self, bytes_of, path_of};
-use crate::sync::Context;
 
 /// Submodules nest no deeper than this, counting each part of their names.
 const DEEPEST_MODULE: usize = 64;
-const MOST_ALTERNATES: usize = 32;
-
 /// All paths are real.
 #[derive(Debug)]
 pub(crate) struct Repository {
@@ -29,18 +26,18 @@ pub(crate) struct Repository {
     /// The file `config` alone, without what it includes.
     pub(crate) config: Config,
     /// Why its layout is none that git makes, if so.
-    pub(crate) flaw: Option<io::Error>,
+    pub(crate) layout_error: Option<io::Error>,
 }
 
 impl Repository {
     /// The repository that the `.git` in `work_tree` is or points at.
     pub(crate) fn of(work_tree: &Path) -> io::Result<Option<Self>> {
         let kind = files::kind(&work_tree.join(".git"))?;
-        kind.map_or(Ok(None), |kind| Self::through(work_tree, kind))
+        kind.map_or(Ok(None), |kind| Self::with_git_entry(work_tree, kind))
     }
 
     /// As [`Repository::of`], for a `.git` of a known `kind`.
-    pub(crate) fn through(work_tree: &Path, kind: FileType) -> io::Result<Option<Self>> {
+    pub(crate) fn with_git_entry(work_tree: &Path, kind: FileType) -> io::Result<Option<Self>> {
         let entry = work_tree.join(".git");
         match kind {
             FileType::Directory => Self::at(work_tree.to_owned(), entry).map(Some),
@@ -56,12 +53,12 @@ impl Repository {
     }
 
     pub(crate) fn at(work_tree: PathBuf, git_dir: PathBuf) -> io::Result<Self> {
-        let mut flaw = None;
+        let mut layout_error = None;
         let mut note = |error| {
-            if files::is_failure(&error) {
+            if files::is_system_failure(&error) {
                 return Err(error);
             }
-            flaw = Some(error);
+            layout_error = Some(error);
             Ok(())
         };
         let common_dir =
@@ -74,7 +71,7 @@ impl Repository {
             common_dir,
             links: Vec::new(),
             config,
-            flaw,
+            layout_error,
         })
     }
 
@@ -128,22 +125,28 @@ impl Repository {
     /// Why `common_dir`, which the user did not share, may not be mounted on the word of `.git`.
     /// The command can write that word, so the git directory has to name the work tree in turn.
     pub(crate) fn reason_not_to_mount(&self) -> io::Result<Option<&'static str>> {
-        let is_gits = |path: &Path| bytes_of(path).ends_with(b".git") || path.ends_with(".bare");
-        let is_in_gits = |path: &Path| path.ends_with("modules") && path.ancestors().any(is_gits);
+        let has_git_name =
+            |path: &Path| bytes_of(path).ends_with(b".git") || path.ends_with(".bare");
+        let is_modules_dir =
+            |path: &Path| path.ends_with("modules") && path.ancestors().any(has_git_name);
         let owner = files::status(&self.common_dir)?.map(|metadata| metadata.uid());
-        Ok(if self.flaw.is_some() || !is_git_dir(&self.common_dir)? {
-            Some("is not laid out as git does it")
-        } else if !self.names_work_tree()? {
-            Some("does not name this directory as its work tree")
-        } else if is_within(&self.work_tree, &self.common_dir) {
-            Some("holds more than git's data")
-        } else if !is_gits(&self.common_dir) && !self.common_dir.ancestors().any(is_in_gits) {
-            Some("has a name that does not end in .git")
-        } else if owner != Some(rustix::process::geteuid().as_raw()) {
-            Some("belongs to another user")
-        } else {
-            None
-        })
+        Ok(
+            if self.layout_error.is_some() || !is_git_dir(&self.common_dir)? {
+                Some("is not laid out as git does it")
+            } else if !self.names_work_tree()? {
+                Some("does not name this directory as its work tree")
+            } else if is_within(&self.work_tree, &self.common_dir) {
+                Some("holds more than git's data")
+            } else if !has_git_name(&self.common_dir)
+                && !self.common_dir.ancestors().any(is_modules_dir)
+            {
+                Some("has a name that does not end in .git")
+            } else if owner != Some(rustix::process::geteuid().as_raw()) {
+                Some("belongs to another user")
+            } else {
+                None
+            },
+        )
     }
 }
 
@@ -187,58 +190,6 @@ fn work_tree_of(git_dir: &Path) -> io::Result<Option<PathBuf>> {
     ))
 }
 
-/// Where a repository's objects are.
-pub(crate) enum Borrowing {
-    /// In its own directory and those that its alternates name.
-    From(Vec<PathBuf>),
-    /// A command may have named another repository in the sandbox, to have its secrets shown here.
-    FromCopy,
-    /// A command may have named a directory that it cannot read.
-    FromHidden,
-}
-
-pub(crate) fn object_directories(common_dir: &Path, context: Context<'_>) -> io::Result<Borrowing> {
-    let (mut directories, mut next) = (vec![common_dir.join("objects")], 0);
-    while let Some(directory) = directories
-        .get(next)
-        .cloned()
-        .filter(|_| next < MOST_ALTERNATES)
-    {
-        next += 1;
-        let file = directory.join("info/alternates");
-        let content = files::read(&file, files::LARGEST_TEXT)?.unwrap_or_default();
-        for line in content
-            .split(|&byte| byte == b'\n')
-            .filter(|line| !matches!(line, [] | [b'#', ..]))
-        {
-            let found = files::resolve(&directory.join(path_of(line)))?;
-            let Some(Resolved { real, links, .. }) =
-                found.filter(|found| !directories.contains(&found.real))
-            else {
-                continue;
-            };
-            if links
-                .iter()
-                .map(|link| &link.path)
-                .chain([&file])
-                .any(|path| context.records.suspects(path))
-            {
-                if !context.trees.show(&real) || context.shadows.first_in(&real).is_some() {
-                    return Ok(Borrowing::FromHidden);
-                } else if context
-                    .git_dirs
-                    .iter()
-                    .any(|git_dir| is_within(&real, git_dir))
-                {
-                    return Ok(Borrowing::FromCopy);
-                }
-            }
-            directories.push(real);
-        }
-    }
-    Ok(Borrowing::From(directories))
-}
-
 /// Where the `.git` at `entry` leads, as a link, a file with a path in it, or both.
 fn follow_pointer(work_tree: &Path, entry: &Path) -> io::Result<Option<Resolved>> {
     let Some(mut first) = files::resolve(entry)? else {
@@ -278,12 +229,12 @@ pub(crate) fn common_dir_of(git_dir: &Path) -> io::Result<PathBuf> {
     if matches!(named, b"" | b"./") {
         return Ok(git_dir.to_owned());
     }
-    let expected = common_dir_by_place(git_dir);
+    let expected = common_dir_by_path(git_dir);
     match (expected, files::resolve(&git_dir.join(path_of(named)))?) {
         (Some(expected), Some(found)) if found.real == expected && found.links.is_empty() => {
             Ok(found.real)
         }
-        _ => Err(files::about(
+        _ => Err(files::error_at(
             &file,
             io::Error::other("git did not write it; remove it"),
         )),
@@ -291,7 +242,7 @@ pub(crate) fn common_dir_of(git_dir: &Path) -> io::Result<PathBuf> {
 }
 
 /// The common directory that `git_dir` has if it is a linked worktree's.
-pub(crate) fn common_dir_by_place(git_dir: &Path) -> Option<&Path> {
+pub(crate) fn common_dir_by_path(git_dir: &Path) -> Option<&Path> {
     git_dir
         .parent()
         .filter(|parent| parent.ends_with("worktrees"))?
@@ -309,21 +260,17 @@ pub(crate) fn is_git_dir(path: &Path) -> io::Result<bool> {
 pub(crate) fn modules(git_dir: &Path, enter: &mut dyn FnMut(&Path)) -> io::Result<Vec<PathBuf>> {
     let (mut found, mut pending) = (Vec::new(), vec![(git_dir.join("modules"), 0)]);
     while let Some((path, depth)) = pending.pop() {
-        let holds = |name| {
+        let has_file = |name| {
             io::Result::Ok(
                 files::kind(&path.join(name))?.is_some_and(|kind| kind != FileType::Directory),
             )
         };
-        if depth > 0 && (holds("HEAD")? || holds("config")?) {
+        if depth > 0 && (has_file("HEAD")? || has_file("config")?) {
             found.push(path);
         } else if depth < DEEPEST_MODULE {
             enter(&path);
-            let inside = files::usable(files::list(&path))?.into_iter().flatten();
-            pending.extend(
-                inside
-                    .filter(|(_, kind)| *kind == FileType::Directory)
-                    .map(|(path, _)| (path, depth + 1)),
-            );
+            let inside = files::directories(files::list_if_usable(&path)?);
+            pending.extend(inside.map(|path| (path, depth + 1)));
         }
     }
     Ok(found)
@@ -331,11 +278,6 @@ pub(crate) fn modules(git_dir: &Path, enter: &mut dyn FnMut(&Path)) -> io::Resul
 
 /// The git directories of the linked worktrees of `common_dir`.
 pub(crate) fn worktrees(common_dir: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = files::usable(files::list(&common_dir.join("worktrees")))?
-        .into_iter()
-        .flatten();
-    Ok(entries
-        .filter(|(_, kind)| *kind == FileType::Directory)
-        .map(|(path, _)| path)
-        .collect())
+    let entries = files::list_if_usable(&common_dir.join("worktrees"))?;
+    Ok(files::directories(entries).collect())
 }

@@ -11,7 +11,7 @@ use super::format::bytes::{Bytes, push_varint};
 use super::format::config::{self, Config, Setting};
 use super::format::id::{Id, Kind};
 use super::format::index::{self, ASSUME_UNCHANGED, INTENT_TO_ADD, Index, SKIP_WORKTREE};
-use super::format::objects::Object;
+use super::format::object::Object;
 use super::format::refs::table::Table;
 use super::format::refs::{LogEntry, Value, is_valid_name};
 use super::format::{pack, tree};

@@ -8,8 +8,8 @@ use orka_host::host_path::{Resolved, is_within};
 use orka_host::{Printable, user_file};
 
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
-use super::masks;
 use super::repository::Repository;
+use super::shadow_rules;
 use crate::files::{self, LARGEST_TEXT, bytes_of};
 use crate::shadow::Shadows;
 
@@ -59,9 +59,9 @@ pub(crate) struct UserConfig<'a> {
     /// The project, if it shows at another place than the one that conditions name.
     moved_project: Option<&'a Repository>,
     shadows: &'a Shadows,
-    shown: UserFiles,
+    result: UserFiles,
     /// Rules to add to the user's own ignore and attributes files.
-    masks: &'a masks::Rules,
+    rules: &'a shadow_rules::ShadowRules,
     /// The host's files that exist or are included.
     files: Vec<PathBuf>,
     /// Every `core.hooksPath`, whatever the condition that it is included under.
@@ -75,16 +75,16 @@ impl<'a> UserConfig<'a> {
         account: Account<'a>,
         moved_project: Option<&'a Repository>,
         shadows: &'a Shadows,
-        masks: &'a masks::Rules,
+        rules: &'a shadow_rules::ShadowRules,
         extra: &[Setting],
     ) -> io::Result<(UserFiles, Vec<PathBuf>, Vec<Setting>)> {
-        let (shown, files, hooks) = Default::default();
+        let (result, files, hooks) = Default::default();
         let mut config = Self {
             account,
             moved_project,
             shadows,
-            masks,
-            shown,
+            rules,
+            result,
             files,
             hooks,
         };
@@ -95,7 +95,7 @@ impl<'a> UserConfig<'a> {
             .into_iter()
             .filter(|(.., name)| !name.is_empty())
         {
-            if has_own || !masks.are_empty() {
+            if has_own || !rules.are_empty() {
                 let default = Setting::new(section, None, key, bytes_of(&own.join(name)));
                 system
                     .settings
@@ -117,12 +117,13 @@ impl<'a> UserConfig<'a> {
             global.settings.extend(config.add(file, 0)?.settings);
         }
         system.settings.extend_from_slice(extra);
-        (config.shown.system, config.shown.global) = (system.render(), global.render());
-        Ok((config.shown, config.files, config.hooks))
+        (config.result.system, config.result.global) = (system.render(), global.render());
+        Ok((config.result, config.files, config.hooks))
     }
 
     fn content_of(file: &Path) -> io::Result<Option<Vec<u8>>> {
-        let read = user_file::read(file, LARGEST_TEXT).map_err(|error| files::about(file, error));
+        let read =
+            user_file::read(file, LARGEST_TEXT).map_err(|error| files::error_at(file, error));
         Ok(files::usable(read)?.map(|(content, _)| content))
     }
 
@@ -133,9 +134,9 @@ impl<'a> UserConfig<'a> {
             .extend((content.is_some() || depth > 0).then(|| file.to_owned()));
         let mut settings = Vec::new();
         let parsed = Config::parse(&content.unwrap_or_default());
-        self.shown.notices.extend(parsed.is_none().then(|| format!("{0} has a line that git cannot read, so none of its settings apply; to find it, run: git config --list --file {0}", Printable(file))));
+        self.result.notices.extend(parsed.is_none().then(|| format!("{0} has a line that git cannot read, so none of its settings apply; to find it, run: git config --list --file {0}", Printable(file))));
         for setting in parsed.unwrap_or_default().without_credentials().settings {
-            let place = setting
+            let path = setting
                 .path(Path::new(""), home)
                 .filter(|path| path.is_absolute());
             if let Some(included) = setting.included(file, home) {
@@ -148,11 +149,11 @@ impl<'a> UserConfig<'a> {
                 ("commit" | "tag" | "push", "gpgsign") | ("tag", "forcesignannotated")
             ) {
                 // The key is a credential, and without it git would refuse to commit.
-                self.shown.signs_commits |= setting.section == "commit" && setting.is_true();
+                self.result.signs_commits |= setting.section == "commit" && setting.is_true();
             } else if setting.is("core", "hookspath") || setting.is("init", "templatedir") {
                 self.hooks
                     .extend(setting.is("core", "hookspath").then(|| setting.clone()));
-                let found = place.as_deref().map(files::resolve).transpose()?.flatten();
+                let found = path.as_deref().map(files::resolve).transpose()?.flatten();
                 let found =
                     found.filter(|found| found.real.is_dir() && !is_within(home, &found.real));
                 // By its real path, since not every engine can make the links on the way.
@@ -160,13 +161,13 @@ impl<'a> UserConfig<'a> {
                     .as_ref()
                     .map(|found| setting.with_value(Some(bytes_of(&found.real).to_vec())));
                 settings.push(real.unwrap_or(setting));
-                self.shown.directories.extend(found);
-            } else if let Some(place) = place.filter(|_| {
+                self.result.directories.extend(found);
+            } else if let Some(path) = path.filter(|_| {
                 FILE_SETTINGS
                     .iter()
                     .any(|(section, key, _)| setting.is(section, key))
             }) {
-                settings.push(self.with_copy(&setting, &place)?.unwrap_or(setting));
+                settings.push(self.with_copy(&setting, &path)?.unwrap_or(setting));
             } else {
                 settings.push(setting);
             }
@@ -187,7 +188,7 @@ impl<'a> UserConfig<'a> {
             include.subsection = Some([kind, b":", &whole_pattern(pattern, file, home)].concat());
         }
         match self.moved_project {
-            Some(project) if holds(condition, file, home, project) => inner.settings,
+            Some(project) if meets_condition(condition, file, home, project) => inner.settings,
             _ => vec![include],
         }
     }
@@ -204,8 +205,8 @@ impl<'a> UserConfig<'a> {
             .transpose()?
             .flatten();
         let ours = match &*setting.key {
-            "excludesfile" => self.masks.exclusions(),
-            "attributesfile" => self.masks.attributes(),
+            "excludesfile" => self.rules.exclusions(),
+            "attributesfile" => self.rules.attributes(),
             _ => Vec::new(),
         };
         if !ours.is_empty() {
@@ -217,9 +218,9 @@ impl<'a> UserConfig<'a> {
     }
 
     fn copy(&mut self, setting: &Setting, content: Vec<u8>) -> Setting {
-        let place = Path::new(COPIES).join(format!("{}-{}", setting.key, self.shown.copies.len()));
-        let setting = setting.with_value(Some(bytes_of(&place).to_vec()));
-        self.shown.copies.push((place, content));
+        let path = Path::new(COPIES).join(format!("{}-{}", setting.key, self.result.copies.len()));
+        let setting = setting.with_value(Some(bytes_of(&path).to_vec()));
+        self.result.copies.push((path, content));
         setting
     }
 }
@@ -236,7 +237,7 @@ fn whole_pattern(pattern: &[u8], file: &Path, home: &Path) -> Vec<u8> {
 }
 
 /// Whether `condition` in `file` is a `gitdir` condition that `project` meets.
-fn holds(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bool {
+fn meets_condition(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bool {
     let any_case = condition.strip_prefix(b"gitdir/i:");
     let Some(pattern) = any_case.or(condition.strip_prefix(b"gitdir:")) else {
         return false;
@@ -247,28 +248,29 @@ fn holds(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bo
     }
     let git_dir = bytes_of(&project.git_dir);
     match any_case {
-        Some(_) => fits(&pattern.to_ascii_lowercase(), &git_dir.to_ascii_lowercase()),
-        None => fits(&pattern, git_dir),
+        Some(_) => matches_glob(&pattern.to_ascii_lowercase(), &git_dir.to_ascii_lowercase()),
+        None => matches_glob(&pattern, git_dir),
     }
 }
 
 /// Matches `*`, `**` and `?`. Compiling a glob library's matcher would take a tenth of a launch.
-fn fits(pattern: &[u8], text: &[u8]) -> bool {
+fn matches_glob(pattern: &[u8], text: &[u8]) -> bool {
     match pattern {
         [] => text.is_empty(),
         [b'*', b'*', rest @ ..] => {
-            rest.strip_prefix(b"/").is_some_and(|rest| fits(rest, text))
-                || (0..=text.len()).any(|skipped| fits(rest, &text[skipped..]))
+            rest.strip_prefix(b"/")
+                .is_some_and(|rest| matches_glob(rest, text))
+                || (0..=text.len()).any(|skipped| matches_glob(rest, &text[skipped..]))
         }
         [b'*', rest @ ..] => {
             let name = text
                 .iter()
                 .position(|&byte| byte == b'/')
                 .unwrap_or(text.len());
-            (0..=name).any(|skipped| fits(rest, &text[skipped..]))
+            (0..=name).any(|skipped| matches_glob(rest, &text[skipped..]))
         }
         [wanted, rest @ ..] => text.split_first().is_some_and(|(byte, text)| {
-            (byte == wanted || *wanted == b'?' && *byte != b'/') && fits(rest, text)
+            (byte == wanted || *wanted == b'?' && *byte != b'/') && matches_glob(rest, text)
         }),
     }
 }

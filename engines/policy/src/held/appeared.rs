@@ -8,11 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::directory::{Directory, Purpose};
-use super::{Change, Changes, Content, Item};
-use crate::files;
+use crate::files::{self, Item};
 use crate::git::format::id::Id;
-use crate::private::{Place, StoreLock};
+use crate::store::{self, Change, Changes, Content, StoreLock};
 
 /// More files below one path are not looked at, and the path itself is named.
 const MOST_FILES: usize = 1000;
@@ -26,7 +24,7 @@ pub(crate) struct Appeared {
 }
 
 /// Deals with all at or below the real `path` that is not `is_harmless`. The stores are in `root`.
-pub(crate) fn settle(
+pub(crate) fn hold_or_list(
     path: &Path,
     root: &Path,
     is_harmless: &dyn Fn(&Path) -> bool,
@@ -53,13 +51,9 @@ pub(crate) fn settle(
     Ok(appeared)
 }
 
-/// It goes to the store that the directory `place` gets in later runs, which therefore see it.
-fn hold(file: &Path, place: &Path, root: &Path) -> io::Result<PathBuf> {
-    let place = Place::Directory(Directory {
-        host: place.to_owned(),
-        purpose: Purpose::Code(None),
-    });
-    let store = root.join(place.store_name()?);
+/// It goes to the store that the directory `directory` gets in later runs, which therefore see it.
+fn hold(file: &Path, directory: &Path, root: &Path) -> io::Result<PathBuf> {
+    let store = root.join(store::name_for_directory(directory)?);
     let (lock, changes) = (StoreLock::take(&store)?, Changes::of(&store));
     let change = Change::new(
         file,
@@ -68,7 +62,7 @@ fn hold(file: &Path, place: &Path, root: &Path) -> io::Result<PathBuf> {
             replaces: Id::default(),
         },
     );
-    lock.name_place(&place)?;
+    lock.record_host_path(directory)?;
     changes.hold(&change)?;
     files::remove(file).map(|()| changes.record_of(&change))
 }

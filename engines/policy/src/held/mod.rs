@@ -6,12 +6,6 @@
 //! in a project differ only in their [`mirror::Rules`].
 
 pub(crate) mod appeared;
-mod changes;
-pub(crate) mod directory;
-mod item;
-pub(crate) mod mirror;
 mod review;
 
-pub(crate) use changes::{Change, Changes, Content};
-pub(crate) use item::Item;
 pub use review::{Held, Review};

@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use orka_host::Printable;
-use orka_host::host_path::{self, is_within};
+use orka_host::host_path::is_within;
 
-use super::{Change, Changes, Content, Item};
-use crate::files::{self, Stamps, path_of};
+use crate::files::{self, Item, Stamps, path_of};
 use crate::git::format::config::{Setting, Values};
 use crate::git::repository::Repository;
-use crate::private::{self, StoreLock};
+use crate::store::{self, Change, Changes, Content, StoreLock};
 use crate::{Error, git};
 
 /// More lines of one file are not shown.
@@ -106,12 +105,11 @@ impl Review {
     /// `state` is our directory in `XDG_STATE_HOME`.
     pub fn open(state: &Path) -> Result<Self, Error> {
         let read = || {
-            let root = host_path::resolve_as_far_as_it_exists(&state.join(private::ROOT))
-                .map_err(files::from_path_error)?;
+            let root = files::real_path(&state.join(store::ROOT))?;
             let mut all = Vec::new();
-            for (store, _) in files::list(&root.real)? {
+            for (store, _) in files::list(&root)? {
                 let changes = Changes::of(&store).all(&mut Stamps::default())?;
-                if !changes.is_empty() && !private::has_lost_its_place(&store)? {
+                if !changes.is_empty() && !store::is_orphaned(&store)? {
                     all.extend(changes.into_iter().map(|change| Held {
                         change,
                         store: store.clone(),
@@ -133,8 +131,8 @@ impl Review {
             .transpose()
             .map_err(Error::Held)?
             .filter(|_| path.is_dir());
-        let mut places = vec![path];
-        places.extend(
+        let mut roots = vec![path];
+        roots.extend(
             repository
                 .iter()
                 .filter(|own| own.work_tree == path)
@@ -143,7 +141,7 @@ impl Review {
         Ok(self
             .all
             .iter()
-            .filter(|held| places.iter().any(|place| is_within(held.path(), place)))
+            .filter(|held| roots.iter().any(|host| is_within(held.path(), host)))
             .collect())
     }
 
@@ -152,10 +150,9 @@ impl Review {
     pub fn named_by(&self, path: &Path) -> Result<Vec<&Held>, Error> {
         let mut named = Vec::new();
         for held in self.all.iter().filter(|held| is_within(held.path(), path)) {
-            let place = private::place_of(&held.store).map_err(Error::Held)?;
+            let host = store::host_path_of(&held.store).map_err(Error::Held)?;
             named.extend(
-                place
-                    .is_some_and(|place| is_within(path, &place))
+                host.is_some_and(|host| is_within(path, &host))
                     .then_some(held),
             );
         }
@@ -185,20 +182,22 @@ impl Held {
                     .version()
                     .is_ok_and(|version| version.as_bytes() != shown)
             }) {
-                return Err(files::about(
+                return Err(files::error_at(
                     path,
                     io::Error::other(
                         "it has changed since it was shown; read it again with orka-run held",
                     ),
                 ));
             }
-            let journal = lock.journal()?;
+            let staging = lock.staging()?;
             match &self.change.content {
-                Content::Setting { key, new, .. } => {
-                    git::sync::config::edit_file(path, &[(key.clone(), new.clone())], &journal)?
-                }
+                Content::Setting { key, new, .. } => crate::sync::git::config::edit_file(
+                    path,
+                    &[(key.clone(), new.clone())],
+                    &staging,
+                )?,
                 Content::Item { new, .. } => {
-                    Item::write(new.as_ref(), path, None, &journal)?;
+                    Item::write(new.as_ref(), path, None, &staging)?;
                     // Removing a hook once is no consent to the removal of the next.
                     new.as_ref().map_or(Ok(()), |_| {
                         files::replace(&changes.trust_record(&self.change)?, b"")

@@ -12,10 +12,12 @@ use orka_host::host_path::below;
 
 use super::Run;
 use super::wakeup::Wakeup;
+use crate::context::Context;
+use crate::copies::{Original, PrivateCopy};
 use crate::files::{self, record};
-use crate::held::{Change, appeared};
-use crate::private::{self, Place, PrivateCopy, StoreLock};
-use crate::sync::{Context, Occasion, Report, Summary};
+use crate::held::appeared;
+use crate::store::{self, Change, StoreLock};
+use crate::sync::{Checkpoint, PassMode, Report};
 use crate::trees::Trees;
 use crate::{Error, git};
 
@@ -87,13 +89,13 @@ impl<'a> Run<'a> {
         hidden: Option<u64>,
         patience: Duration,
     ) -> io::Result<Report> {
-        let occasion = if is_idle {
-            Occasion::Idle
+        let mode = if is_idle {
+            PassMode::Idle
         } else {
-            Occasion::InUse
+            PassMode::InUse
         };
         let deadline = Instant::now() + patience.max(4 * RETRY);
-        let mut report = copy.synchronize(lock, self.context(), occasion, hidden)?;
+        let mut report = copy.synchronize(lock, self.context(), mode, hidden)?;
         while report
             .errors
             .iter()
@@ -101,7 +103,7 @@ impl<'a> Run<'a> {
             && Instant::now() < deadline
         {
             std::thread::sleep(RETRY);
-            let mut next = copy.synchronize(lock, self.context(), occasion, hidden)?;
+            let mut next = copy.synchronize(lock, self.context(), mode, hidden)?;
             report.notices.append(&mut next.notices);
             report.held.append(&mut next.held);
             report.errors = next.errors;
@@ -134,25 +136,25 @@ impl<'a> Run<'a> {
     fn follow(&self, mut wakeup: Wakeup, progress: &mut Progress) -> Option<()> {
         let (mut watches, mut failures) = (BTreeSet::new(), 0);
         loop {
-            let (started, mut summaries, mut has_failed) = (Instant::now(), Vec::new(), false);
+            let (started, mut checkpoints, mut has_failed) = (Instant::now(), Vec::new(), false);
             for (copy, _) in &self.copies {
-                let mut summary = copy.summary().ok().flatten();
-                if !summary
+                let mut checkpoint = copy.checkpoint().ok().flatten();
+                if !checkpoint
                     .as_ref()
-                    .is_some_and(|summary| summary.holds_for(|_| true))
+                    .is_some_and(|checkpoint| checkpoint.is_current_for(|_| true))
                 {
                     let pass =
-                        |lock| copy.synchronize(&lock, self.context(), Occasion::InUse, None);
+                        |lock| copy.synchronize(&lock, self.context(), PassMode::InUse, None);
                     let report = StoreLock::take(&copy.layout.store).and_then(pass);
                     has_failed |= !report
                         .is_ok_and(|report| progress.take(report, self.view.notify).is_empty());
-                    summary = copy.summary().ok().flatten();
+                    checkpoint = copy.checkpoint().ok().flatten();
                 }
-                summaries.extend(summary);
+                checkpoints.extend(checkpoint);
             }
             failures = if has_failed { failures + 1 } else { 0 };
             let has_new_watches = wakeup.watch(
-                summaries.iter().flat_map(|summary| summary.paths()),
+                checkpoints.iter().flat_map(|checkpoint| checkpoint.paths()),
                 &mut watches,
             );
             // A slow pass must not take a whole processor from the command.
@@ -170,8 +172,8 @@ impl<'a> Run<'a> {
                     Ok(is_finished) => is_finished,
                     // It has nothing to deliver, and nowhere to deliver it, so it may be pruned.
                     Err(_)
-                        if copy.has_lost_its_place().is_ok_and(|is_lost| is_lost)
-                            && !copy.place.may_have_commits(&copy.layout) =>
+                        if copy.is_orphaned().is_ok_and(|is_lost| is_lost)
+                            && !copy.original.may_have_commits(&copy.layout) =>
                     {
                         copy.layout.mark_delivered().is_ok()
                     }
@@ -193,16 +195,16 @@ impl<'a> Run<'a> {
         progress: &mut Progress,
         locks: &mut Vec<StoreLock>,
     ) -> io::Result<bool> {
-        let is_settled = |summary: Summary| {
-            !summary.is_waiting() && summary.holds_for(|path| copy.is_private(path))
+        let is_settled = |checkpoint: Checkpoint| {
+            !checkpoint.is_waiting() && checkpoint.is_current_for(|path| copy.is_private(path))
         };
-        if !progress.has_passed && !was_unfinished && copy.summary()?.is_some_and(is_settled) {
+        if !progress.has_passed && !was_unfinished && copy.checkpoint()?.is_some_and(is_settled) {
             return Ok(true);
         }
         let lock = StoreLock::take(&copy.layout.store)?;
         let is_idle = !self.is_used_by_others(&copy.layout)?;
         if is_idle {
-            git::sync::tidy::reclaim(&copy.layout.copy(), &copy.place)?;
+            crate::copies::make_usable(&copy.layout.copy(), &copy.original)?;
         }
         let report = self.pass_to_the_end(copy, &lock, is_idle, None, PATIENCE)?;
         let errors = progress.take(report, self.view.notify);
@@ -214,13 +216,16 @@ impl<'a> Run<'a> {
             return Err(error);
         }
         if is_idle && is_whole {
-            copy.place.tidy(&copy.layout, self.context())?;
+            copy.original.tidy(&copy.layout, self.context())?;
             return copy.layout.mark_delivered().map(|()| true);
         }
         // Every run locks its repositories in the order of their paths, and other stores one at a
         // time after them, so this cannot deadlock.
-        locks.extend(matches!(copy.place, Place::Git(_)).then_some(lock));
-        Ok(is_whole && !copy.summary()?.is_none_or(|summary| summary.is_waiting()))
+        locks.extend(matches!(copy.original, Original::Git(_)).then_some(lock));
+        Ok(is_whole
+            && !copy
+                .checkpoint()?
+                .is_none_or(|checkpoint| checkpoint.is_waiting()))
     }
 
     /// Says what has stayed in the sandbox.
@@ -238,11 +243,11 @@ impl<'a> Run<'a> {
         let name = |change: Change| {
             let path = below(change.path(), &self.view.copies.project).unwrap_or(change.path());
             match &change.content {
-                crate::held::Content::Setting { key, .. } => {
+                crate::store::Content::Setting { key, .. } => {
                     let key = git::settings::without_logins(&key.name());
                     format!("{} in {}", Printable(files::path_of(&key)), Printable(path))
                 }
-                crate::held::Content::Item { .. } => Printable(path).to_string(),
+                crate::store::Content::Item { .. } => Printable(path).to_string(),
             }
         };
         let mut names = Vec::from_iter(changes.map(name).collect::<BTreeSet<_>>());
@@ -265,15 +270,20 @@ impl<'a> Run<'a> {
         is_commands: &dyn Fn(&Path) -> bool,
         progress: &mut Progress,
     ) {
-        let is_committed = |file: &Path| git::inspect::is_committed(&self.view.copies.survey, file);
-        let doubtful =
-            match appeared::settle(path, &self.view.copies.root, &is_committed, is_commands) {
-                Ok(appeared) => {
-                    progress.held.extend(appeared.held);
-                    appeared.doubtful
-                }
-                Err(_) => vec![path.to_owned()],
-            };
+        let is_committed =
+            |file: &Path| git::inspect::is_committed(&self.view.copies.discovery, file);
+        let doubtful = match appeared::hold_or_list(
+            path,
+            &self.view.copies.root,
+            &is_committed,
+            is_commands,
+        ) {
+            Ok(appeared) => {
+                progress.held.extend(appeared.held);
+                appeared.doubtful
+            }
+            Err(_) => vec![path.to_owned()],
+        };
         if let Some(file) = doubtful.iter().min() {
             let others = if doubtful.len() > 1 {
                 format!(" (and {} more)", doubtful.len() - 1)
@@ -288,25 +298,27 @@ impl<'a> Run<'a> {
     }
 }
 
-impl Place {
+impl Original {
     /// What an engine mounts has to exist, even if it stays empty.
-    pub(super) fn make_mount_sources(&self, layout: &private::Layout) -> io::Result<()> {
+    pub(super) fn make_mount_sources(&self, layout: &store::Layout) -> io::Result<()> {
         match self {
-            Self::Git(_) => git::sync::make_mount_sources(layout),
+            Self::Git(_) => crate::sync::git::make_mount_sources(layout),
             Self::Directory(_) => files::make_directory(&layout.copy()).map(drop),
         }
     }
 
     /// Whether a command has stored objects since the copy was last tidied.
-    fn may_have_commits(&self, layout: &private::Layout) -> bool {
+    fn may_have_commits(&self, layout: &store::Layout) -> bool {
         matches!(self, Self::Git(git) if git.is_writable)
-            && git::sync::tidy::has_own_objects(&layout.copy()).unwrap_or(true)
+            && crate::sync::git::cleanup::has_own_objects(&layout.copy()).unwrap_or(true)
     }
 
     /// Frees what the host now has as well. The copy must be idle, and all its work delivered.
-    fn tidy(&self, layout: &private::Layout, context: Context<'_>) -> io::Result<()> {
+    fn tidy(&self, layout: &store::Layout, context: Context<'_>) -> io::Result<()> {
         match self {
-            Self::Git(git) => git::sync::tidy::drop_delivered_objects(git, layout, context),
+            Self::Git(git) => {
+                crate::sync::git::cleanup::drop_delivered_objects(git, layout, context)
+            }
             // It is a repository from now on, and gets another kind of copy.
             Self::Directory(directory) if files::exists(&directory.host.join(".git"))? => {
                 files::remove_tree(&layout.directory)

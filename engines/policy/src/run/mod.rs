@@ -25,7 +25,8 @@ use std::time::SystemTime;
 
 use orka_host::{FileError, Outcome, Printable, host_path};
 
-use crate::private::{Layout, PrivateCopy};
+use crate::copies::PrivateCopy;
+use crate::store::Layout;
 use crate::trust::journal::{self, Journal, Time};
 use crate::{Caller, Error, PendingWrite, View, files, git, trust};
 use deliver::Progress;
@@ -62,7 +63,7 @@ impl<'a> Run<'a> {
         view.merged_files
             .iter()
             .try_for_each(|file| file.synchronize())?;
-        view.copies.survey.cache.save();
+        view.copies.discovery.cache.save();
         let mut run = Self {
             view,
             record: None,
@@ -118,9 +119,10 @@ impl<'a> Run<'a> {
         self.close_record(delivery.unfinished.into_iter());
         drop(delivery.locks);
 
-        let suspicious = git::inspect::after_run(&view.copies.survey, self.context(), self.started);
+        let suspicious =
+            git::inspect::after_run(&view.copies.discovery, self.context(), self.started);
         suspicious.iter().for_each(|notice| self.notify(notice));
-        view.copies.survey.cache.save();
+        view.copies.discovery.cache.save();
         self.links.restore(view.notify);
         let failures = view
             .merged_files

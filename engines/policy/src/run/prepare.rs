@@ -8,10 +8,11 @@ use orka_host::{Printable, describe};
 use super::Run;
 use super::deliver::Progress;
 use crate::Error;
+use crate::context::Context;
+use crate::copies::{Manifest, PrivateCopy, make_usable};
 use crate::files::{self, record};
-use crate::git::sync::tidy::reclaim;
-use crate::private::{self, About, Layout, PrivateCopy, StoreLock};
-use crate::sync::{Context, Occasion, Summary};
+use crate::store::{self, Layout, StoreLock};
+use crate::sync::{Checkpoint, PassMode};
 use crate::trees::Trees;
 
 impl Run<'_> {
@@ -19,9 +20,10 @@ impl Run<'_> {
         for copy in &self.view.copies.copies {
             let prepared = match self.prepare(copy) {
                 // It stays covered, in case another repository has taken its place.
-                Err(_) if copy.has_lost_its_place().is_ok_and(|is_lost| is_lost) => {
-                    copy.place.make_mount_sources(&copy.layout).map(|()| None)
-                }
+                Err(_) if copy.is_orphaned().is_ok_and(|is_lost| is_lost) => copy
+                    .original
+                    .make_mount_sources(&copy.layout)
+                    .map(|()| None),
                 other => other,
             };
             self.copies.extend(
@@ -39,14 +41,18 @@ impl Run<'_> {
         let (store, hidden) = (&copy.layout.store, self.view.copies.hidden);
         // A run that took the copy for idle before our record was written may still be changing it.
         StoreLock::wait_for(store)?;
-        let summary = copy.summary()?;
-        let is_from_earlier_boot = summary.as_ref().is_some_and(Summary::is_from_earlier_boot);
-        let is_current = |summary: Summary| {
-            summary.hidden == hidden && !summary.is_outdated && summary.holds_for(|_| true)
+        let checkpoint = copy.checkpoint()?;
+        let is_from_earlier_boot = checkpoint
+            .as_ref()
+            .is_some_and(Checkpoint::is_from_earlier_boot);
+        let is_current = |checkpoint: Checkpoint| {
+            checkpoint.hidden == hidden
+                && !checkpoint.is_outdated
+                && checkpoint.is_current_for(|_| true)
         };
         if !is_from_earlier_boot
-            && private::undelivered_in(store)?.is_empty()
-            && summary.is_some_and(is_current)
+            && store::undelivered_in(store)?.is_empty()
+            && checkpoint.is_some_and(is_current)
         {
             return Ok(Some(false));
         }
@@ -55,7 +61,7 @@ impl Run<'_> {
             !self.is_used_by_others(&copy.layout)?,
             !copy.has_been_filled()?,
         );
-        let (own, others): (Vec<_>, Vec<_>) = private::undelivered_in(store)?
+        let (own, others): (Vec<_>, Vec<_>) = store::undelivered_in(store)?
             .into_iter()
             .partition(|layout| layout.directory == copy.layout.directory);
         others
@@ -65,8 +71,8 @@ impl Run<'_> {
         // Another run may have made it anew while we waited for the lock.
         let is_from_earlier_boot = is_from_earlier_boot
             && copy
-                .summary()?
-                .is_none_or(|summary| summary.is_from_earlier_boot());
+                .checkpoint()?
+                .is_none_or(|checkpoint| checkpoint.is_from_earlier_boot());
         // After a power cut, any file that was written shortly before may be empty.
         let must_rebuild = is_idle
             && (is_new
@@ -79,7 +85,7 @@ impl Run<'_> {
         };
         if is_new {
             // Only disk space is at stake.
-            let _ = private::prune(&self.view.copies.root, store, &|layout| {
+            let _ = store::prune(&self.view.copies.root, store, &|layout| {
                 Ok(layout.directory == copy.layout.directory || self.is_used_by_others(layout)?)
             });
         }
@@ -95,7 +101,7 @@ impl Run<'_> {
         }
         // A full disk on the host's side must not keep the user from starting what would free it.
         let is_fatal = |error: &io::Error| {
-            files::is_failure(error)
+            files::is_system_failure(error)
                 && (is_new
                     || matches!(
                         error.kind(),
@@ -113,17 +119,20 @@ impl Run<'_> {
             };
             self.notify(&format!(
                 "{} {state}: {}",
-                Printable(copy.place.host()),
+                Printable(copy.original.host()),
                 describe(error)
             ));
         }
         // The last pass may well fail for these too, and a passing one need not.
-        let lasting = errors
-            .iter()
-            .filter(|error| !files::is_failure(error) && error.kind() != ErrorKind::ResourceBusy);
+        let lasting = errors.iter().filter(|error| {
+            !files::is_system_failure(error) && error.kind() != ErrorKind::ResourceBusy
+        });
         self.known_errors.extend(lasting.map(ToString::to_string));
         match is_unusable {
-            true => copy.place.make_mount_sources(&copy.layout).map(|()| None),
+            true => copy
+                .original
+                .make_mount_sources(&copy.layout)
+                .map(|()| None),
             false => Ok(Some(follows_a_kill)),
         }
     }
@@ -137,7 +146,7 @@ impl Run<'_> {
         follows_a_kill: bool,
     ) -> io::Result<Vec<io::Error>> {
         if is_idle && follows_a_kill {
-            reclaim(&copy.layout.copy(), &copy.place)?;
+            make_usable(&copy.layout.copy(), &copy.original)?;
         }
         let report = self.pass_to_the_end(
             copy,
@@ -149,12 +158,12 @@ impl Run<'_> {
         let is_outdated = report.is_outdated;
         let errors = Progress::default().take(report, self.view.notify);
         let is_commands_doing = |error: &io::Error| {
-            let is_damage = !files::is_failure(error)
+            let is_damage = !files::is_system_failure(error)
                 || matches!(
                     error.kind(),
                     ErrorKind::FileTooLarge | ErrorKind::IsADirectory | ErrorKind::AlreadyExists
                 );
-            is_damage && files::subject_of(error).is_some_and(|path| copy.is_private(path))
+            is_damage && files::path_in_error(error).is_some_and(|path| copy.is_private(path))
         };
         if !is_idle || !errors.iter().all(is_commands_doing) || errors.is_empty() && !is_outdated {
             return Ok(errors);
@@ -162,7 +171,7 @@ impl Run<'_> {
         if let Some(error) = errors.first() {
             self.notify(&format!(
                 "made the sandbox's copy of {} anew ({})",
-                Printable(copy.place.host()),
+                Printable(copy.original.host()),
                 describe(error)
             ));
         }
@@ -175,7 +184,7 @@ impl Run<'_> {
         files::remove_tree(&old)?;
         if files::exists(&copy.layout.directory)? {
             std::fs::rename(&copy.layout.directory, &old)
-                .map_err(|error| files::about(&old, error))?;
+                .map_err(|error| files::error_at(&old, error))?;
         }
         let report = self.pass_to_the_end(
             copy,
@@ -199,20 +208,21 @@ impl Run<'_> {
 
     /// Delivers the work in an idle copy, and changes nothing in it. Returns whether all has crossed.
     fn rescue(&self, layout: &Layout, lock: &StoreLock) -> io::Result<bool> {
-        let Some(About { place, trees }) = record::load(&layout.directory.join("about"))? else {
+        let Some(Manifest { original, trees }) = record::load(&layout.directory.join("about"))?
+        else {
             return Ok(true);
         };
         let copy = PrivateCopy {
-            place,
+            original,
             layout: layout.clone(),
         };
         if !copy.has_been_filled()? {
             return Ok(true);
         }
-        reclaim(&layout.copy(), &copy.place)?;
+        make_usable(&layout.copy(), &copy.original)?;
         let follows_power_cut = copy
-            .summary()?
-            .is_none_or(|summary| summary.is_from_earlier_boot());
+            .checkpoint()?
+            .is_none_or(|checkpoint| checkpoint.is_from_earlier_boot());
         let context = Context {
             trees: Trees(&trees),
             ..self.context()
@@ -220,7 +230,7 @@ impl Run<'_> {
         let report = copy.synchronize(
             lock,
             context,
-            Occasion::Recovery { follows_power_cut },
+            PassMode::Recovery { follows_power_cut },
             None,
         )?;
         let error = Progress::default().take(report, self.view.notify).pop();

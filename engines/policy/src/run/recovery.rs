@@ -10,8 +10,8 @@ use std::path::Path;
 use orka_host::{Printable, describe};
 
 use super::record::Duties;
-use crate::private::Layout;
 use crate::set_aside;
+use crate::store::Layout;
 use crate::trust::Records;
 use crate::trust::journal::{self, Journal};
 

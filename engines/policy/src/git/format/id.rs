@@ -26,6 +26,12 @@ impl Id {
         id
     }
 
+    /// The names in a file that has one on each line, such as `shallow`.
+    pub(crate) fn in_lines(text: &[u8], hash_length: usize) -> impl Iterator<Item = Self> {
+        text.split(|&byte| byte == b'\n')
+            .filter_map(move |line| Self::from_hex(line, hash_length))
+    }
+
     /// The name that `text` starts with.
     pub(crate) fn from_hex(text: &[u8], hash_length: usize) -> Option<Self> {
         let mut id = Self::default();

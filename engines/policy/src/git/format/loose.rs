@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 
 use super::bytes::Bytes;
 use super::id::{Digest, Id, Kind};
-use super::objects::{LARGEST_OBJECT, Object};
+use super::object::{LARGEST_OBJECT, Object};
 use super::zlib;
 use crate::files::{self, Draft, name_of};
 
@@ -115,7 +115,7 @@ pub(crate) fn copy_verified(
     source.rewind()?;
     let mut draft = Draft::inside(copy.parent().unwrap_or(to), 0o444)?;
     io::copy(&mut source.take(size), &mut draft.file)
-        .map_err(|error| files::about(&copy, error))?;
+        .map_err(|error| files::error_at(&copy, error))?;
     draft.file.rewind()?;
     let is_copied = is_genuine(&draft.file, id, hash_length)?;
     if is_copied {

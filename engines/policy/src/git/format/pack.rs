@@ -9,7 +9,7 @@ use orka_host::user_file;
 
 use super::bytes::Bytes;
 use super::id::{Id, Kind};
-use super::objects::LARGEST_OBJECT;
+use super::object::LARGEST_OBJECT;
 use super::zlib;
 use crate::files;
 
@@ -65,7 +65,7 @@ impl Source {
             }
         };
         let read = file.read_exact_at(&mut bytes, offset);
-        read.map_err(|error| files::about(&self.path, error))?;
+        read.map_err(|error| files::error_at(&self.path, error))?;
         Ok(bytes)
     }
 }
@@ -306,8 +306,8 @@ pub(crate) fn apply_delta(base: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
             let mut present = bits
                 .enumerate()
                 .filter(|(_, bit)| instruction >> bit & 1 == 1);
-            present.try_fold(0, |number, (place, _)| {
-                Some(number | rest.number(1)? << (8 * place))
+            present.try_fold(0, |number, (byte, _)| {
+                Some(number | rest.number(1)? << (8 * byte))
             })
         };
         let piece = if instruction & 0x80 == 0 {

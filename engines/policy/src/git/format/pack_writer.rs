@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::bytes::push_varint;
 use super::id::{Digest, Id};
-use super::objects::Store;
+use super::object_store::ObjectStore;
 use super::pack::{self, Base, INDEX_SIGNATURE, LARGE_OFFSET};
 use super::zlib;
 use crate::files::{self, Draft};
@@ -27,7 +27,7 @@ pub(crate) struct Span {
 
 /// The entries at `positions` in the index of the pack `number`, in the pack's own order.
 pub(crate) fn spans(
-    store: &mut Store,
+    store: &mut ObjectStore,
     number: usize,
     positions: &[usize],
 ) -> io::Result<Vec<Span>> {
@@ -65,14 +65,14 @@ pub(crate) struct NewPack {
 impl NewPack {
     /// Writes `spans` of the pack `number` for the directory `packs`.
     pub(crate) fn write(
-        store: &mut Store,
+        store: &mut ObjectStore,
         number: usize,
         spans: &[Span],
         packs: &Path,
     ) -> io::Result<Self> {
         let hash_length = store.hash_length;
         let (data, index) = (Draft::inside(packs, 0o444)?, Draft::inside(packs, 0o444)?);
-        let write = |store: &mut Store| {
+        let write = |store: &mut ObjectStore| {
             let mut out = Output::new(&data, hash_length);
             out.write(&[&b"PACK\0\0\0\x02"[..], &(spans.len() as u32).to_be_bytes()].concat())?;
             let entries = copy_entries(store, number, spans, &mut out)?;
@@ -85,7 +85,7 @@ impl NewPack {
             )?;
             io::Result::Ok(checksum)
         };
-        let checksum = write(store).map_err(|error| files::about(packs, error))?;
+        let checksum = write(store).map_err(|error| files::error_at(packs, error))?;
         Ok(Self {
             data,
             index,
@@ -148,7 +148,7 @@ struct Written {
 }
 
 fn copy_entries(
-    store: &mut Store,
+    store: &mut ObjectStore,
     number: usize,
     spans: &[Span],
     out: &mut Output<'_>,

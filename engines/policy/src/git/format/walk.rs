@@ -10,7 +10,8 @@ use std::rc::Rc;
 
 use super::bytes::{Bytes, common_prefix};
 use super::id::{Id, IdSet, Kind};
-use super::objects::{Object, Store};
+use super::object::Object;
+use super::object_store::ObjectStore;
 use super::tree::{DIRECTORY, GITLINK, TreeEntry};
 
 /// A few small trees that name each other many times can spell out any number of paths.
@@ -67,7 +68,7 @@ type Pending = BinaryHeap<(u64, Id)>;
 
 /// Walks from `tips` until `is_known`, which is asked about each commit and about the tips themselves.
 pub(crate) fn walk(
-    store: &mut Store,
+    store: &mut ObjectStore,
     tips: impl IntoIterator<Item = Tip>,
     is_known: &mut dyn FnMut(Id) -> io::Result<bool>,
 ) -> io::Result<Listing> {
@@ -125,7 +126,7 @@ pub(crate) fn walk(
 }
 
 struct Walk<'a> {
-    store: &'a mut Store,
+    store: &'a mut ObjectStore,
     listing: Listing,
     paths_left: usize,
 }
@@ -167,7 +168,7 @@ impl Walk<'_> {
     /// Lists what the tree at `path` has and none of the `earlier` trees there had.
     fn tree(&mut self, id: Id, earlier: &[Id], path: &mut Vec<u8>, depth: usize) -> io::Result<()> {
         // Git knows the empty tree without having it.
-        let is_empty = |store: &Store| id == Id::of(Kind::Tree, b"", store.hash_length);
+        let is_empty = |store: &ObjectStore| id == Id::of(Kind::Tree, b"", store.hash_length);
         if earlier.contains(&id) {
             return Ok(());
         }

@@ -138,7 +138,7 @@ impl Index {
             return Ok(Self::default());
         };
         let content = user_file::read_regular(&file, size, LARGEST_DATA)
-            .map_err(|error| files::about(path, error))?;
+            .map_err(|error| files::error_at(path, error))?;
         let mut index = Self::parse(content, hash_length).ok_or_else(|| files::damaged(path))?;
         index.modified = Some(file.metadata()?.modified()?);
         let shared = index

@@ -10,10 +10,10 @@ use orka_host::host_path::below;
 use rustix::fs::FileType;
 
 use super::{LogEntry, Name, ROOT_REFS, Refs, Update, Value};
-use crate::files::{self, Draft, Journal, LARGEST_DATA, Stamp, Stamps, bytes_of, path_of};
+use crate::files::{self, Draft, LARGEST_DATA, StagingLog, Stamp, Stamps, bytes_of, path_of};
 use crate::git::format::bytes::Bytes;
 use crate::git::format::id::Id;
-use crate::git::format::objects::Store;
+use crate::git::format::object_store::ObjectStore;
 
 const PACKED: &str = "packed-refs";
 /// From so many on, the first refs of a directory are written packed.
@@ -48,7 +48,7 @@ impl Snapshot {
         }
         let packed_stamp = files::stamp(&git_dir.join(PACKED));
         let content = files::read(&git_dir.join(PACKED), LARGEST_DATA)?.unwrap_or_default();
-        let lines = content.split(|&byte| byte == b'\n');
+        let lines = files::lines(&content);
         let packed: BTreeMap<_, _> = lines
             .filter_map(|line| packed_ref(line, hash_length))
             .map(|(name, id)| (name.to_vec(), Value::Direct(id)))
@@ -76,8 +76,8 @@ impl Snapshot {
         &self,
         refs: &Refs,
         updates: &[Update],
-        objects: &mut Store,
-        journal: &Journal,
+        objects: &mut ObjectStore,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         let is_packable = |update: &&Update| {
             update.name.starts_with(b"refs/") && update.value.as_ref().and_then(Value::id).is_some()
@@ -89,24 +89,24 @@ impl Snapshot {
         let (deletions, others): (Vec<_>, Vec<_>) = single
             .into_iter()
             .partition(|update| update.value.is_none());
-        self.pack(refs, &packable, objects, journal)?;
+        self.pack(refs, &packable, objects, staging)?;
         // Deletions come first, since `a` may make way for `a/b`.
         let mut packed_stamp = self.packed_stamp;
-        self.delete(refs, &deletions, &mut packed_stamp, journal)?;
+        self.delete(refs, &deletions, &mut packed_stamp, staging)?;
         if is_first {
             packed_stamp = files::stamp(&refs.git_dir.join(PACKED));
         }
         others
             .into_iter()
-            .try_for_each(|update| self.write(refs, update, packed_stamp, journal))
+            .try_for_each(|update| self.write(refs, update, packed_stamp, staging))
     }
 
     fn pack(
         &self,
         refs: &Refs,
         updates: &[&Update],
-        objects: &mut Store,
-        journal: &Journal,
+        objects: &mut ObjectStore,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         if updates.is_empty() {
             return Ok(());
@@ -143,7 +143,7 @@ impl Snapshot {
         // Git would read any traits, but some libraries take only those that it writes.
         let mut content = b"# pack-refs with: peeled fully-peeled sorted \n".to_vec();
         content.extend(lines.into_values().flatten());
-        replace_packed(&refs.git_dir, &content, self.packed_stamp, journal)
+        replace_packed(&refs.git_dir, &content, self.packed_stamp, staging)
     }
 
     /// The packed entries go before the loose files, which would otherwise uncover older values.
@@ -152,7 +152,7 @@ impl Snapshot {
         refs: &Refs,
         updates: &[&Update],
         packed_stamp: &mut Stamp,
-        journal: &Journal,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         let git_dir = &refs.git_dir;
         let doomed: BTreeSet<&[u8]> = updates.iter().map(|update| &update.name[..]).collect();
@@ -167,12 +167,12 @@ impl Snapshot {
                 }
                 kept.extend_from_slice(if is_dropped { b"" } else { line });
             }
-            replace_packed(git_dir, &kept, *packed_stamp, journal)?;
+            replace_packed(git_dir, &kept, *packed_stamp, staging)?;
             *packed_stamp = files::stamp(&git_dir.join(PACKED));
         }
         for name in doomed {
             let (file, log) = (git_dir.join(path_of(name)), log_path(git_dir, name));
-            let lock = journal.lock(&file, Draft::holding(&file, 0o666, b"")?)?;
+            let lock = staging.lock(&file, Draft::holding(&file, 0o666, b"")?)?;
             self.check_unchanged(refs, name, *packed_stamp)?;
             files::remove(&file)?;
             files::remove(&log)?;
@@ -193,7 +193,7 @@ impl Snapshot {
         refs: &Refs,
         update: &Update,
         packed_stamp: Stamp,
-        journal: &Journal,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         let (git_dir, hash_length) = (&refs.git_dir, refs.hash_length);
         let content = match &update.value {
@@ -224,10 +224,10 @@ impl Snapshot {
         let log_draft = entries
             .map(|entries| Draft::holding(&log, 0o666, &encode_log(entries, hash_length)))
             .transpose()?;
-        let lock = journal.lock(&file, Draft::holding(&file, 0o666, &content)?)?;
+        let lock = staging.lock(&file, Draft::holding(&file, 0o666, &content)?)?;
         self.check_unchanged(refs, &update.name, packed_stamp)?;
         if let Some(draft) = log_draft {
-            journal.lock(&log, draft)?.commit()?;
+            staging.lock(&log, draft)?.commit()?;
         }
         if update.value.as_ref() == refs.values.get(&update.name) {
             Ok(())
@@ -261,23 +261,20 @@ fn replace_packed(
     git_dir: &Path,
     content: &[u8],
     expected: Stamp,
-    journal: &Journal,
+    staging: &StagingLog,
 ) -> io::Result<()> {
     let file = git_dir.join(PACKED);
     let draft = Draft::holding(&file, 0o666, content)?;
-    let lock = journal.lock(&file, draft)?;
-    if expected.looks_like(files::stamp(&file)) {
-        lock.commit()
-    } else {
-        Err(files::busy(&file))
-    }
+    staging.replace_if_unchanged(&file, draft, expected)
 }
 
 /// One that cannot be read has the null id, which is not valid.
 fn read_loose(file: &Path, hash_length: usize) -> io::Result<Option<Value>> {
     let content = match files::read(file, 4096) {
         Ok(None) => return Ok(None),
-        Err(error) if files::is_failure(&error) && error.kind() != io::ErrorKind::FileTooLarge => {
+        Err(error)
+            if files::is_system_failure(&error) && error.kind() != io::ErrorKind::FileTooLarge =>
+        {
             return Err(error);
         }
         Err(_) if files::kind(file)? == Some(FileType::Directory) => return Ok(None),

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::id::Id;
-use super::objects::Store;
-use crate::files::{self, Journal, Stamps};
+use super::object_store::ObjectStore;
+use crate::files::{self, StagingLog, Stamps};
 
 /// The refs that lie outside `refs/`. `FETCH_HEAD` and `MERGE_HEAD` are lists, and always files.
 pub(crate) const ROOT_REFS: [&str; 9] = [
@@ -193,13 +193,13 @@ impl Refs {
     pub(crate) fn apply(
         &self,
         updates: &[Update],
-        objects: &mut Store,
-        journal: &Journal,
+        objects: &mut ObjectStore,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         match &self.backend {
             _ if updates.is_empty() => Ok(()),
-            Backend::Files(snapshot) => snapshot.apply(self, updates, objects, journal),
-            Backend::Reftable(stack) => stack.apply(&self.git_dir, updates, objects, journal),
+            Backend::Files(snapshot) => snapshot.apply(self, updates, objects, staging),
+            Backend::Reftable(stack) => stack.apply(&self.git_dir, updates, objects, staging),
         }
     }
 }

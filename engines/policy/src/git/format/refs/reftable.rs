@@ -9,8 +9,8 @@ use orka_host::user_file;
 
 use super::table::Table;
 use super::{LogEntry, Name, Update, Value};
-use crate::files::{self, Draft, Journal, LARGEST_DATA, LARGEST_TEXT, Stamps, path_of};
-use crate::git::format::objects::Store;
+use crate::files::{self, Draft, LARGEST_DATA, LARGEST_TEXT, StagingLog, Stamps, path_of};
+use crate::git::format::object_store::ObjectStore;
 
 pub(super) const LIST: &str = "reftable/tables.list";
 /// A table of ours has one block of each kind, and a block holds less than 16 MiB.
@@ -34,10 +34,7 @@ impl Stack {
         stamps.add(&git_dir.join(LIST));
         let list = files::read(&git_dir.join(LIST), LARGEST_TEXT)?.unwrap_or_default();
         let (mut next_index, mut logs) = (1, BTreeMap::<_, BTreeMap<_, _>>::new());
-        for name in list
-            .split(|&byte| byte == b'\n')
-            .filter(|name| !name.is_empty())
-        {
+        for name in files::lines(&list).filter(|name| !name.is_empty()) {
             let path = git_dir.join("reftable").join(path_of(name));
             if name.contains(&b'/') {
                 return Err(files::damaged(&git_dir.join(LIST)));
@@ -95,8 +92,8 @@ impl Stack {
         &self,
         git_dir: &Path,
         updates: &[Update],
-        objects: &mut Store,
-        journal: &Journal,
+        objects: &mut ObjectStore,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         let (mut tables, mut size) = (vec![Table::starting_at(self.next_index)], 0);
         for update in updates {
@@ -136,7 +133,7 @@ impl Stack {
                 table.logs.insert((update.name.clone(), index), entry);
             }
         }
-        self.append(git_dir, &tables, objects.hash_length, journal)
+        self.append(git_dir, &tables, objects.hash_length, staging)
     }
 
     /// The update indexes of the entries to delete, and the entries to add.
@@ -164,7 +161,7 @@ impl Stack {
         git_dir: &Path,
         tables: &[Table],
         hash_length: usize,
-        journal: &Journal,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         let (file, mut list, mut drafts) = (git_dir.join(LIST), self.list.clone(), Vec::new());
         for table in tables {
@@ -181,7 +178,7 @@ impl Stack {
             ));
             list.extend(name.bytes().chain([b'\n']));
         }
-        let lock = journal.lock(&file, Draft::holding(&file, 0o666, &list)?)?;
+        let lock = staging.lock(&file, Draft::holding(&file, 0o666, &list)?)?;
         if files::read(&file, LARGEST_TEXT)?.unwrap_or_default() != self.list {
             return Err(files::busy(&file));
         }

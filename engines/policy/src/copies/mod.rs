@@ -1,0 +1,301 @@
+//! Planning the private copies: which of the host's directories get one, and what else is guarded.
+//!
+//! Host programs take code and settings from some directories, such as `.git` and `.claude`. The
+//! command never gets such a directory itself. It gets a copy, mounted in its place, and may do as
+//! it likes there. Data is carried between the two while the run lasts; the rest stays in the copy
+//! and is named to the user.
+
+mod git_dirs;
+mod location;
+mod private_copy;
+mod protect;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use orka_host::host_path::{Resolved, is_within};
+
+use crate::context::Substitute;
+use crate::files::record::Cache;
+use crate::files::{self, bytes_of};
+use crate::git::committed::OwningRepository;
+use crate::git::discovery::Discovery;
+use crate::git::format::config::Setting;
+use crate::git::repository::Repository;
+use crate::git::secrets::Secrets;
+use crate::git::user::UserConfig;
+use crate::git::{Account, UserFiles, shadow_rules};
+use crate::shadow::{Reason, Shadows};
+use crate::sync::directory::{Directory, Purpose};
+use crate::sync::git::GitCopy;
+use crate::trees::{Tree, Trees};
+use crate::trust::Records;
+use crate::{Caller, Error, Job};
+use git_dirs::git_copies;
+use location::{choose_root, copy_of};
+use protect::{Protected, Protector};
+
+pub(crate) use private_copy::{Manifest, Original, PrivateCopy, make_usable};
+pub use protect::Replacement;
+
+/// What a sandbox needs besides the additions to its [`Shadows`].
+#[derive(Debug)]
+pub struct PrivateCopies {
+    /// Git directories outside the trees to show at their own places, and whether they are writable.
+    pub(crate) mounts: Vec<(Resolved, bool)>,
+    /// Outer ones first.
+    pub substitutes: Vec<Substitute>,
+    pub replacements: Vec<Replacement>,
+    pub user: UserFiles,
+    /// The work tree that the project is part of, if its git data is not in the sandbox.
+    pub(crate) outer_work_tree: Option<PathBuf>,
+
+    filters: Vec<Setting>,
+    /// Repositories first: a held directory goes by what they have delivered.
+    pub(crate) copies: Vec<PrivateCopy>,
+    pub(crate) git_dirs: Vec<PathBuf>,
+    pub(crate) trees: Vec<Tree>,
+    pub(crate) project: PathBuf,
+    pub(crate) watched: Vec<PathBuf>,
+    pub(crate) discovery: Discovery,
+    pub(crate) records: Records,
+    /// Holds the stores. A temporary one serves a caller who has nowhere else to write.
+    pub(crate) root: PathBuf,
+    pub(crate) is_root_temporary: bool,
+    /// Whether no other run knows of `root`.
+    is_root_private: bool,
+    /// See [`crate::sync::Checkpoint::hidden`].
+    pub(crate) hidden: u64,
+}
+
+impl PrivateCopies {
+    /// Surveys the repositories, and adds what to hide and guard to `shadows`.
+    pub(crate) fn plan(
+        job: &Job,
+        caller: &Caller,
+        host_trees: Vec<Tree>,
+        is_project_moved: bool,
+        shadows: &mut Shadows,
+    ) -> Result<Self, Error> {
+        let (trees, records) = (Trees(&host_trees), caller.records());
+        let say = |notices: &mut Vec<String>| {
+            notices
+                .drain(..)
+                .for_each(|notice| (caller.notify)(&notice))
+        };
+        let (state, cache) = match &job.temporary_state {
+            Some(directory) => (directory.clone(), directory.clone()),
+            None => (caller.state_directory(), caller.cache_home().join("orka")),
+        };
+        let (root, is_root_temporary) = choose_root(&state)?;
+        if trees.overlap(&root) && !trees.0.iter().any(|tree| is_within(&tree.path, &root)) {
+            shadows.hide_directory(
+                root.clone(),
+                Reason::Policy("it holds other sandboxes' git data"),
+            );
+        }
+        let cache = Cache::new(files::real_path(&cache.join("git-v2"))?);
+        let mut discovery = Discovery::new(trees, &caller.current_directory, shadows, cache)?;
+        say(&mut discovery.notices);
+        let git_originals = git_copies(job, caller, trees, &discovery, shadows)?;
+        let git_dirs = Vec::from_iter(git_originals.iter().map(|git| git.host.clone()));
+        let has_secrets =
+            |copy: &GitCopy| Secrets::new(shadows, &copy.work_tree_paths()).can_exist();
+        // A repository that is yet to be made has only the user's global files.
+        let mut global_rules = shadow_rules::ShadowRules::default();
+        discovery
+            .trees_without_git
+            .iter()
+            .for_each(|tree| global_rules.add_for_future_repository(shadows, tree));
+        let filters = if git_originals.iter().any(has_secrets) || !global_rules.are_empty() {
+            shadow_rules::settings()
+        } else {
+            Vec::new()
+        };
+        let project = discovery.repository_of(&caller.current_directory);
+        let moved = project.filter(|_| is_project_moved);
+        let config_home = caller.config_home();
+        let account = git_account(caller, &config_home);
+        let (mut user, user_files, hooks) =
+            UserConfig::read(account, moved, shadows, &global_rules, &filters)?;
+        say(&mut user.notices);
+        let outer = project.filter(|project| {
+            !trees.contain(&project.work_tree) && !git_dirs.contains(&project.common_dir)
+        });
+        let outer_work_tree = outer.map(|outer| outer.work_tree.clone());
+
+        let mut copies = git_originals
+            .into_iter()
+            .map(|copy| copy_of(Original::Git(copy), &root, trees, shadows))
+            .collect::<io::Result<Vec<_>>>()?;
+        discovery.owners = discovery
+            .repositories
+            .iter()
+            .map(|repository| owner_of(repository, &copies, &root))
+            .collect();
+        let mut protector = Protector {
+            shadows,
+            trees,
+            home: &caller.home,
+            git_dirs: &git_dirs,
+            found: Protected::default(),
+        };
+        user_files
+            .iter()
+            .try_for_each(|file| protector.make_target_read_only(file).map(drop))?;
+        user.directories
+            .iter()
+            .try_for_each(|directory| protector.hold(&directory.real).map(drop))?;
+        protector.repositories(&mut discovery, &hooks)?;
+        job.held
+            .iter()
+            .try_for_each(|directory| protector.hold(directory).map(drop))?;
+        let mut found = protector.found;
+        say(&mut found.notices);
+
+        for directory in held_directories(&found, &discovery, trees, shadows) {
+            if !copies
+                .iter()
+                .any(|outer| is_within(&directory.host, outer.original.host()))
+            {
+                copies.push(copy_of(
+                    Original::Directory(directory),
+                    &root,
+                    trees,
+                    shadows,
+                )?);
+            }
+        }
+        let mut substitutes = Vec::from_iter(copies.iter().map(substitute_for));
+        substitutes.sort_by(|one, other| one.host.cmp(&other.host));
+        substitutes
+            .iter()
+            .for_each(|substitute| shadows.substitute(&substitute.host));
+
+        let mut hidden = DefaultHasher::new();
+        shadows
+            .hidden()
+            .for_each(|(path, _)| bytes_of(path).hash(&mut hidden));
+        let outside = std::mem::take(&mut discovery.outside).into_iter();
+        Ok(Self {
+            mounts: outside
+                .filter(|(host, _)| git_dirs.contains(&host.real))
+                .collect(),
+            replacements: found.replacements,
+            project: caller.current_directory.clone(),
+            watched: job.watched.clone(),
+            hidden: hidden.finish(),
+            trees: host_trees,
+            records,
+            substitutes,
+            user,
+            outer_work_tree,
+            filters,
+            copies,
+            git_dirs,
+            discovery,
+            root,
+            is_root_temporary,
+            is_root_private: is_root_temporary || job.temporary_state.is_some(),
+        })
+    }
+
+    /// Whether other runs can use one of these copies too.
+    pub(crate) fn are_shared(&self) -> bool {
+        !self.copies.is_empty() && !self.is_root_private
+    }
+
+    /// The settings that neither a repository's own nor `GIT_CONFIG_NOSYSTEM` may undo.
+    pub(crate) fn variables(&self) -> Vec<(&'static str, OsString)> {
+        const NAMES: [[&str; 2]; 6] = [
+            ["GIT_CONFIG_KEY_0", "GIT_CONFIG_VALUE_0"],
+            ["GIT_CONFIG_KEY_1", "GIT_CONFIG_VALUE_1"],
+            ["GIT_CONFIG_KEY_2", "GIT_CONFIG_VALUE_2"],
+            ["GIT_CONFIG_KEY_3", "GIT_CONFIG_VALUE_3"],
+            ["GIT_CONFIG_KEY_4", "GIT_CONFIG_VALUE_4"],
+            ["GIT_CONFIG_KEY_5", "GIT_CONFIG_VALUE_5"],
+        ];
+        let mut variables = Vec::new();
+        for ([key, value], setting) in NAMES.into_iter().zip(&self.filters) {
+            variables.push((key, OsString::from_vec(setting.name())));
+            variables.push((
+                value,
+                OsString::from_vec(setting.value.clone().unwrap_or_default()),
+            ));
+        }
+        if !variables.is_empty() {
+            variables.push(("GIT_CONFIG_COUNT", (variables.len() / 2).to_string().into()));
+        }
+        variables
+    }
+}
+
+/// Where git finds the caller's global and system configuration.
+fn git_account<'a>(caller: &'a Caller, config_home: &'a Path) -> Account<'a> {
+    let system_file = caller
+        .variable("GIT_CONFIG_SYSTEM")
+        .map_or(Path::new("/etc/gitconfig"), Path::new);
+    let skips_system = caller
+        .variable("GIT_CONFIG_NOSYSTEM")
+        .is_some_and(|value| !["", "0", "false"].iter().any(|no| value == *no));
+    Account {
+        home: &caller.home,
+        config_home,
+        global_file: caller.variable("GIT_CONFIG_GLOBAL"),
+        system_file: (!skips_system).then_some(system_file),
+    }
+}
+
+/// Outer ones first.
+fn held_directories(
+    found: &Protected,
+    discovery: &Discovery,
+    trees: Trees<'_>,
+    shadows: &Shadows,
+) -> Vec<Directory> {
+    let code = found
+        .directories
+        .iter()
+        .map(|host| (host, Purpose::Code(discovery.owner_of(host).cloned())));
+    let is_exposed = |host: &&PathBuf| {
+        trees.can_write(host) && !trees.has_writable_root(host) && shadows.covering(host).is_none()
+    };
+    let empty = discovery
+        .empty_submodules
+        .iter()
+        .filter(is_exposed)
+        .map(|host| (host, Purpose::EmptySubmodule));
+    let all = BTreeMap::from_iter(empty.chain(code)).into_iter();
+    all.map(|(host, purpose)| Directory {
+        host: host.clone(),
+        purpose,
+    })
+    .collect()
+}
+
+fn owner_of(repository: &Repository, copies: &[PrivateCopy], root: &Path) -> OwningRepository {
+    let copy = copies
+        .iter()
+        .find(|copy| is_within(&repository.common_dir, copy.original.host()));
+    OwningRepository {
+        work_tree: repository.work_tree.clone(),
+        git_dir: repository.git_dir.clone(),
+        common_dir: repository.common_dir.clone(),
+        store: copy.map_or(root, |copy| &copy.layout.store).to_owned(),
+        hash_length: repository.hash_length(),
+    }
+}
+
+fn substitute_for(copy: &PrivateCopy) -> Substitute {
+    let host = copy.original.host().to_owned();
+    let objects = matches!(copy.original, Original::Git(_)).then(|| copy.layout.visible_objects());
+    Substitute {
+        copy: copy.layout.copy(),
+        host,
+        objects,
+    }
+}

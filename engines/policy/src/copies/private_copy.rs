@@ -1,0 +1,151 @@
+//! TODO
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use orka_host::host_path::is_within;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::files::{self, name_of, record};
+use crate::store::{self, Changes, Layout, StoreLock, UNDELIVERED};
+use crate::sync::directory::Directory;
+use crate::sync::git::GitCopy;
+use crate::sync::{Checkpoint, Pass, PassMode, Report};
+use crate::trees::Tree;
+
+/// The host directory that a private copy stands in for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Original {
+    Git(GitCopy),
+    Directory(Directory),
+}
+
+impl Original {
+    pub(crate) fn host(&self) -> &Path {
+        match self {
+            Self::Git(git) => &git.host,
+            Self::Directory(directory) => &directory.host,
+        }
+    }
+
+    /// The name of its store. That of a repository is lost when another takes its path, and the
+    /// project that a held directory is in counts likewise.
+    pub(crate) fn store_name(&self) -> io::Result<String> {
+        match self {
+            Self::Git(git) => store::name_for_git_dir(&git.host),
+            Self::Directory(directory) => store::name_for_directory(&directory.host),
+        }
+    }
+}
+
+/// Enough to deliver a copy's work after its run was killed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) original: Original,
+    pub(crate) trees: Vec<Tree>,
+}
+
+/// A place, and where its copy is.
+#[derive(Clone, Debug)]
+pub(crate) struct PrivateCopy {
+    pub(crate) original: Original,
+    pub(crate) layout: Layout,
+}
+
+impl PrivateCopy {
+    pub(crate) fn checkpoint(&self) -> io::Result<Option<Checkpoint>> {
+        record::load(&self.layout.checkpoint())
+    }
+
+    /// Until it has, no command has used it.
+    pub(crate) fn has_been_filled(&self) -> io::Result<bool> {
+        files::exists(&self.layout.checkpoint())
+    }
+
+    /// Whether the host has removed, moved or replaced what this is a copy of.
+    pub(crate) fn is_orphaned(&self) -> io::Result<bool> {
+        Ok(!self.layout.store.ends_with(self.original.store_name()?))
+    }
+
+    /// Whether `path` is on the command's side.
+    pub(crate) fn is_private(&self, path: &Path) -> bool {
+        is_within(path, &self.layout.directory)
+    }
+
+    /// Makes one pass. With `hidden`, the copy's rules are renewed if that digest is another.
+    pub(crate) fn synchronize(
+        &self,
+        lock: &StoreLock,
+        context: Context<'_>,
+        mode: PassMode,
+        hidden: Option<u64>,
+    ) -> io::Result<Report> {
+        if self.is_orphaned()? {
+            let cause = "it was moved or replaced during the run";
+            return Err(files::error_at(
+                self.original.host(),
+                io::Error::other(cause),
+            ));
+        }
+        let before = self.checkpoint()?;
+        let is_first = !self.has_been_filled()?;
+        if is_first {
+            let (original, trees) = (self.original.clone(), context.trees.0.to_vec());
+            lock.record_host_path(original.host())?;
+            // What is made in it gets this mode, and a container may run as another user. The store stays closed.
+            files::make_own_directory(&self.layout.directory)?;
+            std::fs::set_permissions(&self.layout.directory, Permissions::from_mode(0o755))
+                .map_err(|error| files::error_at(&self.layout.directory, error))?;
+            record::save(&self.layout.manifest(), &Manifest { original, trees })?;
+            files::make_directory(&Changes::of(&self.layout.store).directory())?;
+            // Made now, so that marking the copy takes no room on a disk that has filled up.
+            files::make_directory(&self.layout.store.join(UNDELIVERED))?;
+        }
+        let before = before.unwrap_or_default();
+        let hidden = hidden.unwrap_or(before.hidden);
+        let pass = Pass::new(context, mode, lock.staging()?, before, hidden);
+        match &self.original {
+            Original::Git(git) => git.synchronize(&self.layout, &pass),
+            Original::Directory(_) if pass.follows_power_cut() => {}
+            Original::Directory(directory) => directory.synchronize(&self.layout, &pass),
+        }
+        let (checkpoint, mut report) = pass.finish();
+        if !matches!(mode, PassMode::Recovery { .. }) {
+            // Once there is one, the next pass only has more to read without the new.
+            let saved = record::save(&self.layout.checkpoint(), &checkpoint);
+            report.errors.extend(saved.err().filter(|_| is_first));
+        }
+        Ok(report)
+    }
+}
+
+/// Undoes what would stop the next pass or the next command: directories that are closed to their
+/// owner, and the locks of a git that was killed. Outside, the user could have removed those.
+pub(crate) fn make_usable(copy: &Path, original: &Original) -> io::Result<()> {
+    let mut pending = vec![copy.to_owned()];
+    while let Some(directory) = pending.pop() {
+        files::usable(
+            files::restore_owner_access(&directory)
+                .map_err(|error| files::error_at(&directory, error)),
+        )?;
+        for (path, kind) in files::list_if_usable(&directory)? {
+            let name = name_of(&path);
+            if kind == FileType::Directory
+                && !path.ends_with("lfs/objects")
+                && path.as_os_str().len() < 3000
+            {
+                pending.push(path);
+            } else if matches!(original, Original::Git(_))
+                && (name.ends_with(b".lock") || name == b"packed-refs.new")
+                && !directory.ends_with("hooks")
+            {
+                files::remove(&path)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! Replacing a file that a git may be using, by git's own protocol: make `NAME.lock`, then rename it.
+//!
+//! A lock that outlived us would stop the user's git. So it appears whole and lasts for a few system
+//! calls, signals wait meanwhile, and a journal lets whoever comes after a `kill -9` remove it.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::fs::OFlags;
+
+use super::write::unused_name;
+use super::{Draft, LARGEST_DATA, Stamp, bytes_of, error_at, path_of};
+
+/// Most of git's locks last for less than this many milliseconds.
+const LOCK_ATTEMPTS: u32 = 20;
+
+/// The error for a file that another process is changing. A later try may succeed.
+pub(crate) fn busy(path: &Path) -> io::Error {
+    error_at(
+        path,
+        io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            "another process is changing it",
+        ),
+    )
+}
+
+/// Lists the files that a pass has staged: the identity, the temporary name and the final one of each.
+pub(crate) struct StagingLog {
+    path: PathBuf,
+    file: RefCell<Option<File>>,
+    /// The files that the last user, which was killed, had put in place, and that are still as it left them.
+    written: BTreeSet<PathBuf>,
+}
+
+impl StagingLog {
+    /// Removes what the last user of the journal at `path` has left. There may be one user at a time.
+    pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
+        let mut written = BTreeSet::new();
+        if let Some(entries) = super::read(&path, LARGEST_DATA)? {
+            let fields = Vec::from_iter(entries.split(|&byte| byte == 0));
+            for [known, staged, target] in fields.as_chunks().0 {
+                let is_ours = |name| {
+                    io::Result::Ok(
+                        super::status(path_of(name))?
+                            .is_some_and(|found| identity(&found).as_bytes() == *known),
+                    )
+                };
+                if is_ours(staged)? {
+                    super::remove(path_of(staged))?;
+                }
+                written.extend(is_ours(target)?.then(|| path_of(target).to_owned()));
+            }
+            super::remove(&path)?;
+        }
+        Ok(Self {
+            path,
+            file: RefCell::new(None),
+            written,
+        })
+    }
+
+    /// Whether a pass that was killed before it could save its base has written the file `path`.
+    /// That content is then no change of the command's.
+    pub(crate) fn has_written(&self, path: &Path) -> bool {
+        self.written.contains(path)
+    }
+
+    /// Takes git's lock on `path`. `draft` is the content that [`Lock::commit`] puts there.
+    pub(crate) fn lock(&self, path: &Path, draft: Draft) -> io::Result<Lock> {
+        self.stage(path, path.with_added_extension("lock"), draft)
+    }
+
+    /// Replaces `path` with `draft` under git's lock. Fails as [`busy`] if the file no longer has the stamp `expected`.
+    pub(crate) fn replace_if_unchanged(
+        &self,
+        path: &Path,
+        draft: Draft,
+        expected: Stamp,
+    ) -> io::Result<()> {
+        let lock = self.lock(path, draft)?;
+        if !expected.looks_like(super::stamp(path)) {
+            return Err(busy(path));
+        }
+        lock.commit()
+    }
+
+    /// As [`StagingLog::lock`] under a name of our own, for a file that git does not lock.
+    pub(crate) fn stage_beside(&self, path: &Path, draft: Draft) -> io::Result<Lock> {
+        self.stage(path, path.with_file_name(unused_name()), draft)
+    }
+
+    fn stage(&self, path: &Path, staged: PathBuf, draft: Draft) -> io::Result<Lock> {
+        let found = draft
+            .file
+            .metadata()
+            .map_err(|error| error_at(path, error))?;
+        // A full disk here is no reason to keep a commit from a repository that has room.
+        let id = identity(&found);
+        let fields = [id.as_bytes(), bytes_of(&staged), bytes_of(path), b""];
+        let _ = self.note(&fields.join(&0));
+        let signals = BlockedSignals::new()?;
+        for _ in 0..LOCK_ATTEMPTS {
+            if draft.link(&staged)? {
+                return Ok(Lock {
+                    path: path.to_owned(),
+                    staged: Some(staged),
+                    _signals: signals,
+                });
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Err(busy(&staged))
+    }
+
+    fn note(&self, entry: &[u8]) -> io::Result<()> {
+        let mut file = self.file.borrow_mut();
+        let file = match &mut *file {
+            Some(file) => file,
+            None => file.insert(super::open(&self.path, OFlags::WRONLY | OFlags::CREATE)?.into()),
+        };
+        file.write_all(entry)
+    }
+}
+
+impl Drop for StagingLog {
+    /// A lock whose removal has failed gets another try, and failing that stays in the journal.
+    fn drop(&mut self) {
+        if self.file.get_mut().is_some() {
+            let _ = Self::open(std::mem::take(&mut self.path));
+        }
+    }
+}
+
+/// Inode numbers are used again at once, so the number alone could be that of the user's own lock.
+fn identity(file: &std::fs::Metadata) -> String {
+    format!(
+        "{}.{}.{}.{}.{}",
+        file.ino(),
+        super::birth_time(file),
+        file.len(),
+        file.mtime(),
+        file.mtime_nsec()
+    )
+}
+
+/// Keeps all signals from this thread until it is dropped.
+pub(crate) struct BlockedSignals(SigSet);
+
+impl BlockedSignals {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?))
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        let _ = self.0.thread_set_mask();
+    }
+}
+
+/// Dropping it leaves the locked file as it was. Of two, the later must go first.
+pub(crate) struct Lock {
+    path: PathBuf,
+    staged: Option<PathBuf>,
+    _signals: BlockedSignals,
+}
+
+impl Lock {
+    pub(crate) fn commit(mut self) -> io::Result<()> {
+        let (directory, name) = super::parent_of(&self.path)?;
+        let staged = self
+            .staged
+            .as_deref()
+            .and_then(Path::file_name)
+            .unwrap_or_default();
+        rustix::fs::renameat(&directory, staged, &directory, name)
+            .map_err(|errno| error_at(&self.path, errno))?;
+        self.staged = None;
+        Ok(())
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let Some(staged) = &self.staged {
+            let _ = super::remove(staged);
+        }
+    }
+}

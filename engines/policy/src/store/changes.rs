@@ -1,0 +1,125 @@
+//! The record of held changes: a file for each, shared by all the copies of one place.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::record::{self, Name};
+use crate::files::{self, Item, Stamps, bytes_of, path_of};
+use crate::git::format::config::{Key, Values};
+use crate::git::format::id::{Digest, Id};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Change {
+    /// The host's file.
+    path: Vec<u8>,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Content {
+    /// The whole file is `new`, or is gone. `replaces` is the digest of the host's at that time.
+    Item { new: Option<Item>, replaces: Id },
+    /// One of the settings in it has the values `new`, where the host's had `replaces`.
+    Setting {
+        key: Key,
+        new: Values,
+        replaces: Values,
+    },
+}
+
+impl Change {
+    pub(crate) fn new(path: &Path, content: Content) -> Self {
+        Self {
+            path: bytes_of(path).to_vec(),
+            content,
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        path_of(&self.path)
+    }
+
+    /// The same for a later change of the same file or setting.
+    pub(crate) fn name(&self) -> String {
+        let mut name = Name::of(&self.path);
+        if let Content::Setting { key, .. } = &self.content {
+            name.add(key.name());
+        }
+        name.finish()
+    }
+
+    /// Differs whenever the new content does.
+    pub(crate) fn version(&self) -> io::Result<String> {
+        let new = match &self.content {
+            Content::Item { new, .. } => record::encode(new),
+            Content::Setting { new, .. } => record::encode(new),
+        };
+        Ok(Name::of(self.name()).add(new?).finish())
+    }
+}
+
+pub(crate) struct Changes {
+    store: PathBuf,
+}
+
+impl Changes {
+    pub(crate) fn of(store: &Path) -> Self {
+        Self {
+            store: store.to_owned(),
+        }
+    }
+
+    pub(crate) fn directory(&self) -> PathBuf {
+        self.store.join("held")
+    }
+
+    pub(crate) fn record_of(&self, change: &Change) -> PathBuf {
+        self.directory().join(change.name())
+    }
+
+    pub(crate) fn all(&self, stamps: &mut Stamps) -> io::Result<Vec<Change>> {
+        stamps.add(&self.directory());
+        let mut all = Vec::new();
+        for (file, _) in files::list(&self.directory())? {
+            all.extend(record::load(&file)?.filter(|change| self.record_of(change) == file));
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn hold(&self, change: &Change) -> io::Result<()> {
+        record::save(&self.record_of(change), change)
+    }
+
+    pub(crate) fn release(&self, change: &Change) -> io::Result<()> {
+        files::remove(&self.record_of(change))?;
+        files::remove(&self.shown_record(change))
+    }
+
+    /// Holds the version of `change` that the user was last shown.
+    pub(crate) fn shown_record(&self, change: &Change) -> PathBuf {
+        self.store.join("shown").join(change.name())
+    }
+
+    /// Exists if the user has trusted this very content before, as when a branch comes back.
+    pub(crate) fn trust_record(&self, change: &Change) -> io::Result<PathBuf> {
+        Ok(self.store.join("trusted").join(change.version()?))
+    }
+}
+
+/// Null for no item. Of the mode, only what git records counts.
+pub(crate) fn digest_of(item: Option<&Item>) -> Id {
+    let (kind, data): (&[u8], &[u8]) = match item {
+        None => return Id::default(),
+        Some(Item::File { content, mode }) => {
+            (if mode & 0o100 == 0 { b"f" } else { b"x" }, content)
+        }
+        Some(Item::Link { target }) => (b"l", target),
+        Some(Item::Directory) => (b"d", b""),
+    };
+    let mut digest = Digest::new(20);
+    digest.update(kind);
+    digest.update(data);
+    digest.finish()
+}

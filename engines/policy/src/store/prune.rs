@@ -1,0 +1,69 @@
+//! TODO
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::FlockOperation;
+
+use super::lock::open_locked;
+use super::{Layout, UNDELIVERED, is_orphaned};
+use crate::files;
+use crate::store::Changes;
+
+/// A copy that has not changed for so long, or has so many newer ones, is removed if it is idle.
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const MOST_COPIES: usize = 8;
+
+/// Removes the idle copies below `root` that are unlikely to be used again, and stores with nothing left.
+/// One with held changes or undelivered work stays, since its disk may only be unmounted.
+/// The caller has locked the store `own`.
+pub(crate) fn prune(
+    root: &Path,
+    own: &Path,
+    is_in_use: &dyn Fn(&Layout) -> io::Result<bool>,
+) -> io::Result<()> {
+    for (store, _) in files::list(root)? {
+        let _lock = match store == own {
+            true => None,
+            false => match open_locked(
+                &store.join("lock"),
+                FlockOperation::NonBlockingLockExclusive,
+            ) {
+                Ok(lock) => Some(lock),
+                Err(_) => continue,
+            },
+        };
+        let mut copies = Vec::new();
+        for copy in files::directories(files::list(&store)?) {
+            if files::status(&Layout::of(&copy).manifest())?.is_some()
+                && let Some(Ok(changed)) = files::status(&copy)?.map(|found| found.modified())
+            {
+                copies.push((changed.elapsed().unwrap_or_default(), copy));
+            }
+        }
+        copies.sort_unstable();
+        let (is_lost, mut are_all_gone) = (is_orphaned(&store)?, true);
+        for (rank, (age, copy)) in copies.into_iter().enumerate() {
+            let layout = Layout::of(&copy);
+            if (is_lost || rank >= MOST_COPIES || age > KEPT_FOR)
+                && !is_in_use(&layout)?
+                && !files::exists(&layout.marker())?
+            {
+                files::remove_tree(&layout.directory)?;
+                continue;
+            }
+            are_all_gone = false;
+        }
+        let is_empty =
+            |directory: PathBuf| files::list(&directory).map(|entries| entries.is_empty());
+        if is_lost
+            && are_all_gone
+            && is_empty(Changes::of(&store).directory())?
+            && is_empty(store.join(UNDELIVERED))?
+        {
+            files::remove_tree(&store)?;
+        }
+    }
+    Ok(())
+}

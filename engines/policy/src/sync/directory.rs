@@ -1,0 +1,147 @@
+//! A held directory in a work tree, which the command sees a copy of.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use orka_host::host_path::join;
+use orka_host::os_path;
+use serde::{Deserialize, Serialize};
+
+use super::mirror::{Base, Mirror, Rules, Verdict};
+use crate::files::{self, Item, Stamps};
+use crate::git;
+use crate::git::committed::{Committed, OwningRepository};
+use crate::git::secrets::Secrets;
+use crate::store::{Changes, Layout};
+use crate::sync::Pass;
+
+/// Agents keep whole work trees in a directory of this name. They are no settings, and can be huge.
+const LEFT_OUT: &str = "worktrees";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Directory {
+    #[serde(with = "os_path")]
+    pub(crate) host: PathBuf,
+    pub(crate) purpose: Purpose,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    /// The host runs what is in it. Only content that this repository had committed crosses.
+    Code(Option<OwningRepository>),
+    /// A submodule that is not checked out. The host's git would obey a `.git` there, so all but that crosses.
+    EmptySubmodule,
+}
+
+impl Directory {
+    pub(crate) fn synchronize(&self, layout: &Layout, pass: &Pass<'_>) {
+        let (changes, copy) = (Changes::of(&layout.store), layout.copy());
+        let mirror = Mirror {
+            host: &self.host,
+            copy: &copy,
+            changes: Some(&changes),
+            generated: &[],
+            pass,
+        };
+        let work_trees = [self.host.clone()];
+        let mut rules = DirectoryRules {
+            directory: self,
+            secrets: Secrets::new(pass.context.shadows, &work_trees),
+            committed: None,
+            pass,
+        };
+        pass.part(&layout.directory.join("base"), |stamps, base: &mut Base| {
+            files::make_directory(&copy)?;
+            mirror.synchronize(&mut rules, stamps, base)
+        });
+    }
+}
+
+struct DirectoryRules<'a> {
+    directory: &'a Directory,
+    secrets: Secrets<'a>,
+    /// Read when the first change needs it.
+    committed: Option<Committed>,
+    pass: &'a Pass<'a>,
+}
+
+impl Rules for DirectoryRules<'_> {
+    fn includes(&self, name: &Path) -> bool {
+        // The user's own are left out. One that the command makes is held like any other change.
+        let is_users = || self.directory.host.join(name).join(".git").exists();
+        !(name.parent() == Some(LEFT_OUT.as_ref())
+            && matches!(self.directory.purpose, Purpose::Code(_))
+            && is_users())
+    }
+
+    fn keeps_empty_directories(&self) -> bool {
+        matches!(self.directory.purpose, Purpose::EmptySubmodule)
+    }
+
+    fn for_copy(&mut self, name: &Path, item: Option<Item>) -> io::Result<Option<Item>> {
+        // A repository that the host puts there has not been redacted.
+        let is_git_data = name
+            .parent()
+            .is_some_and(|parent| parent.iter().any(|part| part == ".git"));
+        let is_hosts = || files::exists(&self.directory.host.join(name));
+        Ok(match item {
+            Some(Item::File { .. })
+                if (is_git_data || self.secrets.include(name)?) && is_hosts()? =>
+            {
+                Some(Item::text(""))
+            }
+            other => other,
+        })
+    }
+
+    fn judge(
+        &mut self,
+        name: &Path,
+        old: Option<&Item>,
+        new: Option<&Item>,
+        stamps: &mut Stamps,
+    ) -> io::Result<Verdict> {
+        if old.is_some() && self.secrets.include(name)? {
+            return Ok(Verdict::Discard);
+        }
+        let path = self.directory.host.join(name);
+        let may_deliver = match &self.directory.purpose {
+            Purpose::EmptySubmodule
+                if !name.iter().any(|part| part.eq_ignore_ascii_case(".git")) =>
+            {
+                true
+            }
+            Purpose::EmptySubmodule => {
+                let work_tree = join(&self.directory.host, name.parent().unwrap_or(name));
+                let git_dir = git::repository::named_by_pointer(Item::content(new), &work_tree);
+                // The module's own directory may be yet to cross.
+                git_dir
+                    .iter()
+                    .for_each(|git_dir| stamps.add(&git_dir.join("HEAD")));
+                name.ends_with(".git")
+                    && git_dir.map_or(Ok(false), |git_dir| {
+                        git::gitlinks::is_module_of(&git_dir, &work_tree, self.pass.context)
+                    })?
+            }
+            Purpose::Code(None) => false,
+            Purpose::Code(Some(owner)) => {
+                let committed = match &mut self.committed {
+                    Some(committed) => committed,
+                    unread => unread.insert(Committed::read(owner, stamps)?),
+                };
+                match new {
+                    Some(new) => committed.has(&path, new)?,
+                    None => {
+                        committed.is_checked_out_without(&path)?
+                            && old.map_or(Ok(true), |old| committed.has(&path, old))?
+                    }
+                }
+            }
+        };
+        Ok(if may_deliver {
+            Verdict::Deliver(new.cloned())
+        } else {
+            Verdict::Hold
+        })
+    }
+}

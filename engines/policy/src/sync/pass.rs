@@ -1,0 +1,234 @@
+//! One pass over a private copy: carrying what has changed on either side to the other.
+//!
+//! A pass is made of parts, such as the refs or one index. Each compares both sides with its *base*,
+//! which is what they last agreed on, so it knows which side has changed. Each also stamps the files
+//! that it read, and is skipped while those stamps hold. A part may be cut short at any moment: the
+//! next pass then finds the two sides equal where the base was not yet saved.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::files::{StagingLog, Stamps, bytes_of, record};
+use crate::store::{Change, Changes};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PassMode {
+    /// A command may be using the copy.
+    InUse,
+    /// None is.
+    Idle,
+    /// A killed run has left it. Its work is delivered, and nothing else changes. After a power cut
+    /// a file that is empty or missing says nothing, so only objects, refs and the index cross.
+    Recovery { follows_power_cut: bool },
+}
+
+/// What is known after a pass, and lets the next be skipped.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// By the path of the part's base.
+    parts: BTreeMap<Vec<u8>, Part>,
+    pub(crate) has_failed: bool,
+    /// See [`Report::is_outdated`].
+    pub(crate) is_outdated: bool,
+    /// A digest of the hidden paths, for which the copy has rules.
+    pub(crate) hidden: u64,
+    /// When the machine had last started, in seconds since 1970.
+    boot_time: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Part {
+    stamps: Stamps,
+    /// Whether something waits for another part, or for the copy to be idle.
+    is_waiting: bool,
+}
+
+impl Checkpoint {
+    /// Whether a pass would find nothing new in the files that are `wanted`.
+    pub(crate) fn is_current_for(&self, wanted: impl Fn(&Path) -> bool) -> bool {
+        !self.has_failed
+            && !self.parts.is_empty()
+            && Stamps::all_unchanged(self.parts.values().map(|part| &part.stamps), wanted)
+    }
+
+    /// A step of the clock can pass for a restart, which only costs time.
+    pub(crate) fn is_from_earlier_boot(&self) -> bool {
+        self.boot_time.abs_diff(boot_time()) > 5
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.parts.values().any(|part| part.is_waiting)
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.parts.values().flat_map(|part| part.stamps.paths())
+    }
+}
+
+fn boot_time() -> u64 {
+    // Each of the two counts the time in which the machine sleeps.
+    #[cfg(target_os = "linux")]
+    const UPTIME: ClockId = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    const UPTIME: ClockId = ClockId::Monotonic;
+    (clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(UPTIME).tv_sec) as u64
+}
+
+/// What a pass has to tell.
+#[derive(Default)]
+pub(crate) struct Report {
+    /// For the user, a line each.
+    pub(crate) notices: Vec<String>,
+    /// The records of the changes that it has begun to hold.
+    pub(crate) held: BTreeSet<PathBuf>,
+    pub(crate) has_delivered_commits: bool,
+    /// One for each part that failed.
+    pub(crate) errors: Vec<io::Error>,
+    /// The copy has objects that the host has since repacked or pruned, so it is to be made anew when idle.
+    pub(crate) is_outdated: bool,
+}
+
+pub(crate) struct Pass<'a> {
+    pub(crate) context: Context<'a>,
+    pub(crate) mode: PassMode,
+    pub(crate) staging: StagingLog,
+    /// Run every part, whatever its stamps say.
+    pub(crate) is_forced: bool,
+    pub(crate) report: RefCell<Report>,
+    before: RefCell<Checkpoint>,
+    after: RefCell<Checkpoint>,
+    is_part_waiting: std::cell::Cell<bool>,
+}
+
+impl<'a> Pass<'a> {
+    pub(crate) fn new(
+        context: Context<'a>,
+        mode: PassMode,
+        staging: StagingLog,
+        before: Checkpoint,
+        hidden: u64,
+    ) -> Self {
+        Self {
+            context,
+            mode,
+            staging,
+            is_forced: hidden != before.hidden,
+            report: RefCell::new(Report {
+                is_outdated: before.is_outdated,
+                ..Report::default()
+            }),
+            before: RefCell::new(before),
+            after: RefCell::new(Checkpoint {
+                hidden,
+                boot_time: boot_time(),
+                ..Checkpoint::default()
+            }),
+            is_part_waiting: false.into(),
+        }
+    }
+
+    /// Whether the host's changes are to be carried into the copy.
+    pub(crate) fn imports(&self) -> bool {
+        !matches!(self.mode, PassMode::Recovery { .. })
+    }
+
+    /// Whether a command may be using the copy.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.mode == PassMode::InUse
+    }
+
+    pub(crate) fn follows_power_cut(&self) -> bool {
+        self.mode
+            == PassMode::Recovery {
+                follows_power_cut: true,
+            }
+    }
+
+    /// Runs the part whose base is the record `base`, unless nothing has changed for it. Its failure
+    /// does not stop the others.
+    pub(crate) fn part<T: Serialize + DeserializeOwned + Default>(
+        &self,
+        base: &Path,
+        work: impl FnOnce(&mut Stamps, &mut T) -> io::Result<()>,
+    ) {
+        let key = bytes_of(base).to_vec();
+        let known = self.before.borrow_mut().parts.remove(&key);
+        let part = known
+            .filter(|known| !self.is_forced && !known.is_waiting && known.stamps.are_unchanged());
+        let run = || {
+            let mut stamps = Stamps::default();
+            self.is_part_waiting.set(false);
+            match self.imports() {
+                true => record::update(base, |base| work(&mut stamps, base)),
+                false => work(&mut stamps, &mut record::load(base)?.unwrap_or_default()),
+            }?;
+            Ok(Part {
+                stamps,
+                is_waiting: self.is_part_waiting.get(),
+            })
+        };
+        if let Some(part) = self.attempt(part.map_or_else(run, Ok)) {
+            self.after.borrow_mut().parts.insert(key, part);
+        }
+    }
+
+    /// Has a change in the files that were read to choose the parts call for another pass.
+    pub(crate) fn depend_on(&self, key: &Path, stamps: Stamps) {
+        self.add_part(key, stamps, false);
+    }
+
+    fn add_part(&self, key: &Path, stamps: Stamps, is_waiting: bool) {
+        let parts = &mut self.after.borrow_mut().parts;
+        parts.insert(bytes_of(key).to_vec(), Part { stamps, is_waiting });
+    }
+
+    /// Has the parts whose bases are in `directory` run, whatever their stamps say.
+    pub(crate) fn forget_below(&self, directory: &Path) {
+        self.before
+            .borrow_mut()
+            .parts
+            .retain(|base, _| !base.starts_with(bytes_of(directory)));
+    }
+
+    /// Notes an error, and goes on.
+    pub(crate) fn attempt<T>(&self, outcome: io::Result<T>) -> Option<T> {
+        outcome
+            .map_err(|error| self.report.borrow_mut().errors.push(error))
+            .ok()
+    }
+
+    /// Has the running part run again in every later pass, and in one when the copy is idle.
+    pub(crate) fn wait(&self) {
+        self.is_part_waiting.set(true);
+    }
+
+    /// As [`Pass::wait`], outside any part.
+    pub(crate) fn wait_for_idle(&self, key: &Path) {
+        self.add_part(key, Stamps::default(), true);
+    }
+
+    /// Records `change` as held, and notes it so that the user is told.
+    pub(crate) fn hold(&self, changes: &Changes, change: &Change) -> io::Result<()> {
+        let record = changes.record_of(change);
+        self.report.borrow_mut().held.insert(record);
+        changes.hold(change)
+    }
+
+    pub(crate) fn say(&self, notice: String) {
+        self.report.borrow_mut().notices.push(notice);
+    }
+
+    pub(crate) fn finish(self) -> (Checkpoint, Report) {
+        let (mut checkpoint, report) = (self.after.into_inner(), self.report.into_inner());
+        (checkpoint.has_failed, checkpoint.is_outdated) =
+            (!report.errors.is_empty(), report.is_outdated);
+        (checkpoint, report)
+    }
+}
