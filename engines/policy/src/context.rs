@@ -1,4 +1,4 @@
-//! TODO
+//! The facts about a run that the code for git and for the private copies needs.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,8 @@ use crate::shadow::Shadows;
 use crate::trees::Trees;
 use crate::trust::Records;
 
-/// A directory to mount wherever the real host path `host` shows.
+/// A private copy, which an engine mounts wherever the sandbox would show the real host path
+/// `host`.
 #[derive(Debug)]
 pub struct Substitute {
     pub host: PathBuf,
@@ -18,7 +19,7 @@ pub struct Substitute {
     pub objects: Option<PathBuf>,
 }
 
-/// What a pass needs to know of the run.
+/// What the sandbox shows and hides, and how to reach the user.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub(crate) shadows: &'a Shadows,
@@ -27,7 +28,7 @@ pub(crate) struct Context<'a> {
     pub(crate) git_dirs: &'a [PathBuf],
     pub(crate) substitutes: &'a [Substitute],
     pub(crate) records: &'a Records,
-    /// Gets a line on what is taking long.
+    /// Tells the user about work that is taking long.
     pub(crate) notify: fn(&str),
 }
 

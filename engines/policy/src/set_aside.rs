@@ -1,5 +1,7 @@
-//! Disarming what a command put where no mount could stop it, by renaming it to `NAME.untrusted`.
-//! No symbolic link is followed on the way.
+//! Renaming a file to `NAME.untrusted`, so that no program on the host obeys it.
+//!
+//! This is for paths that no mount can protect, such as one that did not exist at the launch. No
+//! symbolic link in the path is followed.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};

@@ -18,11 +18,12 @@ pub struct Tree {
 pub(crate) struct Trees<'a>(pub(crate) &'a [Tree]);
 
 impl Trees<'_> {
+    /// Whether `path` is at or below one of the trees.
     pub(crate) fn contain(self, path: &Path) -> bool {
         self.0.iter().any(|tree| is_within(path, &tree.path))
     }
 
-    /// Whether `path`, or anything below it, shows.
+    /// Whether `path` is in one of the trees, or one of them is below it.
     pub(crate) fn overlap(self, path: &Path) -> bool {
         self.contain(path) || self.0.iter().any(|tree| is_within(&tree.path, path))
     }

@@ -1,4 +1,4 @@
-//! TODO
+//! Choosing the git directories that get a private copy.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,7 +16,8 @@ use crate::sync::git::{GitCopy, WorkTree};
 use crate::trees::Trees;
 use crate::{Caller, Job, files};
 
-/// The outermost git directories that would show. One that cannot be copied is hidden.
+/// The outermost git directories that the sandbox would show. One that cannot be copied safely is
+/// hidden instead.
 pub(super) fn git_copies(
     job: &Job,
     caller: &Caller,
@@ -66,7 +67,8 @@ pub(super) fn git_copies(
         });
         let layout_error = match (layout_error, files::usable(alternates::object_directories(host, context))?) {
             (Some(layout_error), _) => Some(format!("it cannot be checked ({})", describe(layout_error))),
-            // Left as it is, it reads the other's objects through that one's copy.
+            // It borrows from another repository in the sandbox. Without a copy of its own, it
+            // reads those objects through the other's copy, redacted.
             (_, Some(Alternates::IntoCopy)) => continue,
             (_, Some(Alternates::Trusted(_))) => None,
             _ => Some("a sandbox may have written its objects/info/alternates; if that file is yours, touch it while no sandbox runs".to_owned()),

@@ -1,4 +1,4 @@
-//! TODO
+//! Choosing the directory that each private copy is kept in.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ pub(super) fn choose_root(state: &Path) -> io::Result<(PathBuf, bool)> {
     if !is_closed(&root) {
         return Ok((root, false));
     }
-    // `TMPDIR` is often in the home, and closed along with it.
+    // `TMPDIR` is often in the home directory, and then just as unwritable.
     let temporary = Some(std::path::absolute(std::env::temp_dir())?)
         .filter(|path| !is_closed(path))
         .unwrap_or_else(|| "/tmp".into());
@@ -55,7 +55,8 @@ pub(super) fn copy_of(
     })
 }
 
-/// A name for all that decides what a copy of `original` shows and sends back.
+/// A digest of all that decides what a copy of `original` shows and delivers. Runs share a copy
+/// only if they agree on it.
 fn copy_name(original: &Original, trees: Trees<'_>, shadows: &Shadows) -> io::Result<String> {
     let (mut name, mut paths) = (Name::default(), vec![original.host()]);
     if let Original::Git(copy) = original {

@@ -1,9 +1,20 @@
-//! Planning the private copies: which of the host's directories get one, and what else is guarded.
+//! Planning the private copies: which of the host's directories get one, and what else is
+//! protected.
 //!
 //! Host programs take code and settings from some directories, such as `.git` and `.claude`. The
 //! command never gets such a directory itself. It gets a copy, mounted in its place, and may do as
-//! it likes there. Data is carried between the two while the run lasts; the rest stays in the copy
-//! and is named to the user.
+//! it likes there. Data is carried between the two while the run lasts. Other changes stay in the
+//! copy, and the user is told of them.
+//!
+//! The code is in layers, and each uses only those above it in this table:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`crate::files`] | Reads and writes files without following links |
+//! | [`crate::git`] | Git's formats, finding repositories, and redacting their history |
+//! | [`crate::store`] | Where copies and held changes are kept |
+//! | [`crate::sync`] | Carries changes between a copy and the host |
+//! | This one, and [`crate::held`] | Plans the copies, and lets the user review held changes |
 
 mod git_dirs;
 mod location;
@@ -42,10 +53,11 @@ use protect::{Protected, Protector};
 pub(crate) use private_copy::{Manifest, Original, PrivateCopy, make_usable};
 pub use protect::Replacement;
 
-/// What a sandbox needs besides the additions to its [`Shadows`].
+/// The private copies of one job, and the other mounts that git needs in its sandbox.
 #[derive(Debug)]
 pub struct PrivateCopies {
-    /// Git directories outside the trees to show at their own places, and whether they are writable.
+    /// Git directories outside the shared trees that are mounted at their host paths, and whether
+    /// each is writable.
     pub(crate) mounts: Vec<(Resolved, bool)>,
     /// Outer ones first.
     pub substitutes: Vec<Substitute>,
@@ -55,7 +67,8 @@ pub struct PrivateCopies {
     pub(crate) outer_work_tree: Option<PathBuf>,
 
     filters: Vec<Setting>,
-    /// Repositories first: a held directory goes by what they have delivered.
+    /// Repositories come first, because judging a change in a held directory needs the commits that
+    /// they deliver.
     pub(crate) copies: Vec<PrivateCopy>,
     pub(crate) git_dirs: Vec<PathBuf>,
     pub(crate) trees: Vec<Tree>,
@@ -63,7 +76,7 @@ pub struct PrivateCopies {
     pub(crate) watched: Vec<PathBuf>,
     pub(crate) discovery: Discovery,
     pub(crate) records: Records,
-    /// Holds the stores. A temporary one serves a caller who has nowhere else to write.
+    /// The directory with the stores. It is a temporary one if the state directory is not writable.
     pub(crate) root: PathBuf,
     pub(crate) is_root_temporary: bool,
     /// Whether no other run knows of `root`.
@@ -73,7 +86,8 @@ pub struct PrivateCopies {
 }
 
 impl PrivateCopies {
-    /// Surveys the repositories, and adds what to hide and guard to `shadows`.
+    /// Finds the repositories, chooses the copies, and adds the paths to hide or protect to
+    /// `shadows`.
     pub(crate) fn plan(
         job: &Job,
         caller: &Caller,
@@ -105,7 +119,8 @@ impl PrivateCopies {
         let git_dirs = Vec::from_iter(git_originals.iter().map(|git| git.host.clone()));
         let has_secrets =
             |copy: &GitCopy| Secrets::new(shadows, &copy.work_tree_paths()).can_exist();
-        // A repository that is yet to be made has only the user's global files.
+        // A repository that the command creates has no rules in its `info`, so they go in git's
+        // global files.
         let mut global_rules = shadow_rules::ShadowRules::default();
         discovery
             .trees_without_git
@@ -209,7 +224,8 @@ impl PrivateCopies {
         !self.copies.is_empty() && !self.is_root_private
     }
 
-    /// The settings that neither a repository's own nor `GIT_CONFIG_NOSYSTEM` may undo.
+    /// The environment variables that define our git filters. Neither a repository's own settings
+    /// nor `GIT_CONFIG_NOSYSTEM` can override these.
     pub(crate) fn variables(&self) -> Vec<(&'static str, OsString)> {
         const NAMES: [[&str; 2]; 6] = [
             ["GIT_CONFIG_KEY_0", "GIT_CONFIG_VALUE_0"],
@@ -250,7 +266,7 @@ fn git_account<'a>(caller: &'a Caller, config_home: &'a Path) -> Account<'a> {
     }
 }
 
-/// Outer ones first.
+/// The directories other than git directories that get a copy, outer ones first.
 fn held_directories(
     found: &Protected,
     discovery: &Discovery,

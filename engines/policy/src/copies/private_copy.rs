@@ -1,4 +1,5 @@
-//! TODO
+//! One private copy: the host directory that it stands for, where it is kept, and making a pass
+//! over it.
 
 use std::fs::Permissions;
 use std::io;
@@ -32,8 +33,7 @@ impl Original {
         }
     }
 
-    /// The name of its store. That of a repository is lost when another takes its path, and the
-    /// project that a held directory is in counts likewise.
+    /// The name of its store.
     pub(crate) fn store_name(&self) -> io::Result<String> {
         match self {
             Self::Git(git) => store::name_for_git_dir(&git.host),
@@ -42,14 +42,14 @@ impl Original {
     }
 }
 
-/// Enough to deliver a copy's work after its run was killed.
+/// What a later run needs to deliver a copy's work after its own run was killed.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub(crate) original: Original,
     pub(crate) trees: Vec<Tree>,
 }
 
-/// A place, and where its copy is.
+/// A host directory, and where its copy is kept.
 #[derive(Clone, Debug)]
 pub(crate) struct PrivateCopy {
     pub(crate) original: Original,
@@ -61,7 +61,7 @@ impl PrivateCopy {
         record::load(&self.layout.checkpoint())
     }
 
-    /// Until it has, no command has used it.
+    /// Whether the first pass has finished. Until then, no command has used the copy.
     pub(crate) fn has_been_filled(&self) -> io::Result<bool> {
         files::exists(&self.layout.checkpoint())
     }
@@ -76,7 +76,8 @@ impl PrivateCopy {
         is_within(path, &self.layout.directory)
     }
 
-    /// Makes one pass. With `hidden`, the copy's rules are renewed if that digest is another.
+    /// Makes one pass. `hidden` is the digest of the run's shadowed paths. If it differs from the
+    /// last pass's, every part runs, so that git's rules for those paths are renewed.
     pub(crate) fn synchronize(
         &self,
         lock: &StoreLock,
@@ -96,7 +97,8 @@ impl PrivateCopy {
         if is_first {
             let (original, trees) = (self.original.clone(), context.trees.0.to_vec());
             lock.record_host_path(original.host())?;
-            // What is made in it gets this mode, and a container may run as another user. The store stays closed.
+            // What is made in it inherits this mode, which a container that runs as another user
+            // needs. The store around it stays closed to other users.
             files::make_own_directory(&self.layout.directory)?;
             std::fs::set_permissions(&self.layout.directory, Permissions::from_mode(0o755))
                 .map_err(|error| files::error_at(&self.layout.directory, error))?;
@@ -115,7 +117,7 @@ impl PrivateCopy {
         }
         let (checkpoint, mut report) = pass.finish();
         if !matches!(mode, PassMode::Recovery { .. }) {
-            // Once there is one, the next pass only has more to read without the new.
+            // If only an update of the checkpoint fails, the next pass merely has more to read.
             let saved = record::save(&self.layout.checkpoint(), &checkpoint);
             report.errors.extend(saved.err().filter(|_| is_first));
         }
@@ -123,8 +125,9 @@ impl PrivateCopy {
     }
 }
 
-/// Undoes what would stop the next pass or the next command: directories that are closed to their
-/// owner, and the locks of a git that was killed. Outside, the user could have removed those.
+/// Removes what would stop the next pass or the next command in the idle `copy`: directory modes
+/// that lock the owner out, and the lock files of a git that was killed. Outside a sandbox, the
+/// user could have fixed those.
 pub(crate) fn make_usable(copy: &Path, original: &Original) -> io::Result<()> {
     let mut pending = vec![copy.to_owned()];
     while let Some(directory) = pending.pop() {

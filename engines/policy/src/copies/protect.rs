@@ -1,5 +1,7 @@
-//! Keeping the command from the files in a work tree that the host's git runs or obeys: hooks
-//! directories, the scripts that hooks link to, and included configuration.
+//! Protecting the files in a work tree that the host's git runs or obeys: hooks directories, the
+//! scripts that hooks link to, and included configuration.
+//!
+//! A directory gets a private copy, whose changes are held. A single file becomes read-only.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -22,7 +24,7 @@ pub struct Replacement {
     pub content: Vec<u8>,
 }
 
-/// Gathers the guards for one launch.
+/// Works out what to protect for one launch.
 pub(crate) struct Protector<'a> {
     pub(crate) shadows: &'a mut Shadows,
     pub(crate) trees: Trees<'a>,
@@ -60,7 +62,8 @@ impl Protector<'_> {
         }
     }
 
-    /// Keeps `path` leading where it does, and returns that place. If it leads nowhere, it is watched.
+    /// Keeps the command from redirecting `path`, and returns its real path. If nothing is there,
+    /// the path is checked after the run instead.
     fn protect_symlink_chain(&mut self, path: &Path) -> io::Result<Option<PathBuf>> {
         let Some(found) = files::resolve(path)? else {
             self.found.watched.extend(
@@ -82,8 +85,8 @@ impl Protector<'_> {
         Ok(Some(found.real))
     }
 
-    /// Makes the file that `path` leads to read-only. A file cannot be held, since a mount on it
-    /// could not be replaced.
+    /// Makes the file that `path` leads to read-only. A single file cannot have a private copy,
+    /// because programs could not rename another over the mount.
     pub(crate) fn make_target_read_only(&mut self, path: &Path) -> io::Result<Option<PathBuf>> {
         let real = self.protect_symlink_chain(path)?;
         real.iter()
@@ -109,9 +112,9 @@ impl Protector<'_> {
         Ok(Some(real))
     }
 
-    /// Guards all that `discovery` has found, and tells it what is left to watch.
-    ///
-    /// A linked worktree that a command has added is the command's to remove, so it gets no mounts.
+    /// Protects all the repositories in `discovery`, and records there what has to be checked after
+    /// the run. A linked worktree that a command has added gets no mounts, so that a command can
+    /// remove it again.
     pub(crate) fn repositories(
         &mut self,
         discovery: &mut Discovery,
@@ -155,7 +158,7 @@ impl Protector<'_> {
         Ok(())
     }
 
-    /// Guards what the configuration of `repository` names.
+    /// Protects the files that the configuration of `repository` names.
     fn repository(&mut self, repository: &Repository, users_hooks: &[Setting]) -> io::Result<()> {
         let (mut hooks, work_tree) = (Vec::new(), &repository.work_tree);
         self.config_file(
@@ -177,7 +180,8 @@ impl Protector<'_> {
             Some(entries) => self.linked_hooks(entries)?,
             None => self.hooks(&own)?,
         }
-        // A command may have written this setting, so what it names is not mounted on its word.
+        // A command may have written this setting, so the directory that it names is not mounted
+        // automatically.
         let last = hooks
             .last()
             .and_then(|setting| setting.path(work_tree, self.home));
@@ -203,7 +207,8 @@ impl Protector<'_> {
                     .unwrap_or(&directory),
             )?;
         }
-        // Installing the project's packages turns it on.
+        // Protect Husky's directory even if no setting names it yet, because installing the
+        // project's packages adds one.
         let husky = work_tree.join(".husky");
         if !self.found.directories.contains(&husky) && files::exists(&husky)? {
             self.hooks(&husky)?;

@@ -1,4 +1,5 @@
-//! What one name in a held directory stands for.
+//! A file, a symbolic link or an empty directory, held in memory so that it can be compared, stored
+//! and written elsewhere.
 
 use std::ffi::OsStr;
 use std::fs::Permissions;
@@ -22,7 +23,7 @@ pub(crate) enum Item {
     Link {
         target: Vec<u8>,
     },
-    /// An empty one. Any other is known by what is in it.
+    /// An empty directory. Any other is represented by the items in it.
     Directory,
 }
 

@@ -1,5 +1,7 @@
-//! Host files that a hostile command may have laid out. Nothing here follows a symbolic link, in
-//! any component, or blocks on a pipe.
+//! Reading and writing host files that a hostile command may have laid out.
+//!
+//! Only [`resolve`] and [`real_path`] follow symbolic links. The other functions that open a file
+//! refuse a link in any component of its path, and never block on a pipe. Errors carry the path.
 
 mod item;
 pub(crate) mod record;
@@ -61,8 +63,8 @@ pub(crate) fn error_at(path: &Path, error: impl Into<io::Error>) -> io::Error {
     io::Error::new(source.kind(), PathError { path, source })
 }
 
-/// Whether `error` is the system's failure, as for want of memory or descriptors, and so says
-/// nothing about the file. To take that for absence would leave the file unguarded.
+/// Whether `error` is a failure of the system, such as a lack of memory or descriptors, and so says
+/// nothing about the file. Treating it as "the file is absent" would leave the file unprotected.
 pub(crate) fn is_system_failure(error: &io::Error) -> bool {
     if let Some(PathError { source, .. }) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
         return is_system_failure(source);
@@ -81,7 +83,8 @@ pub(crate) fn is_system_failure(error: &io::Error) -> bool {
     ) || Errno::from_io_error(error).is_some_and(|errno| !ANSWERS.contains(&errno))
 }
 
-/// `None` if the file is missing, closed to us, or not what it should be.
+/// Turns an error into `None` if it means that the file is missing, unreadable or malformed. A
+/// failure of the system stays an error.
 pub(crate) fn usable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if is_system_failure(&error) => Err(error),
@@ -157,7 +160,7 @@ pub(crate) fn status(path: &Path) -> io::Result<Option<Metadata>> {
     )
 }
 
-/// Where `path` leads, if anywhere. This alone follows links, and says which.
+/// Where `path` leads, if anywhere, and which symbolic links lead there.
 pub(crate) fn resolve(path: &Path) -> io::Result<Option<Resolved>> {
     usable(host_path::resolve(path).map_err(|error| error_at(path, error)))
 }
@@ -212,7 +215,8 @@ pub(crate) fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
 }
 
-/// The regular files at any depth below `directory`. `enter` hears of each directory before it is read.
+/// The regular files at any depth below `directory`. `enter` is called with each directory before
+/// it is read.
 pub(crate) fn list_below(
     directory: &Path,
     mut enter: impl FnMut(&Path),

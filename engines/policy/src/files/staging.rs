@@ -1,7 +1,10 @@
-//! Replacing a file that a git may be using, by git's own protocol: make `NAME.lock`, then rename it.
+//! Replacing a file that git may be using, by git's own protocol: create `NAME.lock`, then rename
+//! it to `NAME`.
 //!
-//! A lock that outlived us would stop the user's git. So it appears whole and lasts for a few system
-//! calls, signals wait meanwhile, and a journal lets whoever comes after a `kill -9` remove it.
+//! A lock file that outlived this process would stop the user's git. So the content is written
+//! first, to a file without a name, and the lock exists only for a few system calls, with signals
+//! blocked. In case of `kill -9`, each lock is first noted in a [`StagingLog`], and the next
+//! process removes it.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -31,16 +34,18 @@ pub(crate) fn busy(path: &Path) -> io::Error {
     )
 }
 
-/// Lists the files that a pass has staged: the identity, the temporary name and the final one of each.
+/// A file that lists what a pass has staged. Each entry has the staged file's identity, its
+/// temporary name and its final name.
 pub(crate) struct StagingLog {
     path: PathBuf,
     file: RefCell<Option<File>>,
-    /// The files that the last user, which was killed, had put in place, and that are still as it left them.
+    /// The files that a killed process had put in place, and that have not changed since.
     written: BTreeSet<PathBuf>,
 }
 
 impl StagingLog {
-    /// Removes what the last user of the journal at `path` has left. There may be one user at a time.
+    /// Opens the log at `path`, and removes the staged files that a killed process has left. Only
+    /// one process may use a log at a time.
     pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
         let mut written = BTreeSet::new();
         if let Some(entries) = super::read(&path, LARGEST_DATA)? {
@@ -66,8 +71,8 @@ impl StagingLog {
         })
     }
 
-    /// Whether a pass that was killed before it could save its base has written the file `path`.
-    /// That content is then no change of the command's.
+    /// Whether `path` was written by a pass that was killed before it could save its base. If so,
+    /// the file differs from the base although the command has not changed it.
     pub(crate) fn has_written(&self, path: &Path) -> bool {
         self.written.contains(path)
     }
@@ -101,7 +106,8 @@ impl StagingLog {
             .file
             .metadata()
             .map_err(|error| error_at(path, error))?;
-        // A full disk here is no reason to keep a commit from a repository that has room.
+        // The log may be on a full disk. That must not keep a commit from a repository that has
+        // room.
         let id = identity(&found);
         let fields = [id.as_bytes(), bytes_of(&staged), bytes_of(path), b""];
         let _ = self.note(&fields.join(&0));
@@ -130,7 +136,7 @@ impl StagingLog {
 }
 
 impl Drop for StagingLog {
-    /// A lock whose removal has failed gets another try, and failing that stays in the journal.
+    /// Tries again to remove any lock that is left. If that fails too, the lock stays in the log.
     fn drop(&mut self) {
         if self.file.get_mut().is_some() {
             let _ = Self::open(std::mem::take(&mut self.path));
@@ -138,7 +144,8 @@ impl Drop for StagingLog {
     }
 }
 
-/// Inode numbers are used again at once, so the number alone could be that of the user's own lock.
+/// Identifies a staged file. The inode number is not enough: it is reused at once, so it could
+/// belong to a lock that the user's git has taken since.
 fn identity(file: &std::fs::Metadata) -> String {
     format!(
         "{}.{}.{}.{}.{}",
@@ -165,7 +172,8 @@ impl Drop for BlockedSignals {
     }
 }
 
-/// Dropping it leaves the locked file as it was. Of two, the later must go first.
+/// A staged file. Dropping it leaves the locked file as it was. Drop nested locks in reverse order,
+/// because each restores the signal mask that it found.
 pub(crate) struct Lock {
     path: PathBuf,
     staged: Option<PathBuf>,

@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{bytes_of, path_of};
 
-/// A digest of a file's state, which includes the one time that no program can set back.
+/// A digest of a file's inode number, size and ctime. Unlike the mtime, no program can set the
+/// ctime back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     digest: u64,
-    /// Whether the file's time is old enough to move with the next change.
+    /// Whether the ctime is old enough that the next change is certain to give a different one.
+    /// Otherwise the file is what git calls "racily clean".
     is_old_enough: bool,
 }
 
@@ -23,7 +25,7 @@ impl Stamp {
         self.is_old_enough && self.looks_like(now)
     }
 
-    /// Whether no change shows. One within the same tick of the clock may not.
+    /// Whether the stamps are equal. This can miss a change within the same tick of the clock.
     pub(crate) fn looks_like(self, now: Self) -> bool {
         self.digest == now.digest
     }
@@ -68,7 +70,8 @@ impl Stamps {
         found
     }
 
-    /// For a path that is mostly absent: its parent's stamp tells when it appears, and is needed anyway.
+    /// As [`Stamps::add`], for a path that usually does not exist. Its parent is then stamped
+    /// instead, which shows when the path appears and is usually checked anyway.
     pub(crate) fn add_nearest(&mut self, path: &Path) {
         let before = path
             .parent()

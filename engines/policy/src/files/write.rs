@@ -24,7 +24,7 @@ pub(crate) fn make_directory(directory: &Path) -> io::Result<OwnedFd> {
         (Err(Errno::NOENT), Some(parent), Some(name)) => {
             let parent = make_directory(parent)?;
             let inherited = rustix::fs::fstat(&parent).map_err(failed)?.st_mode;
-            // Not that of a directory such as /tmp, where anybody may write.
+            // Do not inherit the mode of a directory such as /tmp, where anybody may write.
             let mode =
                 Mode::from_raw_mode(inherited & if inherited & 0o2 == 0 { 0o2775 } else { 0o700 });
             match rustix::fs::mkdirat(&parent, name, mode) {
@@ -51,7 +51,7 @@ pub(crate) fn make_own_directory(directory: &Path) -> io::Result<()> {
 pub(crate) struct Draft {
     pub(crate) file: File,
     directory: OwnedFd,
-    /// Where the filesystem has no unnamed files.
+    /// Set only if the filesystem lacks `O_TMPFILE`.
     temporary_name: Option<OsString>,
 }
 
@@ -73,7 +73,7 @@ impl Draft {
                 }
                 other => (other?, None),
             };
-            // Past the umask. A filesystem without modes refuses, and needs none.
+            // Undo the umask. A filesystem that has no modes refuses this, which does no harm.
             let _ = rustix::fs::fchmod(&file, mode);
             Ok::<_, Errno>(Self {
                 file: file.into(),
@@ -131,7 +131,8 @@ fn link_or_move(directory: &OwnedFd, from: &OsStr, to: &OsStr) -> rustix::io::Re
     }
 }
 
-/// One that git takes for no ref's and no object's, and that no command can have taken beforehand.
+/// A temporary name that git mistakes for neither a ref nor an object, and that a command cannot
+/// predict.
 pub(super) fn unused_name() -> OsString {
     format!("tmp_obj_{:x}.lock", user_file::unique()).into()
 }

@@ -1,4 +1,5 @@
-//! TODO
+//! Following a repository's `objects/info/alternates`, unless a command may have written that file
+//! to get at objects that it cannot read.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,9 +13,10 @@ const MOST_ALTERNATES: usize = 32;
 
 /// Where a repository's objects are.
 pub(crate) enum Alternates {
-    /// In its own directory and those that its alternates name.
+    /// In these directories: its own, and those that its alternates name.
     Trusted(Vec<PathBuf>),
-    /// A command may have named another repository in the sandbox, to have its secrets shown here.
+    /// A command may have named another repository in the sandbox, to read that one's secrets
+    /// through this one.
     IntoCopy,
     /// A command may have named a directory that it cannot read.
     IntoHidden,

@@ -1,8 +1,8 @@
-//! Repositories that the command has cloned from a private git directory by its path.
+//! Repairing repositories that the command has cloned from a private git directory by its path.
 //!
-//! Such a clone copies the alternates and not the objects behind them, and only the sandbox has the
-//! directories that those name. No program on the host writes such a line, so it is the command's for
-//! certain, and giving the clone its objects only completes the command's work.
+//! Such a clone copies the list of alternates and not the objects in them, and those directories
+//! exist only in the sandbox. No program on the host writes such a line, so the clone is certain to
+//! be the command's, and giving it its objects only completes the command's work.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use super::{HOST_OBJECTS, REACHABLE, UNREACHABLE};
 use crate::context::Context;
 use crate::files::{self, bytes_of, path_of};
 
-/// A directory of shown objects that an alternate names.
+/// An alternate that names a directory of visible objects by its path in the sandbox.
 pub(crate) struct SandboxAlternate {
     /// Where it really is.
     pub(crate) visible: PathBuf,
@@ -40,7 +40,7 @@ fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
     files::lines(content).filter(|line| !line.is_empty())
 }
 
-/// The lenders of the clone whose common directory is `git_dir`.
+/// The sandbox-only alternates of the clone whose common directory is `git_dir`.
 pub(crate) fn sandbox_alternates(
     git_dir: &Path,
     context: Context<'_>,
@@ -51,8 +51,9 @@ pub(crate) fn sandbox_alternates(
         .collect())
 }
 
-/// Gives the clone in a work tree whose common directory is `git_dir` copies of what it has borrowed.
-/// A secret's blob it goes on borrowing, from the host's own objects, which a sandbox sees redacted.
+/// Copies the borrowed objects into the clone whose common directory is `git_dir`. If one is the
+/// stand-in for a secret, the clone borrows from the host's repository instead, which a sandbox
+/// sees redacted.
 pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>) -> io::Result<()> {
     let (objects, file) = (
         git_dir.join("objects"),
@@ -74,7 +75,8 @@ pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>)
     }
 }
 
-/// Returns whether there was no stand-in among them. Links would let a later command change the host's objects.
+/// Returns false if one of the objects is a stand-in. They are copied, because through hard links a
+/// later command could change the host's objects.
 fn copy_objects(from: &Path, to: &Path, hash_length: usize) -> io::Result<bool> {
     let mut are_all_real = true;
     for id in loose::list(from, hash_length, |_| true)? {

@@ -1,7 +1,8 @@
-//! Whether a file's content comes from a commit that the host had by itself.
+//! Telling whether a file's content comes from a commit that did not come from a sandbox.
 //!
-//! That lets a switch of branches through a held directory. A commit or a blob that came from a
-//! sandbox never counts, or the command could commit a hook in one run and check it out in the next.
+//! Such content may be delivered to a held directory, so that switching branches works. A commit or
+//! a blob from a sandbox never counts, or the command could commit a hook in one run and check it
+//! out in the next.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -17,7 +18,8 @@ use super::format::refs::{Refs, Value};
 use super::format::tree::{EXECUTABLE, FILE, SYMLINK};
 use crate::files::{self, Item, LARGEST_DATA, Stamps};
 
-/// So many bytes of each delivered object's name are recorded. A clash only holds a file needlessly.
+/// How many bytes of each delivered object's id are recorded. A collision only causes a file to be
+/// held needlessly.
 pub(crate) const PREFIX: usize = 8;
 /// How many of the command's commits are passed over on the way to the host's.
 const MOST_COMMITS: usize = 5000;

@@ -17,6 +17,7 @@ use crate::files::{self, bytes_of, path_of};
 use crate::shadow::Shadows;
 use crate::trees::{Tree, Trees};
 
+/// The repositories of one launch, and what has to be checked when its run ends.
 #[derive(Debug, Default)]
 pub(crate) struct Discovery {
     pub(crate) cache: Cache,
@@ -30,12 +31,15 @@ pub(crate) struct Discovery {
     pub(crate) pointers: Vec<PathBuf>,
     /// Writable trees that are no repository yet.
     pub(crate) trees_without_git: Vec<PathBuf>,
-    /// Submodules that are not checked out: those with a directory to mount on, and those without.
+    /// Submodules that are not checked out, but have a directory to mount a copy on.
     pub(crate) empty_submodules: Vec<PathBuf>,
+    /// Submodules without such a directory. They can only be checked after the run.
     pub(crate) missing_submodules: Vec<PathBuf>,
-    /// The git directories outside the trees that they need, and whether they are to be writable.
+    /// The git directories outside the trees that these repositories need, and whether each is to
+    /// be writable.
     pub(crate) outside: Vec<(Resolved, bool)>,
-    /// Hooks directories and included files, which are named if they appear during a run.
+    /// Hooks directories and included files. The user is told if they appear or change during the
+    /// run.
     pub(crate) watched: Vec<PathBuf>,
     /// The pattern files of the linked worktrees that a command has added, which stay writable.
     pub(crate) writable_pattern_files: Vec<PathBuf>,
@@ -174,7 +178,8 @@ impl Discovery {
         Ok(())
     }
 
-    /// Has later launches know of the repository at `work_tree`, which this one did not find.
+    /// Records the repository at `work_tree`, which this launch did not find, so that later
+    /// launches do.
     pub(crate) fn remember(&self, work_tree: &Path) {
         let is_in_cache = work_tree
             .iter()

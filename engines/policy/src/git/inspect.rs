@@ -1,7 +1,7 @@
-//! After a run: naming what has appeared in the work trees that the host's git would obey.
+//! Telling the user, after a run, about new files in the work trees that the host's git would obey.
 //!
-//! No mount can guard a name that does not exist yet, and nothing tells whether the command or the
-//! user made it. So it is named, and left as it is.
+//! No mount can protect a name that does not exist yet, and nothing tells whether the command or
+//! the user made the file. So it is reported, and left as it is.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -128,7 +128,8 @@ fn dangerous_in(
     Ok((has_changed || entry != *git_dir && period.saw_change(&entry)?).then_some(danger))
 }
 
-/// A hooks directory or an included file that no mount has held, if it has changed other than by a checkout.
+/// A file at or in `path`, which is a hooks directory or an included file, that has changed on the
+/// host other than by a checkout.
 fn dangerous_at(path: &Path, discovery: &Discovery, period: Period) -> io::Result<Option<PathBuf>> {
     let Some(found) = files::resolve(path)? else {
         return Ok(None);

@@ -1,7 +1,8 @@
-//! Git repositories in a sandbox.
+//! Git repositories: their file formats, finding them, and what a sandbox may see of them.
 //!
-//! The command gets a private git directory in place of each of the host's: [`sync`] keeps the two
-//! in step, and [`visible`] decides which of the host's objects the private one can read.
+//! The command gets a private git directory in place of each of the host's. This module reads the
+//! repositories, chooses which of the host's objects the private one can read, and checks what a
+//! run has left behind. Carrying changes between the two is the job of the `sync` module.
 //!
 //! Everything in a repository may have been written by a hostile command, on either side. So no
 //! program is run, no link in a git directory is followed, and what cannot be checked is hidden.
@@ -30,7 +31,8 @@ pub use user::UserFiles;
 /// Where, in a private git directory, the host's objects are mounted.
 pub const HOST_OBJECTS: &str = "host-objects";
 
-/// The two object directories below [`RepoPaths::visible`]. Only the first is closed: with a commit it has
-/// all that the commit leads to. The second has what the command made and nothing leads to.
+/// The two object directories in [`HOST_OBJECTS`]. The first is complete: if it has a commit, it
+/// has all that the commit leads to. The second has the objects that a command made and nothing
+/// leads to.
 pub(crate) const REACHABLE: &str = "reachable";
 pub(crate) const UNREACHABLE: &str = "unreachable";

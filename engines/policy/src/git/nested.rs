@@ -60,7 +60,8 @@ impl Nested {
         if pending.is_empty() {
             return Ok(false);
         }
-        // They count only with the record that they were saved with, which may since be lost.
+        // The listings are valid only for the record that they were saved with, which may have been
+        // lost since.
         let file = file.with_extension("listings");
         let saved: Option<(BTreeMap<Vec<u8>, Stamp>, Listings)> = record::load_if_usable(&file)?;
         let mut listings = saved

@@ -25,7 +25,7 @@ pub(crate) struct Repository {
     pub(crate) links: Vec<Link>,
     /// The file `config` alone, without what it includes.
     pub(crate) config: Config,
-    /// Why its layout is none that git makes, if so.
+    /// Set if git would not have laid the repository out like this.
     pub(crate) layout_error: Option<io::Error>,
 }
 
@@ -122,8 +122,9 @@ impl Repository {
         Ok(named.map(|named| files::normalize(&self.git_dir.join(path_of(named)))))
     }
 
-    /// Why `common_dir`, which the user did not share, may not be mounted on the word of `.git`.
-    /// The command can write that word, so the git directory has to name the work tree in turn.
+    /// Why `common_dir`, which the user did not share, may not be mounted just because `.git`
+    /// points at it. A command can write that pointer, so the git directory has to name the work
+    /// tree in turn.
     pub(crate) fn reason_not_to_mount(&self) -> io::Result<Option<&'static str>> {
         let has_git_name =
             |path: &Path| bytes_of(path).ends_with(b".git") || path.ends_with(".bare");
@@ -158,8 +159,8 @@ pub(crate) fn hash_length(config: &Config) -> usize {
     }
 }
 
-/// The git directory that a `.git` file with `content` in `work_tree` names. `None` for a way that
-/// enters a directory and leaves it again, since a link could take that one's place.
+/// The git directory that a `.git` file with `content` in `work_tree` names. `None` for a path such
+/// as `a/../b`, because a link could replace `a`.
 pub(crate) fn named_by_pointer(content: &[u8], work_tree: &Path) -> Option<PathBuf> {
     let named = path_of(named_path(content.strip_prefix(b"gitdir: ")?));
     let mut descent = named.iter().skip_while(|part| *part == "..");
@@ -255,8 +256,8 @@ pub(crate) fn is_git_dir(path: &Path) -> io::Result<bool> {
     Ok(has("HEAD")? && (has("objects")? && has("refs")? || has("commondir")?))
 }
 
-/// The git directories of the submodules that `git_dir` keeps. `enter` hears of each directory
-/// before it is read.
+/// The git directories of the submodules in `git_dir`. `enter` is called with each directory before
+/// it is read.
 pub(crate) fn modules(git_dir: &Path, enter: &mut dyn FnMut(&Path)) -> io::Result<Vec<PathBuf>> {
     let (mut found, mut pending) = (Vec::new(), vec![(git_dir.join("modules"), 0)]);
     while let Some((path, depth)) = pending.pop() {

@@ -1,8 +1,8 @@
-//! After a run: looking through the writable trees for repositories that no mount guarded.
+//! Searching the writable trees after a run for repositories that had no private copy.
 //!
-//! The directories that the run changed are always read, as far down as each one's parent has
-//! changed too, which costs less than changing them did. The others, nearest first, get a small
-//! share of the time that the run took.
+//! A directory that the run changed is always read if its parent was, which costs less than
+//! changing it did. The other directories, nearest first, get a small share of the time that the
+//! run took.
 
 use std::collections::VecDeque;
 use std::fs::Metadata;
@@ -56,7 +56,8 @@ impl Period {
         self.contains(SystemTime::UNIX_EPOCH + time)
     }
 
-    /// Never on a filesystem that keeps no such time.
+    /// Whether `path` was created in this period. It is false on a filesystem that keeps no birth
+    /// times.
     pub(crate) fn saw_birth(self, path: &Path) -> io::Result<bool> {
         let born = files::status(path)?.and_then(|found| found.created().ok());
         Ok(born.is_some_and(|born| self.contains(born)))
@@ -70,7 +71,7 @@ impl Period {
 }
 
 /// The directories at or below `roots` that may have a `.git` or be a git directory, and the errors
-/// on the way. Those that `is_protected` names are not entered.
+/// on the way. A directory that `is_protected` is not entered.
 pub(crate) fn find_repositories<'a>(
     roots: impl Iterator<Item = &'a Path>,
     period: Period,
@@ -107,7 +108,8 @@ pub(super) fn cost_of_listing(entries: usize) -> Duration {
 
 struct Search {
     period: Period,
-    /// Directories, and whether they have changed. Those that have come first.
+    /// The directories to read, each with whether it has changed. The changed ones are at the
+    /// front.
     pending: VecDeque<(PathBuf, bool)>,
     found: Vec<io::Result<PathBuf>>,
 }
@@ -128,7 +130,8 @@ impl Search {
         };
         match files::usable(files::list(directory)) {
             Ok(Some(entries)) if !entries.iter().any(suggests_git) => entries,
-            // Git needs no list of a directory to find a name in it.
+            // A directory that cannot be listed counts too, because git can still open a name in
+            // it.
             Ok(entries) => {
                 self.found.push(Ok(directory.to_owned()));
                 entries.unwrap_or_default()

@@ -45,7 +45,8 @@ impl Setting {
             || self.is("extensions", "refstorage") && self.value.as_deref() == Some(b"reftable")
     }
 
-    /// For one that may cross to the host: whether git would accept its value, and not stop every command.
+    /// Whether git would accept the value of this deliverable setting. A bad value would make every
+    /// git command on the host fail.
     pub(crate) fn is_well_formed(&self) -> bool {
         let is_among = |words: &str| {
             self.value.as_ref().is_none_or(|value| {

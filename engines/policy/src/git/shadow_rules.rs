@@ -1,8 +1,14 @@
-//! The exclude and attribute rules that keep git inside from storing a mask, or from writing a
-//! stand-in to the work tree.
+//! The exclude and attribute rules that keep git in the sandbox from committing a shadowed file as
+//! empty, or from checking out the empty stand-in for a secret.
 //!
-//! Excludes make `git add -A` pass over a mask. Where something overrides them, an attribute sends
-//! the file through a filter, which lets real content through and otherwise fails with a message.
+//! The excludes make `git add -A` skip a shadowed file. If something overrides them, an attribute
+//! sends the file through a filter, which passes real content on and otherwise fails with a
+//! message. For example, the pattern `.env` gives lines like these:
+//!
+//! ```text
+//! info/exclude      /**/.env
+//! info/attributes   "/**/.env" filter=orka-shadow -text -ident -working-tree-encoding
+//! ```
 
 use std::path::Path;
 
@@ -12,24 +18,28 @@ use super::format::config::{Setting, quoted};
 use crate::files::bytes_of;
 use crate::shadow::{Cover, Reason, Shadows};
 
-/// For every shadowed path, and for those that history has a redacted blob at.
+/// The names of the filters: one for every shadowed path, and one for the paths that have a
+/// redacted blob in history.
 const SHADOWED: &str = "orka-shadow";
 const REDACTED: &str = "orka-redacted";
 
-/// Git quotes `%f` for the shell. A file with content is no mask. An entry with content, which
-/// `--git-history` shows, stays as it is; an empty one may be from `git add -N`.
+/// Git quotes `%f` for the shell. A file that has content is not shadowed, and passes. So does the
+/// content that the index has for it, as with `--git-history`, unless that is empty, as after `git
+/// add -N`.
 const CLEAN_SHADOWED: &str = "test -s %f && exec cat; show='git -c core.fsmonitor= cat-file'; \
     test \"$($show -s :0:%f 2>/dev/null || echo 0)\" != 0 && exec $show blob :0:%f; \
     $show blob HEAD:%f 2>/dev/null || \
     { printf 'orka-run: %%s is shadowed, so git cannot add it\\n' %f >&2; exit 1; }";
 
-/// This runs only while an entry lacks its mark, as in a worktree that has just been added. A git
-/// that merely looks holds no lock, and may go on.
+/// This runs only while an entry lacks its skip-worktree mark, as in a worktree that has just been
+/// added. A git command that only reads holds no lock file, and is allowed to go on.
 const CLEAN_REDACTED: &str = "test -s %f && exec cat; set -- \"$(git rev-parse --git-dir)\"/*.lock; \
     test ! -e \"$1\" || { printf 'orka-run: %%s is shadowed, so git cannot add it; if it was just checked out, \
     try again\\n' %f >&2; exit 1; }";
 
-/// A checkout removes the file first. One that exists is being archived, and a new worktree has no index yet.
+/// Refuses to check out an empty stand-in, with two exceptions. If the file exists, git is
+/// archiving it, because a checkout removes the file first. If there is no index, git is filling a
+/// new worktree.
 const SMUDGE_REDACTED: &str = "first=$(dd bs=1 count=1 2>/dev/null | od -An -to1); \
     test -n \"$first\" && { printf \"\\\\${first##* }\"; exec cat; }; \
     test -e %f || test ! -e \"$(git rev-parse --git-path index)\" || \
@@ -56,7 +66,8 @@ pub(crate) fn settings() -> Vec<Setting> {
 #[derive(Default)]
 pub(crate) struct ShadowRules {
     patterns: Vec<u8>,
-    /// Today's masks, which no negation among the patterns brings back.
+    /// The paths that are shadowed now. They come after the patterns, so that no negation includes
+    /// them again.
     paths: Vec<u8>,
     attributes: Vec<u8>,
 }
@@ -97,8 +108,8 @@ impl ShadowRules {
             .for_each(|(path, hidden)| self.add_path(path, &hidden.cover, work_tree));
     }
 
-    /// For git's global files, which are all that a repository has that is yet to be made in
-    /// `directory`.
+    /// Adds rules for a repository that may be created in `directory`. They go in git's global
+    /// files, because it will have no others.
     pub(crate) fn add_for_future_repository(&mut self, shadows: &Shadows, directory: &Path) {
         let hidden = || {
             shadows

@@ -1,7 +1,8 @@
-//! What has appeared during a run at a path that could not be held, because nothing was there to mount on.
+//! Files that have appeared during a run at a path that could not get a private copy, because
+//! nothing was there to mount on.
 //!
-//! A file that is certain to be the command's is moved among the held changes. In any doubt it may be
-//! the user's, so it is named and left as it is.
+//! A file that the command is certain to have made becomes a held change, and is removed from the
+//! host. Any other may be the user's, so it is only reported.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,8 @@ pub(crate) struct Appeared {
     pub(crate) doubtful: Vec<PathBuf>,
 }
 
-/// Deals with all at or below the real `path` that is not `is_harmless`. The stores are in `root`.
+/// Holds or lists each file at or below the real `path` that is not `is_harmless`. The stores are
+/// in `root`.
 pub(crate) fn hold_or_list(
     path: &Path,
     root: &Path,
@@ -37,7 +39,7 @@ pub(crate) fn hold_or_list(
             appeared.doubtful.push(path.to_owned());
             break;
         } else if kind == FileType::Directory {
-            // A work tree that an agent has added is no setting.
+            // Skip a work tree that an agent has added: its files are not settings.
             if file == path || !files::exists(&file.join(".git"))? {
                 pending.extend(files::list(&file)?);
             }
@@ -51,7 +53,7 @@ pub(crate) fn hold_or_list(
     Ok(appeared)
 }
 
-/// It goes to the store that the directory `directory` gets in later runs, which therefore see it.
+/// Moves `file` to the store that `directory` gets in later runs, so that those runs see it.
 fn hold(file: &Path, directory: &Path, root: &Path) -> io::Result<PathBuf> {
     let store = root.join(store::name_for_directory(directory)?);
     let (lock, changes) = (StoreLock::take(&store)?, Changes::of(&store));

@@ -1,9 +1,9 @@
-//! Holding what the command changes in a place that the host takes code or settings from.
+//! Reviewing the changes that are *held*: kept in the sandbox because the host would run or obey
+//! them.
 //!
-//! The command works in a copy. A change there is delivered if the place's rules let it through.
-//! Any other is *held*: it is recorded, shows in every later copy, and reaches the host only when
-//! the user trusts it. Git's hooks and settings, a tracked hooks directory and an agent's directory
-//! in a project differ only in their [`mirror::Rules`].
+//! A held change, such as a new git hook, shows in every later sandbox of that project. It reaches
+//! the host only when the user trusts it. [`Review`] lists such changes, and [`Held::trust`] or
+//! [`Held::discard`] decides on one.
 
 pub(crate) mod appeared;
 mod review;

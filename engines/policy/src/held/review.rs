@@ -122,7 +122,7 @@ impl Review {
         read().map_err(Error::Held)
     }
 
-    /// Those at or below the real path `path`, or in the repository whose work tree that is.
+    /// The changes at or below the real path `path`, or in the repository whose work tree that is.
     pub fn in_project(&self, path: &Path) -> Result<Vec<&Held>, Error> {
         let repository = path
             .ancestors()
@@ -145,8 +145,9 @@ impl Review {
             .collect())
     }
 
-    /// Those that naming the real path `path` stands for: it has to be a held place, or lie in one.
-    /// A whole project stands for none, so that trusting its `.orkashadow` delivers no code.
+    /// The changes that `orka-run trust PATH` selects. The real path `path` has to be a git
+    /// directory or a held directory, or lie in one. A whole project selects none, so that trusting
+    /// its `.orkashadow` delivers no code.
     pub fn named_by(&self, path: &Path) -> Result<Vec<&Held>, Error> {
         let mut named = Vec::new();
         for held in self.all.iter().filter(|held| is_within(held.path(), path)) {

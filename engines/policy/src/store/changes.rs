@@ -1,4 +1,7 @@
-//! The record of held changes: a file for each, shared by all the copies of one place.
+//! Held changes: what a command has changed in a copy, and the host gets only if the user trusts
+//! it.
+//!
+//! Each change is one record in the store, so all the copies of a directory show it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -41,7 +44,8 @@ impl Change {
         path_of(&self.path)
     }
 
-    /// The same for a later change of the same file or setting.
+    /// The name of its record. A later change to the same file or setting has the same name, and so
+    /// replaces it.
     pub(crate) fn name(&self) -> String {
         let mut name = Name::of(&self.path);
         if let Content::Setting { key, .. } = &self.content {
@@ -50,7 +54,7 @@ impl Change {
         name.finish()
     }
 
-    /// Differs whenever the new content does.
+    /// A digest of the name and the new content.
     pub(crate) fn version(&self) -> io::Result<String> {
         let new = match &self.content {
             Content::Item { new, .. } => record::encode(new),
@@ -97,18 +101,20 @@ impl Changes {
         files::remove(&self.shown_record(change))
     }
 
-    /// Holds the version of `change` that the user was last shown.
+    /// The file that says which version of `change` the user was last shown.
     pub(crate) fn shown_record(&self, change: &Change) -> PathBuf {
         self.store.join("shown").join(change.name())
     }
 
-    /// Exists if the user has trusted this very content before, as when a branch comes back.
+    /// A file that exists if the user has trusted this exact content before. Switching back to a
+    /// branch then needs no second approval.
     pub(crate) fn trust_record(&self, change: &Change) -> io::Result<PathBuf> {
         Ok(self.store.join("trusted").join(change.version()?))
     }
 }
 
-/// Null for no item. Of the mode, only what git records counts.
+/// A digest of `item`, or the null id for none. As in git, the executable bit is the only part of
+/// the mode that counts.
 pub(crate) fn digest_of(item: Option<&Item>) -> Id {
     let (kind, data): (&[u8], &[u8]) = match item {
         None => return Id::default(),

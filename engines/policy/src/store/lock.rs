@@ -1,4 +1,4 @@
-//! TODO
+//! The lock that lets concurrent runs share a store.
 
 use std::fs::File;
 use std::io;
@@ -63,7 +63,7 @@ pub(super) fn open_locked(path: &Path, how: FlockOperation) -> io::Result<File> 
         })?);
         rustix::io::retry_on_intr(|| flock(&file, how))
             .map_err(|errno| files::error_at(path, errno))?;
-        // Whoever made us wait may have removed it.
+        // The previous holder may have pruned the store, and this file with it.
         if file.metadata()?.nlink() > 0 {
             return Ok(file);
         }

@@ -1,16 +1,21 @@
-//! Where private copies are kept, and the lock that lets runs share them.
+//! Where private copies and held changes are kept on disk.
+//!
+//! Each git directory or held directory on the host has a *store*. A store has one copy for each
+//! set of options that makes the directory look different in a sandbox.
 //!
 //! ```text
-//! private-v2/STORE/         one for each place on the host: a git directory, or a held directory
-//!     place                 which that is
-//!     held/                 its held changes
-//!     undelivered/NAME      exists if a run was killed, or could not deliver all of its work, in NAME
-//!     NAME/                 one for each set of options that makes the place look different
-//!         copy/             what is mounted over the place
+//! private-v2/STORE/
+//!     place                 the host path that the store is for
+//!     lock, journal         see `StoreLock` and `StagingLog`
+//!     held/                 the held changes, which all the copies share
+//!     undelivered/NAME      exists if the copy NAME may have work that the host lacks
+//!     NAME/
+//!         copy/             what is mounted over the host path
+//!         objects/          for a git directory, the host's objects that the command may read
 //!         about, summary    see `Manifest` and `Checkpoint`
 //! ```
 //!
-//! No sandbox sees any of this but the copies that are mounted for it. The runs' records say which
+//! A sandbox sees only the `copy` and `objects` that are mounted for it. The run records say which
 //! copies are in use.
 
 mod changes;
@@ -34,6 +39,7 @@ pub(crate) use prune::prune;
 pub(crate) const ROOT: &str = "private-v2";
 pub(crate) const UNDELIVERED: &str = "undelivered";
 
+/// The paths of one copy: its store, and its own directory in that store.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub(crate) store: PathBuf,
@@ -72,7 +78,8 @@ impl Layout {
             .join(self.directory.file_name().unwrap_or_default())
     }
 
-    /// Has the next launch that uses the store deliver this copy's work, and keeps it from being pruned.
+    /// Makes the next launch that uses the store deliver this copy's work, and keeps the copy from
+    /// being pruned.
     pub(crate) fn mark_undelivered(&self) -> io::Result<()> {
         if files::exists(&self.directory)? {
             user_file::create(&self.marker(), b"")
@@ -113,7 +120,8 @@ fn store_name(host: &Path, lasting: &Path) -> io::Result<String> {
         .finish())
 }
 
-/// Exists if it was a command that added the linked worktree whose git directory on the host is `git_dir`.
+/// A file that exists if a sandboxed command added the linked worktree whose git directory on the
+/// host is `git_dir`.
 pub(crate) fn worktree_record(store: &Path, git_dir: &Path) -> io::Result<PathBuf> {
     Ok(store.join("worktrees").join(name_for_git_dir(git_dir)?))
 }
@@ -126,7 +134,7 @@ pub(crate) fn host_path_of(store: &Path) -> io::Result<Option<PathBuf>> {
     Ok(record::load(&store.join("place"))?.map(|HostPathRecord(path)| path))
 }
 
-/// Whether what `store` was made for is gone, or cannot be reached now.
+/// Whether the directory that `store` was made for is gone, replaced or out of reach.
 pub(crate) fn is_orphaned(store: &Path) -> io::Result<bool> {
     let Some(host) = host_path_of(store)? else {
         return Ok(true);

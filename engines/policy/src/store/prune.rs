@@ -1,4 +1,4 @@
-//! TODO
+//! Removing old copies to free disk space.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,13 +11,14 @@ use super::{Layout, UNDELIVERED, is_orphaned};
 use crate::files;
 use crate::store::Changes;
 
-/// A copy that has not changed for so long, or has so many newer ones, is removed if it is idle.
+/// An idle copy is removed if it has not changed for this long, or if its store has [`MOST_COPIES`]
+/// newer ones.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MOST_COPIES: usize = 8;
 
-/// Removes the idle copies below `root` that are unlikely to be used again, and stores with nothing left.
-/// One with held changes or undelivered work stays, since its disk may only be unmounted.
-/// The caller has locked the store `own`.
+/// Removes the idle copies below `root` that are unlikely to be used again, and the orphaned stores
+/// that have nothing left. Held changes and undelivered work are kept even then, because the
+/// repository's disk may only be unmounted. The caller has already locked the store `own`.
 pub(crate) fn prune(
     root: &Path,
     own: &Path,

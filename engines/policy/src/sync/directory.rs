@@ -1,4 +1,15 @@
-//! A held directory in a work tree, which the command sees a copy of.
+//! A held directory in a work tree, such as `.husky` or `.claude`, of which the command sees a
+//! copy.
+//!
+//! The host runs what is in such a directory, so the command's changes are held. But the directory
+//! is usually tracked, and switching branches must leave a clean work tree. So content is delivered
+//! if a commit that did not come from a sandbox has it at that path. For example:
+//!
+//! | In the sandbox | `.husky/pre-commit` on the host |
+//! |---|---|
+//! | `git switch topic`, where the user committed another version | Gets that version |
+//! | `echo 'make lint' >> .husky/pre-commit` | Is unchanged, and the change is held |
+//! | The command commits that line, switches away and switches back | Still lacks the line, because that commit came from a sandbox |
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,7 +26,8 @@ use crate::git::secrets::Secrets;
 use crate::store::{Changes, Layout};
 use crate::sync::Pass;
 
-/// Agents keep whole work trees in a directory of this name. They are no settings, and can be huge.
+/// Agents keep whole work trees in a directory of this name. Those are not settings, and can be
+/// huge.
 const LEFT_OUT: &str = "worktrees";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,9 +39,11 @@ pub(crate) struct Directory {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Purpose {
-    /// The host runs what is in it. Only content that this repository had committed crosses.
+    /// The host runs what is in it. Only content that the user has committed in this repository is
+    /// delivered.
     Code(Option<OwningRepository>),
-    /// A submodule that is not checked out. The host's git would obey a `.git` there, so all but that crosses.
+    /// A submodule that is not checked out. The host's git would obey a `.git` there, so that is
+    /// checked. Everything else is delivered.
     EmptySubmodule,
 }
 
@@ -67,7 +81,8 @@ struct DirectoryRules<'a> {
 
 impl Rules for DirectoryRules<'_> {
     fn includes(&self, name: &Path) -> bool {
-        // The user's own are left out. One that the command makes is held like any other change.
+        // The user's work trees are left out. One that the command makes is held like any other
+        // change.
         let is_users = || self.directory.host.join(name).join(".git").exists();
         !(name.parent() == Some(LEFT_OUT.as_ref())
             && matches!(self.directory.purpose, Purpose::Code(_))
@@ -79,7 +94,8 @@ impl Rules for DirectoryRules<'_> {
     }
 
     fn for_copy(&mut self, name: &Path, item: Option<Item>) -> io::Result<Option<Item>> {
-        // A repository that the host puts there has not been redacted.
+        // A repository that the host puts there has not been redacted, so its files are empty in
+        // the copy.
         let is_git_data = name
             .parent()
             .is_some_and(|parent| parent.iter().any(|part| part == ".git"));
@@ -114,7 +130,8 @@ impl Rules for DirectoryRules<'_> {
             Purpose::EmptySubmodule => {
                 let work_tree = join(&self.directory.host, name.parent().unwrap_or(name));
                 let git_dir = git::repository::named_by_pointer(Item::content(new), &work_tree);
-                // The module's own directory may be yet to cross.
+                // The submodule's git directory may not have been delivered yet. Judge again when
+                // it is.
                 git_dir
                     .iter()
                     .for_each(|git_dir| stamps.add(&git_dir.join("HEAD")));

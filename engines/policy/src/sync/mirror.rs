@@ -1,10 +1,12 @@
-//! Keeping a directory of the host's and its private copy in step, file by file.
+//! Keeping a directory on the host and its private copy in step, file by file.
 //!
-//! | Since they last agreed | Result |
+//! The caller's [`Rules`] say which files take part and which changes may be delivered.
+//!
+//! | Changed since the base | Result |
 //! |---|---|
-//! | Only the host's file has changed | The copy gets it, as the rules show it |
-//! | Only the copy's has | The rules deliver it, hold it or discard it |
-//! | Both have | The host's stays. The copy's is held if the place holds changes, else discarded |
+//! | Only the host's file | The copy gets it, filtered by [`Rules::for_copy`] |
+//! | Only the copy's file | [`Rules::judge`] delivers, holds or discards the change |
+//! | Both | The host's file stays. The command's change is held if the mirror has [`Changes`], and is otherwise discarded |
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -25,14 +27,15 @@ const DEEPEST: usize = 128;
 pub(crate) enum Verdict {
     /// The host gets this, which need not be all that the command wrote.
     Deliver(Option<Item>),
-    /// It stays in the copy. Where the place holds changes it is recorded; elsewhere it is judged again later.
+    /// The change stays in the copy. If the mirror has [`Changes`] it is recorded there, and
+    /// otherwise a later pass judges it again.
     Hold,
     Discard,
 }
 
-/// What crosses in one place. Names are relative to its directory.
+/// What may be carried between the two directories. Names are relative to them.
 pub(crate) trait Rules {
-    /// Whether `name` is part of the place at all. It is asked about directories too.
+    /// Whether `name` is mirrored at all. This is asked about directories too.
     fn includes(&self, name: &Path) -> bool;
 
     fn keeps_empty_directories(&self) -> bool {
@@ -81,7 +84,7 @@ pub(crate) struct Mirror<'a> {
     pub(crate) host: &'a Path,
     pub(crate) copy: &'a Path,
     pub(crate) changes: Option<&'a Changes>,
-    /// Names that the rules show even if the host has nothing there.
+    /// Names for which the rules generate a file in the copy even if the host has none.
     pub(crate) generated: &'a [&'a str],
     pub(crate) pass: &'a Pass<'a>,
 }
@@ -121,7 +124,7 @@ impl Mirror<'_> {
                 .chain(held.keys())
                 .cloned(),
         );
-        // What has gone comes first, since a file may have taken a directory's place.
+        // Removals come first, because a file may have replaced a directory.
         let mut names = Vec::from_iter(names);
         names.sort_by_key(|name| {
             !base.contains_key(bytes_of(name))
@@ -256,7 +259,7 @@ impl Mirror<'_> {
         })
     }
 
-    /// Brings the record of a name's held change from `old` to `new`.
+    /// Updates the record of one file's held change from `old` to `new`.
     fn record(&self, old: Option<&Change>, new: Option<&Change>) -> io::Result<()> {
         match (self.changes, old, new) {
             (Some(changes), _, Some(new)) if old != Some(new) => self.pass.hold(changes, new),
@@ -283,7 +286,7 @@ impl Mirror<'_> {
         {
             return Err(files::busy(&path));
         }
-        // Builds go by these times.
+        // Keep the modification time, because build tools rely on it.
         let modified = files::status(&from.join(name))?.and_then(|found| found.modified().ok());
         Item::write(item, &path, modified, &self.pass.staging)?;
         if item.is_none() {

@@ -1,4 +1,11 @@
-//! TODO
+//! Carrying changes between a private copy and the host's directory.
+//!
+//! [`pass`] runs the work in parts and skips those whose files are unchanged. [`git`] has the parts
+//! for a git directory, and [`directory`] the one for a held directory. Both use [`mirror`] for
+//! plain files.
+//!
+//! Carrying a change from the copy to the host is called *delivering* it. The other direction is
+//! *importing*.
 
 pub(crate) mod directory;
 pub(crate) mod git;

@@ -1,9 +1,21 @@
-//! One pass over a private copy: carrying what has changed on either side to the other.
+//! One pass over a private copy, which carries what has changed on either side to the other.
 //!
-//! A pass is made of parts, such as the refs or one index. Each compares both sides with its *base*,
-//! which is what they last agreed on, so it knows which side has changed. Each also stamps the files
-//! that it read, and is skipped while those stamps hold. A part may be cut short at any moment: the
-//! next pass then finds the two sides equal where the base was not yet saved.
+//! A pass consists of *parts*, such as the refs or one index. Each part saves a *base*: the state
+//! that the two sides last agreed on. Comparing each side with the base tells which of them has
+//! changed. A part also stamps the files that it reads, and is skipped for as long as none of them
+//! changes.
+//!
+//! For example, the command commits on `main`, and the next pass finds this:
+//!
+//! ```text
+//!          base   host   copy
+//! main     A      A      B       only the copy has changed, so the host gets B
+//! topic    C      D      C       only the host has changed, so the copy gets D
+//! ```
+//!
+//! The part for the refs makes both updates, and then saves B and D as its base. If it is killed
+//! before that, the next pass finds the two sides equal and only saves the base. The part for the
+//! hooks does not run, because its stamps show no change.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,18 +30,20 @@ use crate::context::Context;
 use crate::files::{StagingLog, Stamps, bytes_of, record};
 use crate::store::{Change, Changes};
 
+/// The state of the copy, which decides what a pass may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PassMode {
     /// A command may be using the copy.
     InUse,
-    /// None is.
+    /// No command is using the copy.
     Idle,
-    /// A killed run has left it. Its work is delivered, and nothing else changes. After a power cut
-    /// a file that is empty or missing says nothing, so only objects, refs and the index cross.
+    /// A killed run has left the copy. Its work is delivered, and nothing is imported. After a
+    /// power cut, a file may be empty or missing although the command did not make it so. Only
+    /// objects, refs and the index are delivered then.
     Recovery { follows_power_cut: bool },
 }
 
-/// What is known after a pass, and lets the next be skipped.
+/// What a pass saves so that the next one can be skipped, wholly or in part.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     /// By the path of the part's base.
@@ -37,7 +51,7 @@ pub(crate) struct Checkpoint {
     pub(crate) has_failed: bool,
     /// See [`Report::is_outdated`].
     pub(crate) is_outdated: bool,
-    /// A digest of the hidden paths, for which the copy has rules.
+    /// A digest of the shadowed paths that the copy's exclude and attribute rules were written for.
     pub(crate) hidden: u64,
     /// When the machine had last started, in seconds since 1970.
     boot_time: u64,
@@ -46,7 +60,7 @@ pub(crate) struct Checkpoint {
 #[derive(Serialize, Deserialize)]
 struct Part {
     stamps: Stamps,
-    /// Whether something waits for another part, or for the copy to be idle.
+    /// Whether the part has postponed work until another part has run or the copy is idle.
     is_waiting: bool,
 }
 
@@ -58,7 +72,8 @@ impl Checkpoint {
             && Stamps::all_unchanged(self.parts.values().map(|part| &part.stamps), wanted)
     }
 
-    /// A step of the clock can pass for a restart, which only costs time.
+    /// Whether the machine has restarted since. Setting the clock can look like a restart, which
+    /// only costs time.
     pub(crate) fn is_from_earlier_boot(&self) -> bool {
         self.boot_time.abs_diff(boot_time()) > 5
     }
@@ -81,7 +96,7 @@ fn boot_time() -> u64 {
     (clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(UPTIME).tv_sec) as u64
 }
 
-/// What a pass has to tell.
+/// The outcome of a pass.
 #[derive(Default)]
 pub(crate) struct Report {
     /// For the user, a line each.
@@ -179,7 +194,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Has a change in the files that were read to choose the parts call for another pass.
+    /// Records files that were read outside any part, so that a change to them causes another pass.
     pub(crate) fn depend_on(&self, key: &Path, stamps: Stamps) {
         self.add_part(key, stamps, false);
     }
@@ -189,7 +204,7 @@ impl<'a> Pass<'a> {
         parts.insert(bytes_of(key).to_vec(), Part { stamps, is_waiting });
     }
 
-    /// Has the parts whose bases are in `directory` run, whatever their stamps say.
+    /// Makes the parts whose bases are in `directory` run, whatever their stamps say.
     pub(crate) fn forget_below(&self, directory: &Path) {
         self.before
             .borrow_mut()
@@ -204,7 +219,8 @@ impl<'a> Pass<'a> {
             .ok()
     }
 
-    /// Has the running part run again in every later pass, and in one when the copy is idle.
+    /// Marks the running part as unfinished. It runs again in each later pass, and the copy gets a
+    /// pass when it becomes idle.
     pub(crate) fn wait(&self) {
         self.is_part_waiting.set(true);
     }

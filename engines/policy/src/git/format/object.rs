@@ -1,4 +1,4 @@
-//! TODO
+//! One object in memory, and checking that it is what its id says.
 
 use super::bytes::Bytes;
 use super::id::{Id, Kind};

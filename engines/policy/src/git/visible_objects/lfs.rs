@@ -1,7 +1,7 @@
-//! Showing the host's Git LFS objects: those that a shown pointer names, and no others.
+//! Making the host's Git LFS objects visible: those that a visible pointer names, and no others.
 //!
-//! git-lfs has no alternates that would work here. So each is a symbolic link in the private
-//! directory, to a hard link among the shown objects.
+//! git-lfs has no alternates that would work here. So each object is a symbolic link in the private
+//! directory, which leads to a hard link among the visible objects.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -75,7 +75,7 @@ impl VisibleObjects<'_> {
         self.link_awaited_lfs().map(drop)
     }
 
-    /// Returns whether any has come.
+    /// Links the awaited objects that the host has fetched since. Returns whether there were any.
     pub(super) fn link_awaited_lfs(&mut self) -> io::Result<bool> {
         let mut linked = BTreeSet::new();
         for &oid in &self.state.awaited_lfs {

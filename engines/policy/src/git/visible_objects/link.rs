@@ -1,4 +1,4 @@
-//! Putting objects among the shown ones, and taking them out again.
+//! Adding objects to the visible ones, by hard link where possible, and removing them again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -78,7 +78,7 @@ impl VisibleObjects<'_> {
         if positions.len() < FEW_OBJECTS && !is_promisor {
             for span in pack_writer::spans(&mut self.host, number, positions)? {
                 let object = self.host.unpack((number, span.offset))?;
-                // A damaged index could give a visible name the place of a secret.
+                // A damaged index could map a visible id to a secret's offset.
                 if Id::of(object.kind, &object.data, self.host.hash_length) != span.id {
                     return Err(files::damaged(&source));
                 }
@@ -135,7 +135,8 @@ impl VisibleObjects<'_> {
             .try_for_each(|part| files::remove(&path(part)))
     }
 
-    /// Shows all that the host has. Of its loose objects, only directories that have changed are read.
+    /// Makes all the host's objects visible. Only those directories of loose objects that have
+    /// changed are read.
     pub(super) fn link_everything(&mut self) -> io::Result<()> {
         // A file's time can lag, by two seconds on some filesystems.
         let since = self
@@ -187,7 +188,7 @@ fn link_pack(source: &Path, to: &Path) -> io::Result<bool> {
             &index.with_extension(ending),
         )
     };
-    // Its content names the refs that were fetched.
+    // The host's file lists the refs that were fetched, so an empty one takes its place.
     if files::exists(&source.with_extension("promisor"))? {
         files::replace(&index.with_extension("promisor"), b"")?;
     }
@@ -217,8 +218,8 @@ fn is_whole(index: &Path, hash_length: usize) -> io::Result<bool> {
     Ok(expected.is_some() && expected == tail(&index.with_extension("pack"), 0)?)
 }
 
-/// Puts a pack of some of the objects of the pack `number` in the object directory `to`. It is named
-/// after its content, so that a view that has made the same can lend it.
+/// Writes a pack with some of the objects of the pack `number` to the object directory `to`. It is
+/// named after its content, so if another copy has made the same pack, that one is linked instead.
 fn write_part(
     source: &mut ObjectStore,
     number: usize,

@@ -1,12 +1,12 @@
 //! The host's objects that a private git directory may read.
 //!
-//! They are in a directory of ours, which is mounted read-only and named as an alternate. It has hard
-//! links to the host's files where it can, so it takes little room, and keeps an object that the
-//! host prunes while a run needs it.
+//! They are in a directory of ours, which is mounted read-only and named as an alternate. It has
+//! hard links to the host's files where it can, so it takes little room, and it keeps an object
+//! that the host prunes while a run needs it.
 //!
-//! Where patterns apply it has only what a ref, a reflog or an index has led to, and in place of
-//! each version of a shadowed file an empty blob under the same name. So ids stay as they are, and
-//! a commit that is made inside names the real content.
+//! If the repository can have secrets, the directory has only the objects that a ref, a reflog or
+//! an index has led to. In place of each version of a shadowed file it has a *stand-in*: an empty
+//! blob that is stored under the real blob's id. See [`redaction`].
 
 mod inventory;
 mod lfs;
@@ -31,6 +31,7 @@ use crate::files::record;
 pub(crate) use lfs::{object_path as lfs_path, objects_below as lfs_objects_below};
 pub(crate) use redaction::Redaction;
 
+/// The paths of one repository, on the host and in its store.
 #[derive(Clone)]
 pub(crate) struct RepoPaths {
     /// The host's common directory, the private one, and our directory that the private one reads.
@@ -39,7 +40,7 @@ pub(crate) struct RepoPaths {
     pub(crate) visible: PathBuf,
     /// The path from `private` to `visible`, as the sandbox sees them.
     pub(crate) visible_inside: PathBuf,
-    /// The `visible` of the store's other views, which may have a pack to share.
+    /// The `visible` directories of the store's other copies, which may have a pack to share.
     pub(crate) siblings: Vec<PathBuf>,
     pub(crate) inventory: PathBuf,
     pub(crate) state: PathBuf,
@@ -51,7 +52,7 @@ pub(crate) struct State {
     /// False while objects are being added, so that a crash cannot leave a gap unnoticed.
     is_complete: bool,
     pub(crate) redaction: Redaction,
-    /// The LFS objects that shown pointers name and the host has yet to fetch.
+    /// The LFS objects that visible pointers name and the host has yet to fetch.
     awaited_lfs: BTreeSet<Id>,
     uses_lfs: bool,
     /// Without redaction: when the host's loose objects were last listed.
@@ -61,7 +62,7 @@ pub(crate) struct State {
 pub(crate) struct VisibleObjects<'a> {
     pub(crate) paths: RepoPaths,
     pub(crate) host: ObjectStore,
-    /// The reachable objects that are shown, stand-ins included.
+    /// The reachable objects that the command can read, stand-ins included.
     pub(crate) store: ObjectStore,
     pub(crate) state: State,
     pub(crate) secrets: Secrets<'a>,
@@ -89,7 +90,8 @@ impl<'a> VisibleObjects<'a> {
         })
     }
 
-    /// Shows all that `tips` lead to, and the `staged` blobs of an index, each with its path.
+    /// Makes visible all that `tips` lead to, and the `staged` blobs of an index, each with its
+    /// path.
     pub(crate) fn add(&mut self, tips: Vec<Tip>, staged: &[(&[u8], Id)]) -> io::Result<()> {
         if tips.is_empty() && staged.is_empty() {
             return Ok(());
@@ -111,7 +113,8 @@ impl<'a> VisibleObjects<'a> {
         self.add_listing(&listing)
     }
 
-    /// Shows what the host has gained without moving a ref: deeper history, promised objects, LFS files.
+    /// Makes visible what the host has gained without moving a ref: deeper history, promised
+    /// objects and LFS files.
     pub(crate) fn refresh(&mut self, may_have_gaps: bool) -> io::Result<()> {
         let starts_lfs = !self.state.uses_lfs && lfs::is_used(&self.paths.host)?;
         if !self.redacts {

@@ -1,8 +1,14 @@
-//! Choosing the blobs that get an empty stand-in.
+//! Choosing the blobs that are replaced by an empty stand-in.
+//!
+//! Suppose that `.env` is shadowed, and that history has it as the blobs 1a2b and 3c4d. Both are
+//! left out of the visible objects, and an empty blob is stored under each id. Git does not hash a
+//! blob when it reads one, so `git show HEAD:.env` prints nothing. Trees and commits keep their
+//! ids, and a commit that is made in the sandbox still names 3c4d, which on the host is the real
+//! content.
 //!
 //! A blob that has ever been at a shadowed path is a secret under any name. The one exception is
-//! content that a visible file has right now, as when `.env` began as a copy of `.env.example`: the
-//! command can read that anyway, and an empty stand-in would corrupt the visible file.
+//! content that a visible file has right now. If 1a2b is also today's `.env.example`, the command
+//! can read it anyway, and a stand-in would corrupt that file. So only 3c4d is replaced.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -46,7 +52,8 @@ impl VisibleObjects<'_> {
             .copied()
             .filter(|id| hidden.binary_search(id).is_err())
             .collect();
-        // One that is shown already has had another name, which only the whole history has.
+        // A secret that is visible already must have had another path, and only the whole history
+        // tells which.
         let earlier = if exposed.is_empty() {
             Listing::default()
         } else {

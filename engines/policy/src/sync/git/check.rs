@@ -1,8 +1,9 @@
-//! Whether a ref or an index on the host may name an object of the command's.
+//! Checking that a ref or an index on the host may name an object that the command has chosen.
 //!
-//! It may if the host has all that the object leads to, so that `git fsck` stays clean. And it must
-//! not give a secret's blob a visible path: the command knows that blob's name, and the host's next
-//! checkout would write the real content where the command can read it.
+//! The host must have everything that the object leads to, as in git's connectivity check, so that
+//! `git fsck` stays clean. And the object must not put a secret's blob at a visible path. The
+//! command knows that blob's id, and the host's next checkout would write the real content where
+//! the command can read it.
 
 use std::io;
 
@@ -17,11 +18,12 @@ pub(super) enum Check {
     Passed,
     /// Objects are missing or damaged. They may yet come.
     Incomplete,
-    /// It has content that the command cannot read at this visible path.
+    /// It would put content that the command cannot read at this visible path.
     ExposesSecret(Vec<u8>),
 }
 
 impl Repo<'_> {
+    /// Checks all that `tip` leads to, and delivers any of those objects that the host lacks.
     pub(super) fn check_tip(&mut self, tip: Tip) -> io::Result<Check> {
         let mut lost = IdSet::new();
         loop {
@@ -58,7 +60,8 @@ impl Repo<'_> {
         let checked = std::mem::take(&mut self.checked);
         let own = self.paths.private.join("objects");
         let visible = self.visible_objects()?;
-        // Without redaction all is shown as soon as it has crossed, whatever it leads to.
+        // Without redaction, an object is visible as soon as it is delivered. So being visible does
+        // not prove that it was checked.
         let mut own = (!visible.redacts)
             .then(|| {
                 crate::git::format::object_store::ObjectStore::open(
@@ -93,7 +96,8 @@ impl Repo<'_> {
         Ok(Check::Passed)
     }
 
-    /// Whether all of `commits` are parents of those at which the host's history is cut off.
+    /// Whether all of `commits` are parents of the commits at which the host's shallow history
+    /// ends.
     fn are_cut_off(&mut self, commits: &[Id]) -> io::Result<bool> {
         let shallow = files::text(&self.paths.host.join("shallow"))?;
         let mut beyond = IdSet::new();

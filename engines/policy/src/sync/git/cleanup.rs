@@ -1,4 +1,4 @@
-//! Tidying a private git directory that no command is using.
+//! Freeing the disk space of a private git directory that no command is using.
 
 use std::io;
 use std::path::Path;
@@ -23,8 +23,9 @@ pub(crate) fn has_own_objects(copy: &Path) -> io::Result<bool> {
         .any(|file| is_object(file)))
 }
 
-/// Empties the private object directories, all of whose objects the host has by now. From then on
-/// they are read among the shown ones, redacted like any other, and no launch has to list them.
+/// Empties the private object directories, once the host has all their objects. The command then
+/// reads them among the visible objects, where they are redacted like any other, and no launch has
+/// to list them.
 pub(crate) fn drop_delivered_objects(
     copy: &GitCopy,
     layout: &Layout,
@@ -54,7 +55,8 @@ impl Repo<'_> {
     fn drop_delivered_objects(&mut self) -> io::Result<()> {
         let (private, hash_length) = (self.paths.private.clone(), self.hash_length);
         let objects = private.join("objects");
-        // A gc that began during the last pass may have pruned some, and these are the only others.
+        // A gc that began during the last pass may have pruned some on the host, so deliver them
+        // again before removing the only other copies.
         self.let_a_new_gc_finish()?;
         self.receive_directory(&objects, &mut Default::default(), &mut Default::default())?;
         let ids = loose::list(&objects, hash_length, |_| true)?;

@@ -1,8 +1,8 @@
 //! Carrying git's configuration both ways, key by key.
 //!
-//! The private file is the host's without its credentials, and with the held settings. Of the
-//! command's changes only those cross that describe the repository's data: remotes, the branches'
-//! upstreams, submodules and sparse checkouts.
+//! The private file is the host's without its credentials, and with the held settings added. A
+//! change by the command is delivered only if it describes the repository's data: remotes,
+//! upstreams, submodules and sparse checkouts. Any other is held.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -125,8 +125,8 @@ impl Repo<'_> {
         Ok(())
     }
 
-    /// The settings in the host's `file` without credentials. A file that it includes from the git
-    /// directory, which the sandbox lacks, is put in its place.
+    /// The settings in the host's `file`, without credentials. A file that it includes from the git
+    /// directory is inlined, because the copy lacks that file.
     fn visible_settings(
         &self,
         file: &Path,
@@ -169,7 +169,7 @@ impl Repo<'_> {
         Ok(match (&*key.section, &*key.key) {
             ("remote" | "submodule", "url" | "pushurl") if has_subsection => texts.all(is_safe),
             ("remote", "fetch" | "push" | "tagopt" | "mirror" | "prune" | "promisor" | "partialclonefilter" | "gh-resolved") => has_subsection,
-            // Git takes a name that is no remote's for a path.
+            // If no remote has this name, git treats it as a URL or a path.
             ("branch", "remote" | "pushremote") | ("remote", "pushdefault") => texts.all(|remote| {
                 let url = Setting { value: None, ..Setting::new("remote", Some(remote), "url", b"") };
                 let is_hosts = self.config.settings.iter().any(|setting| setting.with_value(None) == url);

@@ -1,5 +1,8 @@
 //! The hooks of a private git directory, and the files in its `info` that say how git treats paths.
-//! All the command's changes to them are held.
+//!
+//! The command's changes to them are held. The copy's `info/exclude` and `info/attributes` also get
+//! the rules for shadowed files, between two marker lines, and those are removed again before a
+//! change is recorded.
 
 use std::io;
 use std::path::Path;
@@ -117,7 +120,8 @@ impl Rules for HookRules<'_> {
         new: Option<&Item>,
         _: &mut Stamps,
     ) -> io::Result<Verdict> {
-        // As git's template has it, which a new submodule starts with.
+        // A new submodule starts with the exclude file from git's template, which has only
+        // comments.
         let has_only_comments = |item| {
             Item::content(item)
                 .split(|&byte| byte == b'\n')

@@ -1,4 +1,4 @@
-//! TODO
+//! Noticing what a fetch or a gc on the host has done to its objects without moving a ref.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -20,7 +20,8 @@ pub(super) struct HostPacks {
 }
 
 impl Repo<'_> {
-    /// Shows what has come to the host's objects other than through a ref or an index.
+    /// Makes new objects visible to the command, and marks the copy as outdated if the host has
+    /// removed some.
     pub(super) fn follow_host_objects(
         &mut self,
         stamps: &mut Stamps,
@@ -48,7 +49,8 @@ impl Repo<'_> {
             return Ok(());
         }
         let has_gaps = self.is_partial() || !(now.shallow.is_empty() && known.shallow.is_empty());
-        // Our links would keep what the host's gc has freed, and show what it has purged.
+        // Our hard links would keep the space that the host's gc has freed, and expose objects that
+        // it has purged.
         if now.packs != known.packs
             && (!known.packs.is_subset(&now.packs) || self.has_lost_loose_objects()?)
         {
@@ -59,7 +61,8 @@ impl Repo<'_> {
         Ok(())
     }
 
-    /// Whether one of the first few shown loose objects is a link to a file that the host has removed.
+    /// Whether one of the first few visible loose objects is a link to a file that the host has
+    /// removed.
     fn has_lost_loose_objects(&mut self) -> io::Result<bool> {
         let (directory, mut budget) = (self.paths.visible.join(REACHABLE), 0..8);
         let visible = self.visible_objects()?;

@@ -23,7 +23,8 @@ pub(super) fn remove_commondir(git_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether `index` marks masks as unchanged, in the name of a file system monitor whose time is "0".
+/// Whether `index` has the marks by which that release hid shadowed files: a file system monitor
+/// extension whose token is "0".
 pub(super) fn has_marks(index: &Index) -> bool {
     index
         .extension(b"FSMN")

@@ -1,9 +1,10 @@
 //! Keeping a private git directory and the host's in step.
 //!
-//! Only data crosses to the host, each kind by a part of its own and in this order: objects
-//! ([`objects`]), settings ([`config`]), an operation in progress ([`state`]), refs ([`refs`]), the
-//! index ([`index`]). So an object is there before anything names it. Hooks and other settings are
-//! held ([`hooks`]). Linked worktrees ([`worktrees`]) and submodules ([`modules`]) repeat all this.
+//! Only data is delivered to the host. Each kind has a part of its own, and they run in this order,
+//! so that an object arrives before anything names it: [`objects`], settings ([`config`]), an
+//! operation in progress ([`state`]), [`refs`], and the [`index`]. Changes to [`hooks`] and to
+//! other settings are held. The same is done for linked [`worktrees`] and for submodules
+//! ([`modules`]).
 
 mod check;
 pub(crate) mod cleanup;
@@ -46,9 +47,10 @@ const DEEPEST_MODULE: usize = 16;
 pub(crate) struct GitCopy {
     #[serde(with = "os_path")]
     pub(crate) host: PathBuf,
-    /// Those that the launch found. If the main one is not among them, its `HEAD` and index are not the command's.
+    /// The work trees that the launch found. If the main one is not among them, the command cannot
+    /// change its `HEAD` or its index on the host.
     pub(crate) work_trees: Vec<WorkTree>,
-    /// Whether anything crosses to the host at all.
+    /// Whether anything is delivered to the host at all.
     pub(crate) is_writable: bool,
     pub(crate) shows_history: bool,
 }
@@ -70,9 +72,9 @@ pub(crate) fn make_mount_sources(layout: &Layout) -> io::Result<()> {
 struct GitDir {
     host: PathBuf,
     private: PathBuf,
-    /// `None` if the sandbox has no part in it.
+    /// `None` if the work tree is not in the sandbox.
     work_tree: Option<PathBuf>,
-    /// Whether the command's changes to its `HEAD`, its index and so on cross.
+    /// Whether the command's changes to its `HEAD`, its index and so on are delivered.
     is_writable: bool,
 }
 
@@ -82,7 +84,7 @@ struct Repo<'a> {
     layout: &'a Layout,
     copy: &'a GitCopy,
     paths: RepoPaths,
-    /// The host's.
+    /// The host's configuration.
     config: Config,
     hash_length: usize,
     is_writable: bool,
@@ -91,7 +93,7 @@ struct Repo<'a> {
     visible: Option<VisibleObjects<'a>>,
     /// The objects of the command's whose hashes this pass has checked.
     verified: IdSet,
-    /// The commits that this pass has found fit to be named on the host.
+    /// The commits that this pass has found safe for a ref on the host to name.
     checked: IdSet,
 }
 
@@ -193,7 +195,8 @@ impl<'a> Repo<'a> {
             let main = self.main_git_dir();
             let mut git_dirs = self.linked_worktrees(&mut stamps)?;
             git_dirs.insert(0, main);
-            // A gitlink crosses only if the repository that it leads to is there.
+            // Submodules come first, because a gitlink is delivered only if its repository is on
+            // the host.
             for git_dir in git_dirs.iter().filter(|_| depth < DEEPEST_MODULE) {
                 for mut module in pass
                     .attempt(self.modules(git_dir, &mut stamps))
@@ -246,8 +249,8 @@ impl<'a> Repo<'a> {
         });
     }
 
-    /// Makes the private directory a repository. Returns false if the command has removed it and may
-    /// still be doing so: that must not pass for the deletion of every branch.
+    /// Makes the private directory a repository. Returns false if the command has removed it, or is
+    /// still removing it. That must not be taken for the deletion of every branch.
     fn set_up(&mut self, stamps: &mut Stamps) -> io::Result<bool> {
         let RepoPaths {
             host,
@@ -280,7 +283,8 @@ impl<'a> Repo<'a> {
                 .iter()
                 .chain([host])
                 .try_for_each(|git_dir| self.forget(git_dir))?;
-            // The command's own `git init` has left a whole configuration, which is not a change to ours.
+            // If the command has run `git init` since, its new configuration is not an edit of the
+            // host's.
             files::remove(&private.join("config"))?;
         }
         if self.is_writable {
@@ -308,7 +312,8 @@ impl<'a> Repo<'a> {
         files::replace(&alternates, &lines).map(|()| true)
     }
 
-    /// Drops what the two sides of the host's `git_dir` have agreed on, so that neither seems to have deleted anything.
+    /// Removes the bases of the host's `git_dir`, so that neither side seems to have deleted
+    /// anything.
     fn forget(&self, git_dir: &Path) -> io::Result<()> {
         self.pass.forget_below(&self.bases(git_dir));
         files::remove_tree(&self.bases(git_dir))

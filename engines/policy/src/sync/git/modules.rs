@@ -13,7 +13,7 @@ use crate::git::format::refs;
 use crate::git::format::tree::is_forbidden_name;
 use crate::git::repository::{self, Repository};
 
-/// What a repository cannot be read without.
+/// The settings that git needs to read a repository at all.
 const FORMAT_SETTINGS: [(&str, &str); 10] = [
     ("core", "repositoryformatversion"),
     ("core", "filemode"),
@@ -28,7 +28,8 @@ const FORMAT_SETTINGS: [(&str, &str); 10] = [
 ];
 
 impl<'a> Repo<'a> {
-    /// Those of `git_dir`. One that the command has cloned is started on the host; none is ever removed there.
+    /// The submodules of `git_dir`. One that the command has cloned is created on the host. None is
+    /// ever removed there.
     pub(super) fn modules(
         &mut self,
         git_dir: &GitDir,
@@ -90,8 +91,8 @@ impl<'a> Repo<'a> {
         .map(Some)
     }
 
-    /// Makes an empty repository at `host` for the one at `private`, whose data then crosses like
-    /// any other. Returns false if that is not ready, or is no proper submodule.
+    /// Makes an empty repository at `host` for the one at `private`, whose data is then delivered
+    /// like any other. Returns false if the clone is unfinished or is not a proper submodule.
     fn start_module(
         &self,
         git_dir: &GitDir,
@@ -141,7 +142,8 @@ impl<'a> Repo<'a> {
             .filter_map(|(section, key)| config.last(section, key))
             .filter(is_word);
         let mut settings = Vec::from_iter(formats.cloned());
-        // The same place, by a way that leads through nothing of the command's.
+        // Write the path anew, so that it passes through no directory that the command could
+        // replace with a link.
         let common = host
             .ancestors()
             .find(|ancestor| is_within(&work_tree, ancestor))

@@ -1,7 +1,7 @@
 //! Delivering the objects that the command has made or fetched.
 //!
-//! Each is checked against its name, so a stand-in or a forgery never crosses. None of the host's is
-//! ever replaced or removed.
+//! Each is checked against its hash, so neither a forgery nor the empty stand-in for a secret
+//! reaches the host. No object on the host is ever replaced or removed.
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
@@ -26,7 +26,8 @@ const FEW_OBJECTS: usize = 100;
 /// A `git gc` on the host that has lasted longer is not waited for.
 const YOUNG_GC: Duration = Duration::from_millis(700);
 
-/// The private packs that have been dealt with, for as long as no gc changes the host's directories.
+/// The private packs that have been delivered. The list is dropped when the host's object
+/// directories change, because a gc may have pruned their objects.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Received {
     private: BTreeSet<Vec<u8>>,
@@ -34,8 +35,9 @@ pub(super) struct Received {
 }
 
 impl Repo<'_> {
-    /// `git gc --prune=now` removes an object that gets its ref after git has looked at the refs. The
-    /// user may start it as soon as a commit has returned, which is before that commit has crossed.
+    /// Waits for a `git gc` that has just started on the host. With `--prune=now` it removes an
+    /// object that gets its ref after git has listed the refs. The user may start it as soon as the
+    /// command's commit returns, which is before that commit is delivered.
     pub(super) fn let_a_new_gc_finish(&self) -> io::Result<()> {
         let is_young = |found: Metadata| {
             found
@@ -111,7 +113,8 @@ impl Repo<'_> {
         Ok(has_any)
     }
 
-    /// Before they cross, so that no crash can make them pass for the user's.
+    /// Notes that `ids` come from a sandbox. Call this before delivering them, so that after a
+    /// crash they cannot be taken for the user's.
     fn record_as_delivered(&self, ids: &[Id]) -> io::Result<()> {
         let file = committed::delivered_file(&self.layout.store);
         let append = || {
@@ -142,7 +145,8 @@ impl Repo<'_> {
         files::remove_tree(&quarantine)?;
         let outcome = self.receive_through(index, &quarantine);
         files::remove_tree(&quarantine)?;
-        // One that is damaged only lacks objects, which whatever names them will tell.
+        // A damaged pack is not an error here. The check of a ref that needs its objects reports
+        // them as missing.
         files::usable(outcome).map(drop)
     }
 

@@ -15,10 +15,11 @@ use crate::sync::mirror::{Base, Mirror, Rules, Verdict};
 const FILES: &str = "BISECT_ANCESTORS_OK BISECT_FIRST_PARENT BISECT_LOG BISECT_NAMES BISECT_START BISECT_TERMS \
     FETCH_HEAD MERGE_HEAD MERGE_MODE MERGE_MSG MERGE_RR SQUASH_MSG gitdir info info/sparse-checkout locked shallow";
 const DIRECTORIES: [&str; 3] = ["rebase-apply", "rebase-merge", "sequencer"];
-/// Recorded resolutions. They hold files' content and do not say whose, so none is shown beside a secret.
+/// The conflict resolutions of `git rerere`. They have the content of files but not their names, so
+/// the command gets none of them if the history has a secret.
 const RESOLUTIONS: &str = "rr-cache";
 
-/// Git runs `git-merge-NAME` for any other.
+/// Git's own merge strategies. For any other name it runs the program `git-merge-NAME`.
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 
 impl Repo<'_> {
@@ -183,7 +184,7 @@ impl StateRules<'_, '_> {
             else {
                 continue;
             };
-            // A name in quotes has escapes, and is taken for a secret unread.
+            // A quoted name has escapes. It is treated as a secret without being decoded.
             let mut is_secret = names.contains(&b'"') && secrets.can_exist();
             for name in names.split(|&byte| byte == b' ').chain([names]) {
                 let unprefixed = name.splitn(2, |&byte| byte == b'/').last().unwrap_or(name);
@@ -270,8 +271,8 @@ impl StateRules<'_, '_> {
         })
     }
 
-    /// Where history is cut off follows from the commits that the host has. A further cut would have
-    /// its gc prune the rest, and one that is missing would break its git.
+    /// Works out the host's `shallow` file from the commits that the host has. An extra line would
+    /// make its gc prune history, and a missing line would break its git.
     fn shallow(&mut self, before: &[u8], wanted: &[u8]) -> io::Result<Verdict> {
         let hash_length = self.repo.hash_length;
         let ids = |text| BTreeSet::from_iter(Id::in_lines(text, hash_length));

@@ -15,7 +15,8 @@ use crate::store;
 use crate::sync::mirror::Verdict;
 
 impl Repo<'_> {
-    /// Those that are on both sides, once each has made or removed what the other has.
+    /// Carries added and removed worktrees to the other side, and returns those that are then on
+    /// both.
     pub(super) fn linked_worktrees(&mut self, stamps: &mut Stamps) -> io::Result<Vec<GitDir>> {
         let (host, private) = (self.paths.host.clone(), self.paths.private.clone());
         let mut names = BTreeSet::new();
@@ -81,7 +82,8 @@ impl Repo<'_> {
                 start_worktree(&host, is_reftable)?;
                 files::replace(&store::worktree_record(&self.layout.store, &host)?, b"")?;
             }
-            // Its work tree is one that ends with the sandbox.
+            // Its work tree is not on the host, as in the sandbox's /tmp, so it is dropped once the
+            // copy is idle.
             (false, true) if self.pass.is_in_use() => {
                 self.pass.wait_for_idle(&self.bases(&host));
                 return Ok(None);
@@ -97,7 +99,7 @@ impl Repo<'_> {
                     && !files::exists(&work_tree.clone().unwrap_or_default().join(".git"))?
                     && !files::exists(&host.join("modules"))? =>
             {
-                // Git no longer counts it from here on.
+                // Git ignores a worktree that lacks this file, so it goes first.
                 files::remove(&host.join("gitdir"))?;
                 files::remove(&store::worktree_record(&self.layout.store, &host)?)?;
                 files::remove_tree(&host)?;

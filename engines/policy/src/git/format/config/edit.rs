@@ -1,4 +1,4 @@
-//! TODO
+//! Changing one key in a configuration file, and leaving the rest of its text alone.
 
 use std::ops::Range;
 

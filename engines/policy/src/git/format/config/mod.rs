@@ -1,4 +1,4 @@
-//! Git's configuration files: reading them, writing them, and changing some of their settings.
+//! Git's configuration files, as lists of settings.
 
 mod edit;
 mod parse;

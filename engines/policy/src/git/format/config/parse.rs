@@ -1,4 +1,4 @@
-//! TODO
+//! Parsing a configuration file by git's rules, and noting where each setting is in it.
 
 use std::ops::Range;
 

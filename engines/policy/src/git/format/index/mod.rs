@@ -34,9 +34,9 @@ const NAME_LENGTH: u32 = 0xfff;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
-    /// What git last saw of the file, with the mode, and then the object's name.
+    /// The stat data, which includes the mode, and then the object's id.
     head: &'a [u8],
-    /// Whether to write it as if git had not seen the file, so that git compares the content.
+    /// Whether to write it without stat data, so that git compares the file's content.
     is_unseen: bool,
     pub(crate) flags: u32,
     /// That of a sparse directory ends in a slash.
@@ -69,7 +69,7 @@ impl<'a> Entry<'a> {
         self.flags & STAGE == 0
     }
 
-    /// Whether it stages the same as `other`, whatever each has last seen of the file.
+    /// Whether it stages the same as `other`, whatever their stat data.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self.flags == other.flags
             && self.head[MODE_AT..MODE_AT + 4] == other.head[MODE_AT..MODE_AT + 4]
@@ -127,7 +127,8 @@ pub(crate) struct Index {
     extensions: Range<usize>,
     hash_length: usize,
     pub(crate) version: u8,
-    /// Git trusts what an entry has seen of a file only if that is older. `None` if there is no index.
+    /// The index's mtime; `None` if there is no index. Git trusts an entry's stat data only if the
+    /// file is older than this.
     pub(crate) modified: Option<SystemTime>,
 }
 

@@ -96,8 +96,9 @@ fn body(entries: &[Entry<'_>], version: u8, extensions: &[(&[u8], &[u8])]) -> Ve
     out
 }
 
-/// The `TREE` extension, without which `git status` and `git commit` would work out every tree again.
-/// Git commits what it says unseen, so it is computed and never copied. It names only trees that `exist`.
+/// The `TREE` extension, without which `git status` and `git commit` would compute every tree
+/// again. Git commits these trees without checking them, so the extension is computed and never
+/// copied. It names only trees that `exist`.
 pub(crate) fn cache_tree(
     entries: &[Entry<'_>],
     hash_length: usize,

@@ -1,4 +1,4 @@
-//! TODO
+//! Deciding whether the command's change to one path may enter the host's index.
 
 use std::io;
 use std::path::Path;
@@ -21,7 +21,8 @@ const SHADOWED: &str = "it is shadowed";
 /// What becomes of the command's change to a path.
 pub(super) enum Verdict {
     Deliver,
-    /// With the mark, since the file that git has written there is a stand-in.
+    /// It is delivered with skip-worktree set, because git has checked the file out from an empty
+    /// stand-in.
     DeliverMarked,
     /// It is undone in the private index too, for this reason.
     Undo(&'static str),
@@ -30,7 +31,8 @@ pub(super) enum Verdict {
 }
 
 impl Repo<'_> {
-    /// `head` is the commit that the private `HEAD` leads to, once that has been looked up.
+    /// Judges the change from `host` to `own`. `head` caches the commit that the private `HEAD`
+    /// leads to.
     pub(super) fn judge_path(
         &mut self,
         git_dir: &GitDir,
@@ -105,8 +107,8 @@ impl Repo<'_> {
         Ok(Verdict::Deliver)
     }
 
-    /// The host's `git status` enters a gitlink, and obeys the settings that it finds there. No mount
-    /// guards a new one, so it waits until no command can change them.
+    /// The host's `git status` enters a submodule, and obeys the settings that it finds there. No
+    /// mount protects a new one, so its entry waits until no command can change them.
     fn judge_gitlink(&mut self, git_dir: &GitDir, directory: &Path) -> io::Result<Verdict> {
         let context = self.pass.context;
         // In a worktree that was made during the run, the command can change `.git` itself anyway.

@@ -1,4 +1,4 @@
-//! TODO
+//! The three-way merge of the base, the host's index and the private one.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,7 +18,8 @@ pub(super) struct Merged<'a> {
     pub(super) host: Vec<Entry<'a>>,
     pub(super) private: Vec<Entry<'a>>,
     pub(super) marked: BTreeSet<Vec<u8>>,
-    /// The entries that are not in the base, and whose objects may have yet to be shown.
+    /// The entries that are not in the base, and whose objects may not be visible to the command
+    /// yet.
     pub(super) new: Vec<Entry<'a>>,
     pub(super) changes_host: bool,
     pub(super) changes_private: bool,
@@ -27,8 +28,8 @@ pub(super) struct Merged<'a> {
 }
 
 impl Repo<'_> {
-    /// `sides` are the base, the host's entries and the private ones. Of two that stage the same, the
-    /// newer index has seen the file last.
+    /// `sides` are the base, the host's entries and the private ones. Where both stage the same
+    /// content, the entry is taken from the newer index, which has the fresher stat data.
     pub(super) fn merge<'e>(
         &mut self,
         git_dir: &GitDir,

@@ -1,7 +1,18 @@
 //! Carrying the index both ways, path by path.
 //!
-//! In the private index each shadowed path is marked skip-worktree, so that git there neither reads
-//! its mask nor writes over it. The marks never cross, nor does a mask.
+//! [`merge`] compares the host's entries and the copy's with the base, and [`judge`] decides on
+//! each change that the command has made. For example:
+//!
+//! | Path | Base | Host | Copy | Result |
+//! |---|---|---|---|---|
+//! | `a.c` | 1 | 1 | 2 | The host gets 2 |
+//! | `b.c` | 1 | 3 | 1 | The copy gets 3 |
+//! | `c.c` | 1 | 3 | 2 | Both get 3, and the user is told |
+//! | `.env` | 1 | 1 | empty | Both keep 1, because the file is shadowed |
+//!
+//! In the private index each shadowed file is marked skip-worktree, so that git in the sandbox
+//! neither stages the empty file that it sees nor tries to overwrite it. Those marks are not
+//! delivered.
 
 mod judge;
 mod merge;
@@ -25,11 +36,13 @@ const STAND_IN: &str = "is shadowed, so it was checked out empty and marked skip
 /// The entries of one path: none, one, or the sides of a conflict.
 type Stages<'a, 'b> = &'b [Entry<'a>];
 
-/// The entries that both sides last agreed on are in a file beside this, as the host has them.
+/// The entries that both sides last agreed on are not in this record, but in an index file beside
+/// it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Base {
+    /// The paths that we have marked in the private index.
     marked: BTreeSet<Vec<u8>>,
-    /// Of the host's index, when the private one last got what it has seen of the files.
+    /// The stamp of the host's index when its stat data was last imported.
     imported: Option<Stamp>,
 }
 
@@ -47,7 +60,7 @@ impl Repo<'_> {
             Index::read(&host_file, self.hash_length)?,
             files::usable(Index::read(&base_file, self.hash_length))?,
         );
-        // One that is missing or damaged has not had every file removed.
+        // A private index that is missing or damaged does not mean that every file was removed.
         let private = match Index::read(&private_file, self.hash_length) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => None,
             read => files::usable(read)?.filter(|private| private.modified.is_some()),
@@ -72,7 +85,8 @@ impl Repo<'_> {
             merged = self.merge(git_dir, &sides, &base.marked, false, false)?;
         }
 
-        // Git trusts what an entry has seen only if the index is newer, so the time must not advance.
+        // Git trusts an entry's stat data only if the index is newer than the file, so the index's
+        // time must not advance.
         let modified = match &private {
             Some(private) if is_private_newer && !merged.has_host_changes => private.modified,
             Some(private) if is_private_newer || merged.changes_host => {
@@ -153,7 +167,8 @@ impl Repo<'_> {
         } else {
             &mut visible.store
         };
-        // Git keeps the trees that an index names, so those of this side's old one need no looking up.
+        // Git does not prune the trees that an index names, so those in this side's old index are
+        // known to exist.
         let known = IdSet::from_iter(old.cached_trees().filter(|_| is_own));
         let trees = index::cache_tree(entries, hash_length, &mut |id| {
             Ok(known.contains(&id) || objects.contains(id)?)

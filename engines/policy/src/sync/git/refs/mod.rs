@@ -1,7 +1,17 @@
 //! Carrying refs and their logs both ways.
 //!
-//! A ref on the host moves only from the value that both sides last agreed on. If both have moved
-//! it, the host's value stays, and the command's commits get a branch of their own.
+//! A ref on the host moves only from its value in the base, so the user's commits are never lost.
+//! For example, if `main` was at A when the two sides last agreed:
+//!
+//! | Host | Copy | Result |
+//! |---|---|---|
+//! | A | B | The host gets B, if it passes the [check](super::check) |
+//! | C | A | The copy gets C |
+//! | C | B | Both get C, and B goes on a new branch, `main-sandbox-B` |
+//! | A | deleted | The host's branch is deleted |
+//!
+//! If B fails the check, each side keeps its own value and the user is told. Objects that are
+//! missing may still be on their way, so that verdict waits until the copy is idle.
 
 mod reflog;
 
@@ -28,9 +38,9 @@ pub(super) type Base = BTreeMap<Name, Agreed>;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Agreed {
     value: Option<Value>,
-    /// The command's value, if that may not cross.
+    /// The command's value, if it was refused.
     refused: Option<Value>,
-    /// Of the log, as the command sees it.
+    /// The length and the digest of the reflog, as the command sees it.
     log_length: usize,
     log_digest: u64,
     /// The versions of the host's and the private log when they were last found equal.
@@ -65,7 +75,7 @@ enum Decision {
 struct Plan {
     host: Vec<Update>,
     private: Vec<Update>,
-    /// What the private side is to be able to read.
+    /// The objects that have to become visible to the command.
     tips: BTreeSet<Id>,
     agreed: Vec<(Name, Agreed)>,
 }
@@ -79,7 +89,8 @@ impl Repo<'_> {
     ) -> io::Result<()> {
         let private = Refs::read(&git_dir.private, self.hash_length, stamps)?;
         let host = Refs::read(&git_dir.host, self.hash_length, stamps)?;
-        // No command removes `HEAD`, so the other refs have not been deleted either.
+        // No git command removes `HEAD`. If it is gone the copy is damaged, and the other missing
+        // refs are not deletions.
         let head = &b"HEAD"[..];
         if base.contains_key(head)
             && !private.values.contains_key(head)
@@ -318,7 +329,8 @@ impl Repo<'_> {
         Ok(())
     }
 
-    /// Gives `id`, which `name` had in the sandbox, a name of its own in the host's common directory.
+    /// Creates a branch or a tag on the host for `id`, which `name` had in the sandbox. Returns its
+    /// short name.
     pub(super) fn create_side_ref(&mut self, name: &[u8], id: Id) -> io::Result<Name> {
         let short = name
             .strip_prefix(b"refs/heads/")
@@ -365,8 +377,8 @@ impl Repo<'_> {
     }
 }
 
-/// Whether the host has a ref that cannot exist beside `name`, as `a` and `a/b` cannot, and that is
-/// new. One that the command has seen, it has deleted.
+/// Whether the host has a new ref that conflicts with `name`, as `a` does with `a/b`. One that is
+/// in the base does not count, because the command must have deleted it to create `name`.
 fn is_in_the_way(name: &[u8], host: &Refs, base: &Base) -> bool {
     let directory = [name, b"/"].concat();
     let inner = host

@@ -1,4 +1,7 @@
-//! TODO
+//! Merging the reflog of one ref.
+//!
+//! The command sees the host's entries without the logins in their URLs. The host keeps its
+//! original entries, and gets a new one only if the commits that it names pass the check.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -59,7 +62,7 @@ impl Pair<'_> {
     }
 }
 
-/// `git pull URL` logs the URL, with any token in it.
+/// `log` as the command sees it. `git pull URL` logs the URL, with any token in it.
 pub(super) fn without_credentials(log: &[LogEntry]) -> Vec<LogEntry> {
     log.iter()
         .map(|entry| LogEntry {
