@@ -59,25 +59,19 @@ pub(super) fn git_copies(
             records: &records,
             notify: |_| {},
         };
-        let layout_error = repositories.iter().find_map(|repository| {
-            repository
-                .layout_error
-                .as_ref()
-                .filter(|_| !repository.is_linked())
-        });
-        let layout_error = match (layout_error, files::usable(alternates::object_directories(host, context))?) {
-            (Some(layout_error), _) => Some(format!("it cannot be checked ({})", describe(layout_error))),
+        let mut main = repositories.iter().filter(|found| !found.is_linked());
+        let layout_error = main.find_map(|found| found.layout_error.as_ref());
+        let alternates = files::usable(alternates::object_directories(host, context))?;
+        let reason = match (layout_error, alternates) {
+            (Some(error), _) => Some(format!("it cannot be checked ({})", describe(error))),
             // It borrows from another repository in the sandbox. Without a copy of its own, it
             // reads those objects through the other's copy, redacted.
             (_, Some(Alternates::IntoCopy)) => continue,
             (_, Some(Alternates::Trusted(_))) => None,
             _ => Some("a sandbox may have written its objects/info/alternates; if that file is yours, touch it while no sandbox runs".to_owned()),
         };
-        if let Some(layout_error) = layout_error {
-            (caller.notify)(&format!(
-                "{} is hidden, because {layout_error}",
-                Printable(host)
-            ));
+        if let Some(reason) = reason {
+            (caller.notify)(&format!("{} is hidden, because {reason}", Printable(host)));
             shadows.hide_directory(
                 host.to_owned(),
                 Reason::Policy("git's data there cannot be checked"),

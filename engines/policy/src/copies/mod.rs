@@ -39,7 +39,7 @@ use crate::git::format::config::Setting;
 use crate::git::repository::Repository;
 use crate::git::secrets::Secrets;
 use crate::git::user::UserConfig;
-use crate::git::{Account, UserFiles, shadow_rules};
+use crate::git::{UserFiles, shadow_rules};
 use crate::shadow::{Reason, Shadows};
 use crate::sync::directory::{Directory, Purpose};
 use crate::sync::git::GitCopy;
@@ -122,10 +122,9 @@ impl PrivateCopies {
         // A repository that the command creates has no rules in its `info`, so they go in git's
         // global files.
         let mut global_rules = shadow_rules::ShadowRules::default();
-        discovery
-            .trees_without_git
-            .iter()
-            .for_each(|tree| global_rules.add_for_future_repository(shadows, tree));
+        for tree in &discovery.trees_without_git {
+            global_rules.add_for_future_repository(shadows, tree);
+        }
         let filters = if git_originals.iter().any(has_secrets) || !global_rules.are_empty() {
             shadow_rules::settings()
         } else {
@@ -133,10 +132,8 @@ impl PrivateCopies {
         };
         let project = discovery.repository_of(&caller.current_directory);
         let moved = project.filter(|_| is_project_moved);
-        let config_home = caller.config_home();
-        let account = git_account(caller, &config_home);
         let (mut user, user_files, hooks) =
-            UserConfig::read(account, moved, shadows, &global_rules, &filters)?;
+            UserConfig::read(caller, moved, shadows, &global_rules, &filters)?;
         say(&mut user.notices);
         let outer = project.filter(|project| {
             !trees.contain(&project.work_tree) && !git_dirs.contains(&project.common_dir)
@@ -159,30 +156,24 @@ impl PrivateCopies {
             git_dirs: &git_dirs,
             found: Protected::default(),
         };
-        user_files
-            .iter()
-            .try_for_each(|file| protector.make_target_read_only(file).map(drop))?;
-        user.directories
-            .iter()
-            .try_for_each(|directory| protector.hold(&directory.real).map(drop))?;
+        for file in &user_files {
+            protector.make_target_read_only(file)?;
+        }
+        for directory in &user.directories {
+            protector.hold(&directory.real)?;
+        }
         protector.repositories(&mut discovery, &hooks)?;
-        job.held
-            .iter()
-            .try_for_each(|directory| protector.hold(directory).map(drop))?;
+        for directory in &job.held {
+            protector.hold(directory)?;
+        }
         let mut found = protector.found;
         say(&mut found.notices);
 
         for directory in held_directories(&found, &discovery, trees, shadows) {
-            if !copies
-                .iter()
-                .any(|outer| is_within(&directory.host, outer.original.host()))
-            {
-                copies.push(copy_of(
-                    Original::Directory(directory),
-                    &root,
-                    trees,
-                    shadows,
-                )?);
+            let covers = |outer: &PrivateCopy| is_within(&directory.host, outer.original.host());
+            if !copies.iter().any(covers) {
+                let original = Original::Directory(directory);
+                copies.push(copy_of(original, &root, trees, shadows)?);
             }
         }
         let mut substitutes = Vec::from_iter(copies.iter().map(substitute_for));
@@ -237,32 +228,14 @@ impl PrivateCopies {
         ];
         let mut variables = Vec::new();
         for ([key, value], setting) in NAMES.into_iter().zip(&self.filters) {
+            let text = setting.value.clone().unwrap_or_default();
             variables.push((key, OsString::from_vec(setting.name())));
-            variables.push((
-                value,
-                OsString::from_vec(setting.value.clone().unwrap_or_default()),
-            ));
+            variables.push((value, OsString::from_vec(text)));
         }
         if !variables.is_empty() {
             variables.push(("GIT_CONFIG_COUNT", (variables.len() / 2).to_string().into()));
         }
         variables
-    }
-}
-
-/// Where git finds the caller's global and system configuration.
-fn git_account<'a>(caller: &'a Caller, config_home: &'a Path) -> Account<'a> {
-    let system_file = caller
-        .variable("GIT_CONFIG_SYSTEM")
-        .map_or(Path::new("/etc/gitconfig"), Path::new);
-    let skips_system = caller
-        .variable("GIT_CONFIG_NOSYSTEM")
-        .is_some_and(|value| !["", "0", "false"].iter().any(|no| value == *no));
-    Account {
-        home: &caller.home,
-        config_home,
-        global_file: caller.variable("GIT_CONFIG_GLOBAL"),
-        system_file: (!skips_system).then_some(system_file),
     }
 }
 

@@ -109,7 +109,7 @@ impl PrivateCopy {
         }
         let before = before.unwrap_or_default();
         let hidden = hidden.unwrap_or(before.hidden);
-        let pass = Pass::new(context, mode, lock.staging()?, before, hidden);
+        let pass = Pass::new(context, mode, lock.staging_log()?, before, hidden);
         match &self.original {
             Original::Git(git) => git.synchronize(&self.layout, &pass),
             Original::Directory(_) if pass.follows_power_cut() => {}

@@ -28,8 +28,8 @@ pub(crate) use item::Item;
 pub(crate) use staging::{BlockedSignals, StagingLog, busy};
 pub(crate) use stamp::{Stamp, Stamps, stamp};
 pub(crate) use write::{
-    Draft, copy_read_only, link_or_copy, make_directory, make_own_directory, remove,
-    remove_empty_parents, remove_tree, replace, restore_owner_access,
+    Draft, copy_read_only, link_or_copy, make_directory, make_own_directory, open_to_append,
+    remove, remove_empty_parents, remove_tree, replace, restore_owner_access,
 };
 
 /// For configuration, pointers and other small text.

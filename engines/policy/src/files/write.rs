@@ -169,6 +169,11 @@ pub(crate) fn copy_read_only(source: &mut File, to: &Path) -> io::Result<()> {
     draft.link(to).map(drop)
 }
 
+/// Opens one of our own files for appending, and creates it if need be.
+pub(crate) fn open_to_append(path: &Path) -> io::Result<File> {
+    Ok(open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND)?.into())
+}
+
 /// Removes the file or link `path`, if there is one.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     in_parent(path, |parent, name| {

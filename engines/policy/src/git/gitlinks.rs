@@ -42,13 +42,8 @@ pub(crate) fn cached(repository: &Repository, cache: &Cache) -> io::Result<Vec<P
     }
     let paths = of(repository)?;
     if now.proves_unchanged(now) {
-        cache.add(
-            &file,
-            &(
-                now,
-                Vec::from_iter(paths.iter().map(|path| bytes_of(path).to_vec())),
-            ),
-        );
+        let names = Vec::from_iter(paths.iter().map(|path| bytes_of(path)));
+        cache.add(&file, &(now, names));
     }
     Ok(paths)
 }

@@ -52,18 +52,18 @@ pub(crate) fn after_run(
             .iter()
             .map(|path| dangerous_at(path, discovery, period)),
     );
-    let notice = |found: io::Result<Option<PathBuf>>| {
-        match found {
-        Ok(path) => path.map(|path| format!("{} has changed during the run, and could make git run a program or reach other files; if you did not change it, read it before you run git there", Printable(path))),
-        Err(error) => Some(format!("cannot check what the run has left for git ({}); read it before you run git there", describe(&error))),
-    }
+    let notice = |found: io::Result<Option<PathBuf>>| match found {
+        Ok(path) => Some(format!(
+            "{} has changed during the run, and could make git run a program or reach other files; if you did not change it, read it before you run git there",
+            Printable(path?)
+        )),
+        Err(error) => Some(format!(
+            "cannot check what the run has left for git ({}); read it before you run git there",
+            describe(&error)
+        )),
     };
-    let mut notices = Vec::from_iter(
-        found
-            .into_iter()
-            .filter_map(notice)
-            .collect::<BTreeSet<_>>(),
-    );
+    let distinct = BTreeSet::from_iter(found.into_iter().filter_map(notice));
+    let mut notices = Vec::from_iter(distinct);
     for file in &discovery.writable_pattern_files {
         let is_left = file.with_file_name(".git").exists();
         if is_left

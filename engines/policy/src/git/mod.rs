@@ -25,7 +25,6 @@ mod tests;
 pub(crate) mod user;
 pub(crate) mod visible_objects;
 
-pub(crate) use user::Account;
 pub use user::UserFiles;
 
 /// Where, in a private git directory, the host's objects are mounted.

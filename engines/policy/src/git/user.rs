@@ -10,6 +10,7 @@ use orka_host::{Printable, user_file};
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
 use super::repository::Repository;
 use super::shadow_rules;
+use crate::Caller;
 use crate::files::{self, LARGEST_TEXT, bytes_of};
 use crate::shadow::Shadows;
 
@@ -28,18 +29,6 @@ const FILE_SETTINGS: [(&str, &str, &str); 6] = [
     ("mailmap", "file", ""),
 ];
 
-/// Where git finds the caller's configuration.
-#[derive(Clone, Copy, Debug)]
-pub struct Account<'a> {
-    pub home: &'a Path,
-    /// `XDG_CONFIG_HOME`, or its default.
-    pub config_home: &'a Path,
-    /// `GIT_CONFIG_GLOBAL`.
-    pub global_file: Option<&'a OsStr>,
-    /// `GIT_CONFIG_SYSTEM` or its default; `None` with `GIT_CONFIG_NOSYSTEM`.
-    pub system_file: Option<&'a Path>,
-}
-
 /// What an engine has to show for git to find the user's configuration.
 #[derive(Debug, Default)]
 pub struct UserFiles {
@@ -55,7 +44,7 @@ pub struct UserFiles {
 }
 
 pub(crate) struct UserConfig<'a> {
-    account: Account<'a>,
+    home: &'a Path,
     /// The project, if it shows at another place than the one that conditions name.
     moved_project: Option<&'a Repository>,
     shadows: &'a Shadows,
@@ -72,7 +61,7 @@ impl<'a> UserConfig<'a> {
     /// Returns what to show, the host's files that git reads, and the settings that name hooks.
     /// `extra` goes at the end of the system-wide file.
     pub(crate) fn read(
-        account: Account<'a>,
+        caller: &'a Caller,
         moved_project: Option<&'a Repository>,
         shadows: &'a Shadows,
         rules: &'a shadow_rules::ShadowRules,
@@ -80,7 +69,7 @@ impl<'a> UserConfig<'a> {
     ) -> io::Result<(UserFiles, Vec<PathBuf>, Vec<Setting>)> {
         let (result, files, hooks) = Default::default();
         let mut config = Self {
-            account,
+            home: &caller.home,
             moved_project,
             shadows,
             rules,
@@ -89,7 +78,7 @@ impl<'a> UserConfig<'a> {
             hooks,
         };
         let (mut system, mut global) = (Config::default(), Config::default());
-        let own = account.config_home.join("git");
+        let own = caller.config_home().join("git");
         let has_own = own.is_dir();
         for (section, key, name) in FILE_SETTINGS
             .into_iter()
@@ -102,15 +91,15 @@ impl<'a> UserConfig<'a> {
                     .extend(config.with_copy(&default, &own.join(name))?);
             }
         }
-        if let Some(file) = account.system_file {
+        if let Some(file) = system_file(caller) {
             system.settings.extend(config.add(file, 0)?.settings);
         }
-        let files = match account.global_file {
+        let files = match caller.variable("GIT_CONFIG_GLOBAL") {
             Some(file) => vec![file.into()],
             None => has_own
                 .then(|| own.join("config"))
                 .into_iter()
-                .chain([account.home.join(".gitconfig")])
+                .chain([caller.home.join(".gitconfig")])
                 .collect(),
         };
         for file in files.iter().filter(|file| file.is_absolute()) {
@@ -129,7 +118,7 @@ impl<'a> UserConfig<'a> {
 
     /// The settings in `file`, as the sandbox gets them.
     fn add(&mut self, file: &Path, depth: usize) -> io::Result<Config> {
-        let (content, home) = (Self::content_of(file)?, self.account.home);
+        let (content, home) = (Self::content_of(file)?, self.home);
         self.files
             .extend((content.is_some() || depth > 0).then(|| file.to_owned()));
         let mut settings = Vec::new();
@@ -180,7 +169,7 @@ impl<'a> UserConfig<'a> {
         let Some(condition) = &setting.subsection else {
             return inner.settings;
         };
-        let (home, mut include) = (self.account.home, self.copy(setting, inner.render()));
+        let (home, mut include) = (self.home, self.copy(setting, inner.render()));
         let mut parts = condition.splitn(2, |&byte| byte == b':');
         if let (Some(kind @ (b"gitdir" | b"gitdir/i")), Some(pattern)) =
             (parts.next(), parts.next())
@@ -223,6 +212,14 @@ impl<'a> UserConfig<'a> {
         self.result.copies.push((path, content));
         setting
     }
+}
+
+/// The system-wide configuration file, unless the caller has told git to skip it.
+fn system_file(caller: &Caller) -> Option<&Path> {
+    let is_true = |value: &OsStr| !["", "0", "false"].iter().any(|no| value == *no);
+    let is_skipped = caller.variable("GIT_CONFIG_NOSYSTEM").is_some_and(is_true);
+    let file = caller.variable("GIT_CONFIG_SYSTEM");
+    (!is_skipped).then_some(file.map_or(Path::new("/etc/gitconfig"), Path::new))
 }
 
 /// The pattern of a `gitdir` condition in `file`, with the directory that `~` or `.` stands for.

@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 
 use crate::files::{self, Item};
 use crate::git::format::id::Id;
-use crate::store::{self, Change, Changes, Content, StoreLock};
+use crate::store::{self, Change, Changes, StoreLock};
 
 /// More files below one path are not looked at, and the path itself is named.
 const MOST_FILES: usize = 1000;
@@ -57,13 +57,7 @@ pub(crate) fn hold_or_list(
 fn hold(file: &Path, directory: &Path, root: &Path) -> io::Result<PathBuf> {
     let store = root.join(store::name_for_directory(directory)?);
     let (lock, changes) = (StoreLock::take(&store)?, Changes::of(&store));
-    let change = Change::new(
-        file,
-        Content::Item {
-            new: Item::at(file)?,
-            replaces: Id::default(),
-        },
-    );
+    let change = Change::of_item(file, Item::at(file)?, Id::default());
     lock.record_host_path(directory)?;
     changes.hold(&change)?;
     files::remove(file).map(|()| changes.record_of(&change))

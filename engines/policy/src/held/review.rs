@@ -190,7 +190,7 @@ impl Held {
                     ),
                 ));
             }
-            let staging = lock.staging()?;
+            let staging = lock.staging_log()?;
             match &self.change.content {
                 Content::Setting { key, new, .. } => crate::sync::git::config::edit_file(
                     path,

@@ -40,6 +40,10 @@ impl Change {
         }
     }
 
+    pub(crate) fn of_item(path: &Path, new: Option<Item>, replaces: Id) -> Self {
+        Self::new(path, Content::Item { new, replaces })
+    }
+
     pub(crate) fn path(&self) -> &Path {
         path_of(&self.path)
     }

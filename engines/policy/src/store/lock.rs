@@ -38,7 +38,7 @@ impl StoreLock {
         record::save(&self.store.join("place"), &HostPathRecord(host.to_owned()))
     }
 
-    pub(crate) fn staging(&self) -> io::Result<StagingLog> {
+    pub(crate) fn staging_log(&self) -> io::Result<StagingLog> {
         StagingLog::open(self.store.join("journal"))
     }
 }

@@ -101,12 +101,8 @@ impl Mirror<'_> {
             list(self.copy, rules, stamps)?,
         ];
         let mut held = BTreeMap::new();
-        for change in self
-            .changes
-            .map(|changes| changes.all(stamps))
-            .transpose()?
-            .unwrap_or_default()
-        {
+        let recorded = self.changes.map(|changes| changes.all(stamps));
+        for change in recorded.transpose()?.unwrap_or_default() {
             let name = below(change.path(), self.host).filter(|name| rules.includes(name));
             if let (Some(name), Content::Item { .. }) = (name, &change.content) {
                 held.insert(name.to_owned(), change);
@@ -145,19 +141,11 @@ impl Mirror<'_> {
             if change.is_none() && !self.pass.is_forced && agreed.is_some_and(is_current) {
                 continue;
             }
-            match self.reconcile(
-                &name,
-                found,
-                agreed.unwrap_or_default(),
-                change,
-                rules,
-                stamps,
-            ) {
-                Ok(Agreed {
-                    host,
-                    copy,
-                    is_held: false,
-                }) if host.digest.is_null() && copy.digest.is_null() => {
+            let agreed = agreed.unwrap_or_default();
+            match self.reconcile(&name, found, agreed, change, rules, stamps) {
+                Ok(now)
+                    if !now.is_held && now.host.digest.is_null() && now.copy.digest.is_null() =>
+                {
                     base.remove(bytes_of(&name));
                 }
                 Ok(agreed) => {
@@ -178,6 +166,11 @@ impl Mirror<'_> {
         rules: &mut dyn Rules,
         stamps: &mut Stamps,
     ) -> io::Result<Agreed> {
+        let in_step = |host, copy| Agreed {
+            host,
+            copy,
+            is_held: false,
+        };
         let (host_path, copy_path) = (self.host.join(name), self.copy.join(name));
         let read = |path: &Path, found: Option<(FileType, Stamp)>| {
             let item = found
@@ -204,22 +197,12 @@ impl Mirror<'_> {
         let is_unchanged =
             own.is_none() && !is_ours && !agreed.is_held && host.digest == agreed.host.digest;
         if is_unchanged && !self.generated.iter().any(|generated| name == *generated) {
-            return Ok(Agreed {
-                host,
-                copy,
-                is_held: false,
-            });
+            return Ok(in_step(host, copy));
         }
 
         let (mut wanted, mut held) = (host_item.clone(), None);
         if let Some(new) = own.filter(|new| digest_of(new.as_ref()) != host.digest) {
-            let change = Change::new(
-                &host_path,
-                Content::Item {
-                    new: new.clone(),
-                    replaces,
-                },
-            );
+            let change = Change::of_item(&host_path, new.clone(), replaces);
             let verdict = match self.changes {
                 Some(changes) if files::exists(&changes.trust_record(&change)?)? => {
                     Verdict::Deliver(new.clone())
@@ -231,11 +214,7 @@ impl Mirror<'_> {
                     self.write(item.as_ref(), name, self.host, self.copy, &mut host)?;
                     // The copy keeps what the command wrote, until the host changes the file.
                     self.record(recorded.as_ref(), None)?;
-                    return Ok(Agreed {
-                        host,
-                        copy,
-                        is_held: false,
-                    });
+                    return Ok(in_step(host, copy));
                 }
                 (Verdict::Discard, _) | (Verdict::Deliver(_), None) => {}
                 (Verdict::Hold, None) => {

@@ -7,8 +7,6 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use rustix::fs::OFlags;
-
 use crate::files;
 use crate::git::format::bytes::{Bytes, push_varint};
 use crate::git::format::id::Id;
@@ -42,12 +40,8 @@ pub(super) fn append(file: &Path, listing: &Listing, hash_length: usize) {
         &batch,
     ]
     .concat();
-    let opened = files::open(file, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND);
-    if opened
-        .map_err(io::Error::from)
-        .and_then(|out| std::fs::File::from(out).write_all(&framed))
-        .is_err()
-    {
+    let written = files::open_to_append(file).and_then(|mut out| out.write_all(&framed));
+    if written.is_err() {
         let _ = files::remove(file);
     }
 }

@@ -179,56 +179,59 @@ impl<'a> Repo<'a> {
     }
 
     fn synchronize(&mut self, depth: usize) -> io::Result<()> {
-        let (pass, mut stamps) = (self.pass, Stamps::default());
-        let bases = self.bases(&self.paths.host);
-        let outcome = self.set_up(&mut stamps).and_then(|is_whole| {
-            if !is_whole {
-                return Ok(());
-            }
-            self.let_a_new_gc_finish()?;
-            pass.part(&bases.join("objects"), |stamps, base| {
-                self.receive_objects(stamps, base)
-            });
-            pass.part(&bases.join("arrivals"), |stamps, base| {
-                self.follow_host_objects(stamps, base)
-            });
-            let main = self.main_git_dir();
-            let mut git_dirs = self.linked_worktrees(&mut stamps)?;
-            git_dirs.insert(0, main);
-            // Submodules come first, because a gitlink is delivered only if its repository is on
-            // the host.
-            for git_dir in git_dirs.iter().filter(|_| depth < DEEPEST_MODULE) {
-                for mut module in pass
-                    .attempt(self.modules(git_dir, &mut stamps))
-                    .unwrap_or_default()
-                {
-                    pass.attempt(module.synchronize(depth + 1));
-                }
-            }
-            for git_dir in &git_dirs {
-                let bases = self.bases(&git_dir.host);
-                if !pass.follows_power_cut() {
-                    self.sync_files(git_dir);
-                }
-                pass.part(&bases.join("refs"), |stamps, base| {
-                    self.sync_refs(git_dir, stamps, base)
-                });
-                if git_dir.work_tree.is_some() {
-                    pass.part(&bases.join("index"), |stamps, base| {
-                        self.sync_index(git_dir, stamps, base)
-                    });
-                }
-                pass.attempt(self.complete_worktree(git_dir));
-            }
-            if !pass.follows_power_cut() {
-                pass.part(&bases.join("hooks"), |stamps, base| {
-                    self.sync_hooks(stamps, base)
-                });
-            }
-            Ok(())
-        });
-        pass.depend_on(&bases, stamps);
+        let mut stamps = Stamps::default();
+        let outcome = self.run_parts(depth, &mut stamps);
+        self.pass.depend_on(&self.bases(&self.paths.host), stamps);
         outcome
+    }
+
+    /// `stamps` gets the files that decide which parts there are.
+    fn run_parts(&mut self, depth: usize, stamps: &mut Stamps) -> io::Result<()> {
+        let (pass, bases) = (self.pass, self.bases(&self.paths.host));
+        if !self.set_up(stamps)? {
+            return Ok(());
+        }
+        self.let_a_new_gc_finish()?;
+        pass.part(&bases.join("objects"), |stamps, base| {
+            self.receive_objects(stamps, base)
+        });
+        pass.part(&bases.join("arrivals"), |stamps, base| {
+            self.follow_host_objects(stamps, base)
+        });
+        let main = self.main_git_dir();
+        let mut git_dirs = self.linked_worktrees(stamps)?;
+        git_dirs.insert(0, main);
+        // Submodules come first, because a gitlink is delivered only if its repository is on
+        // the host.
+        for git_dir in git_dirs.iter().filter(|_| depth < DEEPEST_MODULE) {
+            for mut module in pass
+                .attempt(self.modules(git_dir, stamps))
+                .unwrap_or_default()
+            {
+                pass.attempt(module.synchronize(depth + 1));
+            }
+        }
+        for git_dir in &git_dirs {
+            let bases = self.bases(&git_dir.host);
+            if !pass.follows_power_cut() {
+                self.sync_files(git_dir);
+            }
+            pass.part(&bases.join("refs"), |stamps, base| {
+                self.sync_refs(git_dir, stamps, base)
+            });
+            if git_dir.work_tree.is_some() {
+                pass.part(&bases.join("index"), |stamps, base| {
+                    self.sync_index(git_dir, stamps, base)
+                });
+            }
+            pass.attempt(self.complete_worktree(git_dir));
+        }
+        if !pass.follows_power_cut() {
+            pass.part(&bases.join("hooks"), |stamps, base| {
+                self.sync_hooks(stamps, base)
+            });
+        }
+        Ok(())
     }
 
     /// The parts for the settings of `git_dir`, and for an operation that is in progress there.

@@ -9,7 +9,6 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::Repo;
@@ -118,10 +117,7 @@ impl Repo<'_> {
     fn record_as_delivered(&self, ids: &[Id]) -> io::Result<()> {
         let file = committed::delivered_file(&self.layout.store);
         let append = || {
-            let mut out = std::fs::File::from(files::open(
-                &file,
-                OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND,
-            )?);
+            let mut out = files::open_to_append(&file)?;
             // An append that was cut short must not shift all later ones.
             let padding = (out.metadata()?.len() as usize).wrapping_neg() % committed::PREFIX;
             let prefixes = ids
@@ -188,12 +184,8 @@ impl Repo<'_> {
         let is_promisor = original.is_promisor()?;
         if spans.len() < FEW_OBJECTS && !is_promisor {
             for span in &spans {
-                loose::write(
-                    &host,
-                    span.id,
-                    &*store.unpack((0, span.offset))?,
-                    hash_length,
-                )?;
+                let object = store.unpack((0, span.offset))?;
+                loose::write(&host, span.id, &object, hash_length)?;
             }
         } else if !spans.is_empty() {
             let pack = NewPack::write(&mut store, 0, &spans, &host.join("pack"))?;
@@ -210,15 +202,10 @@ impl Repo<'_> {
 
     /// All the objects that the command can read.
     pub(super) fn private_store(&self) -> io::Result<ObjectStore> {
-        let visible = &self.paths.visible;
-        ObjectStore::open(
-            vec![
-                self.paths.private.join("objects"),
-                visible.join(UNREACHABLE),
-                visible.join(REACHABLE),
-            ],
-            self.hash_length,
-        )
+        let visible = |part| self.paths.visible.join(part);
+        let own = self.paths.private.join("objects");
+        let directories = vec![own, visible(UNREACHABLE), visible(REACHABLE)];
+        ObjectStore::open(directories, self.hash_length)
     }
 
     /// Delivers `ids`, which the host lacks though something names them: they are newer than this

@@ -122,17 +122,9 @@ impl Snapshot {
             let peeled = objects
                 .peel(id)?
                 .map_or_else(String::new, |peeled| format!("^{}\n", hex(peeled)));
-            lines.insert(
-                &update.name,
-                [
-                    hex(id).as_bytes(),
-                    b" ",
-                    &update.name,
-                    b"\n",
-                    peeled.as_bytes(),
-                ]
-                .concat(),
-            );
+            let start = hex(id) + " ";
+            let line = [start.as_bytes(), &update.name, b"\n", peeled.as_bytes()];
+            lines.insert(&update.name, line.concat());
             if let Some(log) = update.log.as_ref().filter(|log| !log.is_empty()) {
                 files::replace(
                     &log_path(&refs.git_dir, &update.name),
@@ -198,13 +190,10 @@ impl Snapshot {
         let (git_dir, hash_length) = (&refs.git_dir, refs.hash_length);
         let content = match &update.value {
             Some(Value::Symbolic(target)) => [&b"ref: "[..], target, b"\n"].concat(),
-            value => (value
-                .as_ref()
-                .and_then(Value::id)
-                .unwrap_or_default()
-                .hex(hash_length)
-                + "\n")
-                .into_bytes(),
+            value => {
+                let id = value.as_ref().and_then(Value::id).unwrap_or_default();
+                (id.hex(hash_length) + "\n").into_bytes()
+            }
         };
         let (file, log) = (
             git_dir.join(path_of(&update.name)),

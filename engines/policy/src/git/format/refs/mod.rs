@@ -127,20 +127,10 @@ impl Refs {
     ) -> io::Result<Self> {
         let mut values = BTreeMap::new();
         let backend = if uses_reftable(git_dir)? {
-            Backend::Reftable(reftable::Stack::read(
-                git_dir,
-                hash_length,
-                &mut values,
-                stamps,
-            )?)
+            reftable::Stack::read(git_dir, hash_length, &mut values, stamps).map(Backend::Reftable)
         } else {
-            Backend::Files(in_files::Snapshot::read(
-                git_dir,
-                hash_length,
-                &mut values,
-                stamps,
-            )?)
-        };
+            in_files::Snapshot::read(git_dir, hash_length, &mut values, stamps).map(Backend::Files)
+        }?;
         values.retain(|name, _| is_valid_name(name));
         let broken = values
             .extract_if(.., |_, value| !value.is_valid())
