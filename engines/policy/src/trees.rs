@@ -18,13 +18,14 @@ pub struct Tree {
 pub(crate) struct Trees<'a>(pub(crate) &'a [Tree]);
 
 impl Trees<'_> {
-    pub(crate) fn show(self, path: &Path) -> bool {
+    /// Whether `path` is at or below one of the trees.
+    pub(crate) fn contain(self, path: &Path) -> bool {
         self.0.iter().any(|tree| is_within(path, &tree.path))
     }
 
-    /// Whether `path`, or anything below it, shows.
+    /// Whether `path` is in one of the trees, or one of them is below it.
     pub(crate) fn overlap(self, path: &Path) -> bool {
-        self.show(path) || self.0.iter().any(|tree| is_within(&tree.path, path))
+        self.contain(path) || self.0.iter().any(|tree| is_within(&tree.path, path))
     }
 
     pub(crate) fn can_write(self, path: &Path) -> bool {
@@ -33,7 +34,7 @@ impl Trees<'_> {
     }
 
     /// Whether the user has shared exactly `path`, writable.
-    pub(crate) fn has_root(self, path: &Path) -> bool {
+    pub(crate) fn has_writable_root(self, path: &Path) -> bool {
         self.0.iter().any(|tree| tree.writable && tree.path == path)
     }
 }

@@ -9,21 +9,23 @@ use serde::{Deserialize, Serialize};
 
 use super::{bytes_of, path_of};
 
-/// A digest of a file's state, which includes the one time that no program can set back.
+/// A digest of a file's inode number, size and ctime. Unlike the mtime, no program can set the
+/// ctime back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     digest: u64,
-    /// Whether the file's time is old enough to move with the next change.
-    is_settled: bool,
+    /// Whether the ctime is old enough that the next change is certain to give a different one.
+    /// Otherwise the file is what git calls "racily clean".
+    is_old_enough: bool,
 }
 
 impl Stamp {
     /// Whether the file, whose stamp is `now`, is certain to be as it was.
-    pub(crate) fn holds(self, now: Self) -> bool {
-        self.is_settled && self.looks_like(now)
+    pub(crate) fn proves_unchanged(self, now: Self) -> bool {
+        self.is_old_enough && self.looks_like(now)
     }
 
-    /// Whether no change shows. One within the same tick of the clock may not.
+    /// Whether the stamps are equal. This can miss a change within the same tick of the clock.
     pub(crate) fn looks_like(self, now: Self) -> bool {
         self.digest == now.digest
     }
@@ -31,7 +33,7 @@ impl Stamp {
 
 pub(crate) fn stamp(path: &Path) -> Stamp {
     let (mut hash, now) = (DefaultHasher::new(), SystemTime::now());
-    let is_settled = match rustix::fs::lstat(path) {
+    let is_old_enough = match rustix::fs::lstat(path) {
         Ok(status) => {
             let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
             (status.st_ino, status.st_size, changed).hash(&mut hash);
@@ -48,7 +50,7 @@ pub(crate) fn stamp(path: &Path) -> Stamp {
     };
     Stamp {
         digest: hash.finish(),
-        is_settled,
+        is_old_enough,
     }
 }
 
@@ -68,7 +70,8 @@ impl Stamps {
         found
     }
 
-    /// For a path that is mostly absent: its parent's stamp tells when it appears, and is needed anyway.
+    /// As [`Stamps::add`], for a path that usually does not exist. Its parent is then stamped
+    /// instead, which shows when the path appears and is usually checked anyway.
     pub(crate) fn add_nearest(&mut self, path: &Path) {
         let before = path
             .parent()
@@ -93,12 +96,12 @@ impl Stamps {
         self.0.iter().map(|(path, _)| path_of(path))
     }
 
-    pub(crate) fn hold(&self) -> bool {
-        Self::all_hold([self], |_| true)
+    pub(crate) fn are_unchanged(&self) -> bool {
+        Self::all_unchanged([self], |_| true)
     }
 
     /// Whether those of the files in `sets` that are `wanted` are certain to be as they were.
-    pub(crate) fn all_hold<'a>(
+    pub(crate) fn all_unchanged<'a>(
         sets: impl IntoIterator<Item = &'a Self>,
         wanted: impl Fn(&Path) -> bool,
     ) -> bool {
@@ -106,7 +109,7 @@ impl Stamps {
         let mut seen = BTreeMap::new();
         all.filter(|(path, _)| wanted(path_of(path)))
             .all(|(path, known)| {
-                known.holds(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
+                known.proves_unchanged(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
             })
     }
 }

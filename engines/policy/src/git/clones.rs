@@ -1,58 +1,59 @@
-//! Repositories that the command has cloned from a private git directory by its path.
+//! Repairing repositories that the command has cloned from a private git directory by its path.
 //!
-//! Such a clone copies the alternates and not the objects behind them, and only the sandbox has the
-//! directories that those name. No program on the host writes such a line, so it is the command's for
-//! certain, and giving the clone its objects only completes the command's work.
+//! Such a clone copies the list of alternates and not the objects in them, and those directories
+//! exist only in the sandbox. No program on the host writes such a line, so the clone is certain to
+//! be the command's, and giving it its objects only completes the command's work.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use orka_host::host_path::below;
 
-use super::HOST_OBJECTS;
 use super::format::loose;
-use super::shown::{REACHABLE, UNREACHABLE};
-use crate::files::{self, Draft, bytes_of, path_of};
-use crate::sync::Context;
+use super::{HOST_OBJECTS, REACHABLE, UNREACHABLE};
+use crate::context::Context;
+use crate::files::{self, bytes_of, path_of};
 
-/// A directory of shown objects that an alternate names.
-pub(crate) struct Lender {
+/// An alternate that names a directory of visible objects by its path in the sandbox.
+pub(crate) struct SandboxAlternate {
     /// Where it really is.
-    pub(crate) shown: PathBuf,
+    pub(crate) visible: PathBuf,
     /// The host's object directory that it stands for.
     objects: PathBuf,
 }
 
-fn lender(line: &[u8], context: Context<'_>) -> Option<Lender> {
+fn alternate(line: &[u8], context: Context<'_>) -> Option<SandboxAlternate> {
     let named = files::normalize(path_of(line));
     context.substitutes.iter().find_map(|substitute| {
         let inner = below(&named, &substitute.host.join(HOST_OBJECTS))?;
         [REACHABLE, UNREACHABLE]
             .iter()
             .any(|part| inner.ends_with(part))
-            .then_some(Lender {
-                shown: substitute.objects.as_ref()?.join(inner),
+            .then_some(SandboxAlternate {
+                visible: substitute.objects.as_ref()?.join(inner),
                 objects: substitute.host.join(inner).with_file_name("objects"),
             })
     })
 }
 
 fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
-    content
-        .split(|&byte| byte == b'\n')
-        .filter(|line| !line.is_empty())
+    files::lines(content).filter(|line| !line.is_empty())
 }
 
-/// The lenders of the clone whose common directory is `git_dir`.
-pub(crate) fn lenders_of(git_dir: &Path, context: Context<'_>) -> io::Result<Vec<Lender>> {
+/// The sandbox-only alternates of the clone whose common directory is `git_dir`.
+pub(crate) fn sandbox_alternates(
+    git_dir: &Path,
+    context: Context<'_>,
+) -> io::Result<Vec<SandboxAlternate>> {
     let alternates = files::text(&git_dir.join("objects/info/alternates"))?;
     Ok(lines(&alternates)
-        .filter_map(|line| lender(line, context))
+        .filter_map(|line| alternate(line, context))
         .collect())
 }
 
-/// Gives the clone in a work tree whose common directory is `git_dir` copies of what it has borrowed.
-/// A secret's blob it goes on borrowing, from the host's own objects, which a sandbox sees redacted.
+/// Copies the borrowed objects into the clone whose common directory is `git_dir`. If one is the
+/// stand-in for a secret, the clone borrows from the host's repository instead, which a sandbox
+/// sees redacted.
 pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>) -> io::Result<()> {
     let (objects, file) = (
         git_dir.join("objects"),
@@ -60,10 +61,10 @@ pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>)
     );
     let (before, mut after) = (files::text(&file)?, Vec::new());
     for line in lines(&before) {
-        let kept = match lender(line, context) {
+        let kept = match alternate(line, context) {
             None => line.to_vec(),
-            Some(lender) if copy_objects(&lender.shown, &objects, hash_length)? => continue,
-            Some(lender) => bytes_of(&lender.objects).to_vec(),
+            Some(alternate) if copy_objects(&alternate.visible, &objects, hash_length)? => continue,
+            Some(alternate) => bytes_of(&alternate.objects).to_vec(),
         };
         after.extend(kept.into_iter().chain([b'\n']));
     }
@@ -74,7 +75,8 @@ pub(crate) fn complete(git_dir: &Path, hash_length: usize, context: Context<'_>)
     }
 }
 
-/// Returns whether there was no stand-in among them. Links would let a later command change the host's objects.
+/// Returns false if one of the objects is a stand-in. They are copied, because through hard links a
+/// later command could change the host's objects.
 fn copy_objects(from: &Path, to: &Path, hash_length: usize) -> io::Result<bool> {
     let mut are_all_real = true;
     for id in loose::list(from, hash_length, |_| true)? {
@@ -84,12 +86,8 @@ fn copy_objects(from: &Path, to: &Path, hash_length: usize) -> io::Result<bool> 
     packs.sort_by_key(|(path, _)| path.extension().is_some_and(|ending| ending == "idx"));
     for (path, _) in packs {
         if let Some((mut source, _)) = files::open_file(&path)? {
-            let (mut draft, copy) = (
-                Draft::inside(&to.join("pack"), 0o444)?,
-                to.join("pack").join(path_of(files::name_of(&path))),
-            );
-            io::copy(&mut source, &mut draft.file).map_err(|error| files::about(&copy, error))?;
-            draft.link(&copy)?;
+            let copy = to.join("pack").join(path_of(files::name_of(&path)));
+            files::copy_read_only(&mut source, &copy)?;
         }
     }
     Ok(are_all_real)

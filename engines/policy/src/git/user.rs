@@ -8,8 +8,9 @@ use orka_host::host_path::{Resolved, is_within};
 use orka_host::{Printable, user_file};
 
 use super::format::config::{Config, DEEPEST_INCLUDE, Setting};
-use super::masks;
 use super::repository::Repository;
+use super::shadow_rules;
+use crate::Caller;
 use crate::files::{self, LARGEST_TEXT, bytes_of};
 use crate::shadow::Shadows;
 
@@ -28,18 +29,6 @@ const FILE_SETTINGS: [(&str, &str, &str); 6] = [
     ("mailmap", "file", ""),
 ];
 
-/// Where git finds the caller's configuration.
-#[derive(Clone, Copy, Debug)]
-pub struct Account<'a> {
-    pub home: &'a Path,
-    /// `XDG_CONFIG_HOME`, or its default.
-    pub config_home: &'a Path,
-    /// `GIT_CONFIG_GLOBAL`.
-    pub global_file: Option<&'a OsStr>,
-    /// `GIT_CONFIG_SYSTEM` or its default; `None` with `GIT_CONFIG_NOSYSTEM`.
-    pub system_file: Option<&'a Path>,
-}
-
 /// What an engine has to show for git to find the user's configuration.
 #[derive(Debug, Default)]
 pub struct UserFiles {
@@ -55,13 +44,13 @@ pub struct UserFiles {
 }
 
 pub(crate) struct UserConfig<'a> {
-    account: Account<'a>,
+    home: &'a Path,
     /// The project, if it shows at another place than the one that conditions name.
     moved_project: Option<&'a Repository>,
     shadows: &'a Shadows,
-    shown: UserFiles,
+    result: UserFiles,
     /// Rules to add to the user's own ignore and attributes files.
-    masks: &'a masks::Rules,
+    rules: &'a shadow_rules::ShadowRules,
     /// The host's files that exist or are included.
     files: Vec<PathBuf>,
     /// Every `core.hooksPath`, whatever the condition that it is included under.
@@ -72,70 +61,71 @@ impl<'a> UserConfig<'a> {
     /// Returns what to show, the host's files that git reads, and the settings that name hooks.
     /// `extra` goes at the end of the system-wide file.
     pub(crate) fn read(
-        account: Account<'a>,
+        caller: &'a Caller,
         moved_project: Option<&'a Repository>,
         shadows: &'a Shadows,
-        masks: &'a masks::Rules,
+        rules: &'a shadow_rules::ShadowRules,
         extra: &[Setting],
     ) -> io::Result<(UserFiles, Vec<PathBuf>, Vec<Setting>)> {
-        let (shown, files, hooks) = Default::default();
+        let (result, files, hooks) = Default::default();
         let mut config = Self {
-            account,
+            home: &caller.home,
             moved_project,
             shadows,
-            masks,
-            shown,
+            rules,
+            result,
             files,
             hooks,
         };
         let (mut system, mut global) = (Config::default(), Config::default());
-        let own = account.config_home.join("git");
+        let own = caller.config_home().join("git");
         let has_own = own.is_dir();
         for (section, key, name) in FILE_SETTINGS
             .into_iter()
             .filter(|(.., name)| !name.is_empty())
         {
-            if has_own || !masks.are_empty() {
+            if has_own || !rules.are_empty() {
                 let default = Setting::new(section, None, key, bytes_of(&own.join(name)));
                 system
                     .settings
                     .extend(config.with_copy(&default, &own.join(name))?);
             }
         }
-        if let Some(file) = account.system_file {
+        if let Some(file) = system_file(caller) {
             system.settings.extend(config.add(file, 0)?.settings);
         }
-        let files = match account.global_file {
+        let files = match caller.variable("GIT_CONFIG_GLOBAL") {
             Some(file) => vec![file.into()],
             None => has_own
                 .then(|| own.join("config"))
                 .into_iter()
-                .chain([account.home.join(".gitconfig")])
+                .chain([caller.home.join(".gitconfig")])
                 .collect(),
         };
         for file in files.iter().filter(|file| file.is_absolute()) {
             global.settings.extend(config.add(file, 0)?.settings);
         }
         system.settings.extend_from_slice(extra);
-        (config.shown.system, config.shown.global) = (system.render(), global.render());
-        Ok((config.shown, config.files, config.hooks))
+        (config.result.system, config.result.global) = (system.render(), global.render());
+        Ok((config.result, config.files, config.hooks))
     }
 
     fn content_of(file: &Path) -> io::Result<Option<Vec<u8>>> {
-        let read = user_file::read(file, LARGEST_TEXT).map_err(|error| files::about(file, error));
+        let read =
+            user_file::read(file, LARGEST_TEXT).map_err(|error| files::error_at(file, error));
         Ok(files::usable(read)?.map(|(content, _)| content))
     }
 
     /// The settings in `file`, as the sandbox gets them.
     fn add(&mut self, file: &Path, depth: usize) -> io::Result<Config> {
-        let (content, home) = (Self::content_of(file)?, self.account.home);
+        let (content, home) = (Self::content_of(file)?, self.home);
         self.files
             .extend((content.is_some() || depth > 0).then(|| file.to_owned()));
         let mut settings = Vec::new();
         let parsed = Config::parse(&content.unwrap_or_default());
-        self.shown.notices.extend(parsed.is_none().then(|| format!("{0} has a line that git cannot read, so none of its settings apply; to find it, run: git config --list --file {0}", Printable(file))));
+        self.result.notices.extend(parsed.is_none().then(|| format!("{0} has a line that git cannot read, so none of its settings apply; to find it, run: git config --list --file {0}", Printable(file))));
         for setting in parsed.unwrap_or_default().without_credentials().settings {
-            let place = setting
+            let path = setting
                 .path(Path::new(""), home)
                 .filter(|path| path.is_absolute());
             if let Some(included) = setting.included(file, home) {
@@ -148,11 +138,11 @@ impl<'a> UserConfig<'a> {
                 ("commit" | "tag" | "push", "gpgsign") | ("tag", "forcesignannotated")
             ) {
                 // The key is a credential, and without it git would refuse to commit.
-                self.shown.signs_commits |= setting.section == "commit" && setting.is_true();
+                self.result.signs_commits |= setting.section == "commit" && setting.is_true();
             } else if setting.is("core", "hookspath") || setting.is("init", "templatedir") {
                 self.hooks
                     .extend(setting.is("core", "hookspath").then(|| setting.clone()));
-                let found = place.as_deref().map(files::resolve).transpose()?.flatten();
+                let found = path.as_deref().map(files::resolve).transpose()?.flatten();
                 let found =
                     found.filter(|found| found.real.is_dir() && !is_within(home, &found.real));
                 // By its real path, since not every engine can make the links on the way.
@@ -160,13 +150,13 @@ impl<'a> UserConfig<'a> {
                     .as_ref()
                     .map(|found| setting.with_value(Some(bytes_of(&found.real).to_vec())));
                 settings.push(real.unwrap_or(setting));
-                self.shown.directories.extend(found);
-            } else if let Some(place) = place.filter(|_| {
+                self.result.directories.extend(found);
+            } else if let Some(path) = path.filter(|_| {
                 FILE_SETTINGS
                     .iter()
                     .any(|(section, key, _)| setting.is(section, key))
             }) {
-                settings.push(self.with_copy(&setting, &place)?.unwrap_or(setting));
+                settings.push(self.with_copy(&setting, &path)?.unwrap_or(setting));
             } else {
                 settings.push(setting);
             }
@@ -179,7 +169,7 @@ impl<'a> UserConfig<'a> {
         let Some(condition) = &setting.subsection else {
             return inner.settings;
         };
-        let (home, mut include) = (self.account.home, self.copy(setting, inner.render()));
+        let (home, mut include) = (self.home, self.copy(setting, inner.render()));
         let mut parts = condition.splitn(2, |&byte| byte == b':');
         if let (Some(kind @ (b"gitdir" | b"gitdir/i")), Some(pattern)) =
             (parts.next(), parts.next())
@@ -187,7 +177,7 @@ impl<'a> UserConfig<'a> {
             include.subsection = Some([kind, b":", &whole_pattern(pattern, file, home)].concat());
         }
         match self.moved_project {
-            Some(project) if holds(condition, file, home, project) => inner.settings,
+            Some(project) if meets_condition(condition, file, home, project) => inner.settings,
             _ => vec![include],
         }
     }
@@ -204,8 +194,8 @@ impl<'a> UserConfig<'a> {
             .transpose()?
             .flatten();
         let ours = match &*setting.key {
-            "excludesfile" => self.masks.exclusions(),
-            "attributesfile" => self.masks.attributes(),
+            "excludesfile" => self.rules.exclusions(),
+            "attributesfile" => self.rules.attributes(),
             _ => Vec::new(),
         };
         if !ours.is_empty() {
@@ -217,11 +207,19 @@ impl<'a> UserConfig<'a> {
     }
 
     fn copy(&mut self, setting: &Setting, content: Vec<u8>) -> Setting {
-        let place = Path::new(COPIES).join(format!("{}-{}", setting.key, self.shown.copies.len()));
-        let setting = setting.with_value(Some(bytes_of(&place).to_vec()));
-        self.shown.copies.push((place, content));
+        let path = Path::new(COPIES).join(format!("{}-{}", setting.key, self.result.copies.len()));
+        let setting = setting.with_value(Some(bytes_of(&path).to_vec()));
+        self.result.copies.push((path, content));
         setting
     }
+}
+
+/// The system-wide configuration file, unless the caller has told git to skip it.
+fn system_file(caller: &Caller) -> Option<&Path> {
+    let is_true = |value: &OsStr| !["", "0", "false"].iter().any(|no| value == *no);
+    let is_skipped = caller.variable("GIT_CONFIG_NOSYSTEM").is_some_and(is_true);
+    let file = caller.variable("GIT_CONFIG_SYSTEM");
+    (!is_skipped).then_some(file.map_or(Path::new("/etc/gitconfig"), Path::new))
 }
 
 /// The pattern of a `gitdir` condition in `file`, with the directory that `~` or `.` stands for.
@@ -236,7 +234,7 @@ fn whole_pattern(pattern: &[u8], file: &Path, home: &Path) -> Vec<u8> {
 }
 
 /// Whether `condition` in `file` is a `gitdir` condition that `project` meets.
-fn holds(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bool {
+fn meets_condition(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bool {
     let any_case = condition.strip_prefix(b"gitdir/i:");
     let Some(pattern) = any_case.or(condition.strip_prefix(b"gitdir:")) else {
         return false;
@@ -247,28 +245,29 @@ fn holds(condition: &[u8], file: &Path, home: &Path, project: &Repository) -> bo
     }
     let git_dir = bytes_of(&project.git_dir);
     match any_case {
-        Some(_) => fits(&pattern.to_ascii_lowercase(), &git_dir.to_ascii_lowercase()),
-        None => fits(&pattern, git_dir),
+        Some(_) => matches_glob(&pattern.to_ascii_lowercase(), &git_dir.to_ascii_lowercase()),
+        None => matches_glob(&pattern, git_dir),
     }
 }
 
 /// Matches `*`, `**` and `?`. Compiling a glob library's matcher would take a tenth of a launch.
-fn fits(pattern: &[u8], text: &[u8]) -> bool {
+fn matches_glob(pattern: &[u8], text: &[u8]) -> bool {
     match pattern {
         [] => text.is_empty(),
         [b'*', b'*', rest @ ..] => {
-            rest.strip_prefix(b"/").is_some_and(|rest| fits(rest, text))
-                || (0..=text.len()).any(|skipped| fits(rest, &text[skipped..]))
+            rest.strip_prefix(b"/")
+                .is_some_and(|rest| matches_glob(rest, text))
+                || (0..=text.len()).any(|skipped| matches_glob(rest, &text[skipped..]))
         }
         [b'*', rest @ ..] => {
             let name = text
                 .iter()
                 .position(|&byte| byte == b'/')
                 .unwrap_or(text.len());
-            (0..=name).any(|skipped| fits(rest, &text[skipped..]))
+            (0..=name).any(|skipped| matches_glob(rest, &text[skipped..]))
         }
         [wanted, rest @ ..] => text.split_first().is_some_and(|(byte, text)| {
-            (byte == wanted || *wanted == b'?' && *byte != b'/') && fits(rest, text)
+            (byte == wanted || *wanted == b'?' && *byte != b'/') && matches_glob(rest, text)
         }),
     }
 }

@@ -1,18 +1,17 @@
-//! What has appeared during a run at a path that could not be held, because nothing was there to mount on.
+//! Files that have appeared during a run at a path that could not get a private copy, because
+//! nothing was there to mount on.
 //!
-//! A file that is certain to be the command's is moved among the held changes. In any doubt it may be
-//! the user's, so it is named and left as it is.
+//! A file that the command is certain to have made becomes a held change, and is removed from the
+//! host. Any other may be the user's, so it is only reported.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::directory::{Directory, Purpose};
-use super::{Change, Changes, Content, Item};
-use crate::files;
+use crate::files::{self, Item};
 use crate::git::format::id::Id;
-use crate::private::{Place, StoreLock};
+use crate::store::{self, Change, Changes, StoreLock};
 
 /// More files below one path are not looked at, and the path itself is named.
 const MOST_FILES: usize = 1000;
@@ -25,8 +24,9 @@ pub(crate) struct Appeared {
     pub(crate) doubtful: Vec<PathBuf>,
 }
 
-/// Deals with all at or below the real `path` that is not `is_harmless`. The stores are in `root`.
-pub(crate) fn settle(
+/// Holds or lists each file at or below the real `path` that is not `is_harmless`. The stores are
+/// in `root`.
+pub(crate) fn hold_or_list(
     path: &Path,
     root: &Path,
     is_harmless: &dyn Fn(&Path) -> bool,
@@ -39,7 +39,7 @@ pub(crate) fn settle(
             appeared.doubtful.push(path.to_owned());
             break;
         } else if kind == FileType::Directory {
-            // A work tree that an agent has added is no setting.
+            // Skip a work tree that an agent has added: its files are not settings.
             if file == path || !files::exists(&file.join(".git"))? {
                 pending.extend(files::list(&file)?);
             }
@@ -53,22 +53,12 @@ pub(crate) fn settle(
     Ok(appeared)
 }
 
-/// It goes to the store that the directory `place` gets in later runs, which therefore see it.
-fn hold(file: &Path, place: &Path, root: &Path) -> io::Result<PathBuf> {
-    let place = Place::Directory(Directory {
-        host: place.to_owned(),
-        purpose: Purpose::Code(None),
-    });
-    let store = root.join(place.store_name()?);
+/// Moves `file` to the store that `directory` gets in later runs, so that those runs see it.
+fn hold(file: &Path, directory: &Path, root: &Path) -> io::Result<PathBuf> {
+    let store = root.join(store::name_for_directory(directory)?);
     let (lock, changes) = (StoreLock::take(&store)?, Changes::of(&store));
-    let change = Change::new(
-        file,
-        Content::Item {
-            new: Item::at(file)?,
-            replaces: Id::default(),
-        },
-    );
-    lock.name_place(&place)?;
+    let change = Change::of_item(file, Item::at(file)?, Id::default());
+    lock.record_host_path(directory)?;
     changes.hold(&change)?;
     files::remove(file).map(|()| changes.record_of(&change))
 }

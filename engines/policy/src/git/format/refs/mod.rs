@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::id::Id;
-use super::objects::Store;
-use crate::files::{self, Journal, Stamps};
+use super::object_store::ObjectStore;
+use crate::files::{self, StagingLog, Stamps};
 
 /// The refs that lie outside `refs/`. `FETCH_HEAD` and `MERGE_HEAD` are lists, and always files.
 pub(crate) const ROOT_REFS: [&str; 9] = [
@@ -127,20 +127,10 @@ impl Refs {
     ) -> io::Result<Self> {
         let mut values = BTreeMap::new();
         let backend = if uses_reftable(git_dir)? {
-            Backend::Reftable(reftable::Stack::read(
-                git_dir,
-                hash_length,
-                &mut values,
-                stamps,
-            )?)
+            reftable::Stack::read(git_dir, hash_length, &mut values, stamps).map(Backend::Reftable)
         } else {
-            Backend::Files(in_files::Snapshot::read(
-                git_dir,
-                hash_length,
-                &mut values,
-                stamps,
-            )?)
-        };
+            in_files::Snapshot::read(git_dir, hash_length, &mut values, stamps).map(Backend::Files)
+        }?;
         values.retain(|name, _| is_valid_name(name));
         let broken = values
             .extract_if(.., |_, value| !value.is_valid())
@@ -193,13 +183,13 @@ impl Refs {
     pub(crate) fn apply(
         &self,
         updates: &[Update],
-        objects: &mut Store,
-        journal: &Journal,
+        objects: &mut ObjectStore,
+        staging: &StagingLog,
     ) -> io::Result<()> {
         match &self.backend {
             _ if updates.is_empty() => Ok(()),
-            Backend::Files(snapshot) => snapshot.apply(self, updates, objects, journal),
-            Backend::Reftable(stack) => stack.apply(&self.git_dir, updates, objects, journal),
+            Backend::Files(snapshot) => snapshot.apply(self, updates, objects, staging),
+            Backend::Reftable(stack) => stack.apply(&self.git_dir, updates, objects, staging),
         }
     }
 }
