@@ -68,22 +68,12 @@ impl Session {
     /// Runs the job to its end, on this process's standard streams. Call it once.
     pub fn run(&self) -> Result<Outcome, Error> {
         let run = Run::begin(&self.view)?;
-        let finish =
-            |ran: Result<Outcome, Error>| run.finish(ran, &|path| self.creations.made(path));
         let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
-        let config = WatcherConfig {
-            view: &self.view,
-            finish: &|| {
-                drop(finish(Ok(killed)).inspect_err(|error| (self.notify)(&error.to_string())))
-            },
-            descriptors: &Vec::from_iter(run.descriptors()),
-            notify: self.notify,
-        };
         let mut watcher = None;
-        let ran = self.launch(&run, config, &mut watcher);
+        let ran = self.launch(&run, &mut watcher);
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
-        let finished = finish(ran);
+        let finished = run.finish(ran, &|path| self.creations.made(path));
         if let Some(Err(lost)) = watcher.filter(|_| was_killed).map(Watcher::finish) {
             finished
                 .err()
@@ -93,12 +83,7 @@ impl Session {
         finished
     }
 
-    fn launch(
-        &self,
-        run: &Run<'_>,
-        config: WatcherConfig<'_>,
-        watcher: &mut Option<Watcher>,
-    ) -> Result<Outcome, Error> {
+    fn launch(&self, run: &Run<'_>, watcher: &mut Option<Watcher>) -> Result<Outcome, Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
         let _supervising = self.creations.supervise(&mut child)?;
@@ -108,7 +93,14 @@ impl Session {
             egress = Some(ports.start(&mut handles, self.notify)?);
             received = Some(handles.collect());
         }
-        *watcher = Watcher::start(&mut child, received, config)?;
+        *watcher = Watcher::start(
+            &mut child,
+            received,
+            WatcherConfig {
+                view: &self.view,
+                run,
+            },
+        )?;
         // A sandbox that has ended at once has no watcher, and needs no thread either.
         let outcome = match watcher {
             None => child.wait()?,

@@ -22,7 +22,8 @@ pub struct Caller {
     /// A real path.
     pub current_directory: PathBuf,
     /// Gets each line that the user should read, as soon as it is known. It is also called from
-    /// other threads and from a forked process, so it must take no lock. By default it does nothing.
+    /// other threads. By default it does nothing. The watcher, which is a process of its own, writes
+    /// to standard error instead.
     pub notify: fn(&str),
     /// Borrowed, so that values which are not passed on are never copied.
     environment: Vec<(&'static OsStr, &'static OsStr)>,

@@ -1,8 +1,10 @@
 //! Wording errors and names for the user.
 
 use std::ffi::OsStr;
+use std::fmt::{self, Display};
+use std::io;
 use std::path::PathBuf;
-use std::{fmt, io};
+use std::sync::OnceLock;
 
 /// The C library's wording of `errno`, without Rust's " (os error N)".
 pub fn strerror(errno: i32) -> String {
@@ -63,4 +65,25 @@ impl FileError {
             remedy: "",
         }
     }
+}
+
+static PROGRAM_NAME: OnceLock<&str> = OnceLock::new();
+
+/// Sets the name that each message starts with.
+pub fn set_program_name(name: &'static str) {
+    let _ = PROGRAM_NAME.set(name);
+}
+
+/// The name that each message starts with.
+pub fn program_name() -> &'static str {
+    PROGRAM_NAME.get().unwrap_or(&"orka")
+}
+
+/// One line on standard error, in one write so that it stays whole among the command's output.
+/// It takes no lock, and so can be called after a fork.
+pub fn say(text: impl Display) {
+    let _ = rustix::io::write(
+        rustix::stdio::stderr(),
+        format!("{}: {text}\n", program_name()).as_bytes(),
+    );
 }

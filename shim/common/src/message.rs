@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use orka_host::Outcome;
@@ -10,25 +9,7 @@ use orka_host::Outcome;
 /// The status for an error of ours, as opposed to the command's.
 pub const OWN_ERROR: u8 = 125;
 
-static PROGRAM_NAME: OnceLock<&str> = OnceLock::new();
-
-/// Sets the name that each message starts with.
-pub fn set_program_name(name: &'static str) {
-    let _ = PROGRAM_NAME.set(name);
-}
-
-pub fn program_name() -> &'static str {
-    PROGRAM_NAME.get().unwrap_or(&"orka")
-}
-
-/// One line on standard error, in one write so that it stays whole among the command's output.
-/// It takes no lock, and so can be called after a fork.
-pub fn say(text: impl Display) {
-    let _ = rustix::io::write(
-        rustix::stdio::stderr(),
-        format!("{}: {text}\n", program_name()).as_bytes(),
-    );
-}
+pub use orka_host::{program_name, say, set_program_name};
 
 /// Says `text`, and returns the status to exit with.
 pub fn fail(text: impl Display) -> u8 {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rustix::process::Signal;
+
 use super::{SECRET, host, repository, settle};
 use crate::cases;
 use crate::support::needs::STRACE;
-use crate::support::{Case, Ran, World, amount};
+use crate::support::{Case, Ran, Run, World, amount, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -13,6 +15,9 @@ pub fn cases() -> Vec<Case> {
             .needs(STRACE)
             .user_only(),
         no_failure_in_the_delivery_loses_a_commit
+            .needs(STRACE)
+            .user_only(),
+        a_killed_pass_is_not_taken_for_a_change_on_the_host
             .needs(STRACE)
             .user_only(),
     ]
@@ -123,4 +128,42 @@ fn no_failure_in_the_delivery_loses_a_commit(world: &World) {
             );
         },
     );
+}
+
+/// The launcher is stopped at each rename in turn. The command's file then changes once more, and
+/// the launcher is killed.
+fn a_killed_pass_is_not_taken_for_a_change_on_the_host(world: &World) {
+    repository(world, "");
+    let mut has_met_the_gap = false;
+    for rename in 1..=6 {
+        host(
+            world,
+            "rm -f ~/trace; orka-run -- sh -c 'echo old >.git/SQUASH_MSG'",
+        );
+        settle();
+        world.sandbox(&[], "true").ok();
+        let script = format!(
+            "exec strace -Do ~/trace -etrace=renameat,exit_group -einject=renameat:signal=STOP:when={rename} orka-run -- sh -c 'echo one >.git/SQUASH_MSG'"
+        );
+        let running = world.shell(&script).start();
+        let has = |text: &str| {
+            std::fs::read_to_string(world.path("~/trace")).is_ok_and(|trace| trace.contains(text))
+        };
+        eventually("it stops or ends", || {
+            has("stopped by") || has("exit_group")
+        });
+        if has("exit_group") {
+            break;
+        }
+        has_met_the_gap |= world.read(".git/SQUASH_MSG") == "one\n";
+        host(
+            world,
+            "for file in ~/.local/state/orka/private-v2/*/*/copy/SQUASH_MSG; do echo two >$file; done",
+        );
+        running.signal(Signal::KILL);
+        running.finish();
+        world.sandbox(&[], "true").ok();
+        assert_eq!(world.read(".git/SQUASH_MSG"), "two\n", "at rename {rename}");
+    }
+    assert!(has_met_the_gap);
 }

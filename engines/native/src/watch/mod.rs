@@ -19,7 +19,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use orka_host::{Printable, waiting};
-use orka_policy::{View, shadow};
+use orka_policy::{Run, View, shadow};
 use orka_runtime::failure::{During, Failure, Step};
 use orka_runtime::sandbox::{Handle, Kinds, Sandbox};
 use orka_runtime::{Child, LiveRoot, advice, sys};
@@ -60,12 +60,8 @@ pub struct Watcher {
 #[allow(missing_debug_implementations)]
 pub struct WatcherConfig<'a> {
     pub view: &'a View,
-    /// What the launcher does once the sandbox has ended. If it is killed, the watching process
-    /// does this in its place, with `descriptors` still open.
-    pub finish: &'a dyn Fn(),
-    pub descriptors: &'a [BorrowedFd<'a>],
-    /// Called in a forked process, so it must take no lock.
-    pub notify: fn(&str),
+    /// If the launcher is killed, the watching process finishes this in its place.
+    pub run: &'a Run<'a>,
 }
 
 impl Watcher {
@@ -96,7 +92,7 @@ impl Watcher {
                 .map(AsFd::as_fd)
                 .chain([init, far_end.as_fd()])
                 .chain(directories.events())
-                .chain(config.descriptors.iter().copied());
+                .chain(config.run.descriptors());
             let kept = kept.map(|descriptor| descriptor.as_raw_fd()).collect();
             // SAFETY: this runs in the forked process, which never returns from this closure. It
             // uses only the descriptors in `kept`, among which are those that `config` needs.
@@ -109,11 +105,11 @@ impl Watcher {
                 return 0;
             };
             let _ = rustix::process::pidfd_send_signal(init, Signal::KILL);
-            (config.notify)(&error.to_string());
+            orka_host::say(error);
             1
         };
         // SAFETY: the watcher shares no lock or mutable state with the launcher's other threads, and
-        // `WatcherConfig` asks the same of its callbacks.
+        // calls no code of the caller's.
         #[allow(unsafe_code)]
         let process = unsafe { sys::fork(run) }.during(Step::UpdateMounts)?;
         let watch = Self {
@@ -184,7 +180,7 @@ fn watch(
     if heard.during(Step::UpdateMounts)? == 0 {
         // What has a mount on it in our namespace could not be renamed or removed.
         root_mount.detach().during(Step::UpdateMounts)?;
-        (config.finish)();
+        config.run.finish_in_fork();
     }
     Ok(())
 }

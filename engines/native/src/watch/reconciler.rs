@@ -78,7 +78,7 @@ impl<'a> MountReconciler<'a> {
                 .filter(|_| paths.is_none() || next_search.is_none())
             {
                 if next_search.is_none() {
-                    (self.config.notify)(&format!(
+                    orka_host::say(format_args!(
                         "cannot watch for new secrets ({}), so searching for them again and again, which is slower; \
                          raise fs.inotify.max_user_watches and max_user_instances with sysctl",
                         strerror(errno.raw_os_error())
@@ -243,9 +243,9 @@ impl<'a> MountReconciler<'a> {
     fn report(&mut self, text: &str) {
         self.reports += 1;
         match self.reports {
-            ..=MOST_REPORTS => (self.config.notify)(text),
+            ..=MOST_REPORTS => orka_host::say(text),
             count if count == MOST_REPORTS + 1 => {
-                (self.config.notify)("further files are shadowed as they appear, without a message")
+                orka_host::say("further files are shadowed as they appear, without a message")
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::files::{self, name_of, record};
 use crate::store::{self, Changes, Layout, StoreLock, UNDELIVERED};
 use crate::sync::directory::Directory;
-use crate::sync::git::GitCopy;
+use crate::sync::git::{self, GitCopy};
 use crate::sync::{Checkpoint, Pass, PassMode, Report};
 use crate::trees::Tree;
 
@@ -26,6 +26,32 @@ pub(crate) enum Original {
 }
 
 impl Original {
+    /// What an engine mounts has to exist, even if it stays empty.
+    pub(crate) fn make_mount_sources(&self, layout: &Layout) -> io::Result<()> {
+        match self {
+            Self::Git(_) => git::make_mount_sources(layout),
+            Self::Directory(_) => files::make_directory(&layout.copy()).map(drop),
+        }
+    }
+
+    /// Whether a command has stored objects since the copy last dropped its delivered ones.
+    pub(crate) fn may_have_commits(&self, layout: &Layout) -> bool {
+        matches!(self, Self::Git(copy) if copy.is_writable)
+            && git::cleanup::has_own_objects(&layout.copy()).unwrap_or(true)
+    }
+
+    /// Frees what the host now has as well. The copy must be idle, and all its work delivered.
+    pub(crate) fn drop_delivered(&self, layout: &Layout, context: Context<'_>) -> io::Result<()> {
+        match self {
+            Self::Git(copy) => git::cleanup::drop_delivered_objects(copy, layout, context),
+            // It is a repository from now on, and gets another kind of copy.
+            Self::Directory(directory) if files::exists(&directory.host.join(".git"))? => {
+                files::remove_tree(&layout.directory)
+            }
+            Self::Directory(_) => Ok(()),
+        }
+    }
+
     pub(crate) fn host(&self) -> &Path {
         match self {
             Self::Git(git) => &git.host,

@@ -12,14 +12,15 @@ use orka_host::host_path::below;
 
 use super::Run;
 use super::wakeup::Wakeup;
+use crate::Error;
 use crate::context::Context;
 use crate::copies::{Original, PrivateCopy};
 use crate::files::{self, record};
+use crate::git;
 use crate::held::appeared;
-use crate::store::{self, Change, StoreLock};
+use crate::store::{Change, StoreLock};
 use crate::sync::{Checkpoint, PassMode, Report};
 use crate::trees::Trees;
-use crate::{Error, git};
 
 /// How long the last pass waits for a git on the host to let go of a lock.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -44,7 +45,7 @@ pub(super) struct Progress {
     said: BTreeSet<String>,
     held: BTreeSet<PathBuf>,
     has_delivered_commits: bool,
-    /// Whether any pass was needed, so that the copies may need tidying.
+    /// Whether any pass was needed, so that the copies may hold objects to drop.
     has_passed: bool,
 }
 
@@ -72,7 +73,7 @@ impl<'a> Run<'a> {
             git_dirs: &copies.git_dirs,
             substitutes: &copies.substitutes,
             records: &copies.records,
-            notify: self.view.notify,
+            notify: self.notifier(),
         }
     }
 
@@ -147,7 +148,7 @@ impl<'a> Run<'a> {
                         |lock| copy.synchronize(&lock, self.context(), PassMode::InUse, None);
                     let report = StoreLock::take(&copy.layout.store).and_then(pass);
                     has_failed |= !report
-                        .is_ok_and(|report| progress.take(report, self.view.notify).is_empty());
+                        .is_ok_and(|report| progress.take(report, self.notifier()).is_empty());
                     checkpoint = copy.checkpoint().ok().flatten();
                 }
                 checkpoints.extend(checkpoint);
@@ -195,10 +196,10 @@ impl<'a> Run<'a> {
         progress: &mut Progress,
         locks: &mut Vec<StoreLock>,
     ) -> io::Result<bool> {
-        let is_settled = |checkpoint: Checkpoint| {
+        let is_in_step = |checkpoint: Checkpoint| {
             !checkpoint.is_waiting() && checkpoint.is_current_for(|path| copy.is_private(path))
         };
-        if !progress.has_passed && !was_unfinished && copy.checkpoint()?.is_some_and(is_settled) {
+        if !progress.has_passed && !was_unfinished && copy.checkpoint()?.is_some_and(is_in_step) {
             return Ok(true);
         }
         let lock = StoreLock::take(&copy.layout.store)?;
@@ -207,7 +208,7 @@ impl<'a> Run<'a> {
             crate::copies::make_usable(&copy.layout.copy(), &copy.original)?;
         }
         let report = self.pass_to_the_end(copy, &lock, is_idle, None, PATIENCE)?;
-        let errors = progress.take(report, self.view.notify);
+        let errors = progress.take(report, self.notifier());
         let is_whole = errors.is_empty();
         if let Some(error) = errors
             .into_iter()
@@ -216,7 +217,7 @@ impl<'a> Run<'a> {
             return Err(error);
         }
         if is_idle && is_whole {
-            copy.original.tidy(&copy.layout, self.context())?;
+            copy.original.drop_delivered(&copy.layout, self.context())?;
             return copy.layout.mark_delivered().map(|()| true);
         }
         // Every run locks its repositories in the order of their paths, and other stores one at a
@@ -264,7 +265,7 @@ impl<'a> Run<'a> {
     }
 
     /// Holds, or names, what has appeared at the watched `path`.
-    pub(super) fn settle(
+    pub(super) fn hold_appeared(
         &self,
         path: &Path,
         is_commands: &dyn Fn(&Path) -> bool,
@@ -294,36 +295,6 @@ impl<'a> Run<'a> {
                 "{}{others} is new since the run began, and could make the agent run programs outside the sandbox; if you did not make it, read it first",
                 Printable(file)
             ));
-        }
-    }
-}
-
-impl Original {
-    /// What an engine mounts has to exist, even if it stays empty.
-    pub(super) fn make_mount_sources(&self, layout: &store::Layout) -> io::Result<()> {
-        match self {
-            Self::Git(_) => crate::sync::git::make_mount_sources(layout),
-            Self::Directory(_) => files::make_directory(&layout.copy()).map(drop),
-        }
-    }
-
-    /// Whether a command has stored objects since the copy was last tidied.
-    fn may_have_commits(&self, layout: &store::Layout) -> bool {
-        matches!(self, Self::Git(git) if git.is_writable)
-            && crate::sync::git::cleanup::has_own_objects(&layout.copy()).unwrap_or(true)
-    }
-
-    /// Frees what the host now has as well. The copy must be idle, and all its work delivered.
-    fn tidy(&self, layout: &store::Layout, context: Context<'_>) -> io::Result<()> {
-        match self {
-            Self::Git(git) => {
-                crate::sync::git::cleanup::drop_delivered_objects(git, layout, context)
-            }
-            // It is a repository from now on, and gets another kind of copy.
-            Self::Directory(directory) if files::exists(&directory.host.join(".git"))? => {
-                files::remove_tree(&layout.directory)
-            }
-            Self::Directory(_) => Ok(()),
         }
     }
 }

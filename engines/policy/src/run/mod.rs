@@ -1,6 +1,6 @@
 //! A run: all that is written to the host for a job, apart from the command's own work.
 //!
-//! [`Run::begin`] takes a [record](record), creates what the plan calls for, opens the run in the
+//! [`Run::begin`] takes a [record], creates what the plan calls for, opens the run in the
 //! trust journals and brings the private copies up to date. [`Run::finish`] delivers the command's
 //! work and undoes the rest. If the run is killed in between, the record lets a later launch finish
 //! it: see [`recovery`].
@@ -52,6 +52,7 @@ pub struct Run<'a> {
     known_errors: BTreeSet<String>,
     progress: Mutex<Progress>,
     is_finished: AtomicBool,
+    is_forked: AtomicBool,
 }
 
 impl<'a> Run<'a> {
@@ -75,6 +76,7 @@ impl<'a> Run<'a> {
             known_errors: BTreeSet::new(),
             progress: Mutex::default(),
             is_finished: AtomicBool::new(false),
+            is_forked: AtomicBool::new(false),
         };
         // What is delivered is a command's work too, so the journals are opened first.
         let begun = run.open_record().and_then(|()| run.prepare_copies());
@@ -114,7 +116,7 @@ impl<'a> Run<'a> {
         view.copies
             .watched
             .iter()
-            .for_each(|path| self.settle(path, is_commands, &mut progress));
+            .for_each(|path| self.hold_appeared(path, is_commands, &mut progress));
         self.report(&progress);
         self.close_record(delivery.unfinished.into_iter());
         drop(delivery.locks);
@@ -123,7 +125,7 @@ impl<'a> Run<'a> {
             git::inspect::after_run(&view.copies.discovery, self.context(), self.started);
         suspicious.iter().for_each(|notice| self.notify(notice));
         view.copies.discovery.cache.save();
-        self.links.restore(view.notify);
+        self.links.restore(self.notifier());
         let failures = view
             .merged_files
             .iter()
@@ -148,18 +150,35 @@ impl<'a> Run<'a> {
         result
     }
 
-    /// What a forked process has to keep open if it is to call [`Run::finish`].
+    /// [`Run::finish`], for a forked process whose parent has been killed. The caller's own code
+    /// cannot safely run there, so messages go to standard error.
+    pub fn finish_in_fork(&self) {
+        self.is_forked.store(true, Ordering::Relaxed);
+        let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
+        if let Err(error) = self.finish::<Error>(Ok(killed), &|_| false) {
+            orka_host::say(error);
+        }
+    }
+
+    /// What a forked process has to keep open if it is to call [`Run::finish_in_fork`].
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let journals = self.journals.iter().map(|journal| journal.file.as_fd());
         self.record.iter().map(AsFd::as_fd).chain(journals)
     }
 
+    fn notifier(&self) -> fn(&str) {
+        match self.is_forked.load(Ordering::Relaxed) {
+            true => |line| orka_host::say(line),
+            false => self.view.notify,
+        }
+    }
+
     fn notify(&self, line: &str) {
-        (self.view.notify)(line);
+        self.notifier()(line);
     }
 
     fn recover(&self, killed: &Duties) -> bool {
-        recovery::finish_killed(killed, &self.view.copies.records, self.view.notify)
+        recovery::finish_killed(killed, &self.view.copies.records, self.notifier())
     }
 
     fn other_runs(&self) -> io::Result<Vec<Duties>> {
@@ -259,7 +278,7 @@ impl<'a> Run<'a> {
         self.view
             .must_not_exist
             .iter()
-            .for_each(|path| recovery::set_aside(path, self.view.notify));
+            .for_each(|path| recovery::set_aside(path, self.notifier()));
         let unmarked = unfinished
             .filter(|copy| copy.layout.mark_undelivered().is_err())
             .count();

@@ -156,7 +156,7 @@ impl Run<'_> {
             Duration::ZERO,
         )?;
         let is_outdated = report.is_outdated;
-        let errors = Progress::default().take(report, self.view.notify);
+        let errors = Progress::default().take(report, self.notifier());
         let is_commands_doing = |error: &io::Error| {
             let is_damage = !files::is_system_failure(error)
                 || matches!(
@@ -194,7 +194,7 @@ impl Run<'_> {
             Duration::ZERO,
         );
         files::remove_tree(&old)?;
-        Ok(Progress::default().take(report?, self.view.notify))
+        Ok(Progress::default().take(report?, self.notifier()))
     }
 
     /// Delivers what a killed run with other options has left, and removes its copy.
@@ -233,7 +233,7 @@ impl Run<'_> {
             PassMode::Recovery { follows_power_cut },
             None,
         )?;
-        let error = Progress::default().take(report, self.view.notify).pop();
+        let error = Progress::default().take(report, self.notifier()).pop();
         Ok(error
             .map(|error| self.notify(&Error::Deliver(error).to_string()))
             .is_none())

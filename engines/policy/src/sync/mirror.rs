@@ -185,12 +185,15 @@ impl Mirror<'_> {
         };
         let ((host_item, mut host), (copy_item, mut copy)) =
             (read(&host_path, found[0])?, read(&copy_path, found[1])?);
+        // A killed pass has delivered some version of the copy's file. That is no change of the host's.
+        let was_delivered = self.pass.staging.has_written(&host_path);
         let (mut own, replaces) = match recorded.as_ref().map(|change| &change.content) {
             Some(Content::Item { new, replaces }) => (Some(new.clone()), *replaces),
+            _ if was_delivered => (None, host.digest),
             _ => (None, agreed.host.digest),
         };
         let is_ours = self.pass.staging.has_written(&copy_path);
-        if copy.digest != agreed.copy.digest && !is_ours {
+        if (copy.digest != agreed.copy.digest || was_delivered) && !is_ours {
             own = Some(rules.without_additions(name, copy_item));
         }
 
