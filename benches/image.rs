@@ -9,7 +9,7 @@ mod registry;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
-use orka_oci::image::{Reference, Silent, Store};
+use orka_image::{Reference, Silent, Store};
 use serde_json::json;
 
 use self::fixture::{Image, Layer};

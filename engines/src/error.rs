@@ -23,7 +23,7 @@ pub enum Error {
     Native(#[from] orka_native::Error),
     #[cfg(feature = "native")]
     #[error(transparent)]
-    Image(#[from] orka_oci::image::Error),
+    Image(#[from] orka_image::Error),
 }
 
 impl Error {

@@ -18,7 +18,6 @@ mod delete;
 mod error;
 mod exec;
 mod features;
-pub mod image;
 mod lower;
 mod prepare;
 mod record;

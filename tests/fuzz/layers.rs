@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use orka_oci::image::{Reference, Silent, Store};
+use orka_image::{Reference, Silent, Store};
 use tar::{EntryType, Header};
 
 use super::harness::{Fuzzer, Verdict, files_outside, remove};

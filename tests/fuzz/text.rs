@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use orka_engines::task::Manifests;
-use orka_oci::image::Reference;
+use orka_image::Reference;
 
 use super::harness::Fuzzer;
 use crate::cases;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, RwLock};
 
-use orka_oci::image::{Anonymous, Config, Reference, Remote, Silent, Store};
+use orka_image::{Anonymous, Config, Reference, Remote, Silent, Store};
 use rustix::process::Signal;
 
 use super::fixture::{Image, Layer, digest, noise};
@@ -38,7 +38,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-fn get(world: &World, name: &str) -> orka_oci::image::Image {
+fn get(world: &World, name: &str) -> orka_image::Image {
     Store::open(world.path(STORE))
         .unwrap()
         .get(&Reference::parse(name).unwrap(), &Silent)

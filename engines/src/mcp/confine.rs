@@ -4,7 +4,7 @@ use std::path::Path;
 
 use orka_host::Printable;
 use orka_host::host_path::{below, join};
-use orka_oci::image::Reference;
+use orka_image::Reference;
 use orka_policy::{Caller, InternalMount, Job, Network, Share, plan};
 
 use crate::Error;

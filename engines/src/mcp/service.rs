@@ -9,7 +9,7 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use nix::sys::signal::Signal;
-use orka_oci::image::Silent;
+use orka_image::Silent;
 use orka_policy::{Caller, InternalMount, Job};
 use rustix::process::Pid;
 use serde_json::json;

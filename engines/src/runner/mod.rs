@@ -11,7 +11,7 @@ pub(crate) mod step;
 
 use std::time::{Duration, Instant};
 
-use orka_oci::image::Progress;
+use orka_image::Progress;
 use orka_policy::Caller;
 use serde::Serialize;
 

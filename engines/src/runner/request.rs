@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use orka_host::{Printable, os_path};
-use orka_oci::image::Progress;
+use orka_image::Progress;
 use orka_policy::{Caller, Job, Share};
 use serde::{Deserialize, Serialize};
 

@@ -13,7 +13,7 @@ use orka_engines::Error;
 use orka_engines::agents::Agent;
 use orka_engines::mcp::{Server, Service};
 use orka_engines::runner::{Settings, Stop};
-use orka_oci::image::Silent;
+use orka_image::Silent;
 use orka_policy::Job;
 
 use crate::Context;

@@ -168,7 +168,7 @@ fn delivers_secrets(context: &Context) -> Result<bool, Error> {
 pub fn runner<'a>(
     context: &'a Context,
     settings: &'a Settings,
-    progress: &'a dyn orka_oci::image::Progress,
+    progress: &'a dyn orka_image::Progress,
 ) -> Runner<'a> {
     Runner {
         caller: &context.caller,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use orka_host::Printable;
-use orka_oci::image::{self, Anonymous, Config, Image, Reference, Remote, Store};
+use orka_image::{self as image, Anonymous, Config, Image, Reference, Remote, Store};
 use orka_policy::{Caller, ImageRoot, Job, Network, SecretFiles};
 
 use super::local::{self, LocalAttempts, LocalEngine, Parts};

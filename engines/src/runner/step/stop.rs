@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
-use orka_oci::image::Progress;
+use orka_image::Progress;
 
 /// How often a wait looks for a request to stop.
 pub(super) const TICK: Duration = Duration::from_millis(50);

@@ -9,7 +9,7 @@ use clap::Subcommand;
 use indicatif::DecimalBytes;
 use orka_cli_common::message;
 use orka_engines::runner::image_store;
-use orka_oci::image::{Listed, Reference, Removed, Result};
+use orka_image::{Listed, Reference, Removed, Result};
 use serde_json::json;
 
 use self::progress::Bars;

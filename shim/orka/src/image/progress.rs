@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use orka_cli_common::message;
-use orka_oci::image::{Digest, Progress};
+use orka_image::{Digest, Progress};
 
 const TEMPLATE: &str = "{prefix:12} [{wide_bar}] {decimal_bytes:>9} / {decimal_total_bytes:9}";
 

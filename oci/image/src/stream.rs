@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::io::{self, BufReader, Cursor, Read};
 
-use super::limits;
-use super::source::Stream;
+use crate::limits;
+use crate::source::Stream;
 
 pub const CHUNK_BYTES: usize = 128 << 10;
 

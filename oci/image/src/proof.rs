@@ -3,18 +3,18 @@
 
 use std::io;
 
-use super::build::{checked, unless_cancelled};
-use super::digest::Hasher;
-use super::error::{Context, Result};
-use super::limits::Budget;
-use super::source::{Recipe, Source};
-use super::store::{Area, PUBLIC, Store};
-use super::stream::{Watched, decompressed};
-use super::{Progress, Silent};
+use crate::build::{checked, unless_cancelled};
+use crate::digest::Hasher;
+use crate::error::{Context, Result};
+use crate::limits::Budget;
+use crate::source::{Recipe, Source};
+use crate::store::{Area, PUBLIC, Store};
+use crate::stream::{Watched, decompressed};
+use crate::{Progress, Silent};
 
 impl Store {
     /// Fetches the configuration, and those of its layers that are stored and not public.
-    pub(super) fn demand_proof(
+    pub(crate) fn demand_proof(
         &self,
         source: &dyn Source,
         recipe: &Recipe,

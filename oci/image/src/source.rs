@@ -4,9 +4,9 @@ use std::io::Read;
 
 use orka_host::user_file::read_to_limit;
 
-use super::documents::{CONFIG_TYPES, Descriptor, Manifest, choose};
-use super::error::{Context, Result, refuse};
-use super::{Digest, limits};
+use crate::documents::{CONFIG_TYPES, Descriptor, Manifest, choose};
+use crate::error::{Context, Result, refuse};
+use crate::{Digest, limits};
 
 pub type Stream<'a> = Box<dyn Read + Send + 'a>;
 

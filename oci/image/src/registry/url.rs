@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ureq::http::Uri;
 
-use crate::image::error::{Result, refuse};
+use crate::error::{Result, refuse};
 
 /// Absolute, HTTP or HTTPS, and without a user name. It has no `Display`, since the query of a
 /// redirect is a secret.

@@ -9,13 +9,13 @@ use orka_host::user_file::read_to_limit;
 use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
 
-use super::archive::Archive;
-use super::documents::{Descriptor, Manifest, choose, or_default};
-use super::error::{Context, Result, if_present, refuse};
-use super::limits::{self, Budget};
-use super::source::{Blob, Prefixes, Recipe, Source, Stream};
-use super::stream::{Compression, Watched, decompressed};
-use super::{Digest, Format, Local, Remote};
+use crate::archive::Archive;
+use crate::documents::{Descriptor, Manifest, choose, or_default};
+use crate::error::{Context, Result, if_present, refuse};
+use crate::limits::{self, Budget};
+use crate::source::{Blob, Prefixes, Recipe, Source, Stream};
+use crate::stream::{Compression, Watched, decompressed};
+use crate::{Digest, Format, Local, Remote};
 
 const BLOBS: &str = "blobs/sha256/";
 

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 
-use super::Digest;
-use super::error::{Result, refuse};
+use crate::Digest;
+use crate::error::{Result, refuse};
 
 /// Of the indexes and manifests that we can read.
-pub(super) const MANIFEST_TYPES: [&str; 4] = [
+pub(crate) const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 ];
 
-pub(super) const CONFIG_TYPES: [&str; 4] = [
+pub(crate) const CONFIG_TYPES: [&str; 4] = [
     "application/vnd.oci.image.config.v1+json",
     "application/vnd.docker.container.image.v1+json",
     // Early Docker releases wrote these two.
@@ -25,7 +25,7 @@ pub(super) const CONFIG_TYPES: [&str; 4] = [
 
 /// Refuses an index that is served as a manifest, and the reverse. Any other difference changes
 /// nothing in how it is read, and containerd allows it, so registries may rely on that.
-pub(super) fn check_content_type(document: &[u8], content_type: &str) -> Result<()> {
+pub(crate) fn check_content_type(document: &[u8], content_type: &str) -> Result<()> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Typed {
@@ -50,7 +50,7 @@ pub(super) fn check_content_type(document: &[u8], content_type: &str) -> Result<
 }
 
 /// Go writes an empty list or map as `null`.
-pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     input: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(input)?.unwrap_or_default())
@@ -72,7 +72,7 @@ pub struct Config {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Configuration {
+pub(crate) struct Configuration {
     #[serde(flatten)]
     pub platform: Platform,
     #[serde(default, deserialize_with = "or_default")]
@@ -81,7 +81,7 @@ pub(super) struct Configuration {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Rootfs {
+pub(crate) struct Rootfs {
     #[serde(default, rename = "type")]
     pub kind: String,
     /// The digests of the uncompressed layers, the lowest first.
@@ -91,7 +91,7 @@ pub(super) struct Rootfs {
 
 /// An index or a manifest. Older ones do not say which they are.
 #[derive(Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub manifests: Option<Vec<Descriptor>>,
     pub config: Option<Descriptor>,
     #[serde(default, deserialize_with = "or_default")]
@@ -100,7 +100,7 @@ pub(super) struct Manifest {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Descriptor {
+pub(crate) struct Descriptor {
     #[serde(default)]
     pub media_type: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -124,7 +124,7 @@ impl Descriptor {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Platform {
+pub(crate) struct Platform {
     pub os: String,
     pub architecture: String,
     #[serde(deserialize_with = "or_default")]
@@ -132,7 +132,7 @@ pub(super) struct Platform {
 }
 
 /// This machine in Go's words, and the variants that every such machine runs, the best first.
-pub(super) fn this_machine() -> (&'static str, &'static [&'static str]) {
+pub(crate) fn this_machine() -> (&'static str, &'static [&'static str]) {
     match std::env::consts::ARCH {
         "x86_64" => ("amd64", &["v1", ""]),
         "x86" => ("386", &[""]),
@@ -146,7 +146,7 @@ pub(super) fn this_machine() -> (&'static str, &'static [&'static str]) {
 }
 
 /// The entry of an index that suits this machine best.
-pub(super) fn choose(entries: &[Descriptor]) -> Result<&Descriptor> {
+pub(crate) fn choose(entries: &[Descriptor]) -> Result<&Descriptor> {
     let (architecture, variants) = this_machine();
     // After the safe variants come entries for any platform, then variants that need a newer CPU.
     let rank = |entry: &Descriptor| match &entry.platform {

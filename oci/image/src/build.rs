@@ -9,15 +9,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::thread::{self, ScopedJoinHandle};
 
-use super::assemble::Assembly;
-use super::documents::{Configuration, this_machine};
-use super::error::{Context, Error, Result, refuse};
-use super::lease::{Draft, Lease};
-use super::limits::{self, Budget};
-use super::source::{Blob, Recipe, Source};
-use super::store::{self, Area, Store};
-use super::unpack::{Budgets, Unpacking};
-use super::{Digest, Image, Progress, entries};
+use crate::assemble::Assembly;
+use crate::documents::{Configuration, this_machine};
+use crate::error::{Context, Error, Result, refuse};
+use crate::lease::{Draft, Lease};
+use crate::limits::{self, Budget};
+use crate::source::{Blob, Recipe, Source};
+use crate::store::{self, Area, Store};
+use crate::unpack::{Budgets, Unpacking};
+use crate::{Digest, Image, Progress, entries};
 
 /// Layers in flight. A few hide the network's latency even on one core; each takes memory.
 const FEWEST_WORKERS: usize = 4;
@@ -37,7 +37,7 @@ struct Build<'a> {
 
 impl Store {
     /// The image that `recipe` describes, built unless it is present.
-    pub(super) fn obtain(
+    pub(crate) fn obtain(
         &self,
         source: &dyn Source,
         recipe: &Recipe,

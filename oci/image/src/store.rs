@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::documents::Configuration;
-use super::error::{Context, Result, if_present, refuse};
-use super::lease::{Draft, Lease};
-use super::local::{self, Files};
-use super::registry::Registry;
-use super::source::Source;
-use super::{Config, Digest, Image, Progress, Reference, entries};
+use crate::documents::Configuration;
+use crate::error::{Context, Result, if_present, refuse};
+use crate::lease::{Draft, Lease};
+use crate::local::{self, Files};
+use crate::registry::Registry;
+use crate::source::Source;
+use crate::{Config, Digest, Image, Progress, Reference, entries};
 
 const FORMAT_FILE: &str = "format";
 const FORMAT: &str = "1";
@@ -137,7 +137,7 @@ impl Store {
     }
 
     /// `None` if it is absent or damaged.
-    pub(super) fn image(&self, id: &Digest) -> Result<Option<Image>> {
+    pub(crate) fn image(&self, id: &Digest) -> Result<Option<Image>> {
         let path = self.path(Area::Images, id);
         let Some(lease) = Lease::shared(&path).at(&path)? else {
             return Ok(None);
@@ -169,7 +169,7 @@ impl Store {
     }
 
     /// Those that any of `images` is made of.
-    pub(super) fn layers_of(&self, images: &[Digest]) -> Result<HashSet<Digest>> {
+    pub(crate) fn layers_of(&self, images: &[Digest]) -> Result<HashSet<Digest>> {
         let mut layers = HashSet::new();
         for id in images {
             let image = self.configuration(id)?;
@@ -178,12 +178,12 @@ impl Store {
         Ok(layers)
     }
 
-    pub(super) fn configuration(&self, id: &Digest) -> Result<Option<Configuration>> {
+    pub(crate) fn configuration(&self, id: &Digest) -> Result<Option<Configuration>> {
         read_json(&self.path(Area::Images, id).join(CONFIG))
     }
 
     /// Makes the store if need be, and clears away what killed processes left.
-    pub(super) fn prepare(&self) -> Result<()> {
+    pub(crate) fn prepare(&self) -> Result<()> {
         for area in [Area::Names, Area::Images, Area::Layers, Area::Drafts] {
             let made = DirBuilder::new()
                 .recursive(true)
@@ -202,11 +202,11 @@ impl Store {
         self.remove_drafts()
     }
 
-    pub(super) fn record(&self, name: &str) -> Result<Option<Record>> {
+    pub(crate) fn record(&self, name: &str) -> Result<Option<Record>> {
         read_record(&self.name_path(name))
     }
 
-    pub(super) fn write_record(&self, record: &Record) -> Result<()> {
+    pub(crate) fn write_record(&self, record: &Record) -> Result<()> {
         let path = self.name_path(&record.name);
         if read_record(&path)?.as_ref() == Some(record) {
             return Ok(());
@@ -232,15 +232,15 @@ impl Store {
         Draft::begin(&path, || ()).at(&path)
     }
 
-    pub(super) fn area(&self, area: Area) -> PathBuf {
+    pub(crate) fn area(&self, area: Area) -> PathBuf {
         self.directory.join(area.name())
     }
 
-    pub(super) fn path(&self, area: Area, digest: &Digest) -> PathBuf {
+    pub(crate) fn path(&self, area: Area, digest: &Digest) -> PathBuf {
         self.area(area).join(digest.hex())
     }
 
-    pub(super) fn name_path(&self, name: &str) -> PathBuf {
+    pub(crate) fn name_path(&self, name: &str) -> PathBuf {
         self.path(Area::Names, &Digest::of(name.as_bytes()))
     }
 }

@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::error::{Context, Error, Result, if_present, refuse};
-use super::lease::Lease;
-use super::store::{self, Area, Record, Store, read_record};
-use super::{Digest, Reference};
+use crate::error::{Context, Error, Result, if_present, refuse};
+use crate::lease::Lease;
+use crate::store::{self, Area, Record, Store, read_record};
+use crate::{Digest, Reference};
 
 /// Fewer digits of an id are too easily a name.
 const SHORTEST_ID: usize = 4;
@@ -159,7 +159,7 @@ impl Store {
     }
 
     /// Removes a damaged image or layer, for one who holds the draft of its replacement.
-    pub(super) fn clear_for_rebuild(&self, area: Area, digest: &Digest) -> Result<()> {
+    pub(crate) fn clear_for_rebuild(&self, area: Area, digest: &Digest) -> Result<()> {
         let path = self.path(area, digest);
         // Others hold it only for as long as it takes them to find it damaged.
         match Lease::exclusive_when_free(&path).at(&path)? {
@@ -185,7 +185,7 @@ impl Store {
             .try_for_each(|lease| lease.remove().at(&lease.path))
     }
 
-    pub(super) fn remove_drafts(&self) -> Result<()> {
+    pub(crate) fn remove_drafts(&self) -> Result<()> {
         for path in self.paths(Area::Drafts)? {
             if path.is_dir()
                 && let Some(lease) = Lease::exclusive(&path).at(&path)?
@@ -196,7 +196,7 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn records(&self) -> Result<Vec<Record>> {
+    pub(crate) fn records(&self) -> Result<Vec<Record>> {
         let paths = self.paths(Area::Names)?;
         paths
             .iter()
@@ -204,7 +204,7 @@ impl Store {
             .collect()
     }
 
-    pub(super) fn digests(&self, area: Area) -> Result<Vec<Digest>> {
+    pub(crate) fn digests(&self, area: Area) -> Result<Vec<Digest>> {
         let digest = |path: PathBuf| Digest::from_hex(path.file_name()?.to_str()?);
         Ok(self.paths(area)?.into_iter().filter_map(digest).collect())
     }

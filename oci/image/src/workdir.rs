@@ -7,7 +7,7 @@ use orka_runtime::in_root;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::Image;
+use crate::Image;
 
 impl Image {
     /// Where in the root its working directory would be, through any links, if nothing is there or

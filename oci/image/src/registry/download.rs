@@ -8,7 +8,7 @@ use ureq::BodyReader;
 use ureq::http::StatusCode;
 
 use super::Registry;
-use crate::image::error::{Result, refuse};
+use crate::error::{Result, refuse};
 
 pub struct Download<'a, 'b> {
     registry: &'a Registry<'b>,

@@ -13,10 +13,10 @@ use orka_host::Printable;
 use orka_host::user_file::read_to_limit;
 use serde::Deserialize;
 
-use crate::image::documents::or_default;
-use crate::image::error::{Context, Result, if_present, refuse};
-use crate::image::reference::{DEFAULT_REGISTRY, canonical_registry};
-use crate::image::{Progress, Remote, limits};
+use crate::documents::or_default;
+use crate::error::{Context, Result, if_present, refuse};
+use crate::reference::{DEFAULT_REGISTRY, canonical_registry};
+use crate::{Progress, Remote, limits};
 
 /// What Docker calls the default registry when it stores a login.
 const DOCKERS_KEY: &str = "https://index.docker.io/v1/";

@@ -1,9 +1,9 @@
 //! The store for one who has none of the user's logins, and so may have only public images.
 
-use super::error::{Context, Result};
-use super::registry::Registry;
-use super::store::{Record, Store};
-use super::{Image, Progress, Remote};
+use crate::error::{Context, Result};
+use crate::registry::Registry;
+use crate::store::{Record, Store};
+use crate::{Image, Progress, Remote};
 
 #[derive(Debug)]
 pub struct Anonymous(pub Store);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, Result, refuse};
+use crate::error::{Error, Result, refuse};
 
 const PREFIX: &str = "sha256:";
 
@@ -15,13 +15,13 @@ const PREFIX: &str = "sha256:";
 pub struct Digest(String);
 
 impl Digest {
-    pub(super) fn of(bytes: &[u8]) -> Self {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
         let mut hasher = Hasher::new();
         hasher.update(bytes);
         hasher.finish()
     }
 
-    pub(super) fn from_hex(hex: &str) -> Option<Self> {
+    pub(crate) fn from_hex(hex: &str) -> Option<Self> {
         let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
         (hex.len() == 64 && hex.bytes().all(is_digit)).then(|| Self(hex.to_owned()))
     }
@@ -35,7 +35,7 @@ impl Digest {
         &self.0[..12]
     }
 
-    pub(super) fn check(&self, found: &Self) -> Result<()> {
+    pub(crate) fn check(&self, found: &Self) -> Result<()> {
         if self != found {
             refuse!(
                 "its content has the digest {found} instead of {self}: it is damaged or forged"
@@ -76,7 +76,7 @@ impl fmt::Display for Digest {
     }
 }
 
-pub(super) struct Hasher(ring::digest::Context);
+pub(crate) struct Hasher(ring::digest::Context);
 
 impl Hasher {
     pub fn new() -> Self {

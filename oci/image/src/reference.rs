@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use orka_host::Printable;
 
-use super::Digest;
-use super::error::{Context, Result, refuse};
+use crate::Digest;
+use crate::error::{Context, Result, refuse};
 
 /// Where a name without a registry is looked for.
-pub(super) const DEFAULT_REGISTRY: &str = "docker.io";
+pub(crate) const DEFAULT_REGISTRY: &str = "docker.io";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reference {
@@ -50,7 +50,7 @@ pub enum Format {
 impl Format {
     const ALL: [Self; 3] = [Self::OciLayout, Self::OciArchive, Self::DockerArchive];
 
-    pub(super) fn prefix(self) -> &'static str {
+    pub(crate) fn prefix(self) -> &'static str {
         match self {
             Self::OciLayout => "oci:",
             Self::OciArchive => "oci-archive:",
@@ -151,7 +151,7 @@ impl Remote {
 }
 
 /// One name for a registry that has several.
-pub(super) fn canonical_registry(host: &str) -> String {
+pub(crate) fn canonical_registry(host: &str) -> String {
     match host.to_ascii_lowercase().as_str() {
         "index.docker.io" | "registry-1.docker.io" => DEFAULT_REGISTRY.to_owned(),
         other => other.to_owned(),

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(String);
 
 impl Error {
-    pub(super) fn new(text: impl Display) -> Self {
+    pub(crate) fn new(text: impl Display) -> Self {
         Self(Printable(text.to_string()).to_string())
     }
 }
@@ -51,7 +51,7 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-pub(super) trait Context<T>: Sized {
+pub(crate) trait Context<T>: Sized {
     /// Puts `what` in front of the cause.
     fn context(self, what: impl Display) -> Result<T>;
 
@@ -67,7 +67,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
 }
 
 /// `None` for what does not exist.
-pub(super) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
+pub(crate) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
     match result.map_err(Into::into) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
@@ -76,7 +76,7 @@ pub(super) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Resu
 
 macro_rules! refuse {
     ($($words:tt)*) => {
-        return Err($crate::image::Error::new(format_args!($($words)*)))
+        return Err($crate::Error::new(format_args!($($words)*)))
     };
 }
-pub(super) use refuse;
+pub(crate) use refuse;

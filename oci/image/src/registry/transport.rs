@@ -11,8 +11,8 @@ use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, Proxy, ProxyProtocol};
 
-use crate::image::error::{Result, refuse};
-use crate::image::stream::CHUNK_BYTES;
+use crate::error::{Result, refuse};
+use crate::stream::CHUNK_BYTES;
 
 const CONNECT_TIME: Duration = Duration::from_secs(15);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ pub fn agent(is_secure: bool, is_loopback: bool) -> Result<Agent> {
         .timeout_per_read(Some(LONGEST_SILENCE))
         .timeout_per_write(Some(LONGEST_SILENCE))
         .input_buffer_size(CHUNK_BYTES)
-        .max_idle_connections_per_host(crate::image::build::MOST_WORKERS)
+        .max_idle_connections_per_host(crate::build::MOST_WORKERS)
         .proxy(if is_loopback { None } else { proxy()? });
     if is_secure {
         config = config.tls_config(tls()?);

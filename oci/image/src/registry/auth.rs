@@ -8,8 +8,8 @@ use super::challenge::{self, Challenge};
 use super::credentials::{self, Credential, Secret};
 use super::http::{Client, Reply, Request};
 use super::url::Url;
-use crate::image::error::{Context, Result, refuse};
-use crate::image::{Progress, Remote};
+use crate::error::{Context, Result, refuse};
+use crate::{Progress, Remote};
 
 pub struct Login<'a> {
     remote: &'a Remote,

@@ -13,14 +13,14 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use rustix::fs::{Mode, OFlags};
 use tar::EntryType;
 
-use super::Digest;
-use super::digest::Hasher;
-use super::entries::{self, Entry, Kind};
-use super::error::{Context, Result, refuse};
-use super::limits::{self, Budget};
-use super::pax::{Records, TAR_BLOCK};
-use super::source::{Blob, Stream};
-use super::stream::{CHUNK_BYTES, HeaderGuard, Watched, decompressed};
+use crate::Digest;
+use crate::digest::Hasher;
+use crate::entries::{self, Entry, Kind};
+use crate::error::{Context, Result, refuse};
+use crate::limits::{self, Budget};
+use crate::pax::{Records, TAR_BLOCK};
+use crate::source::{Blob, Stream};
+use crate::stream::{CHUNK_BYTES, HeaderGuard, Watched, decompressed};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 const WHITEOUT: &[u8] = b".wh.";
@@ -60,7 +60,7 @@ impl Unpacking<'_> {
                 .context("cannot start a thread")?;
             let written = self.write(receiver, directory);
             // A bad blob explains a bad archive.
-            super::build::join(decoder).and(written)
+            crate::build::join(decoder).and(written)
         })
     }
 

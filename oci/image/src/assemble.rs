@@ -14,10 +14,10 @@ use orka_runtime::in_root;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::entries::{self, Entry, Kind, split};
-use super::error::{Context, Error, Result};
-use super::lease::Lease;
-use super::limits::Budget;
+use crate::entries::{self, Entry, Kind, split};
+use crate::error::{Context, Error, Result};
+use crate::lease::Lease;
+use crate::limits::Budget;
 
 pub struct Assembly {
     root: OwnedFd,

@@ -25,11 +25,11 @@ use self::auth::Login;
 use self::download::Download;
 use self::http::{Client, Reply, Request};
 use self::url::Url;
-use super::documents::{MANIFEST_TYPES, check_content_type};
-use super::error::{Context, Error, Result, refuse};
-use super::reference::DEFAULT_REGISTRY;
-use super::source::{Blob, Prefixes, Recipe, Source, Stream};
-use super::{Digest, Progress, Remote, limits};
+use crate::documents::{MANIFEST_TYPES, check_content_type};
+use crate::error::{Context, Error, Result, refuse};
+use crate::reference::DEFAULT_REGISTRY;
+use crate::source::{Blob, Prefixes, Recipe, Source, Stream};
+use crate::{Digest, Progress, Remote, limits};
 
 const PREFIXES: Prefixes = Prefixes {
     manifests: "manifests/sha256:",

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use tar::EntryType;
 
-use super::error::{Result, refuse};
-use super::limits;
-use super::stream::HeaderGuard;
+use crate::error::{Result, refuse};
+use crate::limits;
+use crate::stream::HeaderGuard;
 
 /// Far above the names in any image archive, which are made of a digest or two.
 const NAME_BYTES: usize = 512;

@@ -11,7 +11,7 @@ use orka_host::tree;
 use rustix::fs::{self, CWD, FlockOperation, Mode};
 use rustix::io::Errno;
 
-use super::error::if_present;
+use crate::error::if_present;
 
 #[derive(Debug)]
 pub struct Lease {

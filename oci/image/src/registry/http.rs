@@ -14,8 +14,8 @@ use ureq::{Agent, Body};
 use super::transport;
 use super::url::Url;
 use super::warnings::Warnings;
-use crate::image::Progress;
-use crate::image::error::{Error, Result};
+use crate::Progress;
+use crate::error::{Error, Result};
 
 const MOST_REDIRECTS: usize = 10;
 const RETRIES: u32 = 4;
