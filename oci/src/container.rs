@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::error::{Attempt, Error, Result};
 use crate::record::Record;
-use crate::store::{Directory, check_id};
+use crate::state_directory::{StateDirectory, check_id};
 use crate::{Runtime, SPEC_VERSION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -56,7 +56,7 @@ impl State<'_> {
 
 #[derive(Debug)]
 pub struct Container {
-    pub(crate) directory: Directory,
+    pub(crate) directory: StateDirectory,
     pub(crate) record: Record,
 }
 
@@ -68,7 +68,7 @@ pub(crate) struct Init {
 }
 
 impl Init {
-    pub(crate) fn of(directory: &Directory) -> Result<Option<Self>> {
+    pub(crate) fn of(directory: &StateDirectory) -> Result<Option<Self>> {
         let Some((identity, is_created)) = directory.init()? else {
             return Ok(None);
         };
@@ -83,19 +83,19 @@ impl Init {
 
 impl Runtime<'_> {
     pub fn container(&self, id: &str) -> Result<Container> {
-        let directory = Directory::open(&self.root, id)?;
+        let directory = StateDirectory::open(&self.root, id)?;
         Ok(Container {
-            record: directory.record()??,
+            record: directory.record()?,
             directory,
         })
     }
 
     /// The container, once no other command is changing it. None can while it is held.
     pub fn locked(&self, id: &str) -> Result<Container> {
-        let directory = Directory::open(&self.root, id)?;
+        let directory = StateDirectory::open(&self.root, id)?;
         directory.lock()?;
         Ok(Container {
-            record: directory.record()??,
+            record: directory.record()?,
             directory,
         })
     }
@@ -173,14 +173,15 @@ impl Container {
     }
 
     /// The first process, if the status is one of `allowed`. containerd matches the wording.
-    pub(crate) fn require(&self, verb: &str, allowed: &[Status]) -> Result<Init> {
+    pub(crate) fn require(&self, verb: &'static str, allowed: &[Status]) -> Result<Init> {
         let init = Init::of(&self.directory)?;
         let (status, id) = (self.status(init.as_ref())?, &self.directory.id);
         init.filter(|_| allowed.contains(&status))
             .ok_or_else(|| match status {
-                Status::Stopped => {
-                    Error::new(format_args!("cannot {verb} {id}: container not running"))
-                }
+                Status::Stopped => Error::NotRunning {
+                    verb,
+                    id: id.clone(),
+                },
                 _ => Error::new(format_args!(
                     "cannot {verb} {id}: the container is {status}"
                 )),
@@ -216,10 +217,10 @@ impl Container {
                 .signal(signal)
                 .to("signal the container's process"),
             None if all => Ok(()),
-            None => Err(Error::new(format_args!(
-                "cannot signal {}: container not running",
-                self.directory.id
-            ))),
+            None => Err(Error::NotRunning {
+                verb: "signal",
+                id: self.directory.id.clone(),
+            }),
         }
     }
 

@@ -1,33 +1,19 @@
 //! `create`, `start` and `run`.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 
 use orka_runtime::sandbox::{Hook, Hooks, Pause};
 use orka_runtime::{Child, Plan, Starting, Step};
 use rustix::fs::Mode;
 use rustix::process::{Uid, umask};
 
-use crate::attachments::{self, Attachments};
 use crate::container::{Container, Status};
 use crate::error::{Error, Result};
 use crate::prepare::Prepared;
-use crate::store::{self, Directory};
-use crate::{CgroupManager, Runtime, lower};
+use crate::state_directory::{self, StateDirectory};
+use crate::{CreateOptions, Runtime, lower, process_io};
 
 const USUAL_UMASK: Mode = Mode::WGRP.union(Mode::WOTH);
-
-#[derive(Debug, Default)]
-pub struct Creation {
-    pub id: String,
-    pub bundle: PathBuf,
-    /// In place of the bundle's `config.json`.
-    pub config: Option<PathBuf>,
-    pub attachments: Attachments,
-    pub cgroup_manager: CgroupManager,
-    pub no_pivot: bool,
-    pub no_new_keyring: bool,
-}
 
 /// A container whose first process waits at [`Pause::Ready`].
 struct Ready<'a> {
@@ -38,13 +24,13 @@ struct Ready<'a> {
 
 impl Runtime<'_> {
     /// Sets the container up, and leaves its process waiting for [`Runtime::start`].
-    pub fn create(&self, creation: &Creation) -> Result<()> {
+    pub fn create(&self, options: &CreateOptions) -> Result<()> {
         let leave = |mut ready: Ready<'_>| {
             ready.child.resume()?;
             ready.child.release();
             Ok(())
         };
-        self.launch(creation, true, leave).map(drop)
+        self.launch(options, true, leave).map(drop)
     }
 
     pub fn start(&self, id: &str) -> Result<()> {
@@ -59,7 +45,9 @@ impl Runtime<'_> {
         let socket = container.directory.start_socket();
         let started = container.start(init.identity.pid(), || Starting::at(&socket));
         match &started {
-            Err(Error::Launch(failure)) if failure.step == Step::Hook => self.abandon(&container),
+            Err(Error::Launch(failure)) if failure.step == Step::Hook => {
+                self.destroy_or_warn(&container)
+            }
             // If the agent cannot be given its listener, the command must not go on.
             Err(_) => drop(init.process.signal(libc::SIGKILL)),
             Ok(()) => {}
@@ -69,10 +57,10 @@ impl Runtime<'_> {
 
     /// Creates and starts. Unless it is detached, waits, deletes the container if it is not to
     /// `keep` it, and returns the process's status.
-    pub fn run(&self, creation: &Creation, keep: bool) -> Result<u8> {
-        let detach = creation.attachments.detach;
+    pub fn run(&self, options: &CreateOptions, keep: bool) -> Result<u8> {
+        let detach = options.io.detach;
         let (container, status) = self.launch(
-            creation,
+            options,
             false,
             |Ready {
                  container,
@@ -84,7 +72,7 @@ impl Runtime<'_> {
                     child.release();
                     return Ok(0);
                 }
-                attachments::attend(child, master)
+                process_io::wait_relaying_terminal(child, master)
             },
         )?;
         if !detach && !keep {
@@ -97,8 +85,8 @@ impl Runtime<'_> {
     /// nothing is left.
     fn launch<T>(
         &self,
-        creation: &Creation,
-        waits: bool,
+        options: &CreateOptions,
+        waits_for_start: bool,
         then: impl FnOnce(Ready<'_>) -> Result<T>,
     ) -> Result<(Container, T)> {
         let Prepared {
@@ -107,39 +95,40 @@ impl Runtime<'_> {
             mut sandbox,
             hooks,
             delegate,
-            turn,
-        } = self.prepare(creation)?;
-        if !waits && !record.has_process {
+            root_lock,
+        } = self.prepare(options)?;
+        if !waits_for_start && !record.has_process {
             return Err(Error::field(
                 "process",
                 "it is missing, so there is nothing to run",
             ));
         }
         let container = Container {
-            directory: Directory::claim(&self.root, &creation.id, &record)?,
+            directory: StateDirectory::create_locked(&self.root, &options.id, &record)?,
             record,
         };
-        drop(turn);
+        drop(root_lock);
         let launch = || {
             let directory = &container.directory;
-            sandbox.supervision.start_socket = waits.then(|| directory.start_socket());
+            sandbox.supervision.start_socket = waits_for_start.then(|| directory.start_socket());
             if !hooks.create_runtime.is_empty() {
                 sandbox.supervision.pauses.push(Pause::Mounted);
             }
-            sandbox.hooks = inner_hooks(&container, hooks.create_container, hooks.start_container)?;
+            sandbox.hooks =
+                hooks_inside(&container, hooks.create_container, hooks.start_container)?;
             let plan = Plan::new(sandbox)?;
             // The container's users must be able to read the cgroup that is made here.
-            let callers = umask(USUAL_UMASK);
+            let callers_umask = umask(USUAL_UMASK);
             let child = plan.spawn();
-            if callers != USUAL_UMASK {
-                umask(callers);
+            if callers_umask != USUAL_UMASK {
+                umask(callers_umask);
             }
             let mut child = child?;
 
             directory.record_init(&child.identity()?)?;
-            directory.write(store::CONFIG, &json)?;
+            directory.write(state_directory::CONFIG, &json)?;
             if let [filter] = plan.sandbox().seccomp.as_slice() {
-                directory.write(store::FILTER, &filter.program.to_bytes())?;
+                directory.write(state_directory::FILTER, &filter.program.to_bytes())?;
             }
             if !hooks.create_runtime.is_empty() {
                 child.reach(Pause::Mounted)?;
@@ -153,13 +142,13 @@ impl Runtime<'_> {
                 )?;
                 child.resume()?;
             }
-            let master = creation
-                .attachments
+            let master = options
+                .io
                 .await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
             if let Some(owner) = delegate {
                 container.cgroup().delegate_to(Uid::from_raw(owner))?;
             }
-            creation.attachments.write_pid_file(child.pid())?;
+            options.io.write_pid_file(child.pid())?;
             directory.mark_created()?;
             then(Ready {
                 container: &container,
@@ -170,14 +159,14 @@ impl Runtime<'_> {
         match launch() {
             Ok(result) => Ok((container, result)),
             Err(error) => {
-                let error = container.blame_memory(error);
-                self.abandon(&container);
+                let error = container.explain_oom_kill(error);
+                self.destroy_or_warn(&container);
                 Err(error)
             }
         }
     }
 
-    fn abandon(&self, container: &Container) {
+    fn destroy_or_warn(&self, container: &Container) {
         if let Err(error) = self.destroy(container) {
             (self.warn)(&format!("cannot clean up: {error}"));
         }
@@ -191,7 +180,7 @@ impl Container {
         pid: i32,
         begin: impl FnOnce() -> orka_runtime::failure::Result<Starting>,
     ) -> Result<()> {
-        self.see_started(pid, (Status::Created, pid), begin)?;
+        self.start_process(pid, (Status::Created, pid), begin)?;
         self.directory.unlock();
         self.run_hooks(
             &lower::hooks::lower(&self.record.hooks)?.poststart,
@@ -215,7 +204,7 @@ impl Container {
 
     /// A process that the kernel has killed reports nothing. Any other failure speaks for itself:
     /// the count may be that of an earlier user of the cgroup.
-    fn blame_memory(&self, error: Error) -> Error {
+    fn explain_oom_kill(&self, error: Error) -> Error {
         let may_be_killed = matches!(&error, Error::Launch(failure)
             if failure.step == Step::Supervise || failure.errno == libc::ENOMEM);
         match self.cgroup().oom_kills() {
@@ -228,7 +217,7 @@ impl Container {
     }
 }
 
-fn inner_hooks(
+fn hooks_inside(
     container: &Container,
     before_entering: Vec<Hook>,
     before_command: Vec<Hook>,

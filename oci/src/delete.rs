@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::container::{Container, Init, Status};
 use crate::error::{Attempt, Error, Result};
-use crate::store::Directory;
+use crate::state_directory::StateDirectory;
 use crate::{Runtime, lower, root_mount};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -13,14 +13,15 @@ const LOCK_INTERVAL: Duration = Duration::from_millis(5);
 impl Runtime<'_> {
     /// Without `force`, the container must exist and not have been started, or have stopped.
     pub fn delete(&self, id: &str, force: bool) -> Result<()> {
-        match Directory::open(&self.root, id).and_then(|directory| self.delete_in(directory, force))
+        match StateDirectory::open(&self.root, id)
+            .and_then(|directory| self.delete_in(directory, force))
         {
             Err(Error::NotFound(_)) if force => Ok(()),
             other => other,
         }
     }
 
-    fn delete_in(&self, directory: Directory, force: bool) -> Result<()> {
+    fn delete_in(&self, directory: StateDirectory, force: bool) -> Result<()> {
         if force {
             // The command that holds the lock may be waiting for this process, or yet to make it.
             while !directory.try_lock()? {
@@ -37,12 +38,12 @@ impl Runtime<'_> {
         let record = match directory.record() {
             // `create` was killed before it had made anything else.
             Err(missing @ Error::NotFound(_)) => return directory.remove().and(Err(missing)),
-            Ok(Err(damage)) if force => {
+            Err(damage @ Error::DamagedRecord { .. }) if force => {
                 (self.warn)(&format!("the container's cgroup may be left: {damage}"));
                 Init::of(&directory)?.as_ref().map_or(Ok(()), kill)?;
                 return directory.remove();
             }
-            record => record??,
+            record => record?,
         };
         let container = Container { directory, record };
         if !force

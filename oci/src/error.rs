@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use orka_host::{Printable, describe};
 use orka_runtime::{Failure, cgroup};
@@ -13,6 +13,13 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// No container has this id.
     NotFound(String),
+    /// A container has this id already.
+    AlreadyExists(String),
+    /// The container has stopped, so `verb` cannot be done to it.
+    NotRunning { verb: &'static str, id: String },
+    /// No version of this program wrote the record in `file`. A forced delete removes it.
+    DamagedRecord { file: PathBuf, cause: String },
+    /// The sandbox runtime could not start the process or a hook.
     Launch(Failure),
     /// A whole sentence.
     Other(String),
@@ -32,7 +39,19 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            // containerd recognises the first three by their words.
             Self::NotFound(id) => write!(out, "container {id} does not exist"),
+            Self::AlreadyExists(id) => write!(out, "container {id} already exists"),
+            Self::NotRunning { verb, id } => {
+                write!(out, "cannot {verb} {id}: container not running")
+            }
+            Self::DamagedRecord { file, cause } => {
+                let file = file.display();
+                Printable(format!(
+                    "{file}: it is damaged ({cause}); run delete --force"
+                ))
+                .fmt(out)
+            }
             Self::Launch(failure) => failure.fmt(out),
             Self::Other(text) => Printable(text).fmt(out),
         }

@@ -6,17 +6,17 @@ use orka_runtime::Plan;
 use orka_runtime::sandbox::{Cgroup, Existing, Filter, Kinds, MemoryPolicy, Namespaces, Root};
 use orka_seccomp::Program;
 
-use crate::attachments::{self, Attachments};
 use crate::config::{self, Config, Process, given};
 use crate::container::{Container, Status};
 use crate::error::{Error, Result};
 use crate::lower::tuning::units;
-use crate::{Warn, lower, store};
+use crate::process_io::{self, ProcessIo};
+use crate::{Warn, lower, state_directory};
 
 #[derive(Debug)]
-pub struct Execution {
+pub struct ExecOptions {
     pub process: Process,
-    pub attachments: Attachments,
+    pub io: ProcessIo,
     /// Below the container's cgroup. By default, wherever its first process is.
     pub cgroup: Option<PathBuf>,
     /// Wait for a paused container to be resumed, and do not fail.
@@ -26,22 +26,25 @@ pub struct Execution {
 impl Container {
     /// The `process` that the container was created with.
     pub fn process(&self) -> Result<Process> {
-        let json = self.directory.read(store::CONFIG)?;
-        let config: Config<'_> =
-            config::parse(&json, &self.directory.file(store::CONFIG), &|_| ())?;
+        let json = self.directory.read(state_directory::CONFIG)?;
+        let config: Config<'_> = config::parse(
+            &json,
+            &self.directory.file(state_directory::CONFIG),
+            &|_| (),
+        )?;
         config
             .process
             .ok_or_else(|| Error::field("process", "it is missing"))
     }
 
     /// Returns the process's status, or 0 once a detached one runs.
-    pub fn exec(&self, execution: Execution, warn: Warn<'_>) -> Result<u8> {
-        let Execution {
+    pub fn exec(&self, options: ExecOptions, warn: Warn<'_>) -> Result<u8> {
+        let ExecOptions {
             mut process,
-            attachments,
+            io,
             cgroup,
             ignore_paused,
-        } = execution;
+        } = options;
         let allowed = [Status::Running, Status::Created, Status::Paused];
         let init = self
             .require("exec in", &allowed[..2 + usize::from(ignore_paused)])?
@@ -80,8 +83,8 @@ impl Container {
             None => Cgroup::Beside(record.cgroup.clone(), init_pid),
         };
         if let Some(flags) = inherited.filter_flags {
-            let program =
-                Program::from_bytes(&self.directory.read(store::FILTER)?).map_err(Error::new)?;
+            let program = Program::from_bytes(&self.directory.read(state_directory::FILTER)?)
+                .map_err(Error::new)?;
             sandbox.seccomp.push(Filter { program, flags });
         }
         sandbox.process.new_keyring = inherited.new_keyring;
@@ -93,18 +96,17 @@ impl Container {
                 units("process.execCPUAffinity.initial", &affinity.initial)?;
             sandbox.process.tuning.cpus = units("process.execCPUAffinity.final", &affinity.last)?;
         }
-        attachments.prepare(&mut sandbox, 0)?;
+        io.prepare(&mut sandbox, 0)?;
 
         let plan = Plan::new(sandbox)?;
         let mut child = plan.spawn()?;
-        let master =
-            attachments.await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
-        attachments.write_pid_file(child.pid())?;
-        self.see_started(child.pid(), (Status::Running, init_pid), || child.start())?;
-        if attachments.detach {
+        let master = io.await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
+        io.write_pid_file(child.pid())?;
+        self.start_process(child.pid(), (Status::Running, init_pid), || child.start())?;
+        if io.detach {
             child.release();
             return Ok(0);
         }
-        attachments::attend(child, master)
+        process_io::wait_relaying_terminal(child, master)
     }
 }

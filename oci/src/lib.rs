@@ -9,33 +9,34 @@
 //! - Whatever a command makes is recorded first, so [`Runtime::delete`] cleans up after any crash.
 //! - Processes are signalled through a pidfd whose identity has been checked, or their cgroup.
 
-mod agent;
-mod attachments;
 pub mod config;
 mod container;
 mod create;
+mod create_options;
 mod delete;
 mod error;
 mod exec;
 mod features;
 mod lower;
 mod prepare;
+mod process_io;
 mod record;
 mod root_mount;
+mod seccomp_agent;
 mod socket;
-mod store;
+mod state_directory;
 mod template;
 mod terminal;
 
 use std::path::PathBuf;
 
-pub use attachments::Attachments;
 pub use container::{Container, State, Status};
-pub use create::Creation;
+pub use create_options::CreateOptions;
 pub use error::{Error, Result};
-pub use exec::Execution;
+pub use exec::ExecOptions;
 pub use features::features;
 pub use lower::cgroup::CgroupManager;
+pub use process_io::ProcessIo;
 pub use template::template;
 
 /// The newest version of the runtime specification that is implemented.

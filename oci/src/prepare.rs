@@ -15,7 +15,7 @@ use crate::error::{Attempt, Error, Result};
 use crate::lower::hooks::Hooks;
 use crate::lower::namespaces::Isolation;
 use crate::record::{Inherited, Record};
-use crate::{Creation, Runtime, attachments, lower, store};
+use crate::{CreateOptions, Runtime, lower, process_io, state_directory};
 
 /// A bundle that has been read and checked.
 pub(crate) struct Prepared {
@@ -26,19 +26,18 @@ pub(crate) struct Prepared {
     /// Who is given the cgroup to manage.
     pub delegate: Option<u32>,
     /// The lock from [`Runtime::mount_to_cover`].
-    pub turn: Option<File>,
+    pub root_lock: Option<File>,
 }
 
 impl Runtime<'_> {
-    pub(crate) fn prepare(&self, creation: &Creation) -> Result<Prepared> {
-        store::check_free(&self.root, &creation.id)?;
-        let bundle =
-            std::path::absolute(&creation.bundle).on("find the bundle", &creation.bundle)?;
+    pub(crate) fn prepare(&self, options: &CreateOptions) -> Result<Prepared> {
+        state_directory::check_free(&self.root, &options.id)?;
+        let bundle = std::path::absolute(&options.bundle).on("find the bundle", &options.bundle)?;
         let bundle: PathBuf = bundle.components().collect();
-        let path = creation
+        let path = options
             .config
             .clone()
-            .unwrap_or_else(|| bundle.join(store::CONFIG));
+            .unwrap_or_else(|| bundle.join(state_directory::CONFIG));
         let json = config::read(&path)?;
         let mut config: Config<'_> = config::parse(&json, &path, self.warn)?;
         let linux = config.linux.take().unwrap_or_default();
@@ -52,8 +51,7 @@ impl Runtime<'_> {
             return Err(Error::field(Printable(path), problem));
         }
         let isolation = Isolation::of(&linux)?;
-        let request =
-            lower::cgroup::request(&creation.id, creation.cgroup_manager, &config, &linux)?;
+        let request = lower::cgroup::request(&options.id, options.cgroup_manager, &config, &linux)?;
         let host = Host::detect()?;
         let cgroup = match &request {
             Some(request) => Cgroup::plan_on(&host, request)?,
@@ -68,24 +66,24 @@ impl Runtime<'_> {
             isolation: &isolation,
             cgroup: &cgroup,
             host: &host,
-            no_pivot: creation.no_pivot,
+            no_pivot: options.no_pivot,
             warn: self.warn,
         };
         let mut sandbox = lower::container(&config, &linux, &context)?;
         let (filter, agent) = lower::seccomp::lower(&linux, config.process.as_ref(), self.warn)?;
         sandbox.seccomp.extend(filter);
-        sandbox.process.new_keyring = !creation.no_new_keyring;
+        sandbox.process.new_keyring = !options.no_new_keyring;
         if let Some(request) = request.filter(|_| !cgroup.is_empty()) {
             sandbox.cgroup = sandbox::Cgroup::Planned(cgroup.clone(), request);
         }
-        let activated = attachments::pass_on_activation(&mut sandbox);
-        creation.attachments.prepare(&mut sandbox, activated)?;
+        let activated = process_io::pass_on_socket_activation(&mut sandbox);
+        options.io.prepare(&mut sandbox, activated)?;
 
         let (hooks, delegate) = (
             lower::hooks::lower(&config.hooks)?,
             lower::cgroup::delegate(&config, &isolation),
         );
-        let (covered_mount, turn) = (!isolation.has(Kinds::CLONE_NEWNS))
+        let (covered_mount, root_lock) = (!isolation.has(Kinds::CLONE_NEWNS))
             .then(|| self.mount_to_cover(&rootfs))
             .transpose()?
             .unzip();
@@ -114,21 +112,21 @@ impl Runtime<'_> {
             rootfs,
         };
         record.adjust_groups(&mut sandbox);
-        make_room_for_sources(&mut sandbox)?;
+        raise_descriptor_limit(&mut sandbox)?;
         Ok(Prepared {
             json,
             record,
             sandbox,
             hooks,
             delegate,
-            turn,
+            root_lock,
         })
     }
 }
 
 /// With other ids or an id mapping, the bind sources are all open at once. The process keeps the
 /// limit that it would have had.
-fn make_room_for_sources(sandbox: &mut Sandbox) -> Result<()> {
+fn raise_descriptor_limit(sandbox: &mut Sandbox) -> Result<()> {
     // Well within the usual limit of 1,024 descriptors.
     const FEW: usize = 256;
     if sandbox.filesystem.len() <= FEW {

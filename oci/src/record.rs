@@ -9,8 +9,6 @@ use orka_runtime::Sandbox;
 use orka_runtime::cgroup::Cgroup;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Agent;
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub bundle: PathBuf,
@@ -38,13 +36,20 @@ pub(crate) struct Record {
 pub(crate) struct Inherited {
     /// Set if there is a filter.
     pub filter_flags: Option<u32>,
-    pub agent: Option<Agent>,
+    pub agent: Option<SeccompAgent>,
     pub selinux_label: Option<String>,
     pub apparmor_profile: Option<String>,
     pub personality: Option<u32>,
     /// The mode and the nodes.
     pub memory_policy: Option<(i32, Vec<usize>)>,
     pub new_keyring: bool,
+}
+
+/// Who answers the calls that a filter notifies of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SeccompAgent {
+    pub socket: PathBuf,
+    pub metadata: Option<String>,
 }
 
 impl Record {

@@ -4,18 +4,19 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use orka_host::user_file::make_private_directory;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use crate::error::{Attempt, Error, Result};
-use crate::{Container, Runtime, store};
+use crate::{Container, Runtime};
 
 impl Runtime<'_> {
     /// The id of the mount that a new container is to cover at `rootfs`, and a lock that holds up
     /// others of its kind. Keep that until its record is stored, or they would not see it.
     pub(crate) fn mount_to_cover(&self, rootfs: &Path) -> Result<(u64, File)> {
-        let turn = store::make_directory(&self.root)
+        let root_lock = make_private_directory(&self.root)
             .and_then(|()| File::open(&self.root))
             .and_then(|root| root.lock().map(|()| root))
             .on("lock", &self.root)?;
@@ -33,7 +34,7 @@ impl Runtime<'_> {
             ));
         }
         let status = rustix::fs::statx(CWD, rootfs, AtFlags::empty(), StatxFlags::MNT_ID);
-        Ok((status.on("examine", rootfs)?.stx_mnt_id, turn))
+        Ok((status.on("examine", rootfs)?.stx_mnt_id, root_lock))
     }
 }
 

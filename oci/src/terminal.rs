@@ -14,7 +14,7 @@ use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios};
 
 /// More than a terminal buffers, so nothing that the process wrote is lost.
-const MOST_LATE_BYTES: usize = 1 << 20;
+const MOST_BYTES_AFTER_EXIT: usize = 1 << 20;
 
 /// Dropping it writes out what is left, and gives the caller's terminal its settings back.
 pub(crate) struct Relay {
@@ -94,7 +94,7 @@ fn copy_input(mut master: File) -> io::Result<()> {
 /// Processes that were left behind may hold the terminal, so its end is not waited for.
 fn copy_output(mut master: File, finish: &OwnedFd) {
     let (mut buffer, mut late_bytes) = ([0; 16 * 1024], 0);
-    while late_bytes < MOST_LATE_BYTES {
+    while late_bytes < MOST_BYTES_AFTER_EXIT {
         let mut sources = [
             PollFd::new(&master, PollFlags::IN),
             PollFd::new(finish, PollFlags::IN),

@@ -2,7 +2,7 @@
 
 use crate::error::{Context, Result};
 use crate::registry::Registry;
-use crate::store::{Record, Store};
+use crate::store::{NameRecord, Store};
 use crate::{Image, Progress, Remote};
 
 #[derive(Debug)]
@@ -26,15 +26,11 @@ impl Anonymous {
 
     fn pull(&self, remote: &Remote, progress: &dyn Progress) -> Result<Image> {
         let registry = Registry::connect(remote, true, progress)?;
-        let recipe = registry.recipe()?;
-        self.0.demand_proof(&registry, &recipe, progress)?;
-        let (image, name) = (
-            self.0.obtain(&registry, &recipe, progress)?,
-            remote.to_string(),
-        );
+        let image = self.0.pull_from(&registry, progress)?;
+        let name = remote.to_string();
         // Only the user moves a tag.
         if self.0.record(&name)?.is_none_or(|old| old.id == image.id) {
-            self.0.write_record(&Record {
+            self.0.write_record(&NameRecord {
                 name,
                 id: image.id.clone(),
                 stamp: None,

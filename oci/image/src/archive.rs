@@ -9,7 +9,7 @@ use tar::EntryType;
 
 use crate::error::{Result, refuse};
 use crate::limits;
-use crate::stream::HeaderGuard;
+use crate::stream::HeaderLimit;
 
 /// Far above the names in any image archive, which are made of a digest or two.
 const NAME_BYTES: usize = 512;
@@ -37,7 +37,7 @@ pub struct Section<'a> {
 
 impl Archive {
     pub fn index(file: File) -> Result<Self> {
-        let (guard, length) = (HeaderGuard::default(), file.metadata()?.len());
+        let (guard, length) = (HeaderLimit::default(), file.metadata()?.len());
         let mut members = HashMap::new();
         let mut archive = tar::Archive::new(guard.watch(&file));
         let mut entries = archive.entries_with_seek()?;

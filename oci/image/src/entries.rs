@@ -94,7 +94,7 @@ pub fn for_each<E: From<io::Error>>(
 }
 
 /// Whether each file of the layer has the size that its entry gives.
-pub fn is_whole(directory: &Path) -> bool {
+pub fn is_complete(directory: &Path) -> bool {
     let check = |index: u64, entry: &Entry| {
         if entry.kind == Kind::File
             && directory.join(index.to_string()).metadata()?.len() != entry.size

@@ -13,34 +13,40 @@
 
 mod anonymous;
 mod archive;
-mod assemble;
 mod build;
-mod collect;
 mod digest;
 mod documents;
 mod entries;
 mod error;
-mod lease;
 mod limits;
+mod list;
 mod local;
+mod lock;
 mod pax;
-mod proof;
+mod progress;
+mod public;
+mod pull;
 mod reference;
 mod registry;
+mod remove;
+mod rootfs;
 mod source;
 mod store;
 mod stream;
+mod threads;
 mod unpack;
 mod workdir;
 
 use std::path::PathBuf;
 
 pub use anonymous::Anonymous;
-pub use collect::{Listed, Removed};
 pub use digest::Digest;
 pub use documents::Config;
 pub use error::{Error, Result};
+pub use list::Listed;
+pub use progress::{Progress, Silent};
 pub use reference::{Format, Local, Reference, Remote};
+pub use remove::Removed;
 pub use store::Store;
 
 /// An image in the store. No process removes it while this value lives.
@@ -51,27 +57,5 @@ pub struct Image {
     pub config: Config,
     /// All layers, flattened. It shares files with other images: mount it read-only.
     pub root: PathBuf,
-    _lease: lease::Lease,
+    _lock: lock::DirectoryLock,
 }
-
-/// Hears how a pull goes, from several threads. It hears nothing if the image is present.
-pub trait Progress: Sync {
-    /// The layers are known, with the bytes to fetch for each.
-    fn start(&self, _layers: &[(Digest, u64)]) {}
-    /// So many more bytes of the layer at this index have arrived.
-    fn advance(&self, _layer: usize, _bytes: u64) {}
-    /// The layer is in the store, where it may have been already.
-    fn finish(&self, _layer: usize) {}
-    /// One line on something that the user may want to act on.
-    fn note(&self, _text: &str) {}
-    /// Whether to give up, which is asked as bytes arrive.
-    fn is_cancelled(&self) -> bool {
-        false
-    }
-}
-
-/// Shows no progress.
-#[derive(Debug)]
-pub struct Silent;
-
-impl Progress for Silent {}

@@ -17,6 +17,10 @@ pub const ARCHIVE_MEMBERS: usize = 20_000;
 /// The zstd tool's own limit, 128 MiB.
 pub const ZSTD_WINDOW_LOG: u32 = 27;
 
+/// Layers in flight. A few hide the network's latency even on one core; each takes memory.
+pub const FEWEST_WORKERS: usize = 4;
+pub const MOST_WORKERS: usize = 6;
+
 /// An allowance that threads draw on.
 pub struct Budget {
     spent: AtomicU64,

@@ -13,7 +13,7 @@ use crate::archive::Archive;
 use crate::documents::{Descriptor, Manifest, choose, or_default};
 use crate::error::{Context, Result, if_present, refuse};
 use crate::limits::{self, Budget};
-use crate::source::{Blob, Prefixes, Recipe, Source, Stream};
+use crate::source::{Blob, ImageBlobs, Prefixes, Source, Stream};
 use crate::stream::{Compression, Watched, decompressed};
 use crate::{Digest, Format, Local, Remote};
 
@@ -34,7 +34,7 @@ pub enum Files {
 /// An entry of `manifest.json` in Docker's archives.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Saved {
+struct DockerManifestEntry {
     config: String,
     #[serde(default, deserialize_with = "or_default")]
     repo_tags: Vec<String>,
@@ -78,7 +78,7 @@ impl Files {
         Archive::index(file).map(Self::Archive)
     }
 
-    pub fn recipe(&self, local: &Local) -> Result<Recipe> {
+    pub fn blobs(&self, local: &Local) -> Result<ImageBlobs> {
         let wanted = local.name.as_deref();
         // Recent Docker writes both lists, and people cannot tell which kind they were handed.
         let mut lists = ["index.json", "manifest.json"];
@@ -101,7 +101,7 @@ impl Files {
         )
     }
 
-    fn indexed(&self, index: Manifest, wanted: Option<&str>) -> Result<Recipe> {
+    fn indexed(&self, index: Manifest, wanted: Option<&str>) -> Result<ImageBlobs> {
         let names = |entry: &Descriptor| {
             let found = NAME_ANNOTATIONS
                 .iter()
@@ -112,21 +112,21 @@ impl Files {
         entries.retain(Descriptor::leads_to_image);
         let entries = select(entries, wanted, names)?;
         let first = choose(&entries)?;
-        let is_rival = |entry: &Descriptor| {
+        let is_another_image = |entry: &Descriptor| {
             entry.digest != first.digest
                 && (entry.platform.is_none() || names(entry) != names(first))
         };
-        if wanted.is_none() && entries.iter().any(is_rival) {
+        if wanted.is_none() && entries.iter().any(is_another_image) {
             return several(entries.iter().flat_map(names));
         }
         let prefixes = Prefixes {
             manifests: BLOBS,
             blobs: BLOBS,
         };
-        Recipe::resolve(self, &prefixes, Blob::described(BLOBS, first)?.read(self)?)
+        ImageBlobs::resolve(self, &prefixes, Blob::described(BLOBS, first)?.read(self)?)
     }
 
-    fn saved(&self, images: Vec<Saved>, wanted: Option<&str>) -> Result<Recipe> {
+    fn saved(&self, images: Vec<DockerManifestEntry>, wanted: Option<&str>) -> Result<ImageBlobs> {
         let images = select(images, wanted, |image| image.repo_tags.clone())?;
         let [image] = images.as_slice() else {
             return several(images.into_iter().flat_map(|image| image.repo_tags));
@@ -149,7 +149,7 @@ impl Files {
             })
         };
         let config = blob(&image.config)?;
-        Ok(Recipe {
+        Ok(ImageBlobs {
             id: Digest::of(&config.read(self)?),
             config,
             layers: image.layers.iter().map(blob).collect::<Result<_>>()?,
@@ -211,7 +211,7 @@ fn select<T>(
     Ok(images)
 }
 
-fn several(names: impl Iterator<Item = String>) -> Result<Recipe> {
+fn several(names: impl Iterator<Item = String>) -> Result<ImageBlobs> {
     let names: Vec<String> = names.collect();
     refuse!(
         "it holds several images; add :NAME to the path, with one of [{}]",

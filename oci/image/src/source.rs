@@ -4,9 +4,10 @@ use std::io::Read;
 
 use orka_host::user_file::read_to_limit;
 
-use crate::documents::{CONFIG_TYPES, Descriptor, Manifest, choose};
+use crate::documents::{CONFIG_TYPES, Configuration, Descriptor, Manifest, choose, this_machine};
 use crate::error::{Context, Result, refuse};
-use crate::{Digest, limits};
+use crate::limits::{self, Budget};
+use crate::{Digest, Progress};
 
 pub type Stream<'a> = Box<dyn Read + Send + 'a>;
 
@@ -14,7 +15,7 @@ pub trait Source: Sync {
     fn open(&self, blob: &Blob) -> Result<Stream<'_>>;
 
     /// Whether it is a registry that has answered so far with none of the user's logins.
-    fn is_open(&self) -> bool {
+    fn is_anonymous(&self) -> bool {
         false
     }
 }
@@ -28,7 +29,7 @@ pub struct Blob {
 }
 
 /// The blobs of one image.
-pub struct Recipe {
+pub struct ImageBlobs {
     pub id: Digest,
     pub config: Blob,
     pub layers: Vec<Blob>,
@@ -63,7 +64,7 @@ impl Blob {
     }
 }
 
-impl Recipe {
+impl ImageBlobs {
     /// Follows a manifest or an index to the image for this machine.
     pub fn resolve(
         source: &dyn Source,
@@ -91,6 +92,50 @@ impl Recipe {
             "its indexes are nested beyond the limit of {}",
             limits::NESTED_INDEXES
         )
+    }
+
+    /// The configuration in `document`, if the image is one that we can use.
+    pub fn parse_configuration(
+        &self,
+        document: &[u8],
+        progress: &dyn Progress,
+    ) -> Result<Configuration> {
+        let configuration: Configuration =
+            serde_json::from_slice(document).context("its configuration is not valid")?;
+        if !["layers", ""].contains(&configuration.rootfs.kind.as_str()) {
+            refuse!(
+                "its root filesystem is of type {:.80?}, not \"layers\"",
+                configuration.rootfs.kind
+            );
+        }
+        let (platform, count) = (&configuration.platform, configuration.rootfs.diff_ids.len());
+        if !["linux", ""].contains(&platform.os.as_str()) {
+            refuse!("it is an image for {}, not Linux", platform.os);
+        }
+        if ![this_machine().0, ""].contains(&platform.architecture.as_str()) {
+            progress.note(&format!(
+                "the image is for {:?} and this machine is {:?}; it may need an emulator",
+                platform.architecture,
+                this_machine().0
+            ));
+        }
+        if count != self.layers.len() {
+            refuse!(
+                "its manifest lists {} layers and its configuration {count}",
+                self.layers.len()
+            );
+        }
+        if count > limits::LAYERS {
+            refuse!(
+                "its {count} layers are over the limit of {}",
+                limits::LAYERS
+            );
+        }
+        let budget = Budget::bytes();
+        for layer in &self.layers {
+            budget.spend(layer.size)?;
+        }
+        Ok(configuration)
     }
 
     fn new(prefix: &str, config: &Descriptor, layers: &[Descriptor]) -> Result<Self> {

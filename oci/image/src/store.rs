@@ -1,19 +1,16 @@
 //! The store's layout, and finding images in it.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use orka_host::user_file::make_private_directory;
 use serde::{Deserialize, Serialize};
 
 use crate::documents::Configuration;
 use crate::error::{Context, Result, if_present, refuse};
-use crate::lease::{Draft, Lease};
-use crate::local::{self, Files};
-use crate::registry::Registry;
-use crate::source::Source;
-use crate::{Config, Digest, Image, Progress, Reference, entries};
+use crate::lock::{DirectoryLock, StagingDirectory};
+use crate::{Config, Digest, Image, entries};
 
 const FORMAT_FILE: &str = "format";
 const FORMAT: &str = "1";
@@ -27,14 +24,14 @@ pub const BOOT: &str = "boot";
 /// In a layer's: it is there if a registry sent the layer with no login.
 pub const PUBLIC: &str = "public";
 /// In place of a boot's id, for what has reached the disk.
-pub const EVERY_BOOT: &[u8] = b"every";
+pub const SYNCED: &[u8] = b"every";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Area {
     Names,
     Images,
     Layers,
-    Drafts,
+    Staging,
 }
 
 impl Area {
@@ -43,14 +40,14 @@ impl Area {
             Self::Names => "names",
             Self::Images => "images",
             Self::Layers => "layers",
-            Self::Drafts => "tmp",
+            Self::Staging => "tmp",
         }
     }
 }
 
 /// What a name stands for.
 #[derive(PartialEq, Eq, Deserialize, Serialize)]
-pub struct Record {
+pub struct NameRecord {
     pub name: String,
     pub id: Digest,
     /// Of the archive that it was read from.
@@ -81,65 +78,10 @@ impl Store {
         Ok(Self { directory })
     }
 
-    /// The image, pulled only if it is absent. Files that have changed are read again.
-    pub fn get(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
-        self.find(reference)?
-            .map_or_else(|| self.pull(reference, progress), Ok)
-    }
-
-    /// The image, if it is present and current.
-    pub fn find(&self, reference: &Reference) -> Result<Option<Image>> {
-        let is_current = |record: &Record| match reference {
-            Reference::Remote(_) => true,
-            Reference::Local(local) => {
-                record.stamp.is_some() && record.stamp == local::stamp(&local.path)
-            }
-        };
-        self.record(&reference.to_string())?
-            .filter(is_current)
-            .map_or(Ok(None), |record| self.image(&record.id))
-    }
-
-    /// The image that `reference` stands for now. Layers that are present are not stored again.
-    pub fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
-        let pull = || -> Result<Image> {
-            let (image, stamp, is_open) = match reference {
-                Reference::Remote(remote) => {
-                    let registry = Registry::connect(remote, false, progress)?;
-                    let recipe = registry.recipe()?;
-                    if registry.is_open() {
-                        self.demand_proof(&registry, &recipe, progress)?;
-                    }
-                    let image = self.obtain(&registry, &recipe, progress)?;
-                    (image, None, registry.is_open())
-                }
-                Reference::Local(local) => {
-                    let stamp = local::stamp(&local.path);
-                    let files = Files::open(local, || self.spool())?;
-                    (
-                        self.obtain(&files, &files.recipe(local)?, progress)?,
-                        stamp,
-                        false,
-                    )
-                }
-            };
-            let name = reference.to_string();
-            let was_public = |old: Record| old.public && old.id == image.id;
-            self.write_record(&Record {
-                public: is_open || self.record(&name)?.is_some_and(was_public),
-                name,
-                id: image.id.clone(),
-                stamp,
-            })?;
-            Ok(image)
-        };
-        pull().context(format_args!("cannot pull {reference}"))
-    }
-
     /// `None` if it is absent or damaged.
     pub(crate) fn image(&self, id: &Digest) -> Result<Option<Image>> {
         let path = self.path(Area::Images, id);
-        let Some(lease) = Lease::shared(&path).at(&path)? else {
+        let Some(lock) = DirectoryLock::shared(&path).at(&path)? else {
             return Ok(None);
         };
         let Some(configuration) = self.configuration(id)? else {
@@ -148,28 +90,31 @@ impl Store {
         let boot = fs::read(path.join(BOOT)).ok();
         if !boot
             .as_ref()
-            .is_some_and(|boot| boot == EVERY_BOOT || *boot == boot_id())
+            .is_some_and(|boot| boot == SYNCED || *boot == boot_id())
         {
             // Release 0.1.0 did not wait for the disk. A layer that has been fetched again since
             // then no longer has the files that this root links to.
             let written = |file: PathBuf| file.metadata().and_then(|file| file.modified()).ok();
-            let is_whole = |layer: PathBuf| {
-                entries::is_whole(&layer)
+            let is_complete = |layer: PathBuf| {
+                entries::is_complete(&layer)
                     && (boot.is_none()
                         || written(layer.join(entries::FILE_NAME)) <= written(path.join(CONFIG)))
             };
             let mut layers = configuration.rootfs.diff_ids.iter();
-            if !layers.all(|layer| is_whole(self.path(Area::Layers, layer))) {
+            if !layers.all(|layer| is_complete(self.path(Area::Layers, layer))) {
                 return Ok(None);
             }
             // If this fails, the next use checks again.
             let _ = fs::write(path.join(BOOT), boot_id());
         }
-        Ok(Some(leased(id.clone(), configuration.config, lease)))
+        Ok(Some(locked_image(id.clone(), configuration.config, lock)))
     }
 
     /// Those that any of `images` is made of.
-    pub(crate) fn layers_of(&self, images: &[Digest]) -> Result<HashSet<Digest>> {
+    pub(crate) fn layers_of<'a>(
+        &self,
+        images: impl IntoIterator<Item = &'a Digest>,
+    ) -> Result<HashSet<Digest>> {
         let mut layers = HashSet::new();
         for id in images {
             let image = self.configuration(id)?;
@@ -184,12 +129,8 @@ impl Store {
 
     /// Makes the store if need be, and clears away what killed processes left.
     pub(crate) fn prepare(&self) -> Result<()> {
-        for area in [Area::Names, Area::Images, Area::Layers, Area::Drafts] {
-            let made = DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(self.area(area));
-            made.context(format_args!(
+        for area in [Area::Names, Area::Images, Area::Layers, Area::Staging] {
+            make_private_directory(&self.area(area)).context(format_args!(
                 "cannot make the image store {}",
                 self.directory.display()
             ))?;
@@ -199,37 +140,64 @@ impl Store {
             Err(rustix::io::Errno::EXIST) => {}
             other => other.at(&self.directory)?,
         }
-        self.remove_drafts()
+        self.remove_unused_staging()
     }
 
-    pub(crate) fn record(&self, name: &str) -> Result<Option<Record>> {
+    pub(crate) fn record(&self, name: &str) -> Result<Option<NameRecord>> {
         read_record(&self.name_path(name))
     }
 
-    pub(crate) fn write_record(&self, record: &Record) -> Result<()> {
+    pub(crate) fn write_record(&self, record: &NameRecord) -> Result<()> {
         let path = self.name_path(&record.name);
         if read_record(&path)?.as_ref() == Some(record) {
             return Ok(());
         }
-        let draft = self.scratch()?;
-        let file = draft.lease().path.join("record");
+        let staging = self.staging_of_process()?;
+        let file = staging.lock().path.join("record");
         fs::write(&file, serde_json::to_vec(record)?).at(&file)?;
         fs::rename(&file, &path).at(&path)
     }
 
-    /// A file that has no name.
-    fn spool(&self) -> Result<File> {
-        self.prepare()?;
-        let draft = self.scratch()?;
-        let path = draft.lease().path.join("archive");
-        File::create_new(&path).at(&path)
+    pub(crate) fn staging_of_process(&self) -> Result<StagingDirectory> {
+        let path = self
+            .area(Area::Staging)
+            .join(format!("process-{}", std::process::id()));
+        StagingDirectory::begin(&path, || ()).at(&path)
     }
 
-    fn scratch(&self) -> Result<Draft> {
-        let path = self
-            .area(Area::Drafts)
-            .join(format!("process-{}", std::process::id()));
-        Draft::begin(&path, || ()).at(&path)
+    pub(crate) fn remove_unused_staging(&self) -> Result<()> {
+        for path in self.paths(Area::Staging)? {
+            if path.is_dir()
+                && let Some(lock) = DirectoryLock::exclusive(&path).at(&path)?
+            {
+                lock.remove().at(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn records(&self) -> Result<Vec<NameRecord>> {
+        let paths = self.paths(Area::Names)?;
+        paths
+            .iter()
+            .filter_map(|path| read_record(path).transpose())
+            .collect()
+    }
+
+    pub(crate) fn digests(&self, area: Area) -> Result<Vec<Digest>> {
+        let digest = |path: PathBuf| Digest::from_hex(path.file_name()?.to_str()?);
+        Ok(self.paths(area)?.into_iter().filter_map(digest).collect())
+    }
+
+    pub(crate) fn paths(&self, area: Area) -> Result<Vec<PathBuf>> {
+        let directory = self.area(area);
+        let entries = if_present(fs::read_dir(&directory))
+            .at(&directory)?
+            .into_iter()
+            .flatten();
+        entries
+            .map(|entry| Ok(entry.at(&directory)?.path()))
+            .collect()
     }
 
     pub(crate) fn area(&self, area: Area) -> PathBuf {
@@ -245,16 +213,16 @@ impl Store {
     }
 }
 
-pub fn leased(id: Digest, config: Config, lease: Lease) -> Image {
+pub fn locked_image(id: Digest, config: Config, lock: DirectoryLock) -> Image {
     Image {
         id,
         config,
-        root: lease.path.join(ROOT),
-        _lease: lease,
+        root: lock.path.join(ROOT),
+        _lock: lock,
     }
 }
 
-pub fn read_record(path: &Path) -> Result<Option<Record>> {
+pub fn read_record(path: &Path) -> Result<Option<NameRecord>> {
     read_json(path)
 }
 

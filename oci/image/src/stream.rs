@@ -66,9 +66,9 @@ impl<R: io::Seek, F> io::Seek for Watched<R, F> {
 
 /// The tar crate reads long names and extended headers into memory, whatever their size.
 #[derive(Default)]
-pub struct HeaderGuard(RefCell<Option<Vec<u8>>>);
+pub struct HeaderLimit(RefCell<Option<Vec<u8>>>);
 
-impl HeaderGuard {
+impl HeaderLimit {
     pub fn watch<R>(&self, input: R) -> Watched<R, impl FnMut(&[u8]) -> io::Result<()>> {
         Watched(input, |bytes: &[u8]| {
             let Some(seen) = &mut *self.0.borrow_mut() else {
@@ -85,7 +85,7 @@ impl HeaderGuard {
         })
     }
 
-    /// The next of `entries`, which read from [`HeaderGuard::watch`], and what was read for it.
+    /// The next of `entries`, which read from [`HeaderLimit::watch`], and what was read for it.
     pub fn next<T>(
         &self,
         entries: &mut impl Iterator<Item = io::Result<T>>,

@@ -20,7 +20,7 @@ use crate::error::{Context, Result, refuse};
 use crate::limits::{self, Budget};
 use crate::pax::{Records, TAR_BLOCK};
 use crate::source::{Blob, Stream};
-use crate::stream::{CHUNK_BYTES, HeaderGuard, Watched, decompressed};
+use crate::stream::{CHUNK_BYTES, HeaderLimit, Watched, decompressed};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 const WHITEOUT: &[u8] = b".wh.";
@@ -43,7 +43,7 @@ impl Budgets {
     }
 }
 
-pub struct Unpacking<'a> {
+pub struct Unpacker<'a> {
     pub blob: &'a Blob,
     pub diff_id: &'a Digest,
     pub budgets: &'a Budgets,
@@ -51,7 +51,7 @@ pub struct Unpacking<'a> {
     pub advance: &'a (dyn Fn(u64) -> io::Result<()> + Sync),
 }
 
-impl Unpacking<'_> {
+impl Unpacker<'_> {
     pub fn run(&self, input: Stream<'_>, directory: BorrowedFd<'_>) -> Result<()> {
         let (sender, receiver) = sync_channel(CHUNKS_IN_FLIGHT);
         std::thread::scope(|scope| {
@@ -60,7 +60,7 @@ impl Unpacking<'_> {
                 .context("cannot start a thread")?;
             let written = self.write(receiver, directory);
             // A bad blob explains a bad archive.
-            crate::build::join(decoder).and(written)
+            crate::threads::join(decoder).and(written)
         })
     }
 
@@ -98,7 +98,8 @@ impl Unpacking<'_> {
     }
 
     fn write(&self, chunks: Receiver<Vec<u8>>, directory: BorrowedFd<'_>) -> Result<()> {
-        let (guard, has_ended, filler) = (HeaderGuard::default(), Cell::new(false), Cell::new(0));
+        let (header_limit, has_ended, filler) =
+            (HeaderLimit::default(), Cell::new(false), Cell::new(0));
         let mut input = Chunks {
             chunks,
             current: io::Cursor::default(),
@@ -109,9 +110,9 @@ impl Unpacking<'_> {
         };
         let mut list = BufWriter::new(create(directory, entries::FILE_NAME, 0o600)?);
         let mut buffer = vec![0; CHUNK_BYTES];
-        let mut archive = tar::Archive::new(guard.watch(&mut input));
+        let mut archive = tar::Archive::new(header_limit.watch(&mut input));
         let (mut members, mut index) = (archive.entries()?, 0u64);
-        while let Some((mut member, headers)) = guard.next(&mut members)? {
+        while let Some((mut member, headers)) = header_limit.next(&mut members)? {
             self.budgets.entries.spend(1)?;
             let records = Records::among(&headers);
             let name = records
@@ -122,10 +123,10 @@ impl Unpacking<'_> {
                 if has_no_content(member.header().entry_type()) {
                     filler.set(member.size().next_multiple_of(TAR_BLOCK as u64));
                 }
-                if let Some(entry) = describe(&member, &name, &records)? {
+                if let Some(entry) = entry_of(&member, &name, &records)? {
                     if entry.kind == Kind::File {
                         let file = create(directory, &index.to_string(), entry.mode)?;
-                        fill(file, &entry, &mut member, &mut buffer)?;
+                        write_content(file, &entry, &mut member, &mut buffer)?;
                     }
                     entry.write(&mut list)?;
                     index += 1;
@@ -155,7 +156,12 @@ fn create(directory: BorrowedFd<'_>, name: &str, mode: u32) -> io::Result<File> 
     Ok(rustix::fs::openat(directory, name, flags, Mode::from(mode))?.into())
 }
 
-fn fill(mut file: File, entry: &Entry, content: &mut impl Read, buffer: &mut [u8]) -> Result<()> {
+fn write_content(
+    mut file: File,
+    entry: &Entry,
+    content: &mut impl Read,
+    buffer: &mut [u8],
+) -> Result<()> {
     let mut left = entry.size;
     while left > 0 {
         let part = &mut buffer[..left.min(CHUNK_BYTES as u64) as usize];
@@ -175,7 +181,7 @@ fn has_no_content(kind: EntryType) -> bool {
 }
 
 /// What a member of the archive becomes, if anything.
-fn describe(
+fn entry_of(
     member: &tar::Entry<'_, impl Read>,
     name: &[u8],
     records: &Records<'_>,
@@ -184,7 +190,7 @@ fn describe(
     if kind.is_pax_global_extensions() {
         return Ok(None);
     }
-    let path = clean(name)?;
+    let path = normalize(name)?;
     let (parent, last) = entries::split(&path);
     if parent
         .split(|&byte| byte == b'/')
@@ -225,8 +231,8 @@ fn describe(
         }
         // A FIFO would connect all who run the image, even on a read-only mount.
         EntryType::Char | EntryType::Block | EntryType::Fifo => (Kind::File, 0, Vec::new()),
-        EntryType::Symlink => (Kind::Symlink, 0, checked(target)?.to_vec()),
-        EntryType::Link => (Kind::HardLink, 0, clean(target)?),
+        EntryType::Symlink => (Kind::Symlink, 0, check_path(target)?.to_vec()),
+        EntryType::Link => (Kind::HardLink, 0, normalize(target)?),
         other => refuse!(
             "its type '{}' is not one that a layer may hold",
             other.as_byte().escape_ascii()
@@ -256,7 +262,7 @@ fn describe(
     }))
 }
 
-fn checked(name: &[u8]) -> Result<&[u8]> {
+fn check_path(name: &[u8]) -> Result<&[u8]> {
     if name.len() > limits::PATH_BYTES {
         refuse!("a path is over the limit of {} bytes", limits::PATH_BYTES);
     }
@@ -266,9 +272,9 @@ fn checked(name: &[u8]) -> Result<&[u8]> {
     Ok(name)
 }
 
-fn clean(name: &[u8]) -> Result<Vec<u8>> {
+fn normalize(name: &[u8]) -> Result<Vec<u8>> {
     let mut parts = Vec::new();
-    for part in checked(name)?.split(|&byte| byte == b'/') {
+    for part in check_path(name)?.split(|&byte| byte == b'/') {
         match part {
             b"" | b"." => {}
             b".." if parts.pop().is_none() => refuse!("it leads out of the image's root"),

@@ -5,9 +5,9 @@ use orka_runtime::sandbox::Filter;
 use orka_seccomp::{Action, Arch, Flag, Host, Profile};
 
 use crate::Warn;
-use crate::agent::Agent;
 use crate::config::{Linux, Process, items};
 use crate::error::{Error, Result};
+use crate::record::SeccompAgent;
 
 const FIELD: &str = "linux.seccomp";
 
@@ -15,7 +15,7 @@ pub(crate) fn lower(
     linux: &Linux<'_>,
     process: Option<&Process>,
     warn: Warn<'_>,
-) -> Result<(Option<Filter>, Option<Agent>)> {
+) -> Result<(Option<Filter>, Option<SeccompAgent>)> {
     let Some(json) = linux.seccomp else {
         return Ok((None, None));
     };
@@ -57,7 +57,7 @@ pub(crate) fn lower(
     ))
 }
 
-fn agent(profile: &Profile) -> Result<Agent> {
+fn agent(profile: &Profile) -> Result<SeccompAgent> {
     let naming_sendmsg = || {
         profile
             .rules
@@ -74,7 +74,7 @@ fn agent(profile: &Profile) -> Result<Agent> {
         ));
     }
     let socket = profile.listener_path.clone();
-    Ok(Agent {
+    Ok(SeccompAgent {
         socket: socket
             .ok_or_else(|| Error::field(FIELD, "SCMP_ACT_NOTIFY needs a listenerPath"))?,
         metadata: profile.listener_metadata.clone(),

@@ -1,11 +1,13 @@
 //! `orka-run`: the first argument picks the interface.
 mod bwrap;
+mod bwrap_table;
 mod doctor;
 mod held;
-mod interfaces;
+mod hints;
 mod manual;
 mod oci;
 mod standalone;
+mod standalone_options;
 mod trust;
 
 use orka_cli_common::message;
@@ -19,7 +21,7 @@ pub fn run(arguments: Arguments) -> u8 {
             "refusing to run setuid, which it never needs; remove that bit with chmod u-s",
         );
     }
-    if interfaces::is_bwrap(&arguments) {
+    if bwrap::is_meant(&arguments) {
         return bwrap::main(&arguments);
     }
     if oci::is_meant(&arguments) {

@@ -7,8 +7,8 @@ use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
 use clap_complete::Shell;
 use orka_cli_common::{completions, man_pages, message};
 
-use crate::bwrap::table::{self, Meaning};
-use crate::{doctor, held, oci, standalone, trust};
+use crate::bwrap_table::{self, OptionKind};
+use crate::{doctor, held, oci, standalone_options, trust};
 
 const SYNOPSIS: &str = "\
 orka-run [OPTIONS] -- COMMAND [ARGS...]
@@ -27,6 +27,10 @@ With a bubblewrap option first, or under the name bwrap, it does exactly what th
 their order, and adds no protection of its own.
 
 With a verb, it is an OCI runtime with runc's command line.";
+
+const EXIT_STATUS: &str = "\
+Exit status: the command's, or 128+N if signal N killed it; 124 after --timeout; 125 for an error
+of orka-run's; 126 if the command cannot be run; 127 if it is not found.";
 
 /// Print a completion script
 #[derive(Debug, Parser)]
@@ -48,9 +52,11 @@ struct ManPages {
 pub fn print_completions(arguments: &[&OsStr]) -> u8 {
     match Completions::try_parse_from(arguments) {
         Err(error) => message::usage(&error),
-        Ok(Completions { shell }) => {
-            message::print(completions::script(shell, &whole(), of_command(shell)))
-        }
+        Ok(Completions { shell }) => message::print(completions::script(
+            shell,
+            &all_interfaces(),
+            command_completion(shell),
+        )),
     }
 }
 
@@ -58,13 +64,13 @@ pub fn write_man_pages(arguments: &[&OsStr]) -> u8 {
     match ManPages::try_parse_from(arguments) {
         Err(error) => message::usage(&error),
         Ok(ManPages { directory }) => {
-            man_pages::write(whole(), &directory).map_or_else(message::fail, |()| 0)
+            man_pages::write(all_interfaces(), &directory).map_or_else(message::fail, |()| 0)
         }
     }
 }
 
 /// Code that completes a command line of its own.
-fn of_command(shell: Shell) -> &'static str {
+fn command_completion(shell: Shell) -> &'static str {
     match shell {
         Shell::Bash => {
             r#"if declare -F _command_offset >/dev/null; then
@@ -93,7 +99,7 @@ fn utilities() -> [Command; 5] {
 }
 
 /// The subcommands, for `--help`.
-pub fn summary() -> String {
+fn summary() -> String {
     let mut text = String::from("Other commands, each with its own --help:\n");
     for utility in utilities() {
         let about = utility.get_about().unwrap_or_default();
@@ -112,16 +118,16 @@ pub fn summary() -> String {
 }
 
 /// For describing only: no parser accepts this mix.
-fn whole() -> Command {
+fn all_interfaces() -> Command {
     let runtime = oci::description::command();
     let globals = runtime
         .get_arguments()
         .map(|option| option.clone().help_heading("OCI runtime options"));
-    standalone::command()
+    standalone_options::command()
         .subcommand_negates_reqs(true)
         .override_usage(SYNOPSIS)
         .long_about(DESCRIPTION)
-        .after_help(standalone::EXIT_STATUS)
+        .after_help(EXIT_STATUS)
         .args(bwrap_options())
         .args(globals)
         .subcommands(utilities())
@@ -133,8 +139,8 @@ fn whole() -> Command {
 }
 
 fn bwrap_options() -> impl Iterator<Item = Arg> {
-    table::documented()
-        .filter(|(entry, _)| !matches!(entry.meaning, Meaning::Help | Meaning::Version))
+    bwrap_table::documented()
+        .filter(|(entry, _)| !matches!(entry.kind, OptionKind::Help | OptionKind::Version))
         .map(|(entry, help)| {
             let option = Arg::new(entry.name())
                 .long(entry.name().trim_start_matches('-'))
@@ -147,4 +153,31 @@ fn bwrap_options() -> impl Iterator<Item = Arg> {
                     .action(ArgAction::Append),
             }
         })
+}
+
+/// Prints `orka-run --help`.
+pub fn print_help() -> u8 {
+    message::print(format!(
+        "{}\n{EXIT_STATUS}\n\n{}\n{}\n",
+        standalone_options::command().render_help(),
+        summary(),
+        bwrap_summary()
+    ))
+}
+
+/// For `--help`. Codex looks there for several of these names before it trusts a `bwrap`.
+fn bwrap_summary() -> String {
+    let mut text = String::from(
+        "With a bwrap option first, or under the name bwrap, it is a drop-in bubblewrap:\n ",
+    );
+    for name in bwrap_table::documented().map(|(entry, _)| entry.name()) {
+        let column = text.len() - text.rfind('\n').unwrap_or(0);
+        text += if column + name.len() > 98 {
+            "\n  "
+        } else {
+            " "
+        };
+        text += name;
+    }
+    text
 }

@@ -7,6 +7,8 @@ mod image;
 #[cfg(feature = "native")]
 mod mcp;
 mod parse;
+#[cfg(feature = "native")]
+mod progress;
 mod scratch;
 #[cfg(feature = "native")]
 mod task;

@@ -43,7 +43,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
         subcommands.extend(levels.map(|(name, _)| name.to_owned()));
         overridden = overridden_keys(&matches);
         cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
-        bring_forward(parser, &subcommands, &mut words);
+        move_subcommands_first(parser, &subcommands, &mut words);
     }
 
     let mut caller = Caller::current().map_err(message::fail)?;
@@ -78,7 +78,8 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     words.splice(at..at, settings.iter().map(|(word, _)| word.clone()));
     if let Some(parser) = parser.as_mut().filter(|_| words != arguments) {
         let matches = parser.try_get_matches_from_mut(&words).map_err(|error| {
-            blame(&config, &settings, parser).map_or_else(|| misuse(&error), message::fail)
+            first_invalid_setting(&config, &settings, parser)
+                .map_or_else(|| misuse(&error), message::fail)
         })?;
         cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
     }
@@ -94,7 +95,11 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
 }
 
 /// Moves the subcommands' names to the front, so that options on both sides of them count alike.
-fn bring_forward(parser: &mut clap::Command, subcommands: &[String], words: &mut [OsString]) {
+fn move_subcommands_first(
+    parser: &mut clap::Command,
+    subcommands: &[String],
+    words: &mut [OsString],
+) {
     for (name, place) in subcommands.iter().zip(1..) {
         // The same word can be an option's value.
         let mut lacks_value = |before: &[OsString]| {
@@ -220,7 +225,7 @@ fn keys_of(option: &Arg) -> impl Iterator<Item = &str> {
 }
 
 /// The error for the first of the settings that the parser refuses, if it refuses one.
-fn blame(
+fn first_invalid_setting(
     config: &Config,
     settings: &[(OsString, u64)],
     parser: &mut clap::Command,

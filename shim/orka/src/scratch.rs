@@ -1,15 +1,16 @@
 //! `orka tmp` and `orka scratchpad`: an agent in a directory that is no project.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{ErrorKind, IsTerminal};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use orka_cli_common::message;
 use orka_engines::Error;
 use orka_host::Printable;
+use orka_host::user_file::make_private_directory;
 
 use crate::{Context, agent};
 
@@ -61,11 +62,7 @@ pub fn scratchpad(context: Context, options: Scratchpad) -> Result<u8, Error> {
     }
     let directory = parent.join(name);
     let is_new = !directory.exists();
-    let made = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&directory);
-    made.map_err(Error::io("create", &directory))?;
+    make_private_directory(&directory).map_err(Error::io("create", &directory))?;
     run_in(context, options.agent, &directory, is_new)
 }
 

@@ -14,7 +14,7 @@ use orka_host::Printable;
 use orka_policy::Variable;
 
 use crate::Context;
-use crate::image::progress::Bars;
+use crate::progress::Bars;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -58,7 +58,7 @@ pub struct RunOptions {
 }
 
 #[derive(Debug, Args)]
-pub struct OneOff {
+pub struct ImageRunOptions {
     /// A name, as for orka image pull
     image: String,
     /// In place of the image's ENTRYPOINT and CMD
@@ -316,7 +316,7 @@ fn variables(context: &Context, options: &[String]) -> Result<Vec<(String, Strin
     Ok(variables)
 }
 
-pub fn run_image(context: &Context, options: OneOff) -> u8 {
+pub fn run_image(context: &Context, options: ImageRunOptions) -> u8 {
     let run = || {
         let env = variables(context, &options.env)?;
         let task = Task {

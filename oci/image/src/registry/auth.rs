@@ -22,7 +22,7 @@ pub struct Login<'a> {
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct TokenResponse {
     token: Option<String>,
     access_token: Option<String>,
 }
@@ -140,7 +140,7 @@ impl<'a> Login<'a> {
             refuse!("cannot get a token: {}; {}", reply.summary(), self.remedy());
         }
         let tokens = reply
-            .json::<Grant>()
+            .json::<TokenResponse>()
             .into_iter()
             .flat_map(|grant| [grant.token, grant.access_token]);
         match tokens.flatten().find(|token| !token.is_empty()) {

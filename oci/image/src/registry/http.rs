@@ -52,10 +52,10 @@ pub struct Reply {
 }
 
 /// Why an exchange failed.
-enum Fault {
-    Passing(Error),
+enum ExchangeError {
+    Transient(Error),
     Certificate(Error),
-    Lasting(Error),
+    Permanent(Error),
 }
 
 impl Reply {
@@ -104,7 +104,7 @@ impl<'a> Client<'a> {
         // A TLS server answers plain HTTP with this status, or with no HTTP at all.
         let speaks_tls = match probe(&plain) {
             Ok(response) => response.status() == StatusCode::BAD_REQUEST,
-            Err(_) => matches!(probe(&secure), Ok(_) | Err(Fault::Certificate(_))),
+            Err(_) => matches!(probe(&secure), Ok(_) | Err(ExchangeError::Certificate(_))),
         };
         Ok((client, if speaks_tls { secure } else { plain }))
     }
@@ -115,18 +115,23 @@ impl<'a> Client<'a> {
         loop {
             match self.follow(request) {
                 Ok(reply) => {
-                    let may_pass = matches!(reply.status().as_u16(), 408 | 429 | 500 | 502..=504);
+                    let is_transient =
+                        matches!(reply.status().as_u16(), 408 | 429 | 500 | 502..=504);
                     let asked = reply
                         .header("retry-after")
                         .and_then(|text| text.parse().ok());
                     let asked = Duration::from_secs(asked.unwrap_or(0));
-                    if !may_pass || !self.pause(retry, asked, &reply.summary()) {
+                    if !is_transient || !self.pause(retry, asked, &reply.summary()) {
                         return Ok(reply);
                     }
                 }
-                Err(Fault::Passing(error))
+                Err(ExchangeError::Transient(error))
                     if self.pause(retry, Duration::ZERO, &error.to_string()) => {}
-                Err(Fault::Passing(error) | Fault::Certificate(error) | Fault::Lasting(error)) => {
+                Err(
+                    ExchangeError::Transient(error)
+                    | ExchangeError::Certificate(error)
+                    | ExchangeError::Permanent(error),
+                ) => {
                     return Err(error);
                 }
             }
@@ -146,7 +151,7 @@ impl<'a> Client<'a> {
         true
     }
 
-    fn follow(&self, request: &Request<'_>) -> Result<Reply, Fault> {
+    fn follow(&self, request: &Request<'_>) -> Result<Reply, ExchangeError> {
         let (mut url, mut is_from_elsewhere) = (request.url.clone(), false);
         for _ in 0..=MOST_REDIRECTS {
             is_from_elsewhere |= url.origin() != request.url.origin();
@@ -163,7 +168,7 @@ impl<'a> Client<'a> {
                 .header("location")
                 .filter(|_| is_redirect && request.form.is_none())
             {
-                Some(location) => url = url.join(location).map_err(Fault::Lasting)?,
+                Some(location) => url = url.join(location).map_err(ExchangeError::Permanent)?,
                 None => return Ok(reply),
             }
         }
@@ -171,7 +176,7 @@ impl<'a> Client<'a> {
             "{} redirects more than {MOST_REDIRECTS} times",
             request.url.origin()
         );
-        Err(Fault::Lasting(Error::new(words)))
+        Err(ExchangeError::Permanent(Error::new(words)))
     }
 
     fn pass_on_warnings(&self, reply: &Reply) {
@@ -187,8 +192,8 @@ impl<'a> Client<'a> {
         request: &Request<'_>,
         url: &Url,
         authorization: Option<&str>,
-    ) -> Result<Response<Body>, Fault> {
-        let agent = self.agent(url).map_err(Fault::Lasting)?;
+    ) -> Result<Response<Body>, ExchangeError> {
+        let agent = self.agent(url).map_err(ExchangeError::Permanent)?;
         let mut message = http::Request::builder().uri(url.uri());
         let headers = request
             .headers
@@ -221,7 +226,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn fault(&self, url: &Url, agent: &Agent, error: ureq::Error) -> Fault {
+    fn fault(&self, url: &Url, agent: &Agent, error: ureq::Error) -> ExchangeError {
         let proxy = agent
             .config()
             .proxy()
@@ -236,8 +241,8 @@ impl<'a> Client<'a> {
             ))
         };
         let unless_first = |error| match self.has_been_answered.load(Ordering::Relaxed) {
-            true => Fault::Passing(error),
-            false => Fault::Lasting(error),
+            true => ExchangeError::Transient(error),
+            false => ExchangeError::Permanent(error),
         };
         let tls = match &error {
             ureq::Error::Rustls(tls) => Some(tls),
@@ -246,21 +251,25 @@ impl<'a> Client<'a> {
         };
         match (tls, &error) {
             (Some(tls @ rustls::Error::InvalidCertificate(_)), _) => {
-                Fault::Certificate(worded(&format!(
+                ExchangeError::Certificate(worded(&format!(
                     "{tls}; to trust a private authority, set SSL_CERT_FILE to its certificate"
                 )))
             }
-            (Some(tls), _) => Fault::Lasting(worded(&format!(
+            (Some(tls), _) => ExchangeError::Permanent(worded(&format!(
                 "TLS failed ({tls}), and plain HTTP is only for loopback"
             ))),
             (_, ureq::Error::HostNotFound) => unless_first(worded("the host name is not known")),
             (_, ureq::Error::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 unless_first(worded(&describe(error)))
             }
-            (_, ureq::Error::Io(error)) => Fault::Passing(worded(&describe(error))),
-            (_, ureq::Error::Timeout(_)) => Fault::Passing(worded("it does not answer in time")),
+            (_, ureq::Error::Io(error)) => ExchangeError::Transient(worded(&describe(error))),
+            (_, ureq::Error::Timeout(_)) => {
+                ExchangeError::Transient(worded("it does not answer in time"))
+            }
             // Its own words quote the address.
-            (_, ureq::Error::BadUri(_)) => Fault::Lasting(worded("the address is not valid")),
+            (_, ureq::Error::BadUri(_)) => {
+                ExchangeError::Permanent(worded("the address is not valid"))
+            }
             (_, other) => unless_first(worded(&other.to_string())),
         }
     }

@@ -28,7 +28,7 @@ use self::url::Url;
 use crate::documents::{MANIFEST_TYPES, check_content_type};
 use crate::error::{Context, Error, Result, refuse};
 use crate::reference::DEFAULT_REGISTRY;
-use crate::source::{Blob, Prefixes, Recipe, Source, Stream};
+use crate::source::{Blob, ImageBlobs, Prefixes, Source, Stream};
 use crate::{Digest, Progress, Remote, limits};
 
 const PREFIXES: Prefixes = Prefixes {
@@ -67,7 +67,7 @@ impl<'a> Registry<'a> {
         })
     }
 
-    pub fn recipe(&self) -> Result<Recipe> {
+    pub fn blobs(&self) -> Result<ImageBlobs> {
         let path = format!("manifests/{}", self.remote.version);
         let document = read_manifest(Download::start(self, &path)?).context("its manifest")?;
         if let Some(digest) = self.remote.digest() {
@@ -75,7 +75,7 @@ impl<'a> Registry<'a> {
                 .check(&Digest::of(&document))
                 .context("its manifest")?;
         }
-        Recipe::resolve(self, &PREFIXES, document)
+        ImageBlobs::resolve(self, &PREFIXES, document)
     }
 
     fn login(&self) -> MutexGuard<'_, Login<'a>> {
@@ -133,7 +133,7 @@ impl Source for Registry<'_> {
         })
     }
 
-    fn is_open(&self) -> bool {
+    fn is_anonymous(&self) -> bool {
         self.login().secret().is_none()
     }
 }

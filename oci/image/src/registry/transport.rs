@@ -31,7 +31,7 @@ pub fn agent(is_secure: bool, is_loopback: bool) -> Result<Agent> {
         .timeout_per_read(Some(LONGEST_SILENCE))
         .timeout_per_write(Some(LONGEST_SILENCE))
         .input_buffer_size(CHUNK_BYTES)
-        .max_idle_connections_per_host(crate::build::MOST_WORKERS)
+        .max_idle_connections_per_host(crate::limits::MOST_WORKERS)
         .proxy(if is_loopback { None } else { proxy()? });
     if is_secure {
         config = config.tls_config(tls()?);

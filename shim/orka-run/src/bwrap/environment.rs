@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use super::options::Word;
+use super::Word;
 
 /// Holds only references: a copy of a cleared value would stay readable in init's memory.
 pub struct Environment {

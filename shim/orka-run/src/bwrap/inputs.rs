@@ -9,8 +9,8 @@ use orka_runtime::sandbox::Filter;
 use orka_runtime::sys;
 use orka_seccomp::Program;
 
-use super::options::Word;
-use super::wording::{Stop, fail};
+use super::Word;
+use super::exit::{EarlyExit, fail};
 
 /// The most that is read into memory from one descriptor.
 const LARGEST_INPUT: u64 = 256 * 1024 * 1024;
@@ -21,28 +21,28 @@ fn digits(word: Word, radix: u32) -> Option<u64> {
     u64::from_str_radix(word.to_str()?.trim_ascii_start(), radix).ok()
 }
 
-pub fn descriptor(word: Word) -> Result<RawFd, Stop> {
+pub fn descriptor(word: Word) -> Result<RawFd, EarlyExit> {
     digits(word, 10)
         .and_then(|number| number.try_into().ok())
         .ok_or_else(|| fail(format!("Invalid fd: {}", word.display())))
 }
 
 /// `kind` is "uid" or "gid".
-pub fn id(word: Word, kind: &str) -> Result<u32, Stop> {
+pub fn id(word: Word, kind: &str) -> Result<u32, EarlyExit> {
     let id = digits(word, 10)
         .and_then(|id| id.try_into().ok())
         .filter(|&id| id != u32::MAX);
     id.ok_or_else(|| fail(format!("Invalid {kind}: {}", word.display())))
 }
 
-pub fn mode(word: Word, option: &str) -> Result<u32, Stop> {
+pub fn mode(word: Word, option: &str) -> Result<u32, EarlyExit> {
     let mode = digits(word, 8).filter(|&mode| mode <= 0o7777);
     mode.map(|mode| mode as u32)
         .ok_or_else(|| fail(format!("{option} takes an octal argument <= 07777")))
 }
 
 /// In C's notation: decimal, 0x for hexadecimal, or a leading 0 for octal.
-pub fn size(word: Word) -> Result<u64, Stop> {
+pub fn size(word: Word) -> Result<u64, EarlyExit> {
     let text = word
         .to_str()
         .filter(|text| text.bytes().all(|byte| byte.is_ascii_alphanumeric()))
@@ -61,7 +61,7 @@ pub fn size(word: Word) -> Result<u64, Stop> {
 }
 
 /// The mask for a capability's name or number, or for ALL.
-pub fn capabilities(word: Word) -> Result<u64, Stop> {
+pub fn capabilities(word: Word) -> Result<u64, EarlyExit> {
     let name = word.to_str().unwrap_or("").to_ascii_uppercase();
     let by_number = digits(word, 10).filter(|&bit| bit < 64).map(|bit| 1 << bit);
     let mask = name
@@ -73,7 +73,7 @@ pub fn capabilities(word: Word) -> Result<u64, Stop> {
         .ok_or_else(|| fail(format!("unknown cap: {}", word.display())))
 }
 
-pub fn label(word: Word) -> Result<Word, Stop> {
+pub fn label(word: Word) -> Result<Word, EarlyExit> {
     let validator = Path::new("/sys/fs/selinux/context");
     if !validator.exists() {
         return Err(fail("labeling not supported on this system"));
@@ -89,7 +89,7 @@ pub fn label(word: Word) -> Result<Word, Stop> {
 }
 
 /// Reads and closes a descriptor. `failed` starts the message if that goes wrong.
-pub fn read_descriptor(number: RawFd, failed: &str) -> Result<Vec<u8>, Stop> {
+pub fn read_descriptor(number: RawFd, failed: &str) -> Result<Vec<u8>, EarlyExit> {
     let read = || {
         user_file::read_to_limit(
             File::from(sys::take_inherited(number)?),
@@ -100,7 +100,7 @@ pub fn read_descriptor(number: RawFd, failed: &str) -> Result<Vec<u8>, Stop> {
     read().map_err(|error| fail(format!("{failed}: {}", describe(&error))))
 }
 
-pub fn filter(number: RawFd) -> Result<Filter, Stop> {
+pub fn filter(number: RawFd) -> Result<Filter, EarlyExit> {
     let program = Program::from_bytes(&read_descriptor(number, "Can't read seccomp data")?);
     program
         .map(Filter::from)

@@ -9,10 +9,10 @@ use orka_runtime::sandbox::{
     Process, Supervision, User, Workdir,
 };
 
+use super::exit::{EarlyExit, fail};
 use super::inputs;
 use super::options::Options;
-use super::table::Slot;
-use super::wording::{Stop, fail};
+use crate::bwrap_table::FdOption;
 
 /// The user who runs us.
 struct Caller {
@@ -22,7 +22,7 @@ struct Caller {
     capabilities: u64,
 }
 
-pub fn lower(mut options: Options) -> Result<Sandbox, Stop> {
+pub fn lower(mut options: Options) -> Result<Sandbox, EarlyExit> {
     let caller = Caller {
         uid: rustix::process::getuid().as_raw(),
         gid: rustix::process::getgid().as_raw(),
@@ -34,21 +34,21 @@ pub fn lower(mut options: Options) -> Result<Sandbox, Stop> {
         ));
     }
     check_user_namespace_options(&options)?;
-    let joins_user = options.descriptor(Slot::Userns).is_some();
+    let joins_user = options.descriptor(FdOption::Userns).is_some();
     if (caller.uid != 0 && !joins_user) || (options.try_unshare_user && user_namespaces_are_on()) {
         options.unshare |= Kinds::CLONE_NEWUSER;
     }
     if options.command.is_empty() {
-        return Err(Stop::Usage);
+        return Err(EarlyExit::Usage);
     }
     check_dependent_options(&options, &caller)?;
-    if let Some(descriptor) = options.descriptor(Slot::Seccomp) {
+    if let Some(descriptor) = options.descriptor(FdOption::Seccomp) {
         options.filters.push(inputs::filter(descriptor)?);
     }
 
     let credentials = credentials(&options, &caller);
-    let has_pid_namespace =
-        options.unshare.contains(Kinds::CLONE_NEWPID) || options.descriptor(Slot::Pidns).is_some();
+    let has_pid_namespace = options.unshare.contains(Kinds::CLONE_NEWPID)
+        || options.descriptor(FdOption::Pidns).is_some();
     Ok(Sandbox {
         namespaces: namespaces(&options, &caller, &credentials),
         hostname: options.hostname.map(Into::into),
@@ -62,31 +62,31 @@ pub fn lower(mut options: Options) -> Result<Sandbox, Stop> {
     })
 }
 
-fn first_refusal<const N: usize>(rules: [(bool, &str); N]) -> Result<(), Stop> {
+fn first_refusal<const N: usize>(rules: [(bool, &str); N]) -> Result<(), EarlyExit> {
     rules
         .into_iter()
         .find(|(is_broken, _)| *is_broken)
         .map_or(Ok(()), |(_, message)| Err(fail(message)))
 }
 
-fn check_user_namespace_options(options: &Options) -> Result<(), Stop> {
-    let has = |slot| options.descriptor(slot).is_some();
+fn check_user_namespace_options(options: &Options) -> Result<(), EarlyExit> {
+    let has = |option| options.descriptor(option).is_some();
     let unshares_user = options.unshare.contains(Kinds::CLONE_NEWUSER);
     first_refusal([
         (
-            has(Slot::UsernsBlock) && !unshares_user,
+            has(FdOption::UsernsBlock) && !unshares_user,
             "--userns-block-fd requires --unshare-user",
         ),
         (
-            has(Slot::UsernsBlock) && !has(Slot::Info),
+            has(FdOption::UsernsBlock) && !has(FdOption::Info),
             "--userns-block-fd requires --info-fd",
         ),
         (
-            has(Slot::Userns) && unshares_user,
+            has(FdOption::Userns) && unshares_user,
             "--userns is not compatible with --unshare-user",
         ),
         (
-            has(Slot::Userns) && options.try_unshare_user,
+            has(FdOption::Userns) && options.try_unshare_user,
             "--userns is not compatible with --unshare-user-try",
         ),
         (
@@ -94,15 +94,15 @@ fn check_user_namespace_options(options: &Options) -> Result<(), Stop> {
             "--disable-userns requires --unshare-user",
         ),
         (
-            options.disable_userns && has(Slot::UsernsBlock),
+            options.disable_userns && has(FdOption::UsernsBlock),
             "--disable-userns is not compatible with --userns-block-fd",
         ),
     ])
 }
 
-fn check_dependent_options(options: &Options, caller: &Caller) -> Result<(), Stop> {
+fn check_dependent_options(options: &Options, caller: &Caller) -> Result<(), EarlyExit> {
     let lacks = |kind| !options.unshare.contains(kind);
-    let keeps_ids = lacks(Kinds::CLONE_NEWUSER) && options.descriptor(Slot::Userns).is_none();
+    let keeps_ids = lacks(Kinds::CLONE_NEWUSER) && options.descriptor(FdOption::Userns).is_none();
     first_refusal([
         (
             keeps_ids && options.uid.is_some_and(|uid| uid != caller.uid),
@@ -137,15 +137,15 @@ fn user_namespaces_are_on() -> bool {
 
 fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> Namespaces {
     let joined = [
-        (Kinds::CLONE_NEWUSER, Slot::Userns),
-        (Kinds::CLONE_NEWPID, Slot::Pidns),
+        (Kinds::CLONE_NEWUSER, FdOption::Userns),
+        (Kinds::CLONE_NEWPID, FdOption::Pidns),
     ];
     let (uid, gid) = (
         options.uid.unwrap_or(caller.uid),
         options.gid.unwrap_or(caller.gid),
     );
     let maps_itself = options.unshare.contains(Kinds::CLONE_NEWUSER)
-        && options.descriptor(Slot::UsernsBlock).is_none();
+        && options.descriptor(FdOption::UsernsBlock).is_none();
     // bubblewrap nests a second user namespace for --dev. That matters only to a command with
     // capabilities, which then cannot undo the mounts.
     let locks_mounts = options.mounts.has_dev
@@ -160,7 +160,7 @@ fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> 
     Namespaces {
         join: joined
             .into_iter()
-            .filter_map(|(kind, slot)| Some((kind, options.descriptor(slot)?)))
+            .filter_map(|(kind, option)| Some((kind, options.descriptor(option)?)))
             .collect(),
         create: options.unshare | Kinds::CLONE_NEWNS,
         id_maps: if maps_itself {
@@ -168,7 +168,7 @@ fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> 
         } else {
             IdMaps::External
         },
-        nested_user: created.or(options.descriptor(Slot::Userns2).map(NestedUser::Join)),
+        nested_user: created.or(options.descriptor(FdOption::Userns2).map(NestedUser::Join)),
         require_no_user_namespaces: options.disable_userns || options.assert_userns_disabled,
         ..Namespaces::default()
     }
@@ -176,7 +176,7 @@ fn namespaces(options: &Options, caller: &Caller, credentials: &Credentials) -> 
 
 /// Root keeps its capabilities unless an option changes them; anybody else starts from none.
 fn credentials(options: &Options, caller: &Caller) -> Credentials {
-    let joins_user = options.descriptor(Slot::Userns).is_some();
+    let joins_user = options.descriptor(FdOption::Userns).is_some();
     let in_user_namespace = joins_user || options.unshare.contains(Kinds::CLONE_NEWUSER);
     let change =
         |held: u64, &(mask, added): &(u64, bool)| if added { held | mask } else { held & !mask };
@@ -233,9 +233,9 @@ fn process(options: &Options) -> Process {
             .chain(["/".into()])
             .collect(),
     };
-    let launchers = [Slot::Info, Slot::JsonStatus, Slot::UsernsBlock]
+    let launchers = [FdOption::Info, FdOption::JsonStatus, FdOption::UsernsBlock]
         .into_iter()
-        .filter_map(|slot| options.descriptor(slot));
+        .filter_map(|option| options.descriptor(option));
     Process {
         program: options.command[0].into(),
         arguments: [name]
@@ -266,7 +266,7 @@ fn current_directory(options: &Options) -> Option<PathBuf> {
 }
 
 fn supervision(options: &Options) -> Supervision {
-    let hold = options.descriptor(Slot::Sync);
+    let hold = options.descriptor(FdOption::Sync);
     let needs_init = options.unshare.contains(Kinds::CLONE_NEWPID)
         || !options.lock_files.is_empty()
         || hold.is_some();
@@ -278,9 +278,9 @@ fn supervision(options: &Options) -> Supervision {
         hold,
         ..Init::default()
     });
-    let is_reported = [Slot::Info, Slot::JsonStatus]
+    let is_reported = [FdOption::Info, FdOption::JsonStatus]
         .into_iter()
-        .any(|slot| options.descriptor(slot).is_some());
+        .any(|option| options.descriptor(option).is_some());
     Supervision {
         init,
         die_with_launcher: options.die_with_parent,
@@ -290,7 +290,7 @@ fn supervision(options: &Options) -> Supervision {
         // The next run may want the same upper directory, which only one overlay can have.
         leave_mounts_to_kernel: !options.mounts.has_overlay_on_host(),
         close_launchers_copies: true,
-        wait_for_input: options.descriptor(Slot::Block),
+        wait_for_input: options.descriptor(FdOption::Block),
         ..Supervision::default()
     }
 }

@@ -1,64 +1,89 @@
 //! The bubblewrap interface: exactly what the options say, and no protection that they do not.
 
 mod environment;
+mod exit;
 mod inputs;
+mod log;
 mod lower;
 mod mounts;
 mod options;
 mod parse;
 mod reports;
-pub mod table;
 mod wording;
 
+use std::ffi::OsStr;
 use std::io::Write;
+use std::path::Path;
 
 use orka_cli_common::message;
 use orka_runtime::Plan;
 
-use crate::interfaces;
-use options::Word;
-use reports::Reports;
-use wording::{Stop, Voice};
+use self::exit::EarlyExit;
+use self::log::Log;
+use self::reports::Reports;
+use crate::bwrap_table::{self, OptionKind};
+use crate::hints;
+
+/// Borrowed from the process's own arguments, or from a buffer of `--args` that is never freed.
+type Word = &'static OsStr;
 
 /// bubblewrap's status for every failure of its own.
 const FAILED: u8 = 1;
 
+/// Whether the program is called `bwrap`, or its first argument is one of bubblewrap's options.
+pub fn is_meant(arguments: &[Word]) -> bool {
+    let is_named_so = arguments
+        .first()
+        .is_some_and(|program| Path::new(program).file_name() == Some("bwrap".as_ref()));
+    let first = arguments
+        .get(1)
+        .and_then(|first| bwrap_table::find(first.as_encoded_bytes()));
+    is_named_so
+        || first.is_some_and(|entry| !matches!(entry.kind, OptionKind::Help | OptionKind::Version))
+}
+
 pub fn main(arguments: &[Word]) -> u8 {
-    let mut voice = Voice::default();
+    let mut log = Log::default();
     let program = || {
         arguments
             .first()
             .map_or("bwrap".into(), |name| name.to_string_lossy())
     };
-    match run(arguments.get(1..).unwrap_or(&[]), &mut voice) {
+    match run(arguments.get(1..).unwrap_or(&[]), &mut log) {
         Ok(status) => return status,
-        Err(Stop::Help) => return message::print(table::usage(&program())).min(FAILED),
-        Err(Stop::Version) => return message::print(format!("{}\n", table::VERSION)).min(FAILED),
-        Err(Stop::Usage) => drop(std::io::stderr().write_all(table::usage(&program()).as_bytes())),
-        Err(Stop::UnknownOption(word)) => {
+        Err(EarlyExit::Help) => return message::print(bwrap_table::usage(&program())).min(FAILED),
+        Err(EarlyExit::Version) => {
+            return message::print(format!("{}\n", bwrap_table::VERSION)).min(FAILED);
+        }
+        Err(EarlyExit::Usage) => {
+            drop(std::io::stderr().write_all(bwrap_table::usage(&program()).as_bytes()))
+        }
+        Err(EarlyExit::UnknownOption(word)) => {
             let hint = word
                 .to_str()
-                .and_then(interfaces::hint_for_bwrap)
+                .and_then(hints::for_bwrap)
                 .map(|hint| format!(": {hint}"));
-            voice.error(&format!(
+            log.error(&format!(
                 "Unknown option {}{}",
                 word.display(),
                 hint.unwrap_or_default()
             ));
         }
-        Err(Stop::Message(text)) => voice.error(&text),
-        Err(Stop::Launch(failure)) => voice.error(&failure.to_string()),
+        Err(EarlyExit::Message(text)) => log.error(&text),
+        Err(EarlyExit::Launch(failure)) => log.error(&failure.to_string()),
     }
     FAILED
 }
 
-fn run(words: &[Word], voice: &mut Voice) -> Result<u8, Stop> {
-    let options = parse::parse(words, voice)?;
+fn run(words: &[Word], log: &mut Log) -> Result<u8, EarlyExit> {
+    let options = parse::parse(words, log)?;
     let reports = Reports::open(&options);
     let sandbox = lower::lower(options)?;
     let plan = Plan::new(sandbox)?;
     let finished = launch(&plan, reports?).map_err(|stop| match stop {
-        Stop::Launch(failure) => Stop::Message(wording::describe(&failure, plan.sandbox())),
+        EarlyExit::Launch(failure) => {
+            EarlyExit::Message(wording::describe(&failure, plan.sandbox()))
+        }
         other => other,
     });
     // Freeing a large plan piece by piece would only delay the exit.
@@ -66,10 +91,10 @@ fn run(words: &[Word], voice: &mut Voice) -> Result<u8, Stop> {
     finished
 }
 
-fn launch(plan: &Plan, mut reports: Reports) -> Result<u8, Stop> {
+fn launch(plan: &Plan, mut reports: Reports) -> Result<u8, EarlyExit> {
     let mut child = plan.spawn()?;
-    reports.announce(&mut child, plan.sandbox().namespaces.create)?;
+    reports.report_child(&mut child, plan.sandbox().namespaces.create)?;
     let status = child.wait()?.status();
-    reports.conclude(status);
+    reports.report_exit(status);
     Ok(status)
 }

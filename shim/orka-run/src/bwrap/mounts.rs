@@ -9,13 +9,13 @@ use orka_runtime::sandbox::{
     Action, Attributes, Bind, Content, Filesystem, Operation, Overlay, Source, Upper,
 };
 
+use super::Word;
+use super::exit::EarlyExit;
 use super::inputs::read_descriptor;
-use super::options::Word;
-use super::table::Access;
-use super::wording::Stop;
+use crate::bwrap_table::Access;
 
 /// Parts of procfs through which root could harm the host with no capability.
-const PROC_HAZARDS: [&str; 4] = ["sys", "sysrq-trigger", "irq", "bus"];
+const PROC_READ_ONLY: [&str; 4] = ["sys", "sysrq-trigger", "irq", "bus"];
 
 #[derive(Default)]
 pub struct Mounts {
@@ -90,7 +90,7 @@ impl Mounts {
     pub fn proc(&mut self, dest: Word) {
         self.procs.push(self.operations.len());
         self.add(dest, Action::Mount(Filesystem::proc()));
-        for name in PROC_HAZARDS {
+        for name in PROC_READ_ONLY {
             self.add(Path::new(dest).join(name), Action::ProtectIfWritable);
         }
     }
@@ -168,7 +168,7 @@ impl Mounts {
     }
 
     /// A new procfs takes a PID namespace of our own; without one, the host's stands in.
-    pub fn finish(mut self, has_pid_namespace: bool) -> Result<Vec<Operation>, Stop> {
+    pub fn finish(mut self, has_pid_namespace: bool) -> Result<Vec<Operation>, EarlyExit> {
         for &index in self.procs.iter().filter(|_| !has_pid_namespace) {
             self.operations[index].action = Action::Bind(Bind::of("/proc", true));
         }

@@ -1,16 +1,13 @@
 //! A bwrap command line, read but not yet judged as a whole.
 
-use std::ffi::OsStr;
 use std::os::fd::RawFd;
 
 use orka_runtime::sandbox::{Filter, Kinds};
 
+use super::Word;
 use super::environment::Environment;
 use super::mounts::Mounts;
-use super::table::Slot;
-
-/// Borrowed from the process's own arguments, or from a buffer of `--args` that is never freed.
-pub type Word = &'static OsStr;
+use crate::bwrap_table::FdOption;
 
 pub struct Options {
     pub command: Vec<Word>,
@@ -34,7 +31,7 @@ pub struct Options {
     pub as_pid_1: bool,
     /// Each mask, in order, with whether it is added or dropped.
     pub capability_changes: Vec<(u64, bool)>,
-    descriptors: Vec<(Slot, RawFd)>,
+    descriptors: Vec<(FdOption, RawFd)>,
 }
 
 impl Options {
@@ -64,15 +61,15 @@ impl Options {
         }
     }
 
-    pub fn descriptor(&self, slot: Slot) -> Option<RawFd> {
+    pub fn descriptor(&self, option: FdOption) -> Option<RawFd> {
         self.descriptors
             .iter()
-            .find(|(filled, _)| *filled == slot)
+            .find(|(filled, _)| *filled == option)
             .map(|(_, number)| *number)
     }
 
-    pub fn set_descriptor(&mut self, slot: Slot, number: RawFd) {
-        self.descriptors.retain(|(filled, _)| *filled != slot);
-        self.descriptors.push((slot, number));
+    pub fn set_descriptor(&mut self, option: FdOption, number: RawFd) {
+        self.descriptors.retain(|(filled, _)| *filled != option);
+        self.descriptors.push((option, number));
     }
 }

@@ -5,17 +5,18 @@ use std::os::unix::ffi::OsStrExt;
 
 use orka_runtime::sandbox::{Kinds, Source, Upper};
 
-use super::inputs;
-use super::options::{Options, Word};
-use super::table::{self, Entry, Meaning, Slot};
-use super::wording::{Stop, Voice, fail};
+use super::exit::{EarlyExit, fail};
+use super::log::Log;
+use super::options::Options;
+use super::{Word, inputs};
+use crate::bwrap_table::{self, Entry, FdOption, OptionKind};
 
 const OVERLAY_UNFINISHED: &str = "--overlay-src must be followed by another --overlay-src or one of --overlay, --tmp-overlay, or --ro-overlay";
 
-pub fn parse(words: &[Word], voice: &mut Voice) -> Result<Options, Stop> {
+pub fn parse(words: &[Word], log: &mut Log) -> Result<Options, EarlyExit> {
     let mut parser = Parser {
         options: Options::new(),
-        voice,
+        log,
         in_file: false,
     };
     parser.options.command = parser.read_options(words)?.to_vec();
@@ -27,55 +28,57 @@ pub fn parse(words: &[Word], voice: &mut Voice) -> Result<Options, Stop> {
 
 struct Parser<'a> {
     options: Options,
-    voice: &'a mut Voice,
+    log: &'a mut Log,
     /// Whether the words come from `--args`.
     in_file: bool,
 }
 
 impl Parser<'_> {
     /// Returns the words after the options.
-    fn read_options<'w>(&mut self, mut words: &'w [Word]) -> Result<&'w [Word], Stop> {
+    fn read_options<'w>(&mut self, mut words: &'w [Word]) -> Result<&'w [Word], EarlyExit> {
         while let [word, rest @ ..] = words {
             let entry = match word.as_bytes() {
                 b"--" => return Ok(rest),
-                bytes @ [b'-', ..] => table::find(bytes).ok_or(Stop::UnknownOption(word))?,
+                bytes @ [b'-', ..] => {
+                    bwrap_table::find(bytes).ok_or(EarlyExit::UnknownOption(word))?
+                }
                 _ => break,
             };
-            if entry.meaning == Meaning::Args && self.in_file {
+            if entry.kind == OptionKind::Args && self.in_file {
                 return Err(fail("--args not supported in arguments file"));
             }
             let (operands, rest) = rest
                 .split_at_checked(entry.operand_count())
                 .ok_or_else(|| too_few_operands(entry))?;
             self.apply(entry, operands)?;
-            self.check_modifiers(entry.meaning)?;
+            self.check_modifiers(entry.kind)?;
             words = rest;
         }
         Ok(words)
     }
 
     /// A modifier must be taken by the next option that is not one.
-    fn check_modifiers(&self, last: Meaning) -> Result<(), Stop> {
+    fn check_modifiers(&self, last: OptionKind) -> Result<(), EarlyExit> {
         let mounts = &self.options.mounts;
-        let is_modifier = matches!(last, Meaning::Perms | Meaning::Size);
+        let is_modifier = matches!(last, OptionKind::Perms | OptionKind::Size);
         if !is_modifier && mounts.next_mode.is_some() {
             Err(fail(
                 "--perms must be followed by an option that creates a file",
             ))
         } else if !is_modifier && mounts.next_size.is_some() {
             Err(fail("--size must be followed by --tmpfs"))
-        } else if last != Meaning::OverlaySrc && !mounts.next_layers.is_empty() {
+        } else if last != OptionKind::OverlaySrc && !mounts.next_layers.is_empty() {
             Err(fail(OVERLAY_UNFINISHED))
         } else {
             Ok(())
         }
     }
 
-    fn apply(&mut self, entry: &Entry, operands: &[Word]) -> Result<(), Stop> {
+    fn apply(&mut self, entry: &Entry, operands: &[Word]) -> Result<(), EarlyExit> {
         let operand = |index: usize| operands.get(index).copied().unwrap_or_default();
         let (first, second, third) = (operand(0), operand(1), operand(2));
-        if self.replaces_earlier(entry.meaning) {
-            self.voice.warn(&format!(
+        if self.replaces_earlier(entry.kind) {
+            self.log.warn(&format!(
                 "Only the last {} option will take effect",
                 entry.name()
             ));
@@ -83,49 +86,51 @@ impl Parser<'_> {
         self.check_conflicts(entry)?;
         let options = &mut self.options;
         let mounts = &mut options.mounts;
-        match entry.meaning {
-            Meaning::Help => return Err(Stop::Help),
-            Meaning::Version => return Err(Stop::Version),
-            Meaning::Args => self.read_file(first)?,
-            Meaning::LevelPrefix => self.voice.level_prefix = true,
-            Meaning::Nothing => {}
+        match entry.kind {
+            OptionKind::Help => return Err(EarlyExit::Help),
+            OptionKind::Version => return Err(EarlyExit::Version),
+            OptionKind::Args => self.read_file(first)?,
+            OptionKind::LevelPrefix => self.log.level_prefix = true,
+            OptionKind::Nothing => {}
 
-            Meaning::Bind(access) => mounts.bind(Source::Path(first.into()), second, access, false),
-            Meaning::BindTry(access) => {
+            OptionKind::Bind(access) => {
+                mounts.bind(Source::Path(first.into()), second, access, false)
+            }
+            OptionKind::BindTry(access) => {
                 mounts.bind(Source::Path(first.into()), second, access, true)
             }
-            Meaning::BindFd(access) => mounts.bind(
+            OptionKind::BindFd(access) => mounts.bind(
                 Source::Descriptor(inputs::descriptor(first)?),
                 second,
                 access,
                 false,
             ),
-            Meaning::RemountRo => mounts.remount_read_only(first),
-            Meaning::OverlaySrc => mounts.next_layers.push(first.into()),
-            Meaning::Overlay => mounts.overlay(
+            OptionKind::RemountRo => mounts.remount_read_only(first),
+            OptionKind::OverlaySrc => mounts.next_layers.push(first.into()),
+            OptionKind::Overlay => mounts.overlay(
                 third,
                 Upper::Host {
                     writes: first.into(),
                     work: second.into(),
                 },
             ),
-            Meaning::TmpOverlay => mounts.overlay(first, Upper::Discarded { mode: 0o755 }),
-            Meaning::RoOverlay => mounts.overlay(first, Upper::ReadOnly),
-            Meaning::Proc => mounts.proc(first),
-            Meaning::Dev => mounts.dev(first),
-            Meaning::Tmpfs => mounts.tmpfs(first),
-            Meaning::Mqueue => mounts.mqueue(first),
-            Meaning::Dir => mounts.directory(first),
-            Meaning::File => mounts.data(inputs::descriptor(first)?, second, None),
-            Meaning::BindData(access) => {
+            OptionKind::TmpOverlay => mounts.overlay(first, Upper::Discarded { mode: 0o755 }),
+            OptionKind::RoOverlay => mounts.overlay(first, Upper::ReadOnly),
+            OptionKind::Proc => mounts.proc(first),
+            OptionKind::Dev => mounts.dev(first),
+            OptionKind::Tmpfs => mounts.tmpfs(first),
+            OptionKind::Mqueue => mounts.mqueue(first),
+            OptionKind::Dir => mounts.directory(first),
+            OptionKind::File => mounts.data(inputs::descriptor(first)?, second, None),
+            OptionKind::BindData(access) => {
                 mounts.data(inputs::descriptor(first)?, second, Some(access))
             }
-            Meaning::Symlink => mounts.symlink(first, second),
-            Meaning::Chmod => mounts.chmod(inputs::mode(first, "--chmod")?, second),
-            Meaning::Perms => mounts.next_mode = Some(inputs::mode(first, "--perms")?),
-            Meaning::Size => mounts.next_size = Some(inputs::size(first)?),
+            OptionKind::Symlink => mounts.symlink(first, second),
+            OptionKind::Chmod => mounts.chmod(inputs::mode(first, "--chmod")?, second),
+            OptionKind::Perms => mounts.next_mode = Some(inputs::mode(first, "--perms")?),
+            OptionKind::Size => mounts.next_size = Some(inputs::size(first)?),
 
-            Meaning::UnshareAll => {
+            OptionKind::UnshareAll => {
                 options.try_unshare_user = true;
                 options.unshare |= Kinds::CLONE_NEWIPC
                     | Kinds::CLONE_NEWPID
@@ -133,79 +138,81 @@ impl Parser<'_> {
                     | Kinds::CLONE_NEWUTS
                     | Kinds::CLONE_NEWCGROUP;
             }
-            Meaning::ShareNet => options.unshare.remove(Kinds::CLONE_NEWNET),
-            Meaning::Unshare(kind) => options.unshare |= kind,
-            Meaning::UnshareUserTry => options.try_unshare_user = true,
-            Meaning::DisableUserns => options.disable_userns = true,
-            Meaning::AssertUsernsDisabled => options.assert_userns_disabled = true,
-            Meaning::Descriptor(slot) => options.set_descriptor(slot, inputs::descriptor(first)?),
-            Meaning::Uid => options.uid = Some(inputs::id(first, "uid")?),
-            Meaning::Gid => options.gid = Some(inputs::id(first, "gid")?),
-            Meaning::Hostname => options.hostname = Some(first),
+            OptionKind::ShareNet => options.unshare.remove(Kinds::CLONE_NEWNET),
+            OptionKind::Unshare(kind) => options.unshare |= kind,
+            OptionKind::UnshareUserTry => options.try_unshare_user = true,
+            OptionKind::DisableUserns => options.disable_userns = true,
+            OptionKind::AssertUsernsDisabled => options.assert_userns_disabled = true,
+            OptionKind::Descriptor(option) => {
+                options.set_descriptor(option, inputs::descriptor(first)?)
+            }
+            OptionKind::Uid => options.uid = Some(inputs::id(first, "uid")?),
+            OptionKind::Gid => options.gid = Some(inputs::id(first, "gid")?),
+            OptionKind::Hostname => options.hostname = Some(first),
 
-            Meaning::Argv0 => options.argv0 = Some(first),
-            Meaning::Chdir => options.chdir = Some(first),
-            Meaning::ClearEnv => options.environment.clear(),
-            Meaning::SetEnv => options
+            OptionKind::Argv0 => options.argv0 = Some(first),
+            OptionKind::Chdir => options.chdir = Some(first),
+            OptionKind::ClearEnv => options.environment.clear(),
+            OptionKind::SetEnv => options
                 .environment
                 .set(first, Some(second))
                 .then_some(())
                 .ok_or_else(|| fail("setenv failed"))?,
-            Meaning::UnsetEnv => options
+            OptionKind::UnsetEnv => options
                 .environment
                 .set(first, None)
                 .then_some(())
                 .ok_or_else(|| fail("unsetenv failed"))?,
-            Meaning::LockFile => options.lock_files.push(first),
-            Meaning::ExecLabel => options.exec_label = Some(inputs::label(first)?),
-            Meaning::FileLabel => options.file_label = Some(inputs::label(first)?),
-            Meaning::AddSeccomp => options
+            OptionKind::LockFile => options.lock_files.push(first),
+            OptionKind::ExecLabel => options.exec_label = Some(inputs::label(first)?),
+            OptionKind::FileLabel => options.file_label = Some(inputs::label(first)?),
+            OptionKind::AddSeccomp => options
                 .filters
                 .push(inputs::filter(inputs::descriptor(first)?)?),
-            Meaning::NewSession => options.new_session = true,
-            Meaning::DieWithParent => options.die_with_parent = true,
-            Meaning::AsPid1 => options.as_pid_1 = true,
-            Meaning::CapAdd => options
+            OptionKind::NewSession => options.new_session = true,
+            OptionKind::DieWithParent => options.die_with_parent = true,
+            OptionKind::AsPid1 => options.as_pid_1 = true,
+            OptionKind::CapAdd => options
                 .capability_changes
                 .push((inputs::capabilities(first)?, true)),
-            Meaning::CapDrop => options
+            OptionKind::CapDrop => options
                 .capability_changes
                 .push((inputs::capabilities(first)?, false)),
         }
         Ok(())
     }
 
-    fn replaces_earlier(&self, meaning: Meaning) -> bool {
+    fn replaces_earlier(&self, kind: OptionKind) -> bool {
         let options = &self.options;
-        match meaning {
-            Meaning::Descriptor(slot) => options.descriptor(slot).is_some(),
-            Meaning::Uid => options.uid.is_some(),
-            Meaning::Gid => options.gid.is_some(),
-            Meaning::Hostname => options.hostname.is_some(),
-            Meaning::Chdir => options.chdir.is_some(),
-            Meaning::ExecLabel => options.exec_label.is_some(),
-            Meaning::FileLabel => options.file_label.is_some(),
+        match kind {
+            OptionKind::Descriptor(option) => options.descriptor(option).is_some(),
+            OptionKind::Uid => options.uid.is_some(),
+            OptionKind::Gid => options.gid.is_some(),
+            OptionKind::Hostname => options.hostname.is_some(),
+            OptionKind::Chdir => options.chdir.is_some(),
+            OptionKind::ExecLabel => options.exec_label.is_some(),
+            OptionKind::FileLabel => options.file_label.is_some(),
             _ => false,
         }
     }
 
     /// Refuses an option that does not go with those before it.
-    fn check_conflicts(&self, entry: &Entry) -> Result<(), Stop> {
+    fn check_conflicts(&self, entry: &Entry) -> Result<(), EarlyExit> {
         let (options, mounts) = (&self.options, &self.options.mounts);
-        let problem = match entry.meaning {
-            Meaning::Argv0 if options.argv0.is_some() => "used multiple times",
-            Meaning::Perms if mounts.next_mode.is_some() => "given twice for the same action",
-            Meaning::Size if mounts.next_size.is_some() => "given twice for the same action",
-            Meaning::Overlay | Meaning::TmpOverlay if mounts.next_layers.is_empty() => {
+        let problem = match entry.kind {
+            OptionKind::Argv0 if options.argv0.is_some() => "used multiple times",
+            OptionKind::Perms if mounts.next_mode.is_some() => "given twice for the same action",
+            OptionKind::Size if mounts.next_size.is_some() => "given twice for the same action",
+            OptionKind::Overlay | OptionKind::TmpOverlay if mounts.next_layers.is_empty() => {
                 "requires at least one --overlay-src"
             }
-            Meaning::RoOverlay if mounts.next_layers.len() < 2 => {
+            OptionKind::RoOverlay if mounts.next_layers.len() < 2 => {
                 "requires at least two --overlay-src"
             }
-            Meaning::Descriptor(Slot::Seccomp) if !options.filters.is_empty() => {
+            OptionKind::Descriptor(FdOption::Seccomp) if !options.filters.is_empty() => {
                 "cannot be combined with --add-seccomp-fd"
             }
-            Meaning::AddSeccomp if options.descriptor(Slot::Seccomp).is_some() => {
+            OptionKind::AddSeccomp if options.descriptor(FdOption::Seccomp).is_some() => {
                 "cannot be combined with --seccomp"
             }
             _ => return Ok(()),
@@ -214,7 +221,7 @@ impl Parser<'_> {
     }
 
     /// As in bubblewrap, the file gives options only: what follows them in it is ignored.
-    fn read_file(&mut self, descriptor: Word) -> Result<(), Stop> {
+    fn read_file(&mut self, descriptor: Word) -> Result<(), EarlyExit> {
         let content: &'static [u8] =
             inputs::read_descriptor(inputs::descriptor(descriptor)?, "Can't read --args data")?
                 .leak();
@@ -228,11 +235,11 @@ impl Parser<'_> {
     }
 }
 
-fn too_few_operands(entry: &Entry) -> Stop {
-    let amount = match (entry.operand_count(), entry.meaning) {
-        (_, Meaning::OverlaySrc) => return fail(OVERLAY_UNFINISHED),
-        (_, Meaning::BindFd(_)) => return fail("--bind-fd takes two arguments"),
-        (_, Meaning::Argv0 | Meaning::Chdir | Meaning::RemountRo) => "one argument",
+fn too_few_operands(entry: &Entry) -> EarlyExit {
+    let amount = match (entry.operand_count(), entry.kind) {
+        (_, OptionKind::OverlaySrc) => return fail(OVERLAY_UNFINISHED),
+        (_, OptionKind::BindFd(_)) => return fail("--bind-fd takes two arguments"),
+        (_, OptionKind::Argv0 | OptionKind::Chdir | OptionKind::RemountRo) => "one argument",
         (1, _) => "an argument",
         (2, _) => "two arguments",
         _ => "three arguments",

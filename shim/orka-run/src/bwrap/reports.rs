@@ -9,9 +9,9 @@ use orka_host::describe;
 use orka_runtime::sandbox::{Kinds, Pause};
 use orka_runtime::{Child, NAMESPACE_NAMES, sys};
 
+use super::exit::{EarlyExit, fail};
 use super::options::Options;
-use super::table::Slot;
-use super::wording::{Stop, fail};
+use crate::bwrap_table::FdOption;
 
 pub struct Reports {
     info: Option<File>,
@@ -20,14 +20,14 @@ pub struct Reports {
     maps_written: Option<File>,
 }
 
-fn cannot_write(error: impl Into<io::Error>) -> Stop {
+fn cannot_write(error: impl Into<io::Error>) -> EarlyExit {
     fail(format!("Write to info_fd: {}", describe(&error.into())))
 }
 
 impl Reports {
-    pub fn open(options: &Options) -> Result<Self, Stop> {
-        let numbers =
-            [Slot::Info, Slot::JsonStatus, Slot::UsernsBlock].map(|slot| options.descriptor(slot));
+    pub fn open(options: &Options) -> Result<Self, EarlyExit> {
+        let numbers = [FdOption::Info, FdOption::JsonStatus, FdOption::UsernsBlock]
+            .map(|option| options.descriptor(option));
         let mut files: [Option<File>; 3] = [None, None, None];
         for (index, number) in numbers
             .into_iter()
@@ -52,7 +52,7 @@ impl Reports {
     }
 
     /// Names the child and its new namespaces, while it waits.
-    pub fn announce(&mut self, child: &mut Child<'_>, created: Kinds) -> Result<(), Stop> {
+    pub fn report_child(&mut self, child: &mut Child<'_>, created: Kinds) -> Result<(), EarlyExit> {
         if self.info.is_none() && self.status.is_none() {
             return Ok(());
         }
@@ -85,7 +85,7 @@ impl Reports {
     }
 
     /// Only for a command that did start.
-    pub fn conclude(self, exit_code: u8) {
+    pub fn report_exit(self, exit_code: u8) {
         if let Some(mut status) = self.status {
             // The caller may have stopped listening, which must not change the exit status.
             let _ = SigSet::from(Signal::SIGPIPE).thread_block();

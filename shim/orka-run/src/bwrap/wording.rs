@@ -1,55 +1,8 @@
 //! Messages in bubblewrap's words. Callers match on them: see docs/bwrap.md.
 
-use std::io::Write;
-
 use orka_host::strerror;
 use orka_runtime::sandbox::{Action, Kinds, Operation, Source};
 use orka_runtime::{Failure, Sandbox, Step, advice};
-
-use super::options::Word;
-
-/// Why no command is run.
-#[derive(Debug)]
-pub enum Stop {
-    Help,
-    Version,
-    /// There is no command.
-    Usage,
-    UnknownOption(Word),
-    Message(String),
-    Launch(Failure),
-}
-
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        Self::Launch(failure)
-    }
-}
-
-pub fn fail(message: impl Into<String>) -> Stop {
-    Stop::Message(message.into())
-}
-
-#[derive(Default)]
-pub struct Voice {
-    /// Start each line with its syslog level.
-    pub level_prefix: bool,
-}
-
-impl Voice {
-    pub fn warn(&self, text: &str) {
-        self.say("<4>", text);
-    }
-
-    pub fn error(&self, text: &str) {
-        self.say("<3>", text);
-    }
-
-    fn say(&self, level: &str, text: &str) {
-        let level = if self.level_prefix { level } else { "" };
-        let _ = std::io::stderr().write_all(format!("{level}bwrap: {text}\n").as_bytes());
-    }
-}
 
 pub fn describe(failure: &Failure, sandbox: &Sandbox) -> String {
     let operation = failure

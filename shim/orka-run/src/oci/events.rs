@@ -7,7 +7,7 @@ use orka_oci::Status;
 use serde_json::json;
 
 use super::inspect::print_json;
-use super::{Call, Stop, refusal};
+use super::{Invocation, VerbError, refusal};
 
 /// Print a container's usage and out-of-memory events as lines of JSON, until it stops
 #[derive(Debug, Parser)]
@@ -22,14 +22,14 @@ pub struct Events {
     id: String,
 }
 
-pub fn events(call: &Call<'_>) -> Result<u8, Stop> {
+pub fn events(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
     const LONGEST_SLEEP: Duration = Duration::from_millis(200);
     let Events {
         stats,
         interval,
         id,
-    } = call.parse()?;
-    let container = call.runtime()?.container(&id)?;
+    } = invocation.parse()?;
+    let container = invocation.runtime()?.container(&id)?;
     let (cgroup, has_stopped) = (container.cgroup(), || {
         container
             .state()

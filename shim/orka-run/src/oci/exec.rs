@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use orka_oci::Execution;
+use orka_oci::ExecOptions;
 use orka_oci::config::Process;
 
-use super::lifecycle::AttachmentOptions;
-use super::{Call, Stop, refusal};
+use super::lifecycle::IoOptions;
+use super::{Invocation, VerbError, refusal};
 
 /// Run one more process in a container
 #[derive(Debug, Parser)]
@@ -17,7 +17,7 @@ pub struct Exec {
     #[arg(short, long, value_name = "FILE")]
     process: Option<PathBuf>,
     #[command(flatten)]
-    attachments: AttachmentOptions,
+    io: IoOptions,
     /// Return once it runs
     #[arg(short, long)]
     detach: bool,
@@ -80,14 +80,14 @@ fn user(text: &str) -> Result<(u32, Option<u32>), &'static str> {
     }
 }
 
-pub fn exec(call: &Call<'_>) -> Result<u8, Stop> {
-    let mut options: Exec = call.parse()?;
-    let container = call.runtime()?.container(&options.words.remove(0))?;
+pub fn exec(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let mut options: Exec = invocation.parse()?;
+    let container = invocation.runtime()?.container(&options.words.remove(0))?;
     if options.words.first().is_some_and(|word| word == "--") {
         options.words.remove(0);
     }
     let mut process = match (&options.process, options.words.is_empty()) {
-        (Some(path), true) => Process::load(path, call.warn)?,
+        (Some(path), true) => Process::load(path, invocation.warn)?,
         (None, false) => Process {
             args: Some(std::mem::take(&mut options.words)),
             terminal: None,
@@ -96,13 +96,13 @@ pub fn exec(call: &Call<'_>) -> Result<u8, Stop> {
         _ => return Err(refusal("give either a command or --process")),
     };
     options.amend(&mut process);
-    let execution = Execution {
+    let execution = ExecOptions {
         process,
-        attachments: options.attachments.into_attachments(options.detach),
+        io: options.io.into_attachments(options.detach),
         cgroup: options.cgroup,
         ignore_paused: options.ignore_paused,
     };
-    Ok(container.exec(execution, call.warn)?)
+    Ok(container.exec(execution, invocation.warn)?)
 }
 
 impl Exec {

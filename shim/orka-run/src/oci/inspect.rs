@@ -8,7 +8,7 @@ use orka_cli_common::message;
 use orka_host::describe;
 
 use super::lifecycle::Named;
-use super::{Call, Stop, refusal};
+use super::{Invocation, VerbError, refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -16,14 +16,14 @@ pub enum Format {
     Json,
 }
 
-pub fn print_json(json: serde_json::Result<String>) -> Result<u8, Stop> {
+pub fn print_json(json: serde_json::Result<String>) -> Result<u8, VerbError> {
     Ok(message::print(json.map_err(refusal)? + "\n"))
 }
 
-pub fn state(call: &Call<'_>) -> Result<u8, Stop> {
-    let Named { id } = call.parse()?;
+pub fn state(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Named { id } = invocation.parse()?;
     print_json(serde_json::to_string_pretty(
-        &call.runtime()?.container(&id)?.state()?,
+        &invocation.runtime()?.container(&id)?.state()?,
     ))
 }
 
@@ -38,8 +38,8 @@ pub struct Spec {
     rootless: bool,
 }
 
-pub fn spec(call: &Call<'_>) -> Result<u8, Stop> {
-    let Spec { bundle, rootless } = call.parse()?;
+pub fn spec(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Spec { bundle, rootless } = invocation.parse()?;
     let (path, text) = (
         bundle.join("config.json"),
         format!("{:#}\n", orka_oci::template(rootless)),
@@ -60,7 +60,7 @@ pub fn spec(call: &Call<'_>) -> Result<u8, Stop> {
 #[derive(Debug, Parser)]
 pub struct Features {}
 
-pub fn features(call: &Call<'_>) -> Result<u8, Stop> {
-    let Features {} = call.parse()?;
+pub fn features(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Features {} = invocation.parse()?;
     print_json(serde_json::to_string_pretty(&orka_oci::features()))
 }

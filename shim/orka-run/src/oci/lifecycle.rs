@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser};
 use nix::sys::signal::Signal;
-use orka_oci::{Attachments, Creation};
+use orka_oci::{CreateOptions, ProcessIo};
 
-use super::{Call, Stop};
+use super::{Invocation, VerbError};
 
 #[derive(Debug, Args)]
-pub struct AttachmentOptions {
+pub struct IoOptions {
     /// Send the master of the process's terminal to this Unix socket
     #[arg(long, value_name = "SOCKET")]
     console_socket: Option<OsString>,
@@ -25,11 +25,11 @@ pub struct AttachmentOptions {
     preserve_fds: Option<u16>,
 }
 
-impl AttachmentOptions {
-    pub fn into_attachments(self, detach: bool) -> Attachments {
+impl IoOptions {
+    pub fn into_attachments(self, detach: bool) -> ProcessIo {
         // As for runc, an empty value means none.
         let given = |path: Option<OsString>| path.filter(|path| !path.is_empty()).map(Into::into);
-        Attachments {
+        ProcessIo {
             console_socket: given(self.console_socket),
             pidfd_socket: given(self.pidfd_socket),
             pid_file: given(self.pid_file),
@@ -49,7 +49,7 @@ pub struct Create {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    attachments: AttachmentOptions,
+    io: IoOptions,
     /// Do without pivot_root, which an initramfs does not allow
     #[arg(long)]
     no_pivot: bool,
@@ -61,22 +61,24 @@ pub struct Create {
 }
 
 impl Create {
-    fn into_creation(self, call: &Call<'_>, detach: bool) -> Creation {
-        Creation {
+    fn into_creation(self, invocation: &Invocation<'_>, detach: bool) -> CreateOptions {
+        CreateOptions {
             id: self.id,
             bundle: self.bundle,
             config: self.config,
-            attachments: self.attachments.into_attachments(detach),
-            cgroup_manager: call.cgroup_manager(),
+            io: self.io.into_attachments(detach),
+            cgroup_manager: invocation.cgroup_manager(),
             no_pivot: self.no_pivot,
             no_new_keyring: self.no_new_keyring,
         }
     }
 }
 
-pub fn create(call: &Call<'_>) -> Result<u8, Stop> {
-    let creation = call.parse::<Create>()?.into_creation(call, true);
-    call.runtime()?.create(&creation)?;
+pub fn create(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let creation = invocation
+        .parse::<Create>()?
+        .into_creation(invocation, true);
+    invocation.runtime()?.create(&creation)?;
     Ok(0)
 }
 
@@ -96,15 +98,15 @@ pub struct Run {
     no_subreaper: bool,
 }
 
-pub fn run(call: &Call<'_>) -> Result<u8, Stop> {
+pub fn run(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
     let Run {
         create,
         detach,
         keep,
         ..
-    } = call.parse()?;
-    let creation = create.into_creation(call, detach);
-    Ok(call.runtime()?.run(&creation, keep)?)
+    } = invocation.parse()?;
+    let creation = create.into_creation(invocation, detach);
+    Ok(invocation.runtime()?.run(&creation, keep)?)
 }
 
 #[derive(Debug, Parser)]
@@ -113,21 +115,21 @@ pub struct Named {
     pub id: String,
 }
 
-pub fn start(call: &Call<'_>) -> Result<u8, Stop> {
-    let Named { id } = call.parse()?;
-    call.runtime()?.start(&id)?;
+pub fn start(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Named { id } = invocation.parse()?;
+    invocation.runtime()?.start(&id)?;
     Ok(0)
 }
 
-pub fn pause(call: &Call<'_>) -> Result<u8, Stop> {
-    let Named { id } = call.parse()?;
-    call.runtime()?.locked(&id)?.pause()?;
+pub fn pause(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Named { id } = invocation.parse()?;
+    invocation.runtime()?.locked(&id)?.pause()?;
     Ok(0)
 }
 
-pub fn resume(call: &Call<'_>) -> Result<u8, Stop> {
-    let Named { id } = call.parse()?;
-    call.runtime()?.locked(&id)?.resume()?;
+pub fn resume(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Named { id } = invocation.parse()?;
+    invocation.runtime()?.locked(&id)?.resume()?;
     Ok(0)
 }
 
@@ -144,9 +146,9 @@ pub struct Kill {
     signal: i32,
 }
 
-pub fn kill(call: &Call<'_>) -> Result<u8, Stop> {
-    let Kill { all, id, signal } = call.parse()?;
-    call.runtime()?.container(&id)?.kill(signal, all)?;
+pub fn kill(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Kill { all, id, signal } = invocation.parse()?;
+    invocation.runtime()?.container(&id)?.kill(signal, all)?;
     Ok(0)
 }
 
@@ -185,8 +187,8 @@ pub struct Delete {
     id: String,
 }
 
-pub fn delete(call: &Call<'_>) -> Result<u8, Stop> {
-    let Delete { force, id } = call.parse()?;
-    call.runtime()?.delete(&id, force)?;
+pub fn delete(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Delete { force, id } = invocation.parse()?;
+    invocation.runtime()?.delete(&id, force)?;
     Ok(0)
 }

@@ -9,7 +9,7 @@ use orka_oci::{Error, State};
 use serde_json::json;
 
 use super::inspect::{Format, print_json};
-use super::{Call, Stop};
+use super::{Invocation, VerbError};
 
 /// List the containers in the state directory
 #[derive(Debug, Parser)]
@@ -22,9 +22,9 @@ pub struct List {
     quiet: bool,
 }
 
-pub fn list(call: &Call<'_>) -> Result<u8, Stop> {
-    let List { format, quiet } = call.parse()?;
-    let runtime = call.runtime()?;
+pub fn list(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let List { format, quiet } = invocation.parse()?;
+    let runtime = invocation.runtime()?;
     // The directory admits only the caller's containers.
     let owner = match rustix::process::geteuid().as_raw() {
         0 => "root".to_owned(),
@@ -40,7 +40,7 @@ pub fn list(call: &Call<'_>) -> Result<u8, Stop> {
         }) {
             Ok(state) => states.push(state),
             Err(Error::NotFound(_)) => {}
-            Err(error) => (call.warn)(&error.to_string()),
+            Err(error) => (invocation.warn)(&error.to_string()),
         }
     }
     let cell = |state: &serde_json::Value, name: &str| match state[name.to_lowercase()].as_str() {

@@ -36,9 +36,9 @@ impl Log<'_> {
         }
     }
 
-    fn say(&self, level: &str, in_words: &str, text: &str) {
+    fn say(&self, level: &str, message_for_engine: &str, text: &str) {
         match self.format {
-            Format::Text => message::say(in_words),
+            Format::Text => message::say(message_for_engine),
             Format::Json => drop(std::io::stderr().write_all(self.line(level, text).as_bytes())),
         }
     }

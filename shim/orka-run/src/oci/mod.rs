@@ -22,7 +22,7 @@ use orka_runtime::{Step, advice, own_binary};
 
 use log::Log;
 
-type Handler = fn(&Call<'_>) -> Result<u8, Stop>;
+type Handler = fn(&Invocation<'_>) -> Result<u8, VerbError>;
 
 const VERBS: [(&str, Handler); 17] = [
     ("create", lifecycle::create),
@@ -99,7 +99,7 @@ enum Rootless {
 }
 
 /// One use of a verb.
-struct Call<'a> {
+struct Invocation<'a> {
     globals: &'a Globals,
     /// From the verb on.
     words: &'a [&'a OsStr],
@@ -107,25 +107,25 @@ struct Call<'a> {
 }
 
 /// Why a verb did not finish.
-enum Stop {
+enum VerbError {
     /// Which may be a request for help.
     Usage(clap::Error),
     Failed(Error),
 }
 
-impl<E: Into<Error>> From<E> for Stop {
+impl<E: Into<Error>> From<E> for VerbError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-fn refusal(text: impl ToString) -> Stop {
-    Stop::Failed(Error::Other(text.to_string()))
+fn refusal(text: impl ToString) -> VerbError {
+    VerbError::Failed(Error::Other(text.to_string()))
 }
 
-impl Call<'_> {
+impl Invocation<'_> {
     /// Only the verb's own parser is built: that takes a fair part of a launch's time.
-    fn parse<T: Parser>(&self) -> Result<T, Stop> {
+    fn parse<T: Parser>(&self) -> Result<T, VerbError> {
         let name = format!("orka-run {}", self.words[0].display());
         let matches = T::command()
             .bin_name(name)
@@ -133,7 +133,7 @@ impl Call<'_> {
             .try_get_matches_from(self.words);
         matches
             .and_then(|mut matches| T::from_arg_matches_mut(&mut matches))
-            .map_err(Stop::Usage)
+            .map_err(VerbError::Usage)
     }
 
     fn runtime(&self) -> Result<Runtime<'_>, Error> {
@@ -223,15 +223,15 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         path: globals.log.as_deref(),
         format: globals.log_format.unwrap_or_default(),
     };
-    let call = Call {
+    let invocation = Invocation {
         globals: &globals,
         words,
         warn: &|text| log.note("warning", text),
     };
     let result = protected
-        .map_err(Stop::from)
+        .map_err(VerbError::from)
         .and_then(|()| match handler_of(verb) {
-            Some(handler) => handler(&call),
+            Some(handler) => handler(&invocation),
             None if words.is_empty() => Err(refusal(format_args!(
                 "no verb given. {}",
                 AFTER_HELP.replace('\n', " ")
@@ -243,11 +243,11 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         });
     let status = result.unwrap_or_else(|stop| {
         match stop {
-            Stop::Usage(help) if !help.use_stderr() => return message::usage(&help),
-            Stop::Usage(error) => {
+            VerbError::Usage(help) if !help.use_stderr() => return message::usage(&help),
+            VerbError::Usage(error) => {
                 log.error(error.to_string().trim_start_matches("error: ").trim_end())
             }
-            Stop::Failed(error) => log.error(&in_words(&error)),
+            VerbError::Failed(error) => log.error(&message_for_engine(&error)),
         }
         let names_bundle = |word: &&OsStr| {
             let word = word.to_string_lossy();
@@ -271,7 +271,7 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
 }
 
 /// Podman and Docker choose between 126 and 127 by these words, which are Go's.
-fn in_words(error: &Error) -> String {
+fn message_for_engine(error: &Error) -> String {
     match error {
         Error::Launch(failure) if failure.step == Step::Exec => {
             let reason = match failure.errno {
@@ -296,9 +296,9 @@ fn in_words(error: &Error) -> String {
     }
 }
 
-fn refuse_criu(call: &Call<'_>) -> Result<u8, Stop> {
+fn refuse_criu(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
     Err(refusal(format_args!(
         "{} is not supported: this runtime does not use CRIU; use crun or runc for it",
-        call.words[0].display()
+        invocation.words[0].display()
     )))
 }

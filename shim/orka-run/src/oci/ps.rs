@@ -8,7 +8,7 @@ use orka_cli_common::message;
 use orka_host::describe;
 
 use super::inspect::{Format, print_json};
-use super::{Call, Stop, refusal};
+use super::{Invocation, VerbError, refusal};
 
 /// List a container's processes
 #[derive(Debug, Parser)]
@@ -21,9 +21,9 @@ pub struct Ps {
     words: Vec<String>,
 }
 
-pub fn ps(call: &Call<'_>) -> Result<u8, Stop> {
-    let Ps { format, mut words } = call.parse()?;
-    let pids = call.runtime()?.container(&words.remove(0))?.pids()?;
+pub fn ps(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let Ps { format, mut words } = invocation.parse()?;
+    let pids = invocation.runtime()?.container(&words.remove(0))?.pids()?;
     if format == Format::Json {
         return print_json(serde_json::to_string(&pids));
     }

@@ -6,7 +6,7 @@ use clap::Parser;
 use orka_oci::config::Resources;
 use orka_runtime::cgroup::Limits;
 
-use super::{Call, Stop};
+use super::{Invocation, VerbError};
 
 /// Change a container's limits. Those that are not given stay; -1 lifts one
 #[derive(Debug, Parser)]
@@ -70,10 +70,10 @@ fn size(text: &str) -> Result<i64, &'static str> {
     }
 }
 
-pub fn update(call: &Call<'_>) -> Result<u8, Stop> {
-    let options: Update = call.parse()?;
+pub fn update(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
+    let options: Update = invocation.parse()?;
     let mut limits = match &options.resources {
-        Some(path) => Resources::load(path, call.warn)?.limits()?,
+        Some(path) => Resources::load(path, invocation.warn)?.limits()?,
         None => Limits::default(),
     };
     fn set<T>(limit: &mut Option<T>, option: Option<T>) {
@@ -93,6 +93,6 @@ pub fn update(call: &Call<'_>) -> Result<u8, Stop> {
     set(&mut limits.cpu.idle, options.cpu_idle);
     set(&mut limits.cpu.cpus, options.cpuset_cpus);
     set(&mut limits.cpu.mems, options.cpuset_mems);
-    call.runtime()?.locked(&options.id)?.update(limits)?;
+    invocation.runtime()?.locked(&options.id)?.update(limits)?;
     Ok(0)
 }

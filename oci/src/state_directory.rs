@@ -10,12 +10,12 @@
 //! No file is ever rewritten, so readers take no lock. A command that changes the container holds
 //! flock(2) on the directory.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use orka_host::user_file::make_private_directory;
 use orka_runtime::cgroup;
 use orka_runtime::identity::Identity;
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
@@ -59,7 +59,7 @@ impl Runtime<'_> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Directory {
+pub(crate) struct StateDirectory {
     pub id: String,
     path: PathBuf,
     handle: OwnedFd,
@@ -75,22 +75,18 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn make_directory(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 /// Final only under the directory's lock.
 pub(crate) fn check_free(root: &Path, id: &str) -> Result<()> {
     check_id(id)?;
     let record = root.join(id).join(RECORD);
     match rustix::fs::stat(&record) {
-        Ok(_) => Err(Error::new(format_args!("container {id} already exists"))),
+        Ok(_) => Err(Error::AlreadyExists(id.to_owned())),
         Err(Errno::NOENT | Errno::NOTDIR) => Ok(()),
         Err(errno) => Err(errno).on("examine", &record),
     }
 }
 
-impl Directory {
+impl StateDirectory {
     pub(crate) fn open(root: &Path, id: &str) -> Result<Self> {
         check_id(id)?;
         let path = root.join(id);
@@ -118,19 +114,19 @@ impl Directory {
     }
 
     /// The locked directory of a new container, with `record` in it.
-    pub(crate) fn claim(root: &Path, id: &str, record: &Record) -> Result<Self> {
+    pub(crate) fn create_locked(root: &Path, id: &str, record: &Record) -> Result<Self> {
         // Only an empty directory can be removed, and whoever else waits for that tries again.
-        let give_up = |_: &Error| drop(std::fs::remove_dir(root.join(id)));
+        let remove_if_empty = |_: &Error| drop(std::fs::remove_dir(root.join(id)));
         let directory = loop {
-            make_directory(&root.join(id)).on("create a directory in", root)?;
+            make_private_directory(&root.join(id)).on("create a directory in", root)?;
             match Self::open(root, id).and_then(|directory| directory.lock().map(|()| directory)) {
                 // Deleted meanwhile.
                 Err(Error::NotFound(_)) => {}
-                other => break other.inspect_err(give_up)?,
+                other => break other.inspect_err(remove_if_empty)?,
             }
         };
-        check_free(root, id).inspect_err(give_up)?;
-        if directory.has(CONFIG).inspect_err(give_up)? {
+        check_free(root, id).inspect_err(remove_if_empty)?;
+        if directory.has(CONFIG).inspect_err(remove_if_empty)? {
             return Err(Error::field(
                 directory.path.display(),
                 "it holds a bundle, and no container's state; choose another --root",
@@ -238,13 +234,13 @@ impl Directory {
     }
 
     /// The inner error is for a record that no version of this program wrote.
-    pub(crate) fn record(&self) -> Result<Result<Record>> {
+    pub(crate) fn record(&self) -> Result<Record> {
         let json = self.read(RECORD)?;
         let damage = match serde_json::from_slice::<Versioned<Record>>(&json) {
             Ok(Versioned {
                 format: FORMAT,
                 container,
-            }) => return Ok(Ok(container)),
+            }) => return Ok(container),
             other => other.err(),
         };
         let path = self.file(RECORD);
@@ -253,13 +249,10 @@ impl Directory {
                 path.display(),
                 format_args!("its format is {format}; use the version of orka-run that wrote it"),
             )),
-            _ => {
-                let damage = damage.map(|error| error.to_string()).unwrap_or_default();
-                Ok(Err(Error::field(
-                    path.display(),
-                    format_args!("it is damaged ({damage}); run delete --force"),
-                )))
-            }
+            _ => Err(Error::DamagedRecord {
+                file: path,
+                cause: damage.map(|error| error.to_string()).unwrap_or_default(),
+            }),
         }
     }
 

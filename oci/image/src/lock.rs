@@ -14,12 +14,12 @@ use rustix::io::Errno;
 use crate::error::if_present;
 
 #[derive(Debug)]
-pub struct Lease {
+pub struct DirectoryLock {
     directory: OwnedFd,
     pub path: PathBuf,
 }
 
-impl Lease {
+impl DirectoryLock {
     /// `None` if there is no such directory.
     pub fn shared(path: &Path) -> io::Result<Option<Self>> {
         Self::take(path, FlockOperation::LockShared)
@@ -70,16 +70,16 @@ impl Lease {
     }
 }
 
-impl AsFd for Lease {
+impl AsFd for DirectoryLock {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.directory.as_fd()
     }
 }
 
 /// A directory under construction, which is removed unless it is published.
-pub struct Draft(Option<Lease>);
+pub struct StagingDirectory(Option<DirectoryLock>);
 
-impl Draft {
+impl StagingDirectory {
     /// Makes `path` an empty directory of ours. If another process has it, calls `waiting` first.
     pub fn begin(path: &Path, waiting: impl Fn()) -> io::Result<Self> {
         loop {
@@ -87,37 +87,37 @@ impl Draft {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(errno) => return Err(errno.into()),
             }
-            if let Some(lease) = Lease::exclusive(path)? {
+            if let Some(lock) = DirectoryLock::exclusive(path)? {
                 // A process that was killed may have left something.
-                tree::empty(&lease)?;
-                return Ok(Self(Some(lease)));
+                tree::empty(&lock)?;
+                return Ok(Self(Some(lock)));
             }
             waiting();
             // Not for an exclusive lock: the builder keeps a shared one for as long as it runs.
-            Lease::shared(path)?;
+            DirectoryLock::shared(path)?;
         }
     }
 
-    pub fn lease(&self) -> &Lease {
+    pub fn lock(&self) -> &DirectoryLock {
         self.0.as_ref().expect("only publishing takes it")
     }
 
     /// Gives it its final name, and keeps a shared lease. Linux changes a lock that nothing
     /// conflicts with in one step, so no one can remove the directory in between.
-    pub fn publish(mut self, path: PathBuf) -> io::Result<Lease> {
-        let lease = self.0.as_mut().expect("only publishing takes it");
-        lease.move_to(path)?;
-        let lease = self.0.take().expect("it was just used");
-        fs::flock(&lease, FlockOperation::LockShared)?;
-        Ok(lease)
+    pub fn publish(mut self, path: PathBuf) -> io::Result<DirectoryLock> {
+        let lock = self.0.as_mut().expect("only publishing takes it");
+        lock.move_to(path)?;
+        let lock = self.0.take().expect("it was just used");
+        fs::flock(&lock, FlockOperation::LockShared)?;
+        Ok(lock)
     }
 }
 
-impl Drop for Draft {
+impl Drop for StagingDirectory {
     fn drop(&mut self) {
-        if let Some(lease) = &self.0 {
+        if let Some(lock) = &self.0 {
             // What is left is removed by the next pull or prune.
-            let _ = lease.remove();
+            let _ = lock.remove();
         }
     }
 }

@@ -1,7 +1,5 @@
 //! `orka image`: the store that the native engine runs images from.
 
-pub mod progress;
-
 use std::ffi::OsString;
 use std::fmt::Write;
 
@@ -12,8 +10,8 @@ use orka_engines::runner::image_store;
 use orka_image::{Listed, Reference, Removed, Result};
 use serde_json::json;
 
-use self::progress::Bars;
 use crate::Context;
+use crate::progress::Bars;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -24,7 +22,7 @@ pub enum Command {
         images: Vec<OsString>,
     },
     /// Run a command in an image, under the rules of a Task
-    Run(Box<crate::task::OneOff>),
+    Run(Box<crate::task::ImageRunOptions>),
     /// List the images
     #[command(alias = "list")]
     Ls {

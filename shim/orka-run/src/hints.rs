@@ -1,9 +1,6 @@
 //! Telling the interfaces apart, and what to say when their options are mixed.
 
-use std::ffi::OsStr;
-use std::path::Path;
-
-use crate::bwrap::table::{self, Meaning};
+use crate::{bwrap_table, standalone_options};
 
 /// Standalone options, each with the bwrap options that do the same.
 const EQUIVALENTS: [(&str, &[&str]); 9] = [
@@ -18,28 +15,16 @@ const EQUIVALENTS: [(&str, &[&str]); 9] = [
     ("--discard-writes", &["--tmp-overlay", "--overlay-src"]),
 ];
 
-pub fn is_bwrap(arguments: &[&OsStr]) -> bool {
-    let is_named_so = arguments
-        .first()
-        .is_some_and(|program| Path::new(program).file_name() == Some("bwrap".as_ref()));
-    let first = arguments
-        .get(1)
-        .and_then(|first| table::find(first.as_encoded_bytes()));
-    is_named_so
-        || first.is_some_and(|entry| !matches!(entry.meaning, Meaning::Help | Meaning::Version))
-}
-
 /// What to add when the bwrap interface meets `option`, if that is a standalone one.
-pub fn hint_for_bwrap(option: &str) -> Option<String> {
+pub fn for_bwrap(option: &str) -> Option<String> {
     let option = option.split('=').next()?;
     let advice = match EQUIVALENTS
         .iter()
         .find(|(standalone, _)| *standalone == option)
     {
         Some((_, bwraps)) => format!("use {}", bwraps[0]),
-        None => {
-            crate::standalone::has_option(option).then_some("bwrap has no equivalent".to_owned())?
-        }
+        None => standalone_options::has_option(option)
+            .then_some("bwrap has no equivalent".to_owned())?,
     };
     Some(format!(
         "it belongs to the standalone sandbox, whose options do not mix with bwrap's; {advice}"
@@ -47,7 +32,7 @@ pub fn hint_for_bwrap(option: &str) -> Option<String> {
 }
 
 /// What to say when the standalone interface meets `option`, if that is one of bwrap's or Docker's.
-pub fn hint_for_standalone(option: &str) -> Option<String> {
+pub fn for_standalone(option: &str) -> Option<String> {
     let own = match option {
         "-v" | "--volume" | "--mount" => Some("--ro or --rw"),
         "-e" => Some("--env"),
@@ -56,7 +41,7 @@ pub fn hint_for_standalone(option: &str) -> Option<String> {
     if let Some(own) = own {
         return Some(format!("there is no option {option}; use {own}"));
     }
-    table::find(option.as_bytes())?;
+    bwrap_table::find(option.as_bytes())?;
     let advice = match EQUIVALENTS
         .iter()
         .find(|(_, bwraps)| bwraps.contains(&option))
@@ -67,21 +52,4 @@ pub fn hint_for_standalone(option: &str) -> Option<String> {
     Some(format!(
         "{option} is a bwrap option, and those do not mix with the standalone sandbox's; {advice}"
     ))
-}
-
-/// For `--help`. Codex looks there for several of these names before it trusts a `bwrap`.
-pub fn bwrap_summary() -> String {
-    let mut text = String::from(
-        "With a bwrap option first, or under the name bwrap, it is a drop-in bubblewrap:\n ",
-    );
-    for name in table::documented().map(|(entry, _)| entry.name()) {
-        let column = text.len() - text.rfind('\n').unwrap_or(0);
-        text += if column + name.len() > 98 {
-            "\n  "
-        } else {
-            " "
-        };
-        text += name;
-    }
-    text
 }

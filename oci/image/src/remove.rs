@@ -1,32 +1,19 @@
 //! Listing and removing images. Names keep images, images keep layers, and a lease keeps either.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::time::SystemTime;
 
 use crate::error::{Context, Error, Result, if_present, refuse};
-use crate::lease::Lease;
-use crate::store::{self, Area, Record, Store, read_record};
+use crate::lock::DirectoryLock;
+use crate::store::{Area, NameRecord, Store, read_record};
 use crate::{Digest, Reference};
 
 /// Fewer digits of an id are too easily a name.
 const SHORTEST_ID: usize = 4;
 /// How many directories a removal holds at once, with a descriptor for each.
 const BATCH: usize = 128;
-
-#[derive(Debug)]
-pub struct Listed {
-    pub id: Digest,
-    /// Sorted. An image whose names have all moved on or been removed has none.
-    pub names: Vec<String>,
-    /// Of the files in its layers, which other images may share.
-    pub size: u64,
-    pub pulled: SystemTime,
-    pub root: PathBuf,
-}
 
 #[derive(Debug, Default)]
 pub struct Removed {
@@ -38,32 +25,6 @@ pub struct Removed {
 }
 
 impl Store {
-    /// The newest first.
-    pub fn list(&self) -> Result<Vec<Listed>> {
-        let (mut named, mut images) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-        for Record { id, name, .. } in self.records()? {
-            named.entry(id).or_default().push(name);
-        }
-        for id in self.digests(Area::Images)? {
-            let path = self.path(Area::Images, &id);
-            let Some(config) = if_present(path.join(store::CONFIG).metadata()).at(&path)? else {
-                continue;
-            };
-            let size = fs::read_to_string(path.join(store::SIZE)).ok();
-            let mut names = named.remove(&id).unwrap_or_default();
-            names.sort();
-            images.push(Listed {
-                id,
-                names,
-                size: size.and_then(|size| size.parse().ok()).unwrap_or(0),
-                pulled: config.modified()?,
-                root: path.join(store::ROOT),
-            });
-        }
-        images.sort_by_key(|image| std::cmp::Reverse(image.pulled));
-        Ok(images)
-    }
-
     /// Removes each name, or all names of the image whose id starts so, and then what only they
     /// kept. One that stands for no image goes to `unknown`, and does not stop the rest.
     pub fn remove(
@@ -93,7 +54,7 @@ impl Store {
         if ids.is_empty() {
             return Ok(Removed::default());
         }
-        self.forget(records, ids.into_iter().collect())
+        self.remove_and_collect(records, ids.into_iter().collect())
     }
 
     /// Removes images without a name, or with `all` every image, and whatever no image needs.
@@ -104,25 +65,25 @@ impl Store {
             }
         }
         let records = if all { self.records()? } else { Vec::new() };
-        self.forget(records, self.digests(Area::Images)?)
+        self.remove_and_collect(records, self.digests(Area::Images)?)
     }
 
-    fn forget(&self, records: Vec<Record>, images: Vec<Digest>) -> Result<Removed> {
+    fn remove_and_collect(&self, records: Vec<NameRecord>, images: Vec<Digest>) -> Result<Removed> {
         let mut removed = Removed::default();
-        for Record { name, .. } in records {
+        for NameRecord { name, .. } in records {
             let path = self.name_path(&name);
             if_present(fs::remove_file(&path)).at(&path)?;
             removed.names.push(name);
         }
-        self.remove_drafts()?;
-        (removed.images, removed.in_use) = self.sweep(Area::Images, images, || {
+        self.remove_unused_staging()?;
+        (removed.images, removed.in_use) = self.remove_unneeded(Area::Images, images, || {
             Ok(self
                 .records()?
                 .into_iter()
                 .map(|record| record.id)
                 .collect())
         })?;
-        let layers = self.sweep(Area::Layers, self.digests(Area::Layers)?, || {
+        let layers = self.remove_unneeded(Area::Layers, self.digests(Area::Layers)?, || {
             self.layers_of(&self.digests(Area::Images)?)
         })?;
         removed.layers = layers.0.len();
@@ -130,7 +91,7 @@ impl Store {
     }
 
     /// Removes the `candidates` that are not `needed`. Returns them, and those that are in use.
-    fn sweep(
+    fn remove_unneeded(
         &self,
         area: Area,
         mut candidates: Vec<Digest>,
@@ -143,16 +104,16 @@ impl Store {
             let mut held = Vec::new();
             for digest in batch {
                 let path = self.path(area, digest);
-                match Lease::exclusive(&path).at(&path)? {
-                    Some(lease) => held.push((digest.clone(), lease)),
+                match DirectoryLock::exclusive(&path).at(&path)? {
+                    Some(lock) => held.push((digest.clone(), lock)),
                     None => in_use.extend(path.exists().then(|| digest.clone())),
                 }
             }
             // A pull may have finished since: it records its need before it lets go.
             let known = needed()?;
             held.retain(|(digest, _)| !known.contains(digest));
-            let (digests, leases): (Vec<_>, _) = held.into_iter().unzip();
-            self.discard(area, leases)?;
+            let (digests, locks): (Vec<_>, _) = held.into_iter().unzip();
+            self.discard(area, locks)?;
             removed.extend(digests);
         }
         Ok((removed, in_use))
@@ -162,62 +123,26 @@ impl Store {
     pub(crate) fn clear_for_rebuild(&self, area: Area, digest: &Digest) -> Result<()> {
         let path = self.path(area, digest);
         // Others hold it only for as long as it takes them to find it damaged.
-        match Lease::exclusive_when_free(&path).at(&path)? {
-            Some(lease) => self.discard(area, vec![lease]),
+        match DirectoryLock::exclusive_when_free(&path).at(&path)? {
+            Some(lock) => self.discard(area, vec![lock]),
             None => Ok(()),
         }
     }
 
     /// They lose their names first, on the disk too, so that a removal that is cut short leaves no
     /// half of one in use.
-    fn discard(&self, area: Area, mut leases: Vec<Lease>) -> Result<()> {
-        for lease in &mut leases {
-            let path = lease.path.clone();
+    fn discard(&self, area: Area, mut locks: Vec<DirectoryLock>) -> Result<()> {
+        for lock in &mut locks {
+            let path = lock.path.clone();
             let inode = path.metadata().at(&path)?.ino();
-            lease
-                .move_to(self.area(Area::Drafts).join(format!("removed-{inode}")))
+            lock.move_to(self.area(Area::Staging).join(format!("removed-{inode}")))
                 .at(&path)?;
         }
         let area = self.area(area);
         (fs::File::open(&area).and_then(|area| area.sync_all())).at(&area)?;
-        leases
+        locks
             .iter()
-            .try_for_each(|lease| lease.remove().at(&lease.path))
-    }
-
-    pub(crate) fn remove_drafts(&self) -> Result<()> {
-        for path in self.paths(Area::Drafts)? {
-            if path.is_dir()
-                && let Some(lease) = Lease::exclusive(&path).at(&path)?
-            {
-                lease.remove().at(&path)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn records(&self) -> Result<Vec<Record>> {
-        let paths = self.paths(Area::Names)?;
-        paths
-            .iter()
-            .filter_map(|path| read_record(path).transpose())
-            .collect()
-    }
-
-    pub(crate) fn digests(&self, area: Area) -> Result<Vec<Digest>> {
-        let digest = |path: PathBuf| Digest::from_hex(path.file_name()?.to_str()?);
-        Ok(self.paths(area)?.into_iter().filter_map(digest).collect())
-    }
-
-    fn paths(&self, area: Area) -> Result<Vec<PathBuf>> {
-        let directory = self.area(area);
-        let entries = if_present(fs::read_dir(&directory))
-            .at(&directory)?
-            .into_iter()
-            .flatten();
-        entries
-            .map(|entry| Ok(entry.at(&directory)?.path()))
-            .collect()
+            .try_for_each(|lock| lock.remove().at(&lock.path))
     }
 }
 

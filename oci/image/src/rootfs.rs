@@ -16,10 +16,10 @@ use rustix::io::Errno;
 
 use crate::entries::{self, Entry, Kind, split};
 use crate::error::{Context, Error, Result};
-use crate::lease::Lease;
 use crate::limits::Budget;
+use crate::lock::DirectoryLock;
 
-pub struct Assembly {
+pub struct RootBuilder {
     root: OwnedFd,
     /// The directory used last, and its path. Any removal may change where that leads.
     recent: Option<(Vec<u8>, Rc<OwnedFd>)>,
@@ -28,7 +28,7 @@ pub struct Assembly {
     pub size: u64,
 }
 
-impl Assembly {
+impl RootBuilder {
     pub fn new(parent: impl AsFd, name: &str) -> Result<Self> {
         make_directory(&parent, name.as_bytes(), 0o755)?;
         Ok(Self {
@@ -39,20 +39,20 @@ impl Assembly {
         })
     }
 
-    pub fn apply(&mut self, layer: &Lease) -> Result<()> {
+    pub fn apply(&mut self, layer: &DirectoryLock) -> Result<()> {
         let pass = |step: &mut dyn FnMut(u64, &Entry) -> Result<()>| {
             entries::for_each(&layer.path, |index, entry| {
                 step(index, entry).at(OsStr::from_bytes(&entry.path))
             })
         };
         // Whiteouts come first wherever they stand, since they hide only what lower layers made.
-        pass(&mut |_, entry| self.hide(entry))?;
+        pass(&mut |_, entry| self.apply_whiteout(entry))?;
         self.recent = None;
         pass(&mut |index, entry| self.add(layer, index, entry))?;
-        pass(&mut |_, entry| self.date_directory(entry))
+        pass(&mut |_, entry| self.set_directory_times(entry))
     }
 
-    fn hide(&mut self, entry: &Entry) -> Result<()> {
+    fn apply_whiteout(&mut self, entry: &Entry) -> Result<()> {
         let (directory, name) = match entry.kind {
             Kind::Whiteout => split(&entry.path),
             Kind::Opaque => (&entry.path[..], &b""[..]),
@@ -66,7 +66,7 @@ impl Assembly {
         }
     }
 
-    fn add(&mut self, layer: &Lease, index: u64, entry: &Entry) -> Result<()> {
+    fn add(&mut self, layer: &DirectoryLock, index: u64, entry: &Entry) -> Result<()> {
         self.entries.spend(1)?;
         self.size += entry.size;
         let is_link_to_itself = entry.kind == Kind::HardLink && entry.path == entry.target;
@@ -115,7 +115,7 @@ impl Assembly {
     }
 
     /// Once the layer has put its files there.
-    fn date_directory(&self, entry: &Entry) -> Result<()> {
+    fn set_directory_times(&self, entry: &Entry) -> Result<()> {
         if entry.kind == Kind::Directory
             && let Ok(directory) = self.open(&entry.path, ResolveFlags::empty())
         {

@@ -16,7 +16,7 @@ pub enum Access {
 
 /// A descriptor option of which the last use counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
+pub enum FdOption {
     Userns,
     Userns2,
     Pidns,
@@ -29,7 +29,7 @@ pub enum Slot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum OptionKind {
     Help,
     Version,
     Args,
@@ -41,7 +41,7 @@ pub enum Meaning {
     UnshareUserTry,
     DisableUserns,
     AssertUsernsDisabled,
-    Descriptor(Slot),
+    Descriptor(FdOption),
     Uid,
     Gid,
     Hostname,
@@ -83,7 +83,7 @@ pub enum Meaning {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    pub meaning: Meaning,
+    pub kind: OptionKind,
     /// `NAME OPERAND...: help`, in one string because each pointer costs every start a relocation.
     text: &'static str,
 }
@@ -107,9 +107,9 @@ impl Entry {
 }
 
 macro_rules! options {
-    ($($meaning:expr => $text:literal,)*) => {{
-        use {Access::*, Meaning::*};
-        &[$(Entry { meaning: $meaning, text: $text }),*]
+    ($($kind:expr => $text:literal,)*) => {{
+        use {Access::*, OptionKind::*};
+        &[$(Entry { kind: $kind, text: $text }),*]
     }};
 }
 
@@ -149,9 +149,9 @@ const OPTIONS: &[Entry] = options! {
     Unshare(Kinds::CLONE_NEWUTS) => "--unshare-uts: New UTS namespace",
     Unshare(Kinds::CLONE_NEWCGROUP) => "--unshare-cgroup: New cgroup namespace",
     Unshare(Kinds::CLONE_NEWCGROUP) => "--unshare-cgroup-try: As --unshare-cgroup",
-    Descriptor(Slot::Userns) => "--userns FD: Join this user namespace",
-    Descriptor(Slot::Userns2) => "--userns2 FD: Join this user namespace once the mounts are made",
-    Descriptor(Slot::Pidns) => "--pidns FD: Join this PID namespace; --unshare-pid nests in it",
+    Descriptor(FdOption::Userns) => "--userns FD: Join this user namespace",
+    Descriptor(FdOption::Userns2) => "--userns2 FD: Join this user namespace once the mounts are made",
+    Descriptor(FdOption::Pidns) => "--pidns FD: Join this PID namespace; --unshare-pid nests in it",
     DisableUserns => "--disable-userns: Keep the command from making user namespaces",
     AssertUsernsDisabled => "--assert-userns-disabled: Fail if the command could make user namespaces",
     Uid => "--uid UID: The user id inside; needs --unshare-user or --userns",
@@ -167,16 +167,16 @@ const OPTIONS: &[Entry] = options! {
     AsPid1 => "--as-pid-1: Run the command as PID 1, with no init",
     CapAdd => "--cap-add CAP: Keep a capability, or ALL",
     CapDrop => "--cap-drop CAP: Drop a capability, or ALL",
-    Descriptor(Slot::Seccomp) => "--seccomp FD: Load the BPF seccomp filter that FD holds",
+    Descriptor(FdOption::Seccomp) => "--seccomp FD: Load the BPF seccomp filter that FD holds",
     AddSeccomp => "--add-seccomp-fd FD: As --seccomp, and may be repeated",
     ExecLabel => "--exec-label LABEL: The command's SELinux context",
     FileLabel => "--file-label LABEL: The SELinux context of temporary files",
     LockFile => "--lock-file DEST: Hold a read lock on DEST while the sandbox runs",
-    Descriptor(Slot::Sync) => "--sync-fd FD: Hold FD open while the sandbox runs",
-    Descriptor(Slot::Block) => "--block-fd FD: Start the command once FD can be read",
-    Descriptor(Slot::UsernsBlock) => "--userns-block-fd FD: Wait on FD for the caller to write the id maps",
-    Descriptor(Slot::Info) => "--info-fd FD: Write the sandbox's pid and namespaces to FD, as JSON",
-    Descriptor(Slot::JsonStatus) => "--json-status-fd FD: As --info-fd on one line, and later the exit code",
+    Descriptor(FdOption::Sync) => "--sync-fd FD: Hold FD open while the sandbox runs",
+    Descriptor(FdOption::Block) => "--block-fd FD: Start the command once FD can be read",
+    Descriptor(FdOption::UsernsBlock) => "--userns-block-fd FD: Wait on FD for the caller to write the id maps",
+    Descriptor(FdOption::Info) => "--info-fd FD: Write the sandbox's pid and namespaces to FD, as JSON",
+    Descriptor(FdOption::JsonStatus) => "--json-status-fd FD: As --info-fd on one line, and later the exit code",
     Args => "--args FD: Read more options from FD, separated by NUL",
     LevelPrefix => "--level-prefix: Start messages with their syslog level, as in <3>",
     Nothing => "--not-a-security-boundary: No effect; set-up never fails open",

@@ -13,7 +13,7 @@ use crate::socket::Socket;
 use crate::terminal::Relay;
 
 #[derive(Debug, Default)]
-pub struct Attachments {
+pub struct ProcessIo {
     /// Is sent the master of the process's terminal.
     pub console_socket: Option<PathBuf>,
     /// Is sent a pidfd of the process.
@@ -25,7 +25,7 @@ pub struct Attachments {
     pub detach: bool,
 }
 
-impl Attachments {
+impl ProcessIo {
     /// Adds to `sandbox` what it needs for them.
     pub(crate) fn prepare(&self, sandbox: &mut Sandbox, activated: u16) -> Result<()> {
         match (
@@ -44,7 +44,7 @@ impl Attachments {
                     "--console-socket needs it to be true",
                 ));
             }
-            (false, false) => open_pipes_to_all(),
+            (false, false) => make_stdio_pipes_reopenable(),
             (true, _) => {}
         }
         let count = RawFd::from(activated) + RawFd::from(self.preserved_descriptors);
@@ -85,7 +85,7 @@ impl Attachments {
 }
 
 /// Waits for the process, relaying its terminal if `master` is given, and returns its status.
-pub(crate) fn attend(mut child: Child<'_>, master: Option<OwnedFd>) -> Result<u8> {
+pub(crate) fn wait_relaying_terminal(mut child: Child<'_>, master: Option<OwnedFd>) -> Result<u8> {
     let relay = master
         .map(|master| Relay::start(master, &mut child))
         .transpose()
@@ -97,7 +97,7 @@ pub(crate) fn attend(mut child: Child<'_>, master: Option<OwnedFd>) -> Result<u8
 
 /// Passes on the sockets that systemd has opened for this process, as sd_listen_fds(3) describes
 /// them, and returns their number.
-pub(crate) fn pass_on_activation(sandbox: &mut Sandbox) -> u16 {
+pub(crate) fn pass_on_socket_activation(sandbox: &mut Sandbox) -> u16 {
     let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
     let count = number("LISTEN_FDS").filter(|_| number("LISTEN_PID") == Some(std::process::id()));
     let Some(count) = count.and_then(|count| u16::try_from(count).ok()) else {
@@ -116,7 +116,7 @@ pub(crate) fn pass_on_activation(sandbox: &mut Sandbox) -> u16 {
 
 /// Lets any user of the container reopen `/dev/stdout` and its kin. A pipe without a name can be
 /// reached only through a process that holds it, so its mode keeps nobody else out.
-fn open_pipes_to_all() {
+fn make_stdio_pipes_reopenable() {
     const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
     for stream in [
         rustix::stdio::stdin(),

@@ -1,27 +1,18 @@
 //! The seccomp agent, which gets a listener from each process as it starts.
 
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 
 use orka_runtime::Starting;
-use serde::{Deserialize, Serialize};
 
 use crate::SPEC_VERSION;
 use crate::container::{Container, Status};
 use crate::error::Result;
 use crate::socket::Socket;
 
-/// Who answers the calls that a filter notifies of.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Agent {
-    pub socket: PathBuf,
-    pub metadata: Option<String>,
-}
-
 impl Container {
     /// Has `begin` start the process `pid` and waits until it runs its program, giving the
     /// seccomp agent its listener on the way. `init` is the container's first process.
-    pub(crate) fn see_started(
+    pub(crate) fn start_process(
         &self,
         pid: i32,
         init: (Status, i32),

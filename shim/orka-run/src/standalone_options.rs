@@ -1,0 +1,93 @@
+//! x
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::RawFd;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Command, CommandFactory, FromArgMatches, Parser};
+use orka_cli_common::job_options::JobOptions;
+use orka_policy::{Job, Share};
+
+/// Run a command in a sandbox that sees the current directory, the system's programs and little else
+#[derive(Debug, Default, Parser)]
+#[command(
+    name = "orka-run",
+    version,
+    override_usage = "orka-run [OPTIONS] -- COMMAND [ARGS...]"
+)]
+#[command(args_override_self = true)]
+pub struct Options {
+    /// Show a host path read-only, at DEST or at its own place
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| Share::parse(&text, false)))]
+    ro: Vec<Share>,
+    /// Show a host path writable, at DEST or at its own place
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| Share::parse(&text, true)))]
+    rw: Vec<Share>,
+    #[command(flatten)]
+    sandbox: JobOptions,
+    /// Let the command make sandboxes of its own; turns Landlock's filesystem rules off
+    #[arg(long)]
+    allow_nested: bool,
+    /// Pass on this open descriptor, besides 0, 1 and 2
+    #[arg(long, value_name = "FD", value_parser = clap::value_parser!(RawFd).range(0..))]
+    keep_fd: Vec<RawFd>,
+    /// Print the mounts, shadowed paths and layers, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// With --dry-run, print JSON
+    #[arg(long, requires = "dry_run")]
+    pub json: bool,
+    #[arg(value_name = "COMMAND", last = true, required = true, hide = true)]
+    command: Vec<OsString>,
+}
+
+pub fn command() -> Command {
+    Options::command()
+}
+
+pub fn parse(arguments: &[&OsStr]) -> Result<Options, clap::Error> {
+    // Building the parser takes longer than any other step before the clone.
+    if let [_, separator, command @ ..] = arguments
+        && *separator == "--"
+        && !command.is_empty()
+    {
+        let command = command.iter().map(|&word| word.to_owned()).collect();
+        return Ok(Options {
+            command,
+            ..Options::default()
+        });
+    }
+    let matches = Options::command().try_get_matches_from(arguments)?;
+    let mut options = Options::from_arg_matches(&matches)?;
+    // One list, in the order given, so that the later of `--ro X --rw X` counts.
+    let positions = ["ro", "rw"]
+        .into_iter()
+        .flat_map(|name| matches.indices_of(name).into_iter().flatten());
+    let mut shares: Vec<_> = positions
+        .zip(options.ro.drain(..).chain(options.rw.drain(..)))
+        .collect();
+    shares.sort_by_key(|(position, _)| *position);
+    options.rw = shares.into_iter().map(|(_, share)| share).collect();
+    Ok(options)
+}
+
+/// Whether `word` is one of this interface's options.
+pub fn has_option(word: &str) -> bool {
+    word.strip_prefix("--").is_some_and(|name| {
+        Options::command()
+            .get_arguments()
+            .any(|option| option.get_long() == Some(name))
+    })
+}
+
+impl Options {
+    pub fn into_job(self) -> Result<Job, &'static str> {
+        Ok(Job {
+            command: self.command,
+            shares: self.rw,
+            allow_nested: self.allow_nested,
+            descriptors: self.keep_fd,
+            ..self.sandbox.into_job()?
+        })
+    }
+}
