@@ -54,13 +54,14 @@ impl State<'_> {
     }
 }
 
+/// A container in the state directory, as returned by [`Runtime::container`].
 #[derive(Debug)]
 pub struct Container {
     pub(crate) directory: StateDirectory,
     pub(crate) record: Record,
 }
 
-/// A container's first process, alive.
+/// A container's first process, which was alive when it was looked up.
 pub(crate) struct Init {
     pub identity: Identity,
     pub process: Pidfd,
@@ -90,7 +91,8 @@ impl Runtime<'_> {
         })
     }
 
-    /// The container, once no other command is changing it. None can while it is held.
+    /// Waits until no other command is changing the container, and keeps them out until the
+    /// returned value is dropped.
     pub fn locked(&self, id: &str) -> Result<Container> {
         let directory = StateDirectory::open(&self.root, id)?;
         directory.lock()?;
@@ -121,9 +123,10 @@ impl Container {
         &self.record.cgroup
     }
 
-    /// Not for a container that this command has [`locked`](Runtime::locked).
+    /// Do not call this on a container from [`Runtime::locked`]: it probes the lock, and would
+    /// release it.
     pub fn state(&self) -> Result<State<'_>> {
-        // Asked first: `create` may finish at any moment.
+        // Check this before the lock, because `create` may finish between the two checks.
         let is_finished = self
             .directory
             .init()?
@@ -172,7 +175,8 @@ impl Container {
         })
     }
 
-    /// The first process, if the status is one of `allowed`. containerd matches the wording.
+    /// Returns the first process if the container's status is one of `allowed`, and otherwise an
+    /// error that says why `verb` cannot be done.
     pub(crate) fn require(&self, verb: &'static str, allowed: &[Status]) -> Result<Init> {
         let init = Init::of(&self.directory)?;
         let (status, id) = (self.status(init.as_ref())?, &self.directory.id);
@@ -192,7 +196,8 @@ impl Container {
     pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
         let init = Init::of(&self.directory)?.filter(|init| init.is_created);
         let is_fatal = signal == libc::SIGKILL;
-        // Without a PID namespace the others would outlive it, and on v1 a frozen one cannot die.
+        // SIGKILL goes to the whole cgroup in two cases. Without a PID namespace, the other
+        // processes would outlive the first. And on cgroup v1, a frozen process cannot die.
         let through_cgroup = !self.cgroup().is_empty()
             && (all
                 || (is_fatal
@@ -224,7 +229,7 @@ impl Container {
         }
     }
 
-    /// In the caller's PID namespace.
+    /// The container's processes, as numbered in the caller's PID namespace.
     pub fn pids(&self) -> Result<Vec<i32>> {
         if !self.cgroup().is_empty() {
             return Ok(self

@@ -1,4 +1,14 @@
-//! `create`, `start` and `run`.
+//! The `create`, `start` and `run` commands.
+//!
+//! For example, Podman runs `create` and later `start`, each as a process of its own:
+//!
+//! 1. `create` checks the bundle and stores the container's record. It then launches the sandbox,
+//!    whose first process sets everything up and pauses at [`Pause::Ready`].
+//! 2. `create` sends the terminal and writes the pid file, and exits. The first process now waits
+//!    on the `start` socket in the state directory.
+//! 3. `start` connects to that socket, and the first process executes the program.
+//!
+//! `run` does all of this in one process, and so needs no socket.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
@@ -33,6 +43,7 @@ impl Runtime<'_> {
         self.launch(options, true, leave).map(drop)
     }
 
+    /// Lets a created container's first process execute its program.
     pub fn start(&self, id: &str) -> Result<()> {
         let container = self.locked(id)?;
         let init = container.require("start", &[Status::Created])?;
@@ -55,8 +66,8 @@ impl Runtime<'_> {
         started
     }
 
-    /// Creates and starts. Unless it is detached, waits, deletes the container if it is not to
-    /// `keep` it, and returns the process's status.
+    /// Creates and starts a container. Unless it is detached, this waits for the process and
+    /// returns its status, and deletes the container unless `keep` is set.
     pub fn run(&self, options: &CreateOptions, keep: bool) -> Result<u8> {
         let detach = options.io.detach;
         let (container, status) = self.launch(
@@ -81,8 +92,8 @@ impl Runtime<'_> {
         Ok(status)
     }
 
-    /// Brings a new container to [`Pause::Ready`], and lets `then` go on. If anything fails,
-    /// nothing is left.
+    /// Brings a new container to [`Pause::Ready`], and calls `then` with it. If anything fails, the
+    /// container is deleted.
     fn launch<T>(
         &self,
         options: &CreateOptions,
@@ -132,7 +143,8 @@ impl Runtime<'_> {
             }
             if !hooks.create_runtime.is_empty() {
                 child.reach(Pause::Mounted)?;
-                // These hold the lock, so `delete --force` must be able to end them.
+                // These hooks run while we hold the lock. They are ended when the container's
+                // process dies, so that `delete --force` can get the lock.
                 let subject = Some(child.pidfd());
                 container.run_hooks(
                     &hooks.create_runtime,
@@ -174,7 +186,8 @@ impl Runtime<'_> {
 }
 
 impl Container {
-    /// Gives up the lock, so that hooks and the process's whole life do not hold it.
+    /// Starts the process, and releases the lock before the `poststart` hooks. Otherwise other
+    /// commands would be kept waiting by those hooks, and by `run` until the process ends.
     fn start(
         &self,
         pid: i32,
@@ -202,8 +215,9 @@ impl Container {
             .try_for_each(|hook| Ok(hook.run(&self.state_as(status, pid).json()?, subject)?))
     }
 
-    /// A process that the kernel has killed reports nothing. Any other failure speaks for itself:
-    /// the count may be that of an earlier user of the cgroup.
+    /// Replaces `error` if the OOM killer is its likely cause, since a killed process cannot report
+    /// anything. Other failures are kept, because the cgroup's count of kills may come from an
+    /// earlier user of the cgroup.
     fn explain_oom_kill(&self, error: Error) -> Error {
         let may_be_killed = matches!(&error, Error::Launch(failure)
             if failure.step == Step::Supervise || failure.errno == libc::ENOMEM);
@@ -217,6 +231,7 @@ impl Container {
     }
 }
 
+/// The hooks that the container's first process runs itself, with the state that they read.
 fn hooks_inside(
     container: &Container,
     before_entering: Vec<Hook>,
@@ -225,7 +240,8 @@ fn hooks_inside(
     if before_entering.is_empty() && before_command.is_empty() {
         return Ok(Hooks::default());
     }
-    // Only the id, which holds no quotes, comes before the pid.
+    // The pid is not known yet, so the state is split where the runtime will insert it. The first
+    // match is the right one: only the id, which holds no quotes, comes before it.
     let state = container.state_as(Status::Created, 0).json()?;
     let (before, after) = state.split_once("\"pid\":0").expect("the state has a pid");
     Ok(Hooks {

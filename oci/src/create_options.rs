@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use crate::CgroupManager;
 use crate::process_io::ProcessIo;
 
+/// The arguments of [`Runtime::create`](crate::Runtime::create) and
+/// [`Runtime::run`](crate::Runtime::run).
 #[derive(Debug, Default)]
 pub struct CreateOptions {
     pub id: String,
     pub bundle: PathBuf,
-    /// In place of the bundle's `config.json`.
+    /// A file to read in place of the bundle's `config.json`.
     pub config: Option<PathBuf>,
     pub io: ProcessIo,
     pub cgroup_manager: CgroupManager,

@@ -11,7 +11,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Runtime<'_> {
-    /// Without `force`, the container must exist and not have been started, or have stopped.
+    /// Deletes a container. Without `force`, it must exist, and must be created or stopped.
     pub fn delete(&self, id: &str, force: bool) -> Result<()> {
         match StateDirectory::open(&self.root, id)
             .and_then(|directory| self.delete_in(directory, force))
@@ -23,7 +23,8 @@ impl Runtime<'_> {
 
     fn delete_in(&self, directory: StateDirectory, force: bool) -> Result<()> {
         if force {
-            // The command that holds the lock may be waiting for this process, or yet to make it.
+            // The command that holds the lock may be waiting for the container's process, so kill
+            // that. It may also not have made the process yet, so keep looking.
             while !directory.try_lock()? {
                 if let Some(init) = Init::of(&directory)? {
                     init.process
@@ -58,7 +59,7 @@ impl Runtime<'_> {
         self.destroy_locked(&container)
     }
 
-    /// Leaves nothing of `container`, unless another command has seen to that already.
+    /// Kills `container` and removes all that belongs to it, unless another command has done so.
     pub(crate) fn destroy(&self, container: &Container) -> Result<()> {
         match container.directory.lock() {
             Err(Error::NotFound(_)) => Ok(()),

@@ -9,6 +9,7 @@ use orka_runtime::{Failure, cgroup};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Why a command failed. Its `Display` is one line that is safe to print.
 #[derive(Debug)]
 pub enum Error {
     /// No container has this id.
@@ -21,7 +22,7 @@ pub enum Error {
     DamagedRecord { file: PathBuf, cause: String },
     /// The sandbox runtime could not start the process or a hook.
     Launch(Failure),
-    /// A whole sentence.
+    /// Any other failure, as a complete message.
     Other(String),
 }
 
@@ -30,7 +31,8 @@ impl Error {
         Self::Other(text.to_string())
     }
 
-    /// A field of the configuration, by its path there, that cannot be applied.
+    /// An error for a field of the configuration that cannot be applied. `name` is its path, such
+    /// as `process.cwd`.
     pub(crate) fn field(name: impl Display, problem: impl Display) -> Self {
         Self::Other(format!("{name}: {problem}"))
     }
@@ -72,7 +74,8 @@ impl From<cgroup::Error> for Error {
     }
 }
 
-/// Says what a system call was for, in words that follow "cannot".
+/// Turns an I/O error into "cannot ATTEMPT: CAUSE". For example, `.on("read", path)` gives "cannot
+/// read /a/b: Permission denied".
 pub(crate) trait Attempt<T>: Sized {
     fn to(self, attempt: impl Display) -> Result<T>;
 

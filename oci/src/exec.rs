@@ -1,4 +1,5 @@
-//! `exec`: one more process in a container, as a sandbox that joins it.
+//! The `exec` command. The new process is a sandbox that joins the container's namespaces, root and
+//! cgroup instead of making its own.
 
 use std::path::PathBuf;
 
@@ -13,11 +14,12 @@ use crate::lower::tuning::units;
 use crate::process_io::{self, ProcessIo};
 use crate::{Warn, lower, state_directory};
 
+/// The arguments of [`Container::exec`].
 #[derive(Debug)]
 pub struct ExecOptions {
     pub process: Process,
     pub io: ProcessIo,
-    /// Below the container's cgroup. By default, wherever its first process is.
+    /// A cgroup to run in, relative to the container's. By default it is that of the first process.
     pub cgroup: Option<PathBuf>,
     /// Wait for a paused container to be resumed, and do not fail.
     pub ignore_paused: bool,

@@ -1,13 +1,32 @@
 //! OCI containers on the sandbox runtime.
 //!
-//! A bundle's configuration is lowered to a [`Sandbox`](orka_runtime::Sandbox), which takes the
-//! same launch path as any other. A [`Runtime`] keeps each [`Container`]'s state between commands.
+//! A bundle's `config.json` is translated ("lowered") to a [`Sandbox`](orka_runtime::Sandbox),
+//! which is launched like any other. A [`Runtime`] keeps each [`Container`]'s state on the disk,
+//! because an engine starts a new process for each command.
 //!
-//! Invariants:
-//! - A field of the specification is applied, or an error names it. Where the specification
+//! ```no_run
+//! use orka_oci::{CreateOptions, Runtime};
+//!
+//! let runtime = Runtime {
+//!     root: Runtime::default_root()?,
+//!     warn: &|text| eprintln!("{text}"),
+//! };
+//! let options = CreateOptions {
+//!     id: "demo".into(),
+//!     bundle: "path/to/bundle".into(),
+//!     ..CreateOptions::default()
+//! };
+//! let status = runtime.run(&options, false)?;
+//! # Ok::<(), orka_oci::Error>(())
+//! ```
+//!
+//! The crate keeps to three rules:
+//! - Each field of the specification is applied, or an error names it. Where the specification
 //!   forbids an error, a warning names it.
-//! - Whatever a command makes is recorded first, so [`Runtime::delete`] cleans up after any crash.
-//! - Processes are signalled through a pidfd whose identity has been checked, or their cgroup.
+//! - A command records what it will make before making it, so [`Runtime::delete`] can clean up
+//!   after any crash.
+//! - Pids are reused, so a process is signalled only through its cgroup, or through a pidfd whose
+//!   identity has been checked.
 
 pub mod config;
 mod container;
@@ -42,7 +61,7 @@ pub use template::template;
 /// The newest version of the runtime specification that is implemented.
 pub const SPEC_VERSION: &str = "1.3.0";
 
-/// Takes a warning, in one line.
+/// A function that is called with each warning, which is one line of text.
 pub type Warn<'a> = &'a dyn Fn(&str);
 
 /// The containers under one state directory.

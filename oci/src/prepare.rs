@@ -23,7 +23,7 @@ pub(crate) struct Prepared {
     pub record: Record,
     pub sandbox: Sandbox,
     pub hooks: Hooks,
-    /// Who is given the cgroup to manage.
+    /// The user to whom the cgroup is delegated, if any.
     pub delegate: Option<u32>,
     /// The lock from [`Runtime::mount_to_cover`].
     pub root_lock: Option<File>,
@@ -124,8 +124,9 @@ impl Runtime<'_> {
     }
 }
 
-/// With other ids or an id mapping, the bind sources are all open at once. The process keeps the
-/// limit that it would have had.
+/// Raises our own limit on descriptors for a container with many mounts. With other ids or an id
+/// mapping, all bind sources are open at once. The container's process still gets the limit that it
+/// would have had.
 fn raise_descriptor_limit(sandbox: &mut Sandbox) -> Result<()> {
     // Well within the usual limit of 1,024 descriptors.
     const FEW: usize = 256;

@@ -1,4 +1,5 @@
-//! What ties a container's process to its caller: descriptors, sockets and the pid file.
+//! What connects a container's process to its caller: inherited descriptors, the console and pidfd
+//! sockets, and the pid file.
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
@@ -12,21 +13,23 @@ use crate::error::{Attempt, Error, Result};
 use crate::socket::Socket;
 use crate::terminal::Relay;
 
+/// The options that `create`, `run` and `exec` share.
 #[derive(Debug, Default)]
 pub struct ProcessIo {
-    /// Is sent the master of the process's terminal.
+    /// The master of the process's terminal is sent to this socket.
     pub console_socket: Option<PathBuf>,
-    /// Is sent a pidfd of the process.
+    /// A pidfd of the process is sent to this socket.
     pub pidfd_socket: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
     /// How many descriptors from 3 on the process gets, after those of socket activation.
     pub preserved_descriptors: u16,
-    /// Return once the process is there, and leave it to whoever inherits the caller's children.
+    /// Return as soon as the process exists. The nearest subreaper then becomes its parent.
     pub detach: bool,
 }
 
 impl ProcessIo {
-    /// Adds to `sandbox` what it needs for them.
+    /// Checks these options against `sandbox`, and adds the descriptors and the pause that they
+    /// need. `activated` is the number of sockets from socket activation.
     pub(crate) fn prepare(&self, sandbox: &mut Sandbox, activated: u16) -> Result<()> {
         match (
             sandbox.process.terminal.is_some(),
@@ -53,7 +56,8 @@ impl ProcessIo {
         Ok(())
     }
 
-    /// Takes the child to [`Pause::Ready`]. Returns its terminal's master if nobody else takes it.
+    /// Waits for the child to reach [`Pause::Ready`], and sends its descriptors to the sockets.
+    /// Returns the master of its terminal if there is no console socket to take it.
     pub(crate) fn await_ready(
         &self,
         child: &mut Child<'_>,
@@ -72,7 +76,7 @@ impl ProcessIo {
         Ok(master)
     }
 
-    /// Readers never see it empty.
+    /// The file is renamed into place, so that a reader never finds it empty.
     pub(crate) fn write_pid_file(&self, pid: i32) -> Result<()> {
         let Some(path) = &self.pid_file else {
             return Ok(());
@@ -114,8 +118,9 @@ pub(crate) fn pass_on_socket_activation(sandbox: &mut Sandbox) -> u16 {
     count
 }
 
-/// Lets any user of the container reopen `/dev/stdout` and its kin. A pipe without a name can be
-/// reached only through a process that holds it, so its mode keeps nobody else out.
+/// Lets any user of the container reopen `/dev/stdin`, `/dev/stdout` and `/dev/stderr` if they are
+/// pipes. This exposes nothing, since an anonymous pipe can be reached only through a process that
+/// holds it.
 fn make_stdio_pipes_reopenable() {
     const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
     for stream in [
@@ -124,7 +129,8 @@ fn make_stdio_pipes_reopenable() {
         rustix::stdio::stderr(),
     ] {
         if rustix::fs::fstatfs(stream).is_ok_and(|filesystem| filesystem.f_type == PIPEFS_MAGIC) {
-            // One that is not ours stays as it is, and can still be used without reopening.
+            // This fails on another user's pipe, which the process can still use without reopening
+            // it.
             let _ = rustix::fs::fchmod(stream, Mode::from_raw_mode(0o666));
         }
     }

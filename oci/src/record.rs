@@ -1,6 +1,6 @@
-//! What later commands need to know of a container.
+//! What later commands need to know about a container, as stored in its `state.json`.
 //!
-//! This is a stored format: a field that is added must have a default.
+//! An older release may have written the file, so a field that is added must have a default.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ pub(crate) struct Record {
     pub has_process: bool,
     /// The clone flags of the namespaces that it does not share with its launcher.
     pub namespaces: i32,
-    /// Whether the end of its first process is the end of all.
+    /// Whether its first process is PID 1 of a new namespace, so that the others die with it.
     pub is_pid_one: bool,
     /// For a container without a mount namespace: the mount that `rootfs` was on before.
     pub covered_mount: Option<u64>,
@@ -45,7 +45,7 @@ pub(crate) struct Inherited {
     pub new_keyring: bool,
 }
 
-/// Who answers the calls that a filter notifies of.
+/// The program that answers the system calls for which the filter says `SCMP_ACT_NOTIFY`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SeccompAgent {
     pub socket: PathBuf,
@@ -53,7 +53,7 @@ pub(crate) struct SeccompAgent {
 }
 
 impl Record {
-    /// Podman's `--group-add keep-groups`.
+    /// Keeps the caller's supplementary groups if Podman's `--group-add keep-groups` asks for that.
     pub(crate) fn adjust_groups(&self, sandbox: &mut Sandbox) {
         if self
             .annotations

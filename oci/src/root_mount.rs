@@ -1,4 +1,8 @@
-//! The mount that a container without a mount namespace makes of its root, among the caller's.
+//! The root mount of a container that has no mount namespace.
+//!
+//! Such a container mounts its root in the caller's own namespace, so `delete` has to unmount it.
+//! The record holds the id of the mount that `rootfs` was on before. Only a mount whose parent has
+//! that id is taken to be the container's.
 
 use std::fs::File;
 use std::io;
@@ -13,14 +17,16 @@ use crate::error::{Attempt, Error, Result};
 use crate::{Container, Runtime};
 
 impl Runtime<'_> {
-    /// The id of the mount that a new container is to cover at `rootfs`, and a lock that holds up
-    /// others of its kind. Keep that until its record is stored, or they would not see it.
+    /// Returns the id of the mount that a new container will cover at `rootfs`, and a lock on the
+    /// state root. Hold the lock until the record is stored, or a second container could pass this
+    /// check with the same `rootfs`.
     pub(crate) fn mount_to_cover(&self, rootfs: &Path) -> Result<(u64, File)> {
         let root_lock = make_private_directory(&self.root)
             .and_then(|()| File::open(&self.root))
             .and_then(|root| root.lock().map(|()| root))
             .on("lock", &self.root)?;
-        // Only the top one of two mounts can be entered by `exec`, or taken away.
+        // Two containers cannot share a `rootfs`, because only the upper of two mounts can be
+        // entered by `exec` or unmounted.
         let covers = |other: Container| {
             other.record.covered_mount.is_some() && other.record.rootfs == rootfs
         };

@@ -1,4 +1,8 @@
-//! The seccomp agent, which gets a listener from each process as it starts.
+//! Passing a process's seccomp listener to the seccomp agent.
+//!
+//! A filter with `SCMP_ACT_NOTIFY` leaves some system calls to another program, the agent. It
+//! listens on `linux.seccomp.listenerPath`, and is sent a listener descriptor for each process that
+//! starts.
 
 use std::os::fd::AsFd;
 
@@ -10,8 +14,9 @@ use crate::error::Result;
 use crate::socket::Socket;
 
 impl Container {
-    /// Has `begin` start the process `pid` and waits until it runs its program, giving the
-    /// seccomp agent its listener on the way. `init` is the container's first process.
+    /// Calls `begin` to start the process `pid`, and waits until it runs its program. If there is a
+    /// seccomp agent, it is sent the listener meanwhile. `init` is the status and pid to report for
+    /// the container's first process.
     pub(crate) fn start_process(
         &self,
         pid: i32,
@@ -29,7 +34,8 @@ impl Container {
             "metadata": agent.metadata.as_deref().unwrap_or_default(),
             "state": self.state_as(init.0, init.1),
         });
-        // An agent may read to the end before it answers the call that the process waits in.
+        // The socket is closed as soon as the message is sent. An agent may wait for the end of the
+        // stream before it answers the system call that the process is blocked in.
         let mut socket = Some(socket);
         begin()?.finish(|listener| {
             socket.take().map_or(Ok(()), |socket| {

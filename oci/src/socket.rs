@@ -17,7 +17,7 @@ pub(crate) struct Socket<'a> {
 }
 
 impl<'a> Socket<'a> {
-    /// The path may be longer than a socket's address.
+    /// Connects through `/proc/self/fd`, because `path` may be too long for a socket address.
     pub(crate) fn connect(path: &'a Path) -> Result<Self> {
         let connect = || {
             let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;

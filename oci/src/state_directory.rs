@@ -43,8 +43,8 @@ struct Versioned<T> {
 }
 
 impl Runtime<'_> {
-    /// Where state is kept unless the caller says otherwise. A rootless engine's runtime is root of
-    /// a user namespace, so the user id alone does not tell.
+    /// The directory for containers' state unless the caller names one. The user id is not enough
+    /// to choose it, because a rootless engine runs us as root of a user namespace.
     pub fn default_root() -> Result<PathBuf> {
         let session =
             std::env::var_os("XDG_RUNTIME_DIR").filter(|path| Path::new(path).is_absolute());
@@ -75,7 +75,7 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
     Ok(())
 }
 
-/// Final only under the directory's lock.
+/// Fails if a container has this id. Without the directory's lock, one may still appear afterwards.
 pub(crate) fn check_free(root: &Path, id: &str) -> Result<()> {
     check_id(id)?;
     let record = root.join(id).join(RECORD);
@@ -98,7 +98,8 @@ impl StateDirectory {
             Err(Errno::NOENT) => return Err(Error::NotFound(id.to_owned())),
             other => other.on("open", &path)?,
         };
-        // Its files name hooks to run and processes to kill.
+        // The directory's files name hooks to run and processes to kill, so nobody else may be able
+        // to change them.
         let status = rustix::fs::fstat(&handle).on("examine", &path)?;
         if status.st_uid != rustix::process::geteuid().as_raw() || status.st_mode & 0o022 != 0 {
             return Err(Error::field(
@@ -113,14 +114,15 @@ impl StateDirectory {
         })
     }
 
-    /// The locked directory of a new container, with `record` in it.
+    /// Makes and locks the directory of a new container, and stores `record` in it.
     pub(crate) fn create_locked(root: &Path, id: &str, record: &Record) -> Result<Self> {
-        // Only an empty directory can be removed, and whoever else waits for that tries again.
+        // This cannot harm another container, whose directory is not empty. A command that is
+        // waiting for the lock sees the removal and tries again.
         let remove_if_empty = |_: &Error| drop(std::fs::remove_dir(root.join(id)));
         let directory = loop {
             make_private_directory(&root.join(id)).on("create a directory in", root)?;
             match Self::open(root, id).and_then(|directory| directory.lock().map(|()| directory)) {
-                // Deleted meanwhile.
+                // Another command removed the directory before we got the lock.
                 Err(Error::NotFound(_)) => {}
                 other => break other.inspect_err(remove_if_empty)?,
             }
@@ -178,7 +180,7 @@ impl StateDirectory {
         let _ = rustix::fs::flock(&self.handle, FlockOperation::Unlock);
     }
 
-    /// Whether another command holds the lock, which this one must not.
+    /// Whether another command holds the lock. If this one held it, the probe would release it.
     pub(crate) fn is_busy(&self) -> bool {
         let taken = rustix::fs::flock(&self.handle, FlockOperation::NonBlockingLockShared);
         self.unlock();
@@ -233,7 +235,8 @@ impl StateDirectory {
         }
     }
 
-    /// The inner error is for a record that no version of this program wrote.
+    /// Reads the container's record. One in another release's format is not reported as damaged, so
+    /// that `delete --force` leaves it alone.
     pub(crate) fn record(&self) -> Result<Record> {
         let json = self.read(RECORD)?;
         let damage = match serde_json::from_slice::<Versioned<Record>>(&json) {
@@ -256,7 +259,7 @@ impl StateDirectory {
         }
     }
 
-    /// Short enough for a socket's address, wherever the directory is.
+    /// A path to the `start` socket that fits in a socket address, however deep the directory is.
     pub(crate) fn start_socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/{START}", self.handle.as_raw_fd()).into()
     }
@@ -272,7 +275,7 @@ impl StateDirectory {
 
     /// The first process, if there has been one, and whether `create` has finished.
     pub(crate) fn init(&self) -> Result<Option<(Identity, bool)>> {
-        // In this order a rename between the two is not missed.
+        // `create` renames the first name to the second, so looking in this order cannot miss both.
         for name in [UNFINISHED_INIT, INIT] {
             let target = match rustix::fs::readlinkat(&self.handle, name, Vec::new()) {
                 Err(Errno::NOENT) => continue,

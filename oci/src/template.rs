@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use crate::SPEC_VERSION;
 
-/// A shell in the bundle's `rootfs`. The `rootless` one needs no privilege, and shares the host's
-/// network, which it could not connect one of its own to.
+/// A configuration that runs a shell in the bundle's `rootfs`. The `rootless` one needs no
+/// privilege. It shares the host's network, because it could not connect a new network namespace to
+/// anything.
 pub fn template(rootless: bool) -> Value {
     let words = |text: &str| text.split(' ').map(String::from).collect::<Vec<_>>();
     let mount = |destination: &str, kind: &str, options: &str| json!({ "destination": destination, "type": kind, "source": kind, "options": words(options) });

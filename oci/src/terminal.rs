@@ -13,15 +13,18 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios};
 
-/// More than a terminal buffers, so nothing that the process wrote is lost.
+/// How much output is still copied once the process has ended. It is more than a terminal buffers,
+/// so nothing that the process wrote is lost.
 const MOST_BYTES_AFTER_EXIT: usize = 1 << 20;
 
-/// Dropping it writes out what is left, and gives the caller's terminal its settings back.
+/// Copies input and output between the caller and the terminal's master. Dropping it writes the
+/// remaining output, and restores the settings of the caller's terminal.
 pub(crate) struct Relay {
     settings: Option<Termios>,
     /// The thread that copies output, and a pipe whose closing tells it to finish.
     output: Option<(JoinHandle<()>, OwnedFd)>,
-    /// Without it the master would end when the process closes the terminal, which it may reopen.
+    /// Kept open so that the master does not reach its end when the process closes the terminal.
+    /// The process may open it again.
     _slave: Option<OwnedFd>,
 }
 
@@ -32,7 +35,7 @@ impl Relay {
         let mut relay = Self {
             settings: termios::tcgetattr(stdin()).ok(),
             output: None,
-            // The process may have made it exclusive by now.
+            // This fails if the process has already made the terminal exclusive.
             _slave: pty::ioctl_tiocgptpeer(&master, flags).ok(),
         };
         if let Some(mut raw) = relay.settings.clone() {
@@ -62,7 +65,8 @@ impl Drop for Relay {
     }
 }
 
-/// Makes `call` wait for `stream`, which whoever shares it may have made non-blocking.
+/// Repeats `call` until `stream` is ready. Another process that shares the stream may have made it
+/// non-blocking.
 fn blocking(
     stream: BorrowedFd<'_>,
     ready: PollFlags,
@@ -87,11 +91,12 @@ fn copy_input(mut master: File) -> io::Result<()> {
         master.write_all(&buffer[..length])?;
         is_in_line = buffer[length - 1] != b'\n';
     }
-    // Within a line, the first only ends that.
+    // In the middle of a line, the first Ctrl-D only sends that line, so a second is needed.
     master.write_all(&[END_OF_FILE; 2][..1 + usize::from(is_in_line)])
 }
 
-/// Processes that were left behind may hold the terminal, so its end is not waited for.
+/// Copies output until `finish` is closed and none is pending. It does not wait for the terminal to
+/// close, since background processes may keep it open.
 fn copy_output(mut master: File, finish: &OwnedFd) {
     let (mut buffer, mut late_bytes) = ([0; 16 * 1024], 0);
     while late_bytes < MOST_BYTES_AFTER_EXIT {

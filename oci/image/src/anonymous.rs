@@ -1,10 +1,11 @@
-//! The store for one who has none of the user's logins, and so may have only public images.
+//! Access to the store for a caller, such as an agent, who may have only public images.
 
 use crate::error::{Context, Result};
 use crate::registry::Registry;
 use crate::store::{NameRecord, Store};
 use crate::{Image, Progress, Remote};
 
+/// A view of a store that uses none of the user's logins, and hides images that needed one.
 #[derive(Debug)]
 pub struct Anonymous(pub Store);
 
@@ -28,7 +29,8 @@ impl Anonymous {
         let registry = Registry::connect(remote, true, progress)?;
         let image = self.0.pull_from(&registry, progress)?;
         let name = remote.to_string();
-        // Only the user moves a tag.
+        // If the name already stands for another image, leave it. Only the user's own pull may
+        // change that.
         if self.0.record(&name)?.is_none_or(|old| old.id == image.id) {
             self.0.write_record(&NameRecord {
                 name,

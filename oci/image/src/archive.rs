@@ -25,7 +25,7 @@ enum Member {
         offset: u64,
         size: u64,
     },
-    /// Docker writes a repeated layer as one.
+    /// Docker writes a repeated layer as a link to its first copy.
     Link(String),
 }
 

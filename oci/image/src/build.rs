@@ -1,5 +1,8 @@
-//! Bringing an image into the store. Layers are fetched side by side, and each is applied to the
-//! root as soon as those below it have been.
+//! Builds an image in the store from its blobs.
+//!
+//! Worker threads fetch and unpack layers in parallel, and the calling thread applies them to the
+//! root in order. If layer 3 arrives before layer 2, for example, it waits in the store until layer
+//! 2 has been applied.
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -24,14 +27,16 @@ struct Build<'a> {
     progress: &'a dyn Progress,
     layers: Vec<(&'a Blob, &'a Digest)>,
     budgets: Budgets,
-    /// The layers of the store's images, once that is needed.
+    /// The layers of the stored images, which have been synced. The set is read when it is first
+    /// needed.
     on_disk: OnceLock<HashSet<Digest>>,
-    /// The first one, which stops the rest.
+    /// The first error of any thread. The others stop when they see it.
     failure: OnceLock<Error>,
 }
 
 impl Store {
-    /// The image that `blobs` describes, built unless it is present.
+    /// Returns the image that `blobs` describes, and builds it unless it is present. `document` is
+    /// its configuration, if the caller has read that already.
     pub(crate) fn find_or_build(
         &self,
         source: &dyn Source,
@@ -66,7 +71,8 @@ impl Store {
             failure: OnceLock::new(),
         };
         let mut root = RootBuilder::new(staging.lock(), store::ROOT)?;
-        // Held until the image, which is what keeps them afterwards, has its name.
+        // These locks keep a prune from removing the layers until the image is published and refers
+        // to them.
         let _layers = build.run(&mut root)?;
         let directory = &staging.lock().path;
         let files = [
@@ -77,7 +83,7 @@ impl Store {
         for (name, content) in files {
             std::fs::write(directory.join(name), content).at(directory)?;
         }
-        // One call for all files, which is far quicker than one for each.
+        // One `syncfs` is far quicker than an `fsync` for each file.
         rustix::fs::syncfs(staging.lock()).at(directory)?;
         let lock = staging.publish(self.path(Area::Images, &blobs.id))?;
         Ok(store::locked_image(
@@ -184,7 +190,8 @@ impl Build<'_> {
         Ok(staging.publish(path)?)
     }
 
-    /// A layer reaches the disk with its first image. Until then a restart may cost it any part.
+    /// Whether a stored layer can be used. A layer is synced only with the first image that uses
+    /// it, so one from an earlier boot that no image uses may have lost data.
     fn is_complete(&self, path: &Path, diff_id: &Digest) -> bool {
         let on_disk = || {
             let images = self.store.digests(Area::Images).unwrap_or_default();

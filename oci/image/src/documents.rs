@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use crate::Digest;
 use crate::error::{Result, refuse};
 
-/// Of the indexes and manifests that we can read.
+/// The media types of the indexes and manifests that we can read.
 pub(crate) const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -49,7 +49,7 @@ pub(crate) fn check_content_type(document: &[u8], content_type: &str) -> Result<
     Ok(())
 }
 
-/// Go writes an empty list or map as `null`.
+/// Reads `null` as the default value, since Go writes an empty list or map that way.
 pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     input: D,
 ) -> Result<T, D::Error> {
@@ -105,7 +105,7 @@ pub(crate) struct Descriptor {
     pub media_type: String,
     #[serde(default, deserialize_with = "or_default")]
     artifact_type: String,
-    /// As written, since an entry that we pass over may use any algorithm.
+    /// Not parsed yet, since an entry that we skip may use any algorithm.
     pub digest: String,
     pub size: u64,
     pub platform: Option<Platform>,
@@ -131,7 +131,8 @@ pub(crate) struct Platform {
     pub variant: String,
 }
 
-/// This machine in Go's words, and the variants that every such machine runs, the best first.
+/// This machine's architecture as Go names it, and the variants that every such machine runs, the
+/// best first.
 pub(crate) fn this_machine() -> (&'static str, &'static [&'static str]) {
     match std::env::consts::ARCH {
         "x86_64" => ("amd64", &["v1", ""]),

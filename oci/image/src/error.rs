@@ -1,4 +1,4 @@
-//! Errors, already worded: no caller tells one kind from another.
+//! The error type. It holds only a message, since no caller acts on the kind of failure.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -8,7 +8,8 @@ use orka_host::{Printable, describe};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// One line, safe to print: much of it can come from a registry or a layer.
+/// A message of one line. Control characters are escaped, because much of it can come from a
+/// registry or a layer.
 #[derive(Debug)]
 pub struct Error(String);
 
@@ -66,7 +67,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     }
 }
 
-/// `None` for what does not exist.
+/// Turns the error for a missing file into `None`.
 pub(crate) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
     match result.map_err(Into::into) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -74,6 +75,7 @@ pub(crate) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Resu
     }
 }
 
+/// Returns an error with a formatted message.
 macro_rules! refuse {
     ($($words:tt)*) => {
         return Err($crate::Error::new(format_args!($($words)*)))

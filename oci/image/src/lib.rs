@@ -1,14 +1,23 @@
-//! Images: pulling, importing and keeping them. docs/images.md has the store's format.
+//! Pulls, imports and stores OCI images. docs/images.md describes the store's format.
 //!
-//! [`Store::get`] turns a [`Reference`] into an [`Image`], whose root is one plain directory.
+//! [`Store::get`] turns a [`Reference`] into an [`Image`], whose root is one plain directory:
 //!
-//! Invariants:
-//! - Nothing gets its final name before it is whole and has matched its digest, and no image
-//!   before it is on the disk.
-//! - No name from a layer is used while that layer is unpacked. Names are applied once it has been
-//!   verified, and then only within the new root.
-//! - A root holds directories, regular files and symbolic links, all the caller's, with no
-//!   extended attributes. It therefore means the same to a bind mount and to an overlay.
+//! ```no_run
+//! use orka_image::{Reference, Silent, Store};
+//!
+//! let store = Store::open("/var/tmp/images".into())?;
+//! let image = store.get(&Reference::parse("alpine:3")?, &Silent)?;
+//! println!("{} is in {}", image.id, image.root.display());
+//! # Ok::<(), orka_image::Error>(())
+//! ```
+//!
+//! The crate keeps to four rules:
+//! - A layer or an image gets its final name only when it is complete and has matched its digest.
+//!   An image must also have been synced to the disk.
+//! - No path from a layer is used while that layer is unpacked. Paths are applied after it has been
+//!   verified, and are resolved within the new root.
+//! - A root holds only directories, regular files and symbolic links, all owned by the caller and
+//!   with no extended attributes. It therefore looks the same through a bind mount and an overlay.
 //! - Every thread has been joined when a call returns.
 
 mod anonymous;

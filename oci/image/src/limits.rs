@@ -1,27 +1,29 @@
-//! What an image may cost. docs/images.md states the same figures.
+//! The limits on an image, which keep a hostile one from filling memory or the disk. docs/images.md
+//! states the same figures.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Of a manifest, an index or a configuration.
+/// The size of a manifest, an index or a configuration.
 pub const DOCUMENT_BYTES: u64 = 8 << 20;
 pub const NESTED_INDEXES: usize = 4;
 pub const LAYERS: usize = 256;
-/// Of an image's layers together, compressed or not.
+/// The size of an image's layers together, both compressed and decompressed.
 pub const IMAGE_BYTES: u64 = 128 << 30;
 pub const IMAGE_ENTRIES: u64 = 4_000_000;
-/// Of all that describes one tar entry.
+/// The size of all headers of one tar entry.
 pub const HEADER_BYTES: usize = 1 << 20;
 pub const PATH_BYTES: usize = 4095;
 pub const ARCHIVE_MEMBERS: usize = 20_000;
 /// The zstd tool's own limit, 128 MiB.
 pub const ZSTD_WINDOW_LOG: u32 = 27;
 
-/// Layers in flight. A few hide the network's latency even on one core; each takes memory.
+/// The bounds on how many layers are fetched at once. A few hide the network's latency even on one
+/// core, but each takes memory.
 pub const FEWEST_WORKERS: usize = 4;
 pub const MOST_WORKERS: usize = 6;
 
-/// An allowance that threads draw on.
+/// A limit on a total that several threads add to.
 pub struct Budget {
     spent: AtomicU64,
     limit: u64,

@@ -12,16 +12,16 @@ use crate::store::{self, Area, NameRecord, Store};
 #[derive(Debug)]
 pub struct Listed {
     pub id: Digest,
-    /// Sorted. An image whose names have all moved on or been removed has none.
+    /// Its names, sorted. There are none if all have been removed or now stand for other images.
     pub names: Vec<String>,
-    /// Of the files in its layers, which other images may share.
+    /// The size of the files in its layers, which other images may share.
     pub size: u64,
     pub pulled: SystemTime,
     pub root: PathBuf,
 }
 
 impl Store {
-    /// The newest first.
+    /// Lists the images, the newest first.
     pub fn list(&self) -> Result<Vec<Listed>> {
         let (mut named, mut images) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for NameRecord { id, name, .. } in self.records()? {

@@ -42,7 +42,8 @@ struct DockerManifestEntry {
     layers: Vec<String>,
 }
 
-/// What changes whenever the archive at `path` does. A pipe or a directory has no such thing.
+/// A value that changes whenever the archive at `path` does. It is `None` for a pipe or a
+/// directory.
 pub fn stamp(path: &Path) -> Option<String> {
     let file = path.metadata().ok().filter(|file| file.is_file())?;
     let (inode, size) = (file.ino(), file.size());
@@ -132,7 +133,8 @@ impl Files {
             return several(images.into_iter().flat_map(|image| image.repo_tags));
         };
         let blob = |path: &String| -> Result<Blob> {
-            // Only an archive keeps such a path from leading to the caller's other files.
+            // These paths are followed only within an archive. In a directory they could lead to
+            // the caller's other files.
             let Self::Archive(archive) = self else {
                 refuse!("it has no index.json; write it with `podman save --format oci-dir`");
             };
@@ -185,7 +187,7 @@ impl Source for Files {
     }
 }
 
-/// Those of `images` that go by the `wanted` name: at least one.
+/// The `images` that have the `wanted` name. It is an error if there are none.
 fn select<T>(
     mut images: Vec<T>,
     wanted: Option<&str>,

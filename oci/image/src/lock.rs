@@ -1,7 +1,11 @@
-//! Locks on the store's directories: shared to use one, exclusive to build or remove it.
+//! Locks on the store's directories: shared to use one, and exclusive to build or remove it.
 //!
 //! They are flock(2) locks on the directory itself, so they follow a rename and end with their
 //! holder. Only the holder of an exclusive lock may rename or remove the directory.
+//!
+//! For example, a pull builds `tmp/images-ID` under an exclusive lock, renames it to `images/ID`,
+//! and keeps a shared lock while the image is in use. A prune cannot get the exclusive lock
+//! meanwhile, and so leaves the image alone.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -45,7 +49,7 @@ impl DirectoryLock {
                 Err(Errno::WOULDBLOCK) => return Ok(None),
                 other => other?,
             }
-            // The last holder may have moved it.
+            // The previous holder may have renamed the directory while we waited. If so, try again.
             let (held, named) = (fs::fstat(&directory)?, if_present(fs::lstat(path))?);
             if named.is_some_and(|named| (named.st_dev, named.st_ino) == (held.st_dev, held.st_ino))
             {
@@ -80,7 +84,8 @@ impl AsFd for DirectoryLock {
 pub struct StagingDirectory(Option<DirectoryLock>);
 
 impl StagingDirectory {
-    /// Makes `path` an empty directory of ours. If another process has it, calls `waiting` first.
+    /// Makes `path` an empty directory and locks it. If another process holds it, this calls
+    /// `waiting` and waits.
     pub fn begin(path: &Path, waiting: impl Fn()) -> io::Result<Self> {
         loop {
             match fs::mkdir(path, Mode::RWXU) {
@@ -93,7 +98,8 @@ impl StagingDirectory {
                 return Ok(Self(Some(lock)));
             }
             waiting();
-            // Not for an exclusive lock: the builder keeps a shared one for as long as it runs.
+            // Wait with a shared lock. The other process keeps a shared one after it has published
+            // the directory, so waiting for an exclusive lock could last as long as it runs.
             DirectoryLock::shared(path)?;
         }
     }
@@ -102,8 +108,8 @@ impl StagingDirectory {
         self.0.as_ref().expect("only publishing takes it")
     }
 
-    /// Gives it its final name, and keeps a shared lease. Linux changes a lock that nothing
-    /// conflicts with in one step, so no one can remove the directory in between.
+    /// Renames the directory to `path`, and makes the lock shared. Linux converts a lock that
+    /// nothing conflicts with in one step, so no one can remove the directory in between.
     pub fn publish(mut self, path: PathBuf) -> io::Result<DirectoryLock> {
         let lock = self.0.as_mut().expect("only publishing takes it");
         lock.move_to(path)?;

@@ -1,5 +1,7 @@
-//! An entry's PAX records. The tar crate splits them at line breaks, which a name or an extended
-//! attribute may hold, and then falls back on the header's shortened name.
+//! Reads a tar entry's PAX records.
+//!
+//! The tar crate splits them at line breaks, which a name or an extended attribute may hold, and
+//! then falls back on the header's shortened name. So they are parsed here instead.
 
 use tar::Header;
 
@@ -9,7 +11,8 @@ pub const TAR_BLOCK: usize = 512;
 pub struct Records<'a>(&'a [u8]);
 
 impl<'a> Records<'a> {
-    /// `headers` is all that was read to get to the entry, from the last one's padding on.
+    /// Finds the records in `headers`, which is all that was read for this entry, starting with the
+    /// previous entry's padding.
     pub fn among(headers: &'a [u8]) -> Self {
         let mut rest = &headers[headers.len() % TAR_BLOCK..];
         while let Some((block, after)) = rest.split_at_checked(TAR_BLOCK) {

@@ -4,17 +4,17 @@ use std::io;
 
 use crate::Digest;
 
-/// Hears how a pull goes, from several threads. It hears nothing if the image is present.
+/// Receives the progress of a pull, from several threads. It is not called if the image is present.
 pub trait Progress: Sync {
-    /// The layers are known, with the bytes to fetch for each.
+    /// Called once the layers are known, with the number of bytes to fetch for each.
     fn start(&self, _layers: &[(Digest, u64)]) {}
-    /// So many more bytes of the layer at this index have arrived.
+    /// Called when `bytes` more bytes of the layer at this index have arrived.
     fn advance(&self, _layer: usize, _bytes: u64) {}
-    /// The layer is in the store, where it may have been already.
+    /// Called when the layer is in the store, also if it was there already.
     fn finish(&self, _layer: usize) {}
     /// One line on something that the user may want to act on.
     fn note(&self, _text: &str) {}
-    /// Whether to give up, which is asked as bytes arrive.
+    /// Polled as bytes arrive. Returning true ends the pull with an error.
     fn is_cancelled(&self) -> bool {
         false
     }

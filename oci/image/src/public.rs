@@ -1,5 +1,9 @@
-//! What makes an image public. A manifest can name any digest, so a registry must send even what
-//! the store has, unless that is known to be public.
+//! Checks that an image which was pulled with no login is really public.
+//!
+//! The store shares layers between images by digest, and a manifest can name any digest. Suppose
+//! that the user has pulled a private image with the layer `sha256:ab…`. An agent could push a
+//! manifest that names this digest to a registry of its own, pull it, and be given the stored
+//! layer. So the registry has to send each such layer, although the store has it already.
 
 use std::collections::HashSet;
 use std::io;
@@ -14,7 +18,8 @@ use crate::stream::{Watched, decompressed};
 use crate::{Digest, Progress, Silent};
 
 impl Store {
-    /// Fetches the configuration, and those of its layers that are stored and not public.
+    /// Downloads and verifies each layer of the image that is stored and not known to be public.
+    /// Returns the image's configuration if that had to be downloaded for the check.
     pub(crate) fn verify_public(
         &self,
         source: &dyn Source,

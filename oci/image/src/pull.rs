@@ -1,4 +1,13 @@
-//! x
+//! Turning a reference into an image in the store.
+//!
+//! For example, a pull of `alpine:3` takes these steps:
+//!
+//! 1. `registry` fetches the manifest for this machine, which lists the image's blobs.
+//! 2. If no login was needed, `public` checks that the registry really has those blobs.
+//! 3. `build` unpacks the layers that the store lacks, and applies all layers to a new root.
+//! 4. A record maps the name `docker.io/library/alpine:3` to the image's id.
+//!
+//! For a layout or an archive, `local` takes the place of the first two steps.
 
 use std::fs::File;
 
@@ -75,7 +84,7 @@ impl Store {
         self.find_or_build(registry, &blobs, document, progress)
     }
 
-    /// A file that has no name.
+    /// A temporary file in the store, which is unlinked before it is returned.
     fn spool(&self) -> Result<File> {
         self.prepare()?;
         let staging = self.staging_of_process()?;

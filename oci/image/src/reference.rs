@@ -17,7 +17,7 @@ pub(crate) const DEFAULT_REGISTRY: &str = "docker.io";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reference {
     Remote(Remote),
-    /// Using one reads the caller's files.
+    /// An image in a layout or an archive. Using it reads the caller's files.
     Local(Local),
 }
 
@@ -68,7 +68,8 @@ impl Reference {
             Some(Local::parse(format, rest).map(Self::Local))
         });
         let name = text.to_string_lossy();
-        // What stands before an @ that starts no digest may be a password.
+        // If the `@` does not start a digest, the text before it may be a password, so the error
+        // does not quote it.
         let shown = match name.rsplit_once('@') {
             Some((_, rest)) if local.is_none() && !rest.starts_with("sha") => format!("...@{rest}"),
             _ => name.to_string(),
@@ -129,7 +130,8 @@ impl Remote {
             );
         }
         let registry = canonical_registry(registry);
-        // Written out again, as for a container engine, it would name a file.
+        // Refuse a registry whose name looks like a local format's prefix. A container engine that
+        // is given the full name would read it as a file.
         if Format::ALL
             .iter()
             .any(|format| registry.starts_with(format.prefix()))
@@ -144,7 +146,7 @@ impl Remote {
         })
     }
 
-    /// Of the manifest or index, if the name pins one.
+    /// The digest of the manifest or index, if the name pins one.
     pub fn digest(&self) -> Option<Digest> {
         self.version.parse().ok()
     }

@@ -1,4 +1,8 @@
-//! Listing and removing images. Names keep images, images keep layers, and a lease keeps either.
+//! Removing names, images and layers.
+//!
+//! An image stays while a name refers to it, and a layer stays while an image does. Either also
+//! stays while a process holds its lock. For example, removing `alpine:3` while a Task runs from it
+//! removes only the name, and a later prune removes the image and its layers.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -10,7 +14,7 @@ use crate::lock::DirectoryLock;
 use crate::store::{Area, NameRecord, Store, read_record};
 use crate::{Digest, Reference};
 
-/// Fewer digits of an id are too easily a name.
+/// The fewest digits that are read as an id. Fewer could too easily be meant as a name.
 const SHORTEST_ID: usize = 4;
 /// How many directories a removal holds at once, with a descriptor for each.
 const BATCH: usize = 128;
@@ -25,8 +29,9 @@ pub struct Removed {
 }
 
 impl Store {
-    /// Removes each name, or all names of the image whose id starts so, and then what only they
-    /// kept. One that stands for no image goes to `unknown`, and does not stop the rest.
+    /// Removes each given name, or all names of the image whose id starts with the given digits.
+    /// Then removes the images and layers that nothing else needs. An argument that matches no
+    /// image is reported to `unknown`, and does not stop the rest.
     pub fn remove(
         &self,
         names_or_ids: &[OsString],
@@ -109,7 +114,8 @@ impl Store {
                     None => in_use.extend(path.exists().then(|| digest.clone())),
                 }
             }
-            // A pull may have finished since: it records its need before it lets go.
+            // Ask again now that we hold the locks. A pull may have finished meanwhile, and it
+            // records what it needs before it releases its own locks.
             let known = needed()?;
             held.retain(|(digest, _)| !known.contains(digest));
             let (digests, locks): (Vec<_>, _) = held.into_iter().unzip();
@@ -119,7 +125,8 @@ impl Store {
         Ok((removed, in_use))
     }
 
-    /// Removes a damaged image or layer, for one who holds the draft of its replacement.
+    /// Removes a damaged image or layer. The caller must hold the staging directory of its
+    /// replacement.
     pub(crate) fn clear_for_rebuild(&self, area: Area, digest: &Digest) -> Result<()> {
         let path = self.path(area, digest);
         // Others hold it only for as long as it takes them to find it damaged.
@@ -129,8 +136,8 @@ impl Store {
         }
     }
 
-    /// They lose their names first, on the disk too, so that a removal that is cut short leaves no
-    /// half of one in use.
+    /// Removes locked directories. They are first renamed into `tmp/`, and the rename is synced, so
+    /// that an interrupted removal leaves no partial image or layer under its final name.
     fn discard(&self, area: Area, mut locks: Vec<DirectoryLock>) -> Result<()> {
         for lock in &mut locks {
             let path = lock.path.clone();

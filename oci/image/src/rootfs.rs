@@ -1,7 +1,9 @@
-//! Applying stored layers to a root, whose files are hard links to theirs.
+//! Applies stored layers to an image's root directory, whose files are hard links to the layers'.
 //!
-//! A path's directory is opened by `openat2` within the root. Its last component is then used
-//! only in calls that follow no link, and no file is ever opened for writing again.
+//! A layer's paths are untrusted. For example, one layer can make `etc` a symbolic link to `/etc`,
+//! and the next can add `etc/passwd`. So the parent directory is opened by `openat2` within the
+//! root, the last component is used only in calls that follow no link, and no file is opened for
+//! writing.
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,10 +23,11 @@ use crate::lock::DirectoryLock;
 
 pub struct RootBuilder {
     root: OwnedFd,
-    /// The directory used last, and its path. Any removal may change where that leads.
+    /// The directory that was used last, and its path. It is forgotten after a removal, which may
+    /// change where the path leads.
     recent: Option<(Vec<u8>, Rc<OwnedFd>)>,
     entries: Budget,
-    /// Of the files in all layers so far.
+    /// The total size of the files in the layers so far.
     pub size: u64,
 }
 
@@ -45,7 +48,8 @@ impl RootBuilder {
                 step(index, entry).at(OsStr::from_bytes(&entry.path))
             })
         };
-        // Whiteouts come first wherever they stand, since they hide only what lower layers made.
+        // Whiteouts are applied first, wherever they are in the list, since they hide only what
+        // lower layers made.
         pass(&mut |_, entry| self.apply_whiteout(entry))?;
         self.recent = None;
         pass(&mut |index, entry| self.add(layer, index, entry))?;
@@ -114,7 +118,7 @@ impl RootBuilder {
         made.map_err(Error::from)
     }
 
-    /// Once the layer has put its files there.
+    /// This comes last, because adding a file to a directory changes its time.
     fn set_directory_times(&self, entry: &Entry) -> Result<()> {
         if entry.kind == Kind::Directory
             && let Ok(directory) = self.open(&entry.path, ResolveFlags::empty())
@@ -124,7 +128,8 @@ impl RootBuilder {
         Ok(())
     }
 
-    /// Opens a directory. Any part of its path that leads to none becomes one.
+    /// Opens the directory at `path`. A component that is missing, or is no directory, is replaced
+    /// by a new directory.
     fn directory(&mut self, path: &[u8]) -> Result<Rc<OwnedFd>> {
         if let Some((_, directory)) = self.recent.as_ref().filter(|(recent, _)| recent == path) {
             return Ok(directory.clone());
@@ -166,7 +171,7 @@ fn kind_of(parent: impl AsFd, name: &[u8]) -> Option<FileType> {
     Some(FileType::from_raw_mode(status.st_mode))
 }
 
-/// With exactly this mode, whatever the umask is.
+/// Makes a directory with exactly this mode, whatever the umask is.
 fn make_directory(parent: impl AsFd, name: &[u8], mode: u32) -> Result<(), Errno> {
     fs::mkdirat(&parent, name, Mode::from(mode))?;
     fs::chmodat(&parent, name, Mode::from(mode), AtFlags::empty())

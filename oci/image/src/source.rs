@@ -1,4 +1,4 @@
-//! What registries, layouts and archives have in common.
+//! Reading an image's blobs, in the same way from a registry, a layout or an archive.
 
 use std::io::Read;
 
@@ -21,9 +21,9 @@ pub trait Source: Sync {
 }
 
 pub struct Blob {
-    /// Below the repository's URL, or in the layout or archive.
+    /// The path below the repository's URL, or within the layout or archive.
     pub path: String,
-    /// Docker's archives give none. Their layers are checked by diff id alone.
+    /// `None` in Docker's archives, whose layers are checked by diff id alone.
     pub digest: Option<Digest>,
     pub size: u64,
 }
@@ -51,7 +51,7 @@ impl Blob {
         })
     }
 
-    /// The whole of a small blob, verified.
+    /// Reads a small blob, such as a manifest, and checks its digest.
     pub fn read(&self, source: &dyn Source) -> Result<Vec<u8>> {
         let read = || -> Result<Vec<u8>> {
             let bytes = read_to_limit(source.open(self)?, self.size, limits::DOCUMENT_BYTES)?;
@@ -94,7 +94,8 @@ impl ImageBlobs {
         )
     }
 
-    /// The configuration in `document`, if the image is one that we can use.
+    /// Parses the image's configuration, and checks that the image can be used here and is within
+    /// the limits.
     pub fn parse_configuration(
         &self,
         document: &[u8],

@@ -1,4 +1,11 @@
-//! The store's layout, and finding images in it.
+//! The store's layout on the disk, and reading names and images from it.
+//!
+//! | Directory | Holds |
+//! |---|---|
+//! | `names/` | A [`NameRecord`] for each name, in a file named by the name's hash |
+//! | `images/` | For each image id, the configuration and the root directory |
+//! | `layers/` | For each diff id, the layer's files and its list of entries |
+//! | `tmp/` | Directories that are being built or removed |
 
 use std::collections::HashSet;
 use std::fs;
@@ -19,11 +26,11 @@ const FORMAT: &str = "1";
 pub const ROOT: &str = "root";
 pub const CONFIG: &str = "config.json";
 pub const SIZE: &str = "size";
-/// Also in a layer's: the boot in which it is known to be whole.
+/// In an image's or a layer's directory: the id of the boot in which it is known to be complete.
 pub const BOOT: &str = "boot";
-/// In a layer's: it is there if a registry sent the layer with no login.
+/// In a layer's directory: this file exists if a registry sent the layer with no login.
 pub const PUBLIC: &str = "public";
-/// In place of a boot's id, for what has reached the disk.
+/// The content of [`BOOT`] for an image that has been synced, and so is complete in every boot.
 pub const SYNCED: &[u8] = b"every";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,12 +52,13 @@ impl Area {
     }
 }
 
-/// What a name stands for.
+/// The image that a name stands for.
 #[derive(PartialEq, Eq, Deserialize, Serialize)]
 pub struct NameRecord {
     pub name: String,
     pub id: Digest,
-    /// Of the archive that it was read from.
+    /// Identifies the version of the archive that the image was read from, so that a change is
+    /// noticed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
     /// Whether a registry gave it out with no login.
@@ -78,7 +86,7 @@ impl Store {
         Ok(Self { directory })
     }
 
-    /// `None` if it is absent or damaged.
+    /// Locks and returns the image with this id, or `None` if it is absent or damaged.
     pub(crate) fn image(&self, id: &Digest) -> Result<Option<Image>> {
         let path = self.path(Area::Images, id);
         let Some(lock) = DirectoryLock::shared(&path).at(&path)? else {
@@ -92,8 +100,9 @@ impl Store {
             .as_ref()
             .is_some_and(|boot| boot == SYNCED || *boot == boot_id())
         {
-            // Release 0.1.0 did not wait for the disk. A layer that has been fetched again since
-            // then no longer has the files that this root links to.
+            // Release 0.1.0 did not sync images, so a restart may have damaged this one. Its files
+            // are hard links to its layers', so check those. A layer that is newer than the image
+            // proves nothing, since the root links to the files of the older copy.
             let written = |file: PathBuf| file.metadata().and_then(|file| file.modified()).ok();
             let is_complete = |layer: PathBuf| {
                 entries::is_complete(&layer)
@@ -110,7 +119,7 @@ impl Store {
         Ok(Some(locked_image(id.clone(), configuration.config, lock)))
     }
 
-    /// Those that any of `images` is made of.
+    /// The diff ids of the layers that any of `images` is made of.
     pub(crate) fn layers_of<'a>(
         &self,
         images: impl IntoIterator<Item = &'a Digest>,

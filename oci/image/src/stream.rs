@@ -1,4 +1,4 @@
-//! Bytes on their way to the store: decompressed, and read as tar with bounded memory.
+//! Readers for a blob: decompression, and a limit on the memory that tar headers take.
 
 use std::cell::RefCell;
 use std::io::{self, BufReader, Cursor, Read};
@@ -18,7 +18,8 @@ pub enum Compression {
 impl Compression {
     pub const MAGIC_BYTES: usize = 6;
 
-    /// By content: archives do not say, and media types are often wrong.
+    /// Detects the compression from the first bytes. Archives do not declare it, and media types
+    /// are often wrong.
     pub fn of(start: &[u8]) -> io::Result<Self> {
         match start {
             [0x1f, 0x8b, 8, ..] => Ok(Self::Gzip),
@@ -47,7 +48,7 @@ pub fn decompressed<'a>(mut input: impl Read + Send + 'a) -> io::Result<Stream<'
     })
 }
 
-/// Shows `watch` the result of each read, and fails if that does.
+/// A reader that passes the bytes of each read to a function, and fails if that function does.
 pub struct Watched<R, F>(pub R, pub F);
 
 impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
@@ -64,7 +65,8 @@ impl<R: io::Seek, F> io::Seek for Watched<R, F> {
     }
 }
 
-/// The tar crate reads long names and extended headers into memory, whatever their size.
+/// Limits and records the bytes that are read for each entry's headers. The tar crate reads long
+/// names and extended headers into memory, whatever their size.
 #[derive(Default)]
 pub struct HeaderLimit(RefCell<Option<Vec<u8>>>);
 
@@ -96,7 +98,7 @@ impl HeaderLimit {
             self.0.take().unwrap_or_default(),
         );
         match next {
-            // The crate's own words would quote a whole header of whatever this is.
+            // The tar crate's message would quote a whole block of what may be binary data.
             Err(error) if seen.len() <= limits::HEADER_BYTES && error.raw_os_error().is_none() => {
                 Err(io::Error::other("it is cut off, or not a tar archive"))
             }

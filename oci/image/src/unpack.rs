@@ -1,6 +1,10 @@
-//! From a blob to a stored layer: numbered files and a list of entries.
+//! Unpacks a layer's blob into numbered files and a list of entries.
 //!
-//! One thread fetches, hashes and decompresses; another hashes the result and writes the files.
+//! For example, an archive of `bin/` and `bin/sh` becomes the file `entries`, which lists both, and
+//! the file `1` with the content of `bin/sh`. No path from the archive is given to the kernel here,
+//! because the layer has not been verified yet.
+//!
+//! One thread fetches, hashes and decompresses. Another hashes the result and writes the files.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -25,9 +29,10 @@ use crate::stream::{CHUNK_BYTES, HeaderLimit, Watched, decompressed};
 const CHUNKS_IN_FLIGHT: usize = 4;
 const WHITEOUT: &[u8] = b".wh.";
 
-/// What the layers of one image share.
+/// The limits that the layers of one image share.
 pub struct Budgets {
-    /// Of the decompressed archives, and of the files, which can be sparse there.
+    /// The bytes of the decompressed archives. Those of the files are counted separately, since a
+    /// sparse file is larger than its archive.
     streams: Budget,
     files: Budget,
     entries: Budget,
@@ -47,7 +52,7 @@ pub struct Unpacker<'a> {
     pub blob: &'a Blob,
     pub diff_id: &'a Digest,
     pub budgets: &'a Budgets,
-    /// Hears of each read's size, and stops the work by failing.
+    /// Called with the size of each read. An error from it stops the work.
     pub advance: &'a (dyn Fn(u64) -> io::Result<()> + Sync),
 }
 
@@ -59,7 +64,7 @@ impl Unpacker<'_> {
                 .spawn_scoped(scope, || self.decode(input, sender))
                 .context("cannot start a thread")?;
             let written = self.write(receiver, directory);
-            // A bad blob explains a bad archive.
+            // Report the decoder's error first, since a bad blob also makes the archive look bad.
             crate::threads::join(decoder).and(written)
         })
     }
@@ -169,18 +174,19 @@ fn write_content(
         file.write_all(part)?;
         left -= part.len() as u64;
     }
-    // Whatever the umask is.
+    // Set the mode again, because the umask applied when the file was created.
     rustix::fs::fchmod(&file, Mode::from(entry.mode))?;
     Ok(rustix::fs::futimens(&file, &entry.times())?)
 }
 
-/// Whatever size its header gives. The tar crate would skip that much, and so the entries after it.
+/// Whether entries of this kind have no content, whatever size their header gives. The tar crate
+/// would skip that many bytes, and so lose the entries that follow.
 fn has_no_content(kind: EntryType) -> bool {
     use EntryType::{Block, Char, Directory, Fifo, Link, Symlink};
     matches!(kind, Link | Symlink | Char | Block | Directory | Fifo)
 }
 
-/// What a member of the archive becomes, if anything.
+/// The entry to store for a member of the archive, or `None` if it is ignored.
 fn entry_of(
     member: &tar::Entry<'_, impl Read>,
     name: &[u8],
@@ -196,7 +202,7 @@ fn entry_of(
         .split(|&byte| byte == b'/')
         .any(|part| part.starts_with(WHITEOUT))
     {
-        // Within a removed directory, or the bookkeeping of AUFS.
+        // It is within a removed directory, or is part of the bookkeeping of AUFS.
         return Ok(None);
     }
     if let Some(hidden) = last.strip_prefix(WHITEOUT) {
@@ -229,7 +235,8 @@ fn entry_of(
             }
             (Kind::File, member.size(), Vec::new())
         }
-        // A FIFO would connect all who run the image, even on a read-only mount.
+        // These become empty files. A FIFO would connect all who run the image, even on a read-only
+        // mount.
         EntryType::Char | EntryType::Block | EntryType::Fifo => (Kind::File, 0, Vec::new()),
         EntryType::Symlink => (Kind::Symlink, 0, check_path(target)?.to_vec()),
         EntryType::Link => (Kind::HardLink, 0, normalize(target)?),
@@ -246,7 +253,7 @@ fn entry_of(
         member.header().mode().unwrap_or(0),
         member.header().mtime().unwrap_or(0),
     );
-    // The one owner stands for every user, so it may do what any of them could.
+    // All files will belong to one user, who therefore gets the access that any user had.
     let mode = match kind {
         Kind::Directory => mode & 0o1777 | 0o700,
         _ if mode & 0o111 != 0 => mode & 0o777 | 0o500,
@@ -292,7 +299,7 @@ struct Chunks<'a> {
     hasher: Hasher,
     total: u64,
     has_ended: &'a Cell<bool>,
-    /// So many bytes come first that are not in the archive.
+    /// The number of zero bytes to insert next, for the tar crate to skip: see [`has_no_content`].
     filler: &'a Cell<u64>,
 }
 
@@ -311,7 +318,8 @@ impl Read for Chunks<'_> {
                     self.total += chunk.len() as u64;
                     chunk
                 }
-                // Go's reader, and so every engine, lets the last file go without its padding.
+                // Supply the last file's padding. Go's reader, and so every engine, accepts an
+                // archive without it.
                 Err(_) => {
                     self.has_ended.set(true);
                     vec![0; (self.total.next_multiple_of(TAR_BLOCK as u64) - self.total) as usize]

@@ -1,4 +1,4 @@
-//! A `WORKDIR` need not be in any layer.
+//! Finding out whether an image's `WORKDIR` has to be made, since it need not be in any layer.
 
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,9 @@ use rustix::io::Errno;
 use crate::Image;
 
 impl Image {
-    /// Where in the root its working directory would be, through any links, if nothing is there or
-    /// it lies in one of the directories that will be `covered`.
+    /// The path at which the working directory has to be made, with symbolic links resolved within
+    /// the root. It is `None` if the directory exists, unless it lies in one of the `covered`
+    /// directories, which a mount will hide.
     pub fn missing_workdir(&self, covered: &[&str]) -> Option<PathBuf> {
         let wanted = Path::new("/").join(&self.config.working_dir);
         wanted.parent()?;

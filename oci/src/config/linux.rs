@@ -47,7 +47,7 @@ pub struct Resources {
     pub unified: Option<BTreeMap<String, String>>,
 }
 
-/// oci-spec's own would take a missing limit for zero.
+/// Declared here because oci-spec's type reads a missing limit as zero.
 #[derive(Debug, Deserialize)]
 pub struct Pids {
     pub limit: Option<i64>,

@@ -24,7 +24,7 @@ use crate::error::{Attempt, Error, Result};
 pub use linux::{Linux, Resources};
 pub use process::{Capabilities, Process, Scheduler};
 
-/// Some five hundred times what engines write.
+/// The largest file that is read, which is about five hundred times what engines write.
 const MOST_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Deserialize)]
@@ -64,7 +64,8 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     content.on("read", path)
 }
 
-/// Parses what was [`read`] from `path`. The specification has unknown properties ignored.
+/// Parses what was [`read`] from `path`. Unknown properties only cause a warning, because the
+/// specification says to ignore them.
 pub(crate) fn parse<'a, T: Deserialize<'a>>(
     json: &'a [u8],
     path: &Path,
@@ -115,7 +116,7 @@ pub(crate) fn items<T>(list: &Option<Vec<T>>) -> &[T] {
     list.as_deref().unwrap_or_default()
 }
 
-/// Go writes an unset string as an empty one.
+/// The text, unless it is absent or empty. Engines in Go write an unset string as an empty one.
 pub(crate) fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }

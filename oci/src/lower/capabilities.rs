@@ -1,5 +1,5 @@
-//! `process.capabilities`. The specification has those that cannot be granted left out, with a
-//! warning.
+//! Translates `process.capabilities`. As the specification requires, a capability that cannot be
+//! granted is left out with a warning.
 
 use orka_runtime::sandbox::Capabilities;
 use rustix::thread::CapabilitySet;
@@ -8,7 +8,7 @@ use crate::Warn;
 use crate::config::{self, items};
 use crate::error::{Attempt, Result};
 
-/// The bounding set, and the others.
+/// Returns the bounding set, and then the other four sets.
 pub(super) fn lower(
     wanted: &config::Capabilities,
     has_user_namespace: bool,

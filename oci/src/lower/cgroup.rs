@@ -30,7 +30,8 @@ pub(crate) fn request(
         .resources
         .as_ref()
         .map_or_else(|| Ok(Limits::default()), |resources| resources.limits())?;
-    // Before 1.3, zero meant "unset". The first process counts, so a limit of one allows no other.
+    // Before version 1.3, zero meant "unset". Since then it means no further process, which is a
+    // limit of one because the first process counts.
     if limits.pids == Some(0) && config.minor_version() >= Some(3) {
         limits.pids = Some(1);
     }
@@ -53,7 +54,8 @@ pub(crate) fn request(
                 properties: annotations.filter_map(property).collect(),
             }
         }
-        // Engines send their device rules regardless.
+        // Limits are refused without a cgroup. Device rules are not, because engines always send
+        // them.
         CgroupManager::Disabled => {
             return match (Limits {
                 devices: Vec::new(),
@@ -72,8 +74,8 @@ pub(crate) fn request(
     Ok(Some(Request { placement, limits }))
 }
 
-/// The specification gives the cgroup to a container that has a namespace and a writable mount
-/// of it.
+/// The user to delegate the cgroup to. The specification asks for that if the container has a
+/// cgroup namespace and a writable cgroup mount.
 pub(crate) fn delegate(config: &Config<'_>, isolation: &Isolation) -> Option<u32> {
     let is_writable = items(&config.mounts).iter().any(|mount| {
         matches!(given(mount.typ()), Some("cgroup" | "cgroup2"))

@@ -11,7 +11,8 @@ use super::absolute;
 use crate::config::{Linux, items};
 use crate::error::{Error, Result};
 
-/// With `has_hosts_dev`, nothing is added unasked: it would appear on the host.
+/// If `/dev` is bound from the host (`has_hosts_dev`), the default nodes and links are left out,
+/// because they would appear on the host.
 pub(super) fn lower(linux: &Linux<'_>, has_hosts_dev: bool) -> Result<Vec<Operation>> {
     let dev = Path::new("/dev");
     let listed = items(&linux.devices);
@@ -26,7 +27,7 @@ pub(super) fn lower(linux: &Linux<'_>, has_hosts_dev: bool) -> Result<Vec<Operat
     if has_hosts_dev {
         return Ok(operations);
     }
-    // Before anything is made there.
+    // Check that `/dev` is not a symbolic link before anything is made in it.
     operations.insert(
         0,
         Operation {
@@ -72,7 +73,7 @@ fn node(index: usize, device: &LinuxDevice) -> Result<Operation> {
         LinuxDeviceType::P => FileType::Fifo,
         LinuxDeviceType::A => return Err(Error::field(field, "the type is none of c, u, b and p")),
     };
-    // The kernel would cut larger ones down to those of another device.
+    // The kernel would truncate larger numbers, and so make a node for another device.
     let (major @ 0..0x1000, minor @ 0..0x10_0000) = (device.major(), device.minor()) else {
         return Err(Error::field(field, "the device's numbers are out of range"));
     };

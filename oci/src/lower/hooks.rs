@@ -1,4 +1,4 @@
-//! `hooks`.
+//! Translates `hooks`, the programs that run at given points of a container's lifecycle.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,9 @@
-//! From a configuration to a [`Sandbox`]. Nothing here changes the machine.
+//! Translates ("lowers") a bundle's configuration to a [`Sandbox`]. Nothing here changes the
+//! machine.
+//!
+//! Each submodule handles one part of `config.json`. For example, the mount `{"destination":
+//! "/data", "source": "d", "options": ["rbind", "ro"]}` becomes an [`Operation`] that binds the
+//! bundle's `d` at `/data`, read-only.
 
 mod capabilities;
 pub(crate) mod cgroup;
@@ -24,10 +29,11 @@ use crate::config::{Config, Linux, given, items};
 use crate::error::{Error, Result};
 use namespaces::Isolation;
 
-/// For each of them, the kernel looks through all that came before.
+/// For each read-only path the kernel looks through all earlier mounts, so the time grows with the
+/// square of their number.
 const MOST_READ_ONLY_PATHS: usize = 4000;
 
-/// What a configuration is read against.
+/// What the translation needs to know besides the configuration.
 pub(crate) struct Context<'a> {
     pub bundle: &'a Path,
     pub rootfs: &'a Path,
@@ -72,7 +78,8 @@ pub(crate) fn refuse_unsupported(config: &Config<'_>, linux: &Linux<'_>) -> Resu
     }
 }
 
-/// All but the cgroup, the filter, the hooks and the supervision, which belong to the lifecycle.
+/// The sandbox for a new container. The caller adds the cgroup, the seccomp filter, the hooks and
+/// the supervision.
 pub(crate) fn container(
     config: &Config<'_>,
     linux: &Linux<'_>,

@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 
 const ACCESS_TIMES: Attributes = Attributes::MOUNT_ATTR__ATIME;
 
-/// The word that sets each attribute, and the one that clears it. With `r` before, it is recursive.
+/// The option that sets each mount attribute, and the one that clears it. The prefix `r` makes
+/// either recursive, as in `rro`.
 const SWITCHES: [(&str, &str, Attributes); 6] = [
     ("ro", "rw", Attributes::MOUNT_ATTR_RDONLY),
     ("nosuid", "suid", Attributes::MOUNT_ATTR_NOSUID),
@@ -24,7 +25,8 @@ const SWITCHES: [(&str, &str, Attributes); 6] = [
     ),
 ];
 
-/// One of three modes. A word that denies one gives the kernel's default, as it does in mount(8).
+/// Access times have three modes. An option that turns one off selects the kernel's default, as in
+/// mount(8).
 const TIME_MODES: [(&str, Attributes); 6] = [
     ("noatime", Attributes::MOUNT_ATTR_NOATIME),
     ("strictatime", Attributes::MOUNT_ATTR_STRICTATIME),
@@ -64,15 +66,15 @@ const OTHERS: [&str; 7] = [
 pub(super) struct Options {
     /// The attributes of the mount alone.
     pub top: Change,
-    /// Those of the whole tree.
+    /// The attributes of the mount and all mounts below it.
     pub tree: Change,
     pub propagation: Vec<Change>,
     pub flags: MountFlags,
-    /// For the filesystem.
+    /// The options that are passed to the filesystem, such as `size=1m`.
     pub data: Vec<(String, Option<OsString>)>,
-    /// Whether it is recursive, if it is a bind mount.
+    /// `Some` for a bind mount, and true if it is recursive.
     pub bind: Option<bool>,
-    /// The same for an id mapping.
+    /// `Some` for an id-mapped mount, and true if the mapping is recursive.
     pub id_map: Option<bool>,
     pub remount: bool,
     pub copy_up: bool,

@@ -1,4 +1,4 @@
-//! `mounts`.
+//! Translates `mounts` to the sandbox's filesystem operations, in the same order.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,8 @@ const READ_ONLY: Attributes = Attributes::MOUNT_ATTR_RDONLY;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 
-/// Instances that the host or other containers may share, of which only our mount is read-only.
+/// Filesystems whose superblock the host or other containers may share. For these, `ro` applies
+/// only to our mount and not to the superblock.
 const SHARED_KINDS: [&str; 6] = ["proc", "sysfs", "mqueue", "devpts", "devtmpfs", "cgroup2"];
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(super) struct Mounts {
     pub has_hosts_dev: bool,
 }
 
-/// One entry of the list, on its way.
+/// One entry of `mounts`, with its options parsed.
 struct Entry<'a> {
     field: String,
     mount: &'a Mount,
@@ -105,7 +106,7 @@ impl Entry<'_> {
         }))
     }
 
-    /// Where the filesystem exists already, it takes no options.
+    /// Warns of filesystem options on a mount of an existing filesystem, where they have no effect.
     fn warn_of_data(&self, what: &str, context: &Context<'_>) {
         for (name, _) in &self.options.data {
             (context.warn)(&format!(
@@ -115,7 +116,8 @@ impl Entry<'_> {
         }
     }
 
-    /// Without the access times: in a user namespace the host's choice of those is locked.
+    /// Takes the attributes for the cgroup mounts. Those for access times are left out, because in
+    /// a user namespace the kernel locks the host's choice.
     fn take_cgroup_attributes(&mut self) -> Attributes {
         let top = &mut self.options.top;
         let set = top.set;
@@ -124,7 +126,8 @@ impl Entry<'_> {
     }
 
     fn operation(&self, action: Action) -> Operation {
-        // Masks, and programs inside, take these for the kernel's. A link could put them elsewhere.
+        // Masked paths and the container's programs rely on the kernel's filesystems being at these
+        // paths. A symbolic link in the root could put them elsewhere.
         let is_kernels = ["/proc", "/sys", "/dev"]
             .iter()
             .any(|path| self.dest == Path::new(path))
@@ -215,14 +218,16 @@ impl Mounts {
                     mode: !has_mode,
                     content: options.copy_up,
                 };
-                // Later mounts and devices need their places made in it first.
+                // It becomes read-only last, after later mounts and devices have had their places
+                // made in it.
                 if filesystem.attributes.contains(READ_ONLY) {
                     filesystem.attributes -= READ_ONLY;
                     self.last_operations
                         .push(Operation::new(&entry.dest, Action::Restrict(READ_ONLY)));
                 }
             }
-            // A user namespace gets a new one only with a network namespace of its own.
+            // In a user namespace, the kernel mounts a new sysfs only if there is also a new
+            // network namespace.
             "sysfs" => filesystem.fallback = Some("/sys".into()),
             _ if filesystem.attributes.contains(READ_ONLY) && !SHARED_KINDS.contains(&kind) => {
                 filesystem.options.push(("ro".to_owned(), None));
@@ -265,7 +270,7 @@ impl Mounts {
         let action = if isolation.namespaces.create.contains(Kinds::CLONE_NEWCGROUP) {
             bind_tree(own, attributes)
         } else if isolation.has(Kinds::CLONE_NEWCGROUP) {
-            // Only the kernel knows the root of one that is joined.
+            // For a cgroup namespace that is joined, only the kernel knows where its root is.
             Action::Mount(Filesystem {
                 fallback: Some(own),
                 ..Filesystem::new("cgroup2", attributes)

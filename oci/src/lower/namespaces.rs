@@ -11,7 +11,7 @@ use super::absolute;
 use crate::config::{Linux, items};
 use crate::error::{Attempt, Error, Result};
 
-/// How a container is set apart from its launcher.
+/// The namespaces that separate a container from its launcher.
 pub(crate) struct Isolation {
     pub namespaces: Namespaces,
     /// The kinds in which it is not in the launcher's namespace.

@@ -1,4 +1,5 @@
-//! `process`: the one way from there to a command and its credentials, for `create` and `exec`.
+//! Translates `process` to a command and its credentials. `create` and `exec` both use this, so
+//! that they cannot grant different privileges.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -41,7 +42,8 @@ pub(crate) fn lower(
         exec_label: selinux_label(process)?,
         apparmor_profile: apparmor_profile(process)?,
         tuning: tuning::lower(process)?,
-        // Also keeps a terminal that it inherits from being its own, to which it could add input.
+        // A new session also keeps an inherited terminal from being the process's controlling
+        // terminal, into which it could inject input.
         new_session: true,
         no_shell_fallback: true,
         default_signals: true,
@@ -107,7 +109,7 @@ fn terminal(process: &Process) -> Result<Terminal> {
 fn credentials(process: &Process, has_user_namespace: bool, warn: Warn<'_>) -> Result<Credentials> {
     let user = &process.user;
     let groups = items(user.additional_gids());
-    // To setresuid(2) it means "stay as you are", which is root.
+    // setresuid(2) reads an id of -1 as "do not change", which would leave the process as root.
     if [user.uid(), user.gid()]
         .iter()
         .chain(groups)

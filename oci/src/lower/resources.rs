@@ -1,4 +1,4 @@
-//! `linux.resources`.
+//! Translates `linux.resources` to cgroup limits and device rules.
 
 use oci_spec::runtime::{LinuxBlockIo, LinuxCpu, LinuxMemory, LinuxThrottleDevice};
 use orka_runtime::cgroup::{

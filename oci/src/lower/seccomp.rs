@@ -1,4 +1,4 @@
-//! `linux.seccomp`.
+//! Compiles `linux.seccomp` to a filter, and finds the seccomp agent if the filter needs one.
 
 use orka_runtime::Kernel;
 use orka_runtime::sandbox::Filter;
@@ -36,7 +36,8 @@ pub(crate) fn lower(
         ));
     }
     let agent = profile.notifies().then(|| agent(&profile)).transpose()?;
-    // The kernel refuses the first with a listener, and the command has one thread anyway.
+    // Drop the flag that the kernel would refuse. It refuses `TSYNC` with a listener, and the
+    // command has one thread anyway. `WAIT_KILLABLE_RECV` needs a listener.
     let (useless, listener) = match agent {
         Some(_) => (
             Flag::ThreadSync,

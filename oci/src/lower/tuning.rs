@@ -11,7 +11,8 @@ use rustix::process::Resource;
 use crate::config::{self, Linux, Process, given, items};
 use crate::error::{Error, Result};
 
-/// In the order of their bits. The two for utilisation are missing: nothing gives their values.
+/// The scheduler flags, in the order of their bits. The two utilisation clamps are left out,
+/// because the configuration has no field for their values.
 const SCHEDULER_FLAGS: [&str; 5] = [
     "SCHED_FLAG_RESET_ON_FORK",
     "SCHED_FLAG_RECLAIM",
@@ -105,7 +106,7 @@ fn scheduler(wanted: &config::Scheduler) -> Result<Scheduler> {
         }
     };
     let nice = wanted.nice.unwrap_or(0);
-    // The kernel would move it into the range without a word.
+    // The kernel would silently clamp a value that is out of range.
     if !(-20..=19).contains(&nice) {
         return Err(Error::field(
             "process.scheduler.nice",

@@ -22,14 +22,16 @@ pub fn script(shell: Shell, command: &Command, after_separator: &str) -> String 
         script.replacen(anchor, &format!("{anchor}{lines}"), 1)
     };
     match shell {
-        // It spells a program's name that has a hyphen in two ways, and so finds no subcommand.
+        // clap_complete spells a name with a hyphen in two ways, and so its script finds no
+        // subcommand.
         Shell::Bash => insert(&script, "    COMPREPLY=()\n", BASH).replace(
             &program.replace('-', "__subcmd__"),
             &program.replace('-', "__"),
         ),
-        // It leaves the colon of a value's name, as in PATH[:DEST], to be read as a separator.
+        // clap_complete does not escape the colon in a name such as PATH[:DEST], which zsh reads as
+        // a separator.
         Shell::Zsh => insert(&script, "    local ret=1\n", ZSH).replace("[:", "[\\:"),
-        // It takes an option that still lacks its value for a subcommand.
+        // clap_complete's script takes an option that still lacks its value for a subcommand.
         Shell::Fish => {
             insert(&script, "    set -e cmd[1]\n", FISH).replace("or return\n", "or return 0\n")
                 + &format!(

@@ -40,7 +40,8 @@ impl JobOptions {
     /// A job with no command or shares yet.
     pub fn into_job(self) -> Result<Job, &'static str> {
         Ok(Job {
-            // Not by a clap parser, whose errors would repeat the value.
+            // These are not parsed by clap, whose errors would print the value, which may be a
+            // secret.
             variables: self
                 .env
                 .iter()

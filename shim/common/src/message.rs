@@ -1,4 +1,4 @@
-//! How each program speaks for itself.
+//! Printing the programs' own messages, and choosing the status that they exit with.
 
 use std::fmt::Display;
 use std::io::Write;

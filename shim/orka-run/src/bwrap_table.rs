@@ -14,7 +14,7 @@ pub enum Access {
     Devices,
 }
 
-/// A descriptor option of which the last use counts.
+/// An option that takes a descriptor. If it is repeated, the last use counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FdOption {
     Userns,

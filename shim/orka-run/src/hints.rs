@@ -1,4 +1,6 @@
-//! Telling the interfaces apart, and what to say when their options are mixed.
+//! Advice for a user who gives one interface an option of another.
+//!
+//! For example, `--bind` among the standalone options gets the advice to use `--rw`.
 
 use crate::{bwrap_table, standalone_options};
 

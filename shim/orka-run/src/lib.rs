@@ -1,4 +1,12 @@
-//! `orka-run`: the first argument picks the interface.
+//! The command line of `orka-run`. Its first argument picks the interface:
+//!
+//! | Example | Interface |
+//! |---|---|
+//! | `orka-run --ro-bind / / true` | `bwrap`: bubblewrap's options |
+//! | `orka-run create web` | `oci`: runc's verbs |
+//! | `orka-run doctor` | One of the utilities |
+//! | `orka-run --net none -- make` | `standalone`: anything else |
+
 mod bwrap;
 mod bwrap_table;
 mod doctor;

@@ -69,7 +69,7 @@ pub fn write_man_pages(arguments: &[&OsStr]) -> u8 {
     }
 }
 
-/// Code that completes a command line of its own.
+/// Shell code that completes the words after `--` as a command line of their own.
 fn command_completion(shell: Shell) -> &'static str {
     match shell {
         Shell::Bash => {
@@ -117,7 +117,8 @@ fn summary() -> String {
     text + "\n"
 }
 
-/// For describing only: no parser accepts this mix.
+/// All interfaces as one clap command, from which man pages and completions are generated. Nothing
+/// is parsed with it.
 fn all_interfaces() -> Command {
     let runtime = oci::description::command();
     let globals = runtime
@@ -165,7 +166,8 @@ pub fn print_help() -> u8 {
     ))
 }
 
-/// For `--help`. Codex looks there for several of these names before it trusts a `bwrap`.
+/// The names of bubblewrap's options, for `--help`. Codex looks there for several of them before it
+/// uses a `bwrap`.
 fn bwrap_summary() -> String {
     let mut text = String::from(
         "With a bwrap option first, or under the name bwrap, it is a drop-in bubblewrap:\n ",

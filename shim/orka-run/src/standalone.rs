@@ -36,7 +36,7 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
 
 fn report_parse_error(mut error: clap::Error, arguments: &[&OsStr]) -> u8 {
     use clap::error::{ContextKind, ContextValue, ErrorKind};
-    // It advises putting an unknown option after --, where it would be run as the command.
+    // clap would advise putting an unknown option after `--`, where it would be run as the command.
     error.remove(ContextKind::Suggested);
     match (error.kind(), error.get(ContextKind::InvalidArg)) {
         (ErrorKind::DisplayHelp, _) => manual::print_help(),
@@ -70,7 +70,8 @@ fn report_parse_error(mut error: clap::Error, arguments: &[&OsStr]) -> u8 {
     }
 }
 
-/// As in bwrap's `--ro SRC DEST -- COMMAND`, where `word` is DEST.
+/// Whether `word` is a second value for an option that takes one, as DEST is in `--ro SRC DEST --
+/// COMMAND`.
 fn is_second_value(word: &str, arguments: &[&OsStr]) -> bool {
     let is_stray = |words: &[&OsStr]| {
         ["--ro", "--rw", "--env"]

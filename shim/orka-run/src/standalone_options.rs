@@ -1,4 +1,4 @@
-//! x
+//! The options of `orka-run [OPTIONS] -- COMMAND`, and the [`Job`] that they describe.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::RawFd;
@@ -46,7 +46,8 @@ pub fn command() -> Command {
 }
 
 pub fn parse(arguments: &[&OsStr]) -> Result<Options, clap::Error> {
-    // Building the parser takes longer than any other step before the clone.
+    // A command line with no options skips clap, because building the parser takes longer than any
+    // other step before the clone.
     if let [_, separator, command @ ..] = arguments
         && *separator == "--"
         && !command.is_empty()
@@ -59,7 +60,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<Options, clap::Error> {
     }
     let matches = Options::command().try_get_matches_from(arguments)?;
     let mut options = Options::from_arg_matches(&matches)?;
-    // One list, in the order given, so that the later of `--ro X --rw X` counts.
+    // Merge both into `rw`, in the order given, so that the later of `--ro X --rw X` counts.
     let positions = ["ro", "rw"]
         .into_iter()
         .flat_map(|name| matches.indices_of(name).into_iter().flatten());

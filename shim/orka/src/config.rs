@@ -1,4 +1,4 @@
-//! `orka config`.
+//! `orka config`: sets up the configuration files, shell completion and man pages.
 
 use std::path::PathBuf;
 
@@ -59,7 +59,8 @@ pub fn main(context: &Context, command: Command) -> Result<u8, Error> {
             for (name, content) in TEMPLATES {
                 let path = directory.join(name);
                 let exists = path.symlink_metadata().is_ok();
-                // The template would hide that mistake from every later run.
+                // If the user has written this file under a slightly wrong name, the template would
+                // keep later runs from reporting that.
                 if !exists && name.ends_with(".yaml") {
                     refuse_misnamed(&path)?;
                 }

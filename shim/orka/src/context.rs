@@ -1,4 +1,4 @@
-//! What every subcommand starts from.
+//! The settings that every subcommand is given.
 
 use clap::Args;
 use orka_cli_common::message;
@@ -6,7 +6,7 @@ use orka_engines::Engine;
 use orka_engines::config::Config;
 use orka_policy::Caller;
 
-/// The options have config.yaml's values applied.
+/// The caller and the global options, after the values of config.yaml have been applied.
 #[derive(Debug)]
 pub struct Context {
     pub caller: Caller,

@@ -1,5 +1,8 @@
-//! The command line. The settings of config.yaml become options before the user's own, so one
-//! parser judges both, the command line wins and lists add up.
+//! Parses the command line together with config.yaml.
+//!
+//! Each setting becomes an option before the user's own. For example, with `net: none` in the file,
+//! `orka --net host` is parsed as `orka --net=none --net host`. So one parser checks both, the
+//! command line wins, and lists add up.
 
 use std::ffi::{OsStr, OsString};
 
@@ -49,7 +52,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     let mut caller = Caller::current().map_err(message::fail)?;
     caller.notify = |notice| message::say(notice);
     let first = subcommands.first().map(String::as_str);
-    // It must work while the file is broken.
+    // `orka config` must work while config.yaml is broken.
     let config = if first == Some("config") {
         Config::default()
     } else {
@@ -186,7 +189,7 @@ fn options_of(
         if is_passed_over || !(scope.runs_agent || option.is_global_set()) {
             continue;
         }
-        // No option at all would mean the host's whole network.
+        // An empty list would become no option at all, which means the host's whole network.
         if key == "allow-host" && values.is_empty() {
             let problem = "allow-host: the list is empty; for no network write net: none, and for the host's remove this line";
             return Err(yaml::at(&config.file, *line, problem));

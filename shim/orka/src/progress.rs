@@ -8,7 +8,8 @@ use orka_image::{Digest, Progress};
 
 const TEMPLATE: &str = "{prefix:12} [{wide_bar}] {decimal_bytes:>9} / {decimal_total_bytes:9}";
 
-/// It starts no thread, and leaves nothing on the screen when dropped.
+/// The progress bars of one pull. They need no thread, and leave nothing on the screen when
+/// dropped.
 #[derive(Debug)]
 pub struct Bars {
     quiet: bool,

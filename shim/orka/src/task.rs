@@ -77,7 +77,7 @@ pub struct ImageRunOptions {
     policy: PolicyOptions,
 }
 
-/// `options`, after the shadows of config.yaml.
+/// The settings for a Task, with the shadows of config.yaml before those of `options`.
 pub fn settings(
     context: &Context,
     options: PolicyOptions,
@@ -296,7 +296,7 @@ fn report(record: &Record, json: bool) -> u8 {
     }
 }
 
-/// Those of `--env` that have a value. As in a manifest, each is text.
+/// The variables of `--env` that have a value. As in a manifest, each value must be UTF-8.
 fn variables(context: &Context, options: &[String]) -> Result<Vec<(String, String)>, Error> {
     let mut variables = Vec::new();
     for option in options {

@@ -15,9 +15,10 @@ pub struct Login<'a> {
     remote: &'a Remote,
     progress: &'a dyn Progress,
     is_anonymous: bool,
-    /// Looked for at the first challenge, since a helper can be slow or can prompt.
+    /// The stored login. It is looked up only at the first challenge, since a credential helper can
+    /// be slow or can prompt.
     credential: Option<Option<Credential>>,
-    /// The header's value.
+    /// The value of the `Authorization` header.
     pub authorization: Option<String>,
 }
 
@@ -38,7 +39,8 @@ impl<'a> Login<'a> {
         }
     }
 
-    /// What to try after `refusal` of the authorization that was `used`, if anything.
+    /// The authorization to try next, if any, after the registry has refused the one that was
+    /// `used`.
     pub fn answer(
         &mut self,
         client: &Client<'_>,

@@ -220,7 +220,8 @@ fn ask_helper(program: &str, registry: &str) -> Result<Option<Secret>> {
         .into_iter()
         .chain([registry])
     {
-        // Filled first, so that a helper which does not read cannot raise SIGPIPE here.
+        // Write the input before the helper starts, so that one which exits without reading cannot
+        // cause SIGPIPE here.
         let (input, mut writer) = io::pipe()?;
         writer.write_all(key.as_bytes())?;
         drop(writer);

@@ -1,4 +1,4 @@
-//! A body that goes on from where it was when its connection breaks.
+//! Downloads a response's body, and resumes it if the connection breaks.
 
 use std::io::{self, Read};
 use std::time::Duration;
@@ -17,9 +17,9 @@ pub struct Download<'a, 'b> {
     pub content_type: String,
     body: BodyReader<'static>,
     offset: u64,
-    /// How much of `body` has been passed on before, if the server knows no ranges.
+    /// The bytes to skip at the start of `body`, if the server ignored our range and started again.
     repeated: u64,
-    /// Since the last new byte.
+    /// The number of retries since the last new byte arrived.
     retries: u32,
 }
 

@@ -19,17 +19,18 @@ use crate::error::{Error, Result};
 
 const MOST_REDIRECTS: usize = 10;
 const RETRIES: u32 = 4;
-/// It doubles with each retry.
+/// The pause before a retry doubles each time.
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
-/// Of a token or an error.
+/// The largest body that is read for a token or an error.
 const SMALL_BODY_BYTES: u64 = 1 << 20;
 
 pub struct Client<'a> {
-    /// By whether the address is secure and whether it is loopback, each made at its first use.
+    /// One agent for each combination of HTTPS and loopback, made at its first use.
     agents: Mutex<[[Option<Agent>; 2]; 2]>,
     registry_is_loopback: bool,
-    /// Until then, a host that cannot be found or refuses is more likely mistyped than down.
+    /// Before the first answer, a failed connection is not retried: the host is more likely
+    /// mistyped than down.
     has_been_answered: AtomicBool,
     warnings: Mutex<Warnings>,
     progress: &'a dyn Progress,
@@ -38,7 +39,7 @@ pub struct Client<'a> {
 pub struct Request<'a> {
     pub url: &'a Url,
     pub headers: &'a [(&'static str, String)],
-    /// For the origin of `url` alone.
+    /// Sent only to the origin of `url`, and not to another that it redirects to.
     pub authorization: Option<&'a str>,
     /// Makes it a POST, which follows no redirect.
     pub form: Option<&'a str>,
@@ -78,7 +79,8 @@ impl Reply {
 }
 
 impl<'a> Client<'a> {
-    /// Also returns the address of the API, which only on loopback can be plain HTTP.
+    /// Returns a client and the address of the registry's API. That can be plain HTTP only on
+    /// loopback.
     pub fn connect(authority: &str, progress: &'a dyn Progress) -> Result<(Self, Url)> {
         let secure = Url::parse(&format!("https://{authority}/v2/"))?;
         let client = Self {
@@ -109,7 +111,7 @@ impl<'a> Client<'a> {
         Ok((client, if speaks_tls { secure } else { plain }))
     }
 
-    /// Tries again while the failure may pass. The reply can have any status.
+    /// Sends a request, and retries after a transient failure. The reply can have any status.
     pub fn send(&self, request: &Request<'_>) -> Result<Reply> {
         let mut retry = 0;
         loop {
@@ -139,7 +141,8 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Waits before a retry, for `at_least` so long, or says that there is to be none.
+    /// Waits for `at_least` or longer and returns true, or returns false if there is to be no
+    /// retry.
     pub fn pause(&self, retry: u32, at_least: Duration, cause: &str) -> bool {
         if retry >= RETRIES || at_least > LONGEST_DELAY {
             return false;
@@ -266,7 +269,7 @@ impl<'a> Client<'a> {
             (_, ureq::Error::Timeout(_)) => {
                 ExchangeError::Transient(worded("it does not answer in time"))
             }
-            // Its own words quote the address.
+            // ureq's message would quote the address, whose query may be a secret.
             (_, ureq::Error::BadUri(_)) => {
                 ExchangeError::Permanent(worded("the address is not valid"))
             }

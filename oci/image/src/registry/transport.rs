@@ -128,7 +128,7 @@ impl Resolver for BuiltInResolver {
             } else {
                 80
             });
-        // It is trusted with plain HTTP, so no name server may say where it is.
+        // `localhost` may use plain HTTP, so a name server must not decide where it leads.
         let found: Vec<SocketAddr> = if host.eq_ignore_ascii_case("localhost") {
             vec![
                 (Ipv4Addr::LOCALHOST, port).into(),

@@ -71,7 +71,8 @@ impl Url {
                 .is_ok_and(|address| address.to_canonical().is_loopback())
     }
 
-    /// Refuses what a registry, which is or is not on this machine, may not send us to.
+    /// Refuses an address to which the registry may not redirect us. The rules depend on whether
+    /// the registry is on this machine.
     pub fn check(&self, registry_is_loopback: bool) -> Result<()> {
         if self.is_loopback() && !registry_is_loopback {
             refuse!(

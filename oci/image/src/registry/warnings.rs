@@ -10,12 +10,12 @@ use super::challenge::value;
 const MOST_BYTES: usize = 4096;
 const MOST_WARNINGS: usize = 20;
 
-/// Those that the user has been told.
+/// The warnings that the user has been shown.
 #[derive(Default)]
 pub struct Warnings(HashSet<String>);
 
 impl Warnings {
-    /// Takes in, and returns, the ones that are still to be told.
+    /// Returns the warnings that have not been shown yet, and remembers them.
     pub fn add(&mut self, headers: &HeaderMap) -> Vec<String> {
         let headers = headers.get_all("warning").iter();
         let texts = headers.flat_map(|header| texts(&String::from_utf8_lossy(header.as_bytes())));
@@ -28,7 +28,8 @@ impl Warnings {
     }
 }
 
-/// Of the entries `299 - "TEXT"` in a list. Other codes and agents are those of caches on the way.
+/// The texts of the entries `299 - "TEXT"` in a header. Entries with other codes or agents come
+/// from caches on the way, and are ignored.
 fn texts(mut list: &str) -> Vec<String> {
     let mut texts = Vec::new();
     while let Some(quote) = list.find('"') {

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 
 use super::Word;
 
-/// Holds only references: a copy of a cleared value would stay readable in init's memory.
+/// The variables are borrowed and not copied, because a copy of a cleared value would stay readable
+/// in init's memory.
 pub struct Environment {
     /// In order; `None` where one was removed.
     variables: Vec<Option<(Word, Word)>>,
@@ -42,7 +43,8 @@ impl Environment {
         } = self;
         let positions = positions.get_or_insert_with(|| {
             let mut positions = BTreeMap::new();
-            // Of two with one name, getenv(3) finds the first, and removal must take both.
+            // Keep only the first variable of each name. It is the one that getenv(3) finds, and
+            // removing the name must not uncover another.
             for (position, variable) in variables.iter_mut().enumerate() {
                 variable
                     .take_if(|(name, _)| *positions.entry(*name).or_insert(position) != position);

@@ -287,7 +287,8 @@ fn supervision(options: &Options) -> Supervision {
         die_with_parent: options.die_with_parent,
         enforce_fatal_signals: options.as_pid_1,
         pauses: is_reported.then_some(Pause::Cloned).into_iter().collect(),
-        // The next run may want the same upper directory, which only one overlay can have.
+        // An upper directory can belong to only one overlay, so it must be unmounted before we
+        // exit, in case the next run wants it.
         leave_mounts_to_kernel: !options.mounts.has_overlay_on_host(),
         close_launchers_copies: true,
         wait_for_input: options.descriptor(FdOption::Block),

@@ -1,4 +1,9 @@
-//! The bubblewrap interface: exactly what the options say, and no protection that they do not.
+//! The bubblewrap interface. It does exactly what the options say, and adds no protection of its
+//! own.
+//!
+//! For example, with `--ro-bind /usr /usr --unshare-net true`, `parse` collects one mount and one
+//! namespace in `Options`. `lower` checks them together and makes a `Sandbox`, which the runtime
+//! launches. If `/usr` is missing, `wording` gives the failure bubblewrap's own message.
 
 mod environment;
 mod exit;
@@ -24,7 +29,8 @@ use self::reports::Reports;
 use crate::bwrap_table::{self, OptionKind};
 use crate::hints;
 
-/// Borrowed from the process's own arguments, or from a buffer of `--args` that is never freed.
+/// One argument. It is borrowed from the process's own arguments, or from a buffer of `--args` that
+/// is never freed.
 type Word = &'static OsStr;
 
 /// bubblewrap's status for every failure of its own.

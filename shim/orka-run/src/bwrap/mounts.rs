@@ -1,4 +1,4 @@
-//! bwrap's filesystem options as operations.
+//! Collects bwrap's filesystem options as the sandbox's operations, in the order given.
 
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
@@ -32,7 +32,7 @@ pub struct Mounts {
 }
 
 impl Mounts {
-    /// bubblewrap makes the parents of these private to their owner.
+    /// Adds an operation whose missing parents are made with mode 0700, as in bubblewrap.
     fn add(&mut self, dest: impl Into<PathBuf>, action: Action) {
         self.operations.push(Operation {
             parent_mode: Some(0o700),
@@ -40,7 +40,8 @@ impl Mounts {
         });
     }
 
-    /// Adds an operation that takes `--perms`. Parents are closed to those whom the mode shuts out.
+    /// Adds an operation that takes `--perms`. If the mode gives the group or others no access, the
+    /// parents that are made give them none either.
     fn add_with_mode(&mut self, dest: Word, default: u32, action: impl FnOnce(u32) -> Action) {
         let mode = self.next_mode.take().unwrap_or(default);
         let group = if mode & 0o070 == 0 { 0 } else { 0o050 };
@@ -167,7 +168,8 @@ impl Mounts {
         self.add(dest, Action::Chmod { mode });
     }
 
-    /// A new procfs takes a PID namespace of our own; without one, the host's stands in.
+    /// Returns the operations. A new procfs needs a new PID namespace, so without one `--proc`
+    /// binds the host's.
     pub fn finish(mut self, has_pid_namespace: bool) -> Result<Vec<Operation>, EarlyExit> {
         for &index in self.procs.iter().filter(|_| !has_pid_namespace) {
             self.operations[index].action = Action::Bind(Bind::of("/proc", true));

@@ -1,4 +1,4 @@
-//! A bwrap command line, read but not yet judged as a whole.
+//! What a bwrap command line asks for. `lower` checks whether the options fit together.
 
 use std::os::fd::RawFd;
 

@@ -51,14 +51,14 @@ impl Reports {
         })
     }
 
-    /// Names the child and its new namespaces, while it waits.
+    /// Reports the child's pid and its new namespaces, while it is paused after the clone.
     pub fn report_child(&mut self, child: &mut Child<'_>, created: Kinds) -> Result<(), EarlyExit> {
         if self.info.is_none() && self.status.is_none() {
             return Ok(());
         }
         child.reach(Pause::Cloned)?;
         let mut members = vec![format!("\"child-pid\": {}", child.pid())];
-        // Not the user namespace, which may yet change.
+        // The user namespace is left out, because the child may still enter a nested one.
         for (_, name) in NAMESPACE_NAMES
             .iter()
             .filter(|(kind, _)| (created - Kinds::CLONE_NEWUSER).contains(*kind))
@@ -84,7 +84,7 @@ impl Reports {
         Ok(child.resume()?)
     }
 
-    /// Only for a command that did start.
+    /// Reports the exit code. It is called only if the command did start.
     pub fn report_exit(self, exit_code: u8) {
         if let Some(mut status) = self.status {
             // The caller may have stopped listening, which must not change the exit status.

@@ -1,4 +1,5 @@
-//! Messages in bubblewrap's words. Callers match on them: see docs/bwrap.md.
+//! Describes a failed launch in bubblewrap's words. Programs that call bwrap match on them: see
+//! docs/bwrap.md.
 
 use orka_host::strerror;
 use orka_runtime::sandbox::{Action, Kinds, Operation, Source};

@@ -1,4 +1,4 @@
-//! `events`.
+//! The `events` verb, which prints a container's statistics and OOM kills as JSON.
 
 use std::time::{Duration, Instant};
 
@@ -53,7 +53,8 @@ pub fn events(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
     let (mut watch, mut last) = (cgroup.watch_oom()?, None::<Instant>);
     let (mut status, mut is_last_round) = (0, false);
     while status == 0 && !is_last_round {
-        // It may be lack of memory that has stopped it, so the watch is asked once more.
+        // Check for OOM kills once more after the container has stopped, since one may be the
+        // cause.
         is_last_round = has_stopped()?;
         if !is_last_round && last.is_none_or(|last| last.elapsed() >= interval) {
             (last, status) = (Some(Instant::now()), print_usage()?);

@@ -1,4 +1,4 @@
-//! `exec`.
+//! The `exec` verb, which runs another process in a container.
 
 use std::path::PathBuf;
 
@@ -128,7 +128,8 @@ impl Exec {
         for set in [&mut sets.bounding, &mut sets.effective, &mut sets.permitted] {
             set.get_or_insert_default().extend_from_slice(&self.cap);
         }
-        // Never made inheritable here: only what the container has made so can become ambient.
+        // `--cap` never adds to the inheritable set. A capability becomes ambient only if the
+        // container has made it inheritable already.
         let inheritable = self.cap.iter().filter(|name| {
             sets.inheritable
                 .as_ref()

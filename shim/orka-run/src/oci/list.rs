@@ -1,4 +1,4 @@
-//! `list`.
+//! The `list` verb, which prints the containers in the state directory.
 
 use std::fmt::Write;
 
@@ -25,7 +25,7 @@ pub struct List {
 pub fn list(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
     let List { format, quiet } = invocation.parse()?;
     let runtime = invocation.runtime()?;
-    // The directory admits only the caller's containers.
+    // Only the caller's own containers can be opened, so the caller is the owner of each.
     let owner = match rustix::process::geteuid().as_raw() {
         0 => "root".to_owned(),
         uid => format!("#{uid}"),

@@ -98,7 +98,7 @@ enum Rootless {
     Auto,
 }
 
-/// One use of a verb.
+/// What a verb's handler is given: the global options and its own arguments.
 struct Invocation<'a> {
     globals: &'a Globals,
     /// From the verb on.
@@ -108,7 +108,7 @@ struct Invocation<'a> {
 
 /// Why a verb did not finish.
 enum VerbError {
-    /// Which may be a request for help.
+    /// The arguments could not be parsed, or they ask for help.
     Usage(clap::Error),
     Failed(Error),
 }
@@ -124,7 +124,8 @@ fn refusal(text: impl ToString) -> VerbError {
 }
 
 impl Invocation<'_> {
-    /// Only the verb's own parser is built: that takes a fair part of a launch's time.
+    /// Parses the verb's arguments. Only its own parser is built, because building one takes a
+    /// noticeable part of a launch's time.
     fn parse<T: Parser>(&self) -> Result<T, VerbError> {
         let name = format!("orka-run {}", self.words[0].display());
         let matches = T::command()
@@ -203,7 +204,7 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
     }
     let (options, words) = arguments.split_at(verb_at.min(arguments.len()));
     let verb = words.first().copied().unwrap_or_default();
-    // First of all, since it may start the program again.
+    // This comes first, since protecting the binary may execute the program again.
     let launches = ["create", "run", "exec"].iter().any(|name| verb == *name);
     let protected = if launches {
         own_binary::protect(arguments)
@@ -258,7 +259,8 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
                 "`run` is for an OCI bundle; to sandbox a command, write orka-run -- COMMAND",
             );
         }
-        // As runc does, so that it is not taken for the process's own status.
+        // A failed `exec` exits with 255, as in runc, so that it is not taken for the process's own
+        // status.
         if verb == "exec" { 255 } else { 1 }
     });
     if globals.debug {
@@ -270,7 +272,8 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
     status
 }
 
-/// Podman and Docker choose between 126 and 127 by these words, which are Go's.
+/// The message for an error. A failed execve is worded as Go words it, because Podman and Docker
+/// choose between the statuses 126 and 127 by that text.
 fn message_for_engine(error: &Error) -> String {
     match error {
         Error::Launch(failure) if failure.step == Step::Exec => {

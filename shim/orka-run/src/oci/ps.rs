@@ -1,4 +1,4 @@
-//! `ps`.
+//! The `ps` verb, which lists a container's processes.
 
 use std::collections::BTreeSet;
 use std::process::Command;

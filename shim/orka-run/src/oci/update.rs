@@ -1,4 +1,4 @@
-//! `update`.
+//! The `update` verb, which changes a container's resource limits.
 
 use std::path::PathBuf;
 
