@@ -31,11 +31,11 @@ fn install(world: &World, directory: &str, command: &str) -> String {
         .env("CARGO_TARGET_DIR", format!("{SOURCE}/target"))
         .run();
     ran.ok();
-    // The workspace's patch holds.
+    // A newer regex would put Unicode tables into the programs: see Cargo.toml.
     assert!(
         !ran.stderr
             .lines()
-            .any(|line| line.contains("Compiling regex v") && !line.contains("oci/regex")),
+            .any(|line| line.contains("Compiling regex v") && !line.contains("regex v1.8.")),
         "{ran:#?}"
     );
     jobs::assert_done_by(world, &world.text("~/.cargo/bin"));
