@@ -146,7 +146,7 @@ impl<'a> Follower<'a> {
                 && self.shown.insert(format!("{name}/{part}"))
             {
                 steps.run_program(
-                    &mut self
+                    &self
                         .kubectl
                         .command(&format!("logs --follow --container={part} {name}")),
                 );
