@@ -35,7 +35,7 @@ pub trait Session: Debug {
     fn describe(&self, format: Format) -> String;
 
     /// Runs the job to its end, on this process's standard streams. Call it once.
-    fn run(&self) -> Result<Outcome, Error>;
+    fn run(&mut self) -> Result<Outcome, Error>;
 
     /// The name of the container that stays after the run, if one does.
     fn kept_container(&self) -> Option<&str> {
@@ -75,7 +75,7 @@ impl Session for container::Session {
         self.command_line()
     }
 
-    fn run(&self) -> Result<Outcome, Error> {
+    fn run(&mut self) -> Result<Outcome, Error> {
         self.run_to_end()
     }
 
@@ -100,7 +100,7 @@ impl Session for orka_native::Session {
         }
     }
 
-    fn run(&self) -> Result<Outcome, Error> {
+    fn run(&mut self) -> Result<Outcome, Error> {
         Ok(self.run()?)
     }
 }

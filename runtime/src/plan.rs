@@ -31,6 +31,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Changes the sandbox, and checks it again. After an error the plan can launch nothing.
+    pub fn edit(&mut self, change: impl FnOnce(&mut Sandbox)) -> Result<()> {
+        self.program_paths.clear();
+        let mut sandbox = std::mem::take(&mut self.sandbox);
+        change(&mut sandbox);
+        *self = Self::new(sandbox)?;
+        Ok(())
+    }
+
     /// Checks `sandbox` against this kernel and this process's descriptors. It changes nothing.
     pub fn new(sandbox: Sandbox) -> Result<Self> {
         let kernel = Kernel::running();

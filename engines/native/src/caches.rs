@@ -1,9 +1,14 @@
 //! Package caches that last from run to run, apart from the host's and from other projects'.
+//!
+//! Most tools are pointed at theirs by a variable. cargo and pnpm note their cache's path in the
+//! project, and start afresh if it differs, so theirs are linked from where the host has them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use orka_host::{host_path, user_file};
+use orka_policy::toolchain::Toolchains;
 use orka_policy::{Caller, PendingWrite};
 use orka_runtime::sandbox::{Action, Bind, Source};
 use sha2::{Digest, Sha256};
@@ -12,7 +17,7 @@ use super::layout::{Layout, PACKAGE_CACHE};
 
 /// The variable that each tool takes its cache from, and the subdirectory that it gets.
 const TOOLS: [(&str, &str); 8] = [
-    ("CARGO_HOME", "cargo"),
+    ("XDG_CACHE_HOME", "xdg"),
     ("npm_config_cache", "npm"),
     ("YARN_CACHE_FOLDER", "yarn"),
     ("BUN_INSTALL_CACHE_DIR", "bun"),
@@ -22,13 +27,29 @@ const TOOLS: [(&str, &str); 8] = [
     ("GOMODCACHE", "go-mod"),
 ];
 
+/// For a program on `PATH`: a directory in the home, and the subdirectory that it is linked to.
+const IN_HOME: [(&str, &str, &str); 6] = [
+    ("go", "go/pkg", "go-pkg"),
+    ("java", ".m2/repository", "maven"),
+    ("java", ".m2/wrapper", "maven-wrapper"),
+    ("java", ".gradle/caches", "gradle"),
+    ("java", ".gradle/wrapper", "gradle-wrapper"),
+    ("java", ".gradle/jdks", "gradle-jdks"),
+];
+const CARGO_DIRECTORIES: [&str; 2] = ["registry", "git"];
+/// Its locks and its record of use, which runs at the same time have to share.
+const CARGO_FILES: [&str; 3] = [".package-cache", ".package-cache-mutate", ".global-cache"];
+
 /// Mounts the project's cache, and returns the variables that point tools at it. Where the caller
 /// has nowhere to keep one, tools use their defaults in the private home.
 pub(super) fn add_to(
     layout: &mut Layout,
     caller: &Caller,
+    home: &Path,
+    cargo_home: &Path,
+    found: &mut Toolchains,
     pending_writes: &mut Vec<PendingWrite>,
-) -> Vec<(&'static str, OsString)> {
+) -> Vec<(OsString, OsString)> {
     let directory = directory_for(caller);
     let existing = host_path::resolve(&directory).ok();
     let is_new = existing.is_none();
@@ -43,7 +64,7 @@ pub(super) fn add_to(
             .filter(|_| is_new)
             .map(PendingWrite::OptionalDirectory),
     );
-    let bind = real.map(|real| Bind {
+    let bind = real.clone().map(|real| Bind {
         source: Source::Resolved(real),
         // If the disk is too full to make it, this run's caches are in memory.
         optional: is_new,
@@ -52,9 +73,93 @@ pub(super) fn add_to(
     if !bind.is_some_and(|bind| layout.add(PACKAGE_CACHE, Action::Bind(bind))) {
         return Vec::new();
     }
-    TOOLS
+    let inside = |name: &str| Path::new(PACKAGE_CACHE).join(name);
+    let mut variables =
+        Vec::from_iter(TOOLS.map(|(variable, name)| (variable.into(), inside(name).into())));
+    let has = |program: &str| found.package_managers.iter().any(|name| name == program);
+    let mut link = |dest: PathBuf, name: &str, is_directory: bool| {
+        if layout.can_make(&dest) && !found.shown.iter().any(|shown| dest.starts_with(shown)) {
+            layout.add(
+                dest,
+                Action::Symlink {
+                    target: inside(name),
+                },
+            );
+            pending_writes.extend(
+                real.iter()
+                    .filter(|_| is_directory)
+                    .map(|real| PendingWrite::OptionalSubdirectory(real.join(name))),
+            );
+        }
+    };
+    IN_HOME
+        .into_iter()
+        .filter(|(program, ..)| has(program))
+        .for_each(|(_, dest, name)| link(home.join(dest), name, true));
+    for name in CARGO_DIRECTORIES
+        .into_iter()
+        .chain(CARGO_FILES)
+        .filter(|_| has("cargo"))
+    {
+        link(
+            cargo_home.join(name),
+            &format!("cargo/{name}"),
+            CARGO_DIRECTORIES.contains(&name),
+        );
+    }
+    // Node brings pnpm with it, through corepack.
+    if has("pnpm") || has("node") {
+        let store = pnpm_store(caller, home, found);
+        link(store.clone(), "pnpm", true);
+        // Left to itself, pnpm would pick a place in the project, since it cannot link across mounts.
+        let (file, line) = (
+            home.join(".config/pnpm/rc"),
+            [b"\nstore-dir=", store.as_os_str().as_bytes(), b"\n"].concat(),
+        );
+        match found.settings.iter_mut().find(|(dest, _)| *dest == *file) {
+            Some((_, settings)) => settings.extend(line),
+            None => found.settings.push((file.into(), line)),
+        }
+        variables.push(("pnpm_config_store_dir".into(), store.into()));
+    }
+    variables
+}
+
+/// Where pnpm keeps its store on the host.
+fn pnpm_store(caller: &Caller, home: &Path, found: &Toolchains) -> PathBuf {
+    let variable = |name| caller.variable(name).map(PathBuf::from);
+    let lines = found
+        .settings
         .iter()
-        .map(|(variable, name)| (*variable, Path::new(PACKAGE_CACHE).join(name).into()))
+        .flat_map(|(_, settings)| settings.split(|&byte| byte == b'\n'));
+    let value_of = |line: &[u8]| {
+        let rest = line
+            .strip_prefix(b"store-dir")
+            .or(line.strip_prefix(b"storeDir"))?
+            .trim_ascii();
+        let path = Path::new(OsStr::from_bytes(rest.get(1..)?.trim_ascii()));
+        Some(
+            path.strip_prefix("~")
+                .map_or_else(|_| path.to_owned(), |rest| home.join(rest)),
+        )
+    };
+    let chosen = [
+        variable("pnpm_config_store_dir"),
+        variable("npm_config_store_dir"),
+        lines.filter_map(value_of).next(),
+    ];
+    let usual = [
+        variable("PNPM_HOME").map(|root| root.join("store")),
+        variable("XDG_DATA_HOME").map(|data| data.join("pnpm/store")),
+    ];
+    let store = chosen
+        .into_iter()
+        .chain(usual)
+        .flatten()
+        .find(|path| path.is_absolute());
+    store
+        .unwrap_or_else(|| home.join(".local/share/pnpm/store"))
+        .components()
         .collect()
 }
 

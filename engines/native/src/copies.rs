@@ -7,6 +7,13 @@ use orka_policy::git::HOST_OBJECTS;
 use orka_policy::{PrivateCopies, Replacement, Substitute, View};
 use orka_runtime::sandbox::{Action, Bind, Operation, Overlay, Source, Upper};
 
+/// Whether `operation` mounts a directory of ours that is not the host's in any sense: the copy of
+/// `/etc`, or a scratch tree.
+pub(crate) fn is_own_storage(operation: &Operation, view: &View) -> bool {
+    let is_scratch = matches!(&operation.action, Action::Bind(Bind { source: Source::Resolved(source), .. }) if below(source, &view.scratch_root).is_some_and(|name| name != ""));
+    is_scratch || view.etc.is_some() && operation.dest.as_os_str() == "/etc"
+}
+
 /// Whether `operation` mounts a private copy.
 pub(crate) fn is_private_copy(operation: &Operation, view: &View) -> bool {
     let source = match &operation.action {

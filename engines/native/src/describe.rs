@@ -63,6 +63,9 @@ fn network(network: &Network) -> (&'static str, Value) {
 fn mounts(operation: &Operation, view: &View) -> Vec<Value> {
     let entry = |kind: &str, dest: &Path, source: Option<String>| json!({ "kind": kind, "dest": text(dest), "source": source });
     let (kind, source) = match &operation.action {
+        Action::Bind(_) | Action::Overlay(_) if copies::is_own_storage(operation, view) => {
+            ("filtered", None)
+        }
         Action::Bind(Bind {
             source: Source::Resolved(copy),
             ..

@@ -1,9 +1,10 @@
-//! The command's environment: a short allow-list, and what the job adds.
+//! The command's environment: the caller's variables that are known to be settings, and what the job adds.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use orka_policy::credentials::{is_credential_key, without_credentials};
 use orka_policy::{Caller, Job};
 
 pub(crate) type Environment = Vec<(OsString, OsString)>;
@@ -50,7 +51,12 @@ const LOCALE: [&str; 13] = [
 ];
 
 /// Passed on if the path that they hold is visible in the sandbox.
-const PATHS: [&str; 12] = [
+const PATHS: [&str; 17] = [
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "GOROOT",
+    "M2_HOME",
+    "MAVEN_HOME",
     "SHELL",
     "JAVA_HOME",
     "LOCALE_ARCHIVE",
@@ -64,6 +70,38 @@ const PATHS: [&str; 12] = [
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
 ];
+
+/// Tools' settings. They are passed on without credentials, and one that is a path only if that is
+/// visible. A name that ends in `_` stands for all that start with it.
+const SETTINGS: &str = "EDITOR VISUAL PAGER MANPAGER GIT_EDITOR GIT_PAGER LESS TERMINFO_DIRS \
+    npm_config_ NPM_CONFIG_ pnpm_config_ YARN_ COREPACK_ NODE_ENV PIP_ UV_ CONDA_DEFAULT_ENV \
+    CARGO_BUILD_ CARGO_HTTP_ CARGO_INCREMENTAL CARGO_NET_ CARGO_PROFILE_ CARGO_REGISTRIES_ CARGO_REGISTRY_ CARGO_RESOLVER_ CARGO_TARGET_ CARGO_TERM_ \
+    RUSTFLAGS RUSTDOCFLAGS RUSTC_WRAPPER RUST_BACKTRACE RUSTUP_DIST_SERVER \
+    GOPROXY GONOPROXY GOPRIVATE GOSUMDB GONOSUMDB GOINSECURE GOFLAGS GOTOOLCHAIN GOEXPERIMENT GOVCS CGO_ \
+    MAVEN_OPTS MAVEN_ARGS GRADLE_OPTS JAVA_TOOL_OPTIONS CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PKG_CONFIG_PATH";
+
+/// The value to pass on, if `name` is one of the [`SETTINGS`].
+fn setting(name: &[u8], value: &[u8], is_visible: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
+    let is_named = |listed: &str| {
+        if listed.ends_with('_') {
+            name.starts_with(listed.as_bytes())
+        } else {
+            name == listed.as_bytes()
+        }
+    };
+    let is_hidden_path = || {
+        value.starts_with(b"/")
+            && !value.contains(&b' ')
+            && !value.contains(&b':')
+            && !is_visible(Path::new(OsStr::from_bytes(value)))
+    };
+    if !SETTINGS.split(' ').any(is_named) || is_credential_key(name) || is_hidden_path() {
+        return None;
+    }
+    // With its name, since that is part of what tells a credential.
+    let cleaned = without_credentials(&[name, b"=", value].concat())?;
+    cleaned.get(name.len() + 1..).map(<[u8]>::to_vec)
+}
 
 /// The `PATH` that the command will have.
 pub(super) fn search_path<'a>(job: &'a Job, caller: &Caller) -> &'a OsStr {
@@ -81,7 +119,7 @@ pub(super) fn build(
     job: &Job,
     caller: &Caller,
     home: &Path,
-    from_layout: Vec<(&'static str, OsString)>,
+    from_layout: Environment,
     is_visible: impl Fn(&Path) -> bool,
 ) -> Vec<(OsString, OsString)> {
     let mut environment: Vec<(OsString, OsString)> = Vec::new();
@@ -111,10 +149,12 @@ pub(super) fn build(
             && is_visible(Path::new(value));
         if is_locale || is_usable_path || is_among(name.as_bytes(), &HARMLESS) {
             set(name, value);
+        } else if let Some(value) = setting(name.as_bytes(), value.as_bytes(), &is_visible) {
+            set(name, OsStr::from_bytes(&value));
         }
     }
     for (name, value) in &from_layout {
-        set(name.as_ref(), value);
+        set(name, value);
     }
     for variable in &job.variables {
         if let Some(value) = variable

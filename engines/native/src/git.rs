@@ -7,9 +7,11 @@ use orka_policy::{Caller, View};
 use orka_runtime::sandbox::Action;
 
 use super::layout::Layout;
+use crate::etc::GIT_CONFIG;
 
-/// Git finds the first without being told, even if a program clears the environment.
-const SYSTEM_FILES: [&str; 2] = ["/etc/gitconfig", "/run/orka/gitconfig"];
+/// Git finds the first of each pair without being told, even if a program clears the environment.
+const IN_IMAGE: [&str; 2] = ["/etc/gitconfig", GIT_CONFIG];
+const WITH_HOSTS_ETC: [&str; 2] = [GIT_CONFIG, "/dev/orka-gitconfig"];
 
 /// Adds git's configuration, and returns the variables that go with it. Without a private `home`,
 /// the user's settings go in the system-wide file.
@@ -18,6 +20,7 @@ pub(super) fn add_to(
     view: &View,
     caller: &Caller,
     home: Option<&Path>,
+    has_image: bool,
 ) -> Vec<(&'static str, OsString)> {
     let (mut variables, user) = (view.git_variables(caller), &view.copies.user);
     let is_global_placed = !user.global.is_empty()
@@ -28,7 +31,7 @@ pub(super) fn add_to(
     ]
     .concat();
     if !system.is_empty() {
-        let place = SYSTEM_FILES
+        let place = if has_image { IN_IMAGE } else { WITH_HOSTS_ETC }
             .into_iter()
             .find(|place| layout.add(place, file(&system)));
         variables.extend(place.map(|place| ("GIT_CONFIG_SYSTEM", place.into())));

@@ -67,7 +67,7 @@ pub(super) fn add_to(
 
     let mut environment = BTreeMap::new();
     if !job.shares.is_empty() {
-        let for_git = git::add_to(layout, view, caller, None);
+        let for_git = git::add_to(layout, view, caller, None, true);
         environment.extend(
             for_git
                 .into_iter()

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, Link, Resolved, below, is_within};
 use orka_policy::view::MountedTree;
-use orka_policy::{InternalMount, View};
+use orka_policy::{InternalMount, Node, View};
 use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 
 use crate::copies::{self, Writes};
@@ -22,6 +22,8 @@ const ALWAYS_FRESH: [&str; 4] = ["/proc", "/dev", "/tmp", "/run"];
 pub(super) struct Layout {
     trees: Vec<MountedTree>,
     defaults: Vec<Operation>,
+    /// The directory that stands in for `/etc`.
+    etc: Option<PathBuf>,
 }
 
 impl Layout {
@@ -29,6 +31,7 @@ impl Layout {
         Self {
             trees,
             defaults: Vec::with_capacity(96),
+            etc: None,
         }
     }
 
@@ -75,6 +78,73 @@ impl Layout {
                     .tree_at(&found.real)
                     .is_some_and(|tree| tree.dest == tree.host.real)
         })
+    }
+
+    /// Whether none of the user's trees provides `dest`.
+    pub(super) fn is_free(&self, dest: &Path) -> bool {
+        self.tree_at(dest).is_none()
+    }
+
+    /// Whether `dest` is in a directory of ours, where we may make what we like.
+    pub(super) fn can_make(&self, dest: &Path) -> bool {
+        self.is_free(dest) && !self.is_provided(dest)
+    }
+
+    pub(super) fn add_etc(&mut self, copy: PathBuf) {
+        self.add(
+            "/etc",
+            Action::Bind(Bind {
+                source: Source::Resolved(copy.clone()),
+                recursive: false,
+                ..Bind::of("", false)
+            }),
+        );
+        self.etc = Some(copy);
+    }
+
+    pub(super) fn add_node(&mut self, dest: PathBuf, node: Node) {
+        self.add(
+            dest,
+            match node {
+                Node::Directory => Action::Directory { mode: 0o755 },
+                Node::File { content, mode } => Action::File {
+                    mode,
+                    content: content.into(),
+                },
+                Node::Link(target) => Action::Symlink { target },
+            },
+        );
+    }
+
+    /// The copy of `/etc` is read-only. If anything else is to show in it, an overlay takes the
+    /// mount points. Returns whether it has made one.
+    fn make_room_in_etc(&mut self) -> bool {
+        let etc = Path::new("/etc");
+        let is_inside = |dest: &Path| {
+            below(dest, etc).is_some_and(|name| {
+                !["", "hosts", "resolv.conf"]
+                    .iter()
+                    .any(|known| name == *known)
+            })
+        };
+        let is_needed = self
+            .trees
+            .iter()
+            .map(|tree| &tree.dest)
+            .chain(self.defaults.iter().map(|operation| &operation.dest))
+            .any(|dest| is_inside(dest));
+        let mount = self
+            .defaults
+            .iter_mut()
+            .find(|operation| operation.dest == etc);
+        let (true, Some(copy), Some(mount)) = (is_needed, self.etc.clone(), mount) else {
+            return false;
+        };
+        mount.action = Action::Overlay(Overlay {
+            lower: vec![copy],
+            upper: Upper::Discarded { mode: 0o755 },
+        });
+        true
     }
 
     /// Returns false if one of the user's trees takes its place.
@@ -149,6 +219,7 @@ impl Layout {
         view.trees
             .iter()
             .for_each(|tree| self.add_links(&tree.host.links));
+        let is_etc_writable = self.make_room_in_etc();
         let trees = self.trees.iter();
         let trees: Vec<_> = trees
             .map(|tree| self.operation_for(tree, has_patterns))
@@ -171,6 +242,12 @@ impl Layout {
         for index in (0..operations.len()).rev() {
             let following = what_follows(&operations[index], view);
             operations.splice(index + 1..index + 1, following);
+        }
+        if is_etc_writable {
+            operations.push(Operation::new(
+                "/etc",
+                Action::Restrict(Attributes::MOUNT_ATTR_RDONLY),
+            ));
         }
         if self.root_is_ours() {
             operations.push(Operation::new(
@@ -232,8 +309,12 @@ impl Layout {
 /// The shadows and the private copies for the host tree that `entry` shows, if it shows one.
 fn what_follows(entry: &Operation, view: &View) -> Vec<Operation> {
     let shown = match &entry.action {
+        // A copy has the same secrets as the original.
+        _ if view.etc.is_some() && entry.dest.as_os_str() == "/etc" => {
+            Some((&entry.dest, Writes::Refused))
+        }
         // Ours, though it lies in a directory that is guarded against the user's trees.
-        _ if entry.dest == Path::new(PACKAGE_CACHE) => None,
+        _ if entry.dest.as_os_str() == PACKAGE_CACHE => None,
         Action::Bind(
             bind @ Bind {
                 source: Source::Path(host) | Source::Resolved(host),

@@ -14,7 +14,7 @@
 //!     shadows: vec![".env".into()],
 //!     ..Job::default()
 //! };
-//! let session = Session::new(job, &Caller::current()?)?;
+//! let mut session = Session::new(job, &Caller::current()?)?;
 //! // grep exits with 1, because the file is empty inside the sandbox.
 //! assert_eq!(session.run()?, Outcome::Exited(1));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -31,6 +31,7 @@ mod describe;
 pub mod egress;
 mod environment;
 mod error;
+mod etc;
 mod git;
 mod host;
 mod image;
@@ -38,6 +39,7 @@ mod layout;
 mod limits;
 mod lower;
 mod network;
+mod scratch;
 mod seccomp;
 mod session;
 mod shadows;

@@ -1,11 +1,14 @@
 //! A job that is ready to run, and running it.
 
 use orka_host::{Outcome, host_path};
+use orka_policy::etc::EtcCopy;
 use orka_policy::{Caller, Job, Run, View};
+use orka_runtime::sandbox::Pause;
 use orka_runtime::{Enforcement, Plan, Sandbox};
 
 use crate::creations::Creations;
 use crate::egress::Egress;
+use crate::scratch::{self, OnDisk};
 use crate::watch::{Watcher, WatcherConfig};
 use crate::{Error, describe, lower};
 
@@ -17,6 +20,7 @@ pub struct Session {
     plan: Plan,
     egress: Option<Egress>,
     creations: Creations,
+    on_disk: OnDisk,
     notify: fn(&str),
 }
 
@@ -32,12 +36,24 @@ impl Session {
         caller: &Caller,
         customize: impl FnOnce(&Job, &View, &mut Sandbox) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let (view, (mut sandbox, egress)) = host_path::remembering(|| {
+        let (mut view, (mut sandbox, egress)) = host_path::remembering(|| {
             let mut view = orka_policy::plan(&job, caller)?;
             lower::lower(&job, caller, &mut view).map(|lowered| (view, lowered))
         })?;
         customize(&job, &view, &mut sandbox)?;
+        let mut on_disk = OnDisk::default();
+        if job.root.is_none() {
+            let home = host_path::resolve_as_far_as_it_exists(&caller.home).map_err(Error::from)?;
+            (view.scratch, on_disk) = scratch::plan(
+                &sandbox.filesystem,
+                &[&home.real, &caller.current_directory],
+            );
+        }
+        if view.etc.as_ref().is_some_and(EtcCopy::needs_check) {
+            sandbox.supervision.pauses.push(Pause::Mounted);
+        }
         Ok(Self {
+            on_disk,
             creations: Creations::watch(&job.watched, &mut sandbox),
             plan: Plan::new(sandbox).map_err(Error::from)?,
             notify: caller.notify,
@@ -66,11 +82,19 @@ impl Session {
     }
 
     /// Runs the job to its end, on this process's standard streams. Call it once.
-    pub fn run(&self) -> Result<Outcome, Error> {
+    pub fn run(&mut self) -> Result<Outcome, Error> {
         let run = Run::begin(&self.view)?;
+        let moved = match run.scratch_directories() {
+            [] => Ok(()),
+            directories => self
+                .plan
+                .edit(|sandbox| self.on_disk.apply(&mut sandbox.filesystem, directories)),
+        };
         let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
         let mut watcher = None;
-        let ran = self.launch(&run, &mut watcher);
+        let ran = moved
+            .map_err(Error::from)
+            .and_then(|()| self.launch(&run, &mut watcher));
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
         let finished = run.finish(ran, &|path| self.creations.made(path));
@@ -87,6 +111,18 @@ impl Session {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
         let _supervising = self.creations.supervise(&mut child)?;
+        if self
+            .plan
+            .sandbox()
+            .supervision
+            .pauses
+            .contains(&Pause::Mounted)
+        {
+            // Meanwhile the child builds the root, which takes longer.
+            run.check_etc()?;
+            child.reach(Pause::Mounted)?;
+            child.resume()?;
+        }
         let (mut egress, mut received) = (None, None);
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();

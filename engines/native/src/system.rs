@@ -1,6 +1,5 @@
-//! The system's part of the default sandbox: programs, `/etc`, `/proc`, `/dev` and temporary space.
+//! The system's part of the default sandbox: programs, `/sys`, `/proc`, `/dev` and temporary space.
 
-use std::ffi::OsStr;
 use std::fs::FileType;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -8,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::FileError;
 use orka_host::host_path::{self, Resolved};
-use orka_policy::{Caller, Job, fits_in_database};
+use orka_policy::{Caller, Job};
 use orka_runtime::devices;
 use orka_runtime::sandbox::{Action, Bind, Filesystem};
 
@@ -28,17 +27,8 @@ const PROGRAM_DIRECTORIES: [&str; 10] = [
     "/libx32",
 ];
 
-/// What programs need of /etc, as names with the parts of each that are shown. None of it holds
-/// credentials: the certificates come without the private keys beside them.
-const SETTINGS: &str = "\
-    alternatives, ld.so.cache, ld-musl-x86_64.path, ld-musl-aarch64.path, localtime, os-release, \
-    resolv.conf, hosts, gai.conf, services, protocols, fonts, java, crypto-policies, \
-    ssl certs cert.pem ca-bundle.pem openssl.cnf, ca-certificates extracted, \
-    pki ca-trust java tls/certs tls/cert.pem tls/openssl.cnf";
-
-/// The sandbox has no sockets for the host's other name services.
-const NAME_SERVICES: &[u8] =
-    b"passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
+/// The description of the processors and the memory. Nothing in it identifies the machine.
+const HARDWARE: [&str; 2] = ["/sys/devices/system", "/sys/kernel/mm/transparent_hugepage"];
 
 /// Returns the real paths of the program directories.
 pub(super) fn add_to(
@@ -64,11 +54,7 @@ pub(super) fn add_to(
         .map(|directory| directory.real.clone())
         .collect();
     layout.show_all(programs);
-    layout.show_all(settings()?);
-    // Debian's Chromium does not start without it.
-    if job.allow_nested {
-        layout.show_all(Vec::from_iter(find(Path::new("/etc/chromium.d"))?));
-    }
+    add_hardware(layout, caller);
     Ok(directories)
 }
 
@@ -139,42 +125,31 @@ pub(super) fn is_program_directory(path: &Path) -> bool {
         || names.iter().any(|name| path.ends_with(name))
 }
 
-/// Looks for each by name, which costs less than listing /etc.
-fn settings() -> Result<Vec<Resolved>, Error> {
-    let mut found = Vec::new();
-    for entry in SETTINGS.split(", ") {
-        let (name, parts) = entry.split_once(' ').unwrap_or((entry, ""));
-        let path = Path::new("/etc").join(name);
-        match find(&path)? {
-            Some(whole) if parts.is_empty() => found.push(whole),
-            Some(_) => {
-                for part in parts.split(' ') {
-                    found.extend(find(&path.join(part))?);
-                }
-            }
-            None => {}
-        }
+fn add_hardware(layout: &mut Layout, caller: &Caller) {
+    for directory in HARDWARE {
+        layout.add(
+            directory,
+            Action::Bind(Bind {
+                optional: true,
+                ..Bind::of(directory, false)
+            }),
+        );
     }
-    // Debian keeps the settings of /usr/lib/jvm/NAME-ARCHITECTURE in /etc/NAME.
-    for java in std::fs::read_dir("/usr/lib/jvm")
+    // These give root addresses in the kernel's memory.
+    let processors = (caller.uid == 0)
+        .then(|| std::fs::read_dir("/sys/devices/system/cpu").ok())
+        .flatten();
+    let notes = processors
         .into_iter()
         .flatten()
         .flatten()
-    {
-        if let Some((name, _)) = java
-            .file_name()
-            .to_str()
-            .and_then(|name| name.rsplit_once('-'))
-            && name.starts_with("java")
-            && java.file_type().is_ok_and(|kind| kind.is_dir())
-        {
-            found.extend(find(&Path::new("/etc").join(name))?);
-        }
-    }
-    Ok(found)
+        .map(|entry| entry.path().join("crash_notes"));
+    notes
+        .filter(|path| path.exists())
+        .for_each(|path| _ = layout.add(path, Action::EmptyFile));
 }
 
-fn find(path: &Path) -> Result<Option<Resolved>, Error> {
+pub(super) fn find(path: &Path) -> Result<Option<Resolved>, Error> {
     Ok(host_path::if_reachable(path, host_path::resolve(path))?)
 }
 
@@ -213,48 +188,4 @@ pub fn proc_rules(job: &Job, caller: &Caller) -> Result<Vec<(PathBuf, ProcRule)>
     };
     add_all().map_err(FileError::of("list", "/proc"))?;
     Ok(rules)
-}
-
-/// Accounts for the caller, root and the overflow id alone: the host's others are none of its business.
-pub(super) fn add_accounts(layout: &mut Layout, caller: &Caller, home: &Path) {
-    let home = Some(home.as_os_str())
-        .filter(|home| fits_in_database(home))
-        .unwrap_or(OsStr::new("/"));
-    let ids = format!(":x:{}:{}::", caller.uid, caller.gid);
-    let mut users = [
-        caller.user.as_bytes(),
-        ids.as_bytes(),
-        home.as_bytes(),
-        b":/bin/sh\n",
-    ]
-    .concat();
-    let mut groups = [
-        caller.group.as_bytes(),
-        format!(":x:{}:\n", caller.gid).as_bytes(),
-    ]
-    .concat();
-    for (id, user, group) in [
-        (0, "root:x:0:0::/root:/bin/sh\n", "root:x:0:\n"),
-        (
-            65534,
-            "nobody:x:65534:65534::/nonexistent:/bin/false\n",
-            "nogroup:x:65534:\n",
-        ),
-    ] {
-        users.extend(user.bytes().filter(|_| id != caller.uid));
-        groups.extend(group.bytes().filter(|_| id != caller.gid));
-    }
-    for (path, content) in [
-        ("/etc/passwd", &users[..]),
-        ("/etc/group", &groups),
-        ("/etc/nsswitch.conf", NAME_SERVICES),
-    ] {
-        layout.add(
-            path,
-            Action::File {
-                mode: 0o644,
-                content: content.into(),
-            },
-        );
-    }
 }

@@ -19,6 +19,8 @@ pub struct Caller {
     pub home: PathBuf,
     /// The home that /etc/passwd gives.
     pub account_home: Option<PathBuf>,
+    /// The shell that /etc/passwd gives.
+    pub account_shell: Option<PathBuf>,
     /// A real path.
     pub current_directory: PathBuf,
     /// Gets each line that the user should read, as soon as it is known. It is also called from
@@ -60,6 +62,7 @@ impl Caller {
             group: OsString::new(),
             home: PathBuf::new(),
             account_home: None,
+            account_shell: None,
             current_directory,
             notify: |_| {},
             environment,
@@ -82,6 +85,10 @@ impl Caller {
             .into_iter()
             .next()
             .unwrap_or_else(|| caller.user.clone());
+        caller.account_shell = account
+            .get(6)
+            .map(PathBuf::from)
+            .filter(|shell| shell.is_absolute());
         caller.account_home = account
             .get(5)
             .map(PathBuf::from)

@@ -27,15 +27,19 @@
 mod caller;
 mod context;
 mod copies;
+pub mod credentials;
 mod error;
+pub mod etc;
 mod files;
 pub mod git;
 pub mod held;
 mod job;
 pub mod merged_file;
 pub mod network;
+mod node;
 mod pending;
 mod run;
+pub mod scratch;
 mod set_aside;
 pub mod shadow;
 mod store;
@@ -52,6 +56,7 @@ pub use error::Error;
 pub use job::{
     ImageRoot, InternalMount, Job, Limits, Network, Project, SecretFiles, Share, Variable,
 };
+pub use node::Node;
 pub use pending::{PendingWrite, TreeFile};
 pub use run::Run;
 pub use view::{View, plan};

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use orka_host::user_file::{self, make_private_directory};
 use orka_host::{FileError, host_path, tree};
 
-use crate::Error;
+use crate::{Error, files};
 
 /// A relative path, and the content if it is a file. The empty path is the tree's root.
 pub type TreeFile = (PathBuf, Option<Vec<u8>>);
@@ -27,6 +27,11 @@ pub enum PendingWrite {
     OptionalDirectory(PathBuf),
     /// An empty file. The run goes on without it if it cannot be made.
     OptionalFile(PathBuf),
+    /// A directory in a tree that commands can write to, so no link is followed. The run goes on
+    /// without it if it cannot be made.
+    OptionalSubdirectory(PathBuf),
+    /// A record that only saves time, in place of any that is there. The run goes on without it if it cannot be made.
+    CacheFile(PathBuf, Vec<u8>),
 }
 
 impl PendingWrite {
@@ -37,6 +42,8 @@ impl PendingWrite {
             | Self::OwnDirectory(path)
             | Self::Tree(path, _)
             | Self::OptionalDirectory(path)
+            | Self::OptionalSubdirectory(path)
+            | Self::CacheFile(path, _)
             | Self::OptionalFile(path) => path,
         }
     }
@@ -66,6 +73,18 @@ impl PendingWrite {
             }
             Self::OptionalDirectory(_) => drop(make_private_directory(path)),
             Self::OptionalFile(_) => drop(user_file::create(path, b"")),
+            Self::OptionalSubdirectory(_) => drop(files::make_directory(path)),
+            Self::CacheFile(_, content) => drop(
+                make_private_directory(path.parent().unwrap_or(path)).and_then(|()| {
+                    user_file::publish(
+                        rustix::fs::CWD,
+                        &user_file::draft_of(path),
+                        0o600,
+                        content,
+                        |_, draft| fs::rename(draft, path),
+                    )
+                }),
+            ),
         }
         Ok(())
     }

@@ -18,11 +18,13 @@ use crate::message::{Printable, describe};
 pub const MOST_LINKS: usize = 40;
 
 /// A symbolic link that a path leads through.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Link {
     /// Where the link is; its parents are not links.
+    #[serde(with = "crate::os_path")]
     pub path: PathBuf,
     /// What the link points to.
+    #[serde(with = "crate::os_path")]
     pub target: PathBuf,
 }
 

@@ -113,7 +113,7 @@ fn try_sandbox(job: Job) -> Result<Enforcement, String> {
     };
     let mut caller = Caller::current().map_err(|error| error.to_string())?;
     caller.current_directory = "/".into();
-    let session = Session::new(job, &caller).map_err(|error| error.to_string())?;
+    let mut session = Session::new(job, &caller).map_err(|error| error.to_string())?;
     match session.run().map_err(|error| error.to_string())?.status() {
         0 => Ok(session.landlock()),
         status => Err(format!("`true` exited with status {status} in the sandbox")),

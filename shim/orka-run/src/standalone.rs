@@ -25,7 +25,7 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         .and_then(|mut caller| {
             caller.notify = |notice| message::say(notice);
             // Since the clone, freeing it would cost a page fault for each page.
-            let session = ManuallyDrop::new(Session::new(job, &caller)?);
+            let mut session = ManuallyDrop::new(Session::new(job, &caller)?);
             Ok(match dry_run {
                 true => message::print(session.describe(json)),
                 false => message::ended(session.run()?, session.job().timeout),

@@ -164,7 +164,7 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
     let _service = options.tasks.then(offer).transpose()?;
 
     let timeout = job.timeout;
-    let session = setup.target.plan(job, caller)?;
+    let mut session = setup.target.plan(job, caller)?;
     if context.dry_run {
         return Ok(message::print(
             setup.describe() + &session.describe(Format::Shell),

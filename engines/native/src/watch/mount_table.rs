@@ -8,7 +8,7 @@ use orka_host::host_path::{below, is_within, join};
 use orka_policy::View;
 use orka_runtime::sandbox::{Action, Operation, Source};
 
-use crate::copies::is_private_copy;
+use crate::copies::{is_own_storage, is_private_copy};
 
 /// A mount that others are made on.
 struct BaseMount<'a> {
@@ -50,7 +50,9 @@ impl<'a> MountTable<'a> {
         for (index, operation) in operations.iter().enumerate() {
             let dest = operation.dest.as_path();
             let base = match &operation.action {
-                _ if is_private_copy(operation, view) => Some((None, false)),
+                _ if is_private_copy(operation, view) || is_own_storage(operation, view) => {
+                    Some((None, false))
+                }
                 Action::Bind(bind) => match &bind.source {
                     Source::Path(host) | Source::Resolved(host) => {
                         Some((Some(host.as_path()), bind.is_writable()))

@@ -74,7 +74,7 @@ pub(super) fn git_copies(
             (caller.notify)(&format!("{} is hidden, because {reason}", Printable(host)));
             shadows.hide_directory(
                 host.to_owned(),
-                Reason::Policy("git's data there cannot be checked"),
+                Reason::Policy("git's data there cannot be checked".into()),
             );
             continue;
         }

@@ -109,7 +109,7 @@ impl PrivateCopies {
         if trees.overlap(&root) && !trees.0.iter().any(|tree| is_within(&tree.path, &root)) {
             shadows.hide_directory(
                 root.clone(),
-                Reason::Policy("it holds other sandboxes' git data"),
+                Reason::Policy("it holds other sandboxes' git data".into()),
             );
         }
         let cache = Cache::new(files::real_path(&cache.join("git-v2"))?);

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{bytes_of, path_of};
@@ -112,4 +113,14 @@ impl Stamps {
                 known.proves_unchanged(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
             })
     }
+}
+
+/// When the machine last started, in seconds since 1970.
+pub(crate) fn boot_time() -> u64 {
+    // Each of the two counts the time in which the machine sleeps.
+    #[cfg(target_os = "linux")]
+    const UPTIME: ClockId = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    const UPTIME: ClockId = ClockId::Monotonic;
+    (clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(UPTIME).tv_sec) as u64
 }

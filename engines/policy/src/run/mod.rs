@@ -10,6 +10,7 @@ mod links;
 mod prepare;
 mod record;
 mod recovery;
+mod scratch;
 mod wakeup;
 
 use std::collections::BTreeSet;
@@ -19,16 +20,18 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
 use orka_host::{FileError, Outcome, Printable, host_path};
 
 use crate::copies::PrivateCopy;
+use crate::etc::EtcCopy;
 use crate::store::Layout;
+use crate::trust;
 use crate::trust::journal::{self, Journal, Time};
-use crate::{Caller, Error, PendingWrite, View, files, git, trust};
+use crate::{Caller, Error, PendingWrite, View, files, git};
 use deliver::Progress;
 use links::Links;
 use record::{Duties, RunRecord};
@@ -47,6 +50,9 @@ pub struct Run<'a> {
     links: Links,
     /// The private copies that are ready, each with whether an earlier run has left work in it.
     copies: Vec<(&'a PrivateCopy, bool)>,
+    /// The directory of each of the view's scratch trees, or none at all.
+    scratch: Vec<PathBuf>,
+    lost_writes: OnceLock<Vec<PathBuf>>,
     started: SystemTime,
     /// The errors that the launch has told of, and gone on in spite of.
     known_errors: BTreeSet<String>,
@@ -65,6 +71,7 @@ impl<'a> Run<'a> {
             .iter()
             .try_for_each(|file| file.synchronize())?;
         view.copies.discovery.cache.save();
+        view.etc.iter().try_for_each(EtcCopy::create_if_missing)?;
         let mut run = Self {
             view,
             record: None,
@@ -72,6 +79,8 @@ impl<'a> Run<'a> {
             journals: Vec::new(),
             links: Links::read(&view.unprotected_links),
             copies: Vec::new(),
+            scratch: Vec::new(),
+            lost_writes: OnceLock::new(),
             started: SystemTime::now(),
             known_errors: BTreeSet::new(),
             progress: Mutex::default(),
@@ -81,7 +90,13 @@ impl<'a> Run<'a> {
         // What is delivered is a command's work too, so the journals are opened first.
         let begun = run.open_record().and_then(|()| run.prepare_copies());
         begun.inspect_err(|_| run.close_record(view.copies.copies.iter()))?;
+        run.provide_scratch();
         Ok(run)
+    }
+
+    /// Brings the copy of `/etc` up to date. If it [needs that](EtcCopy::needs_check), call this before the command starts.
+    pub fn check_etc(&self) -> Result<(), Error> {
+        Ok(self.view.etc.iter().try_for_each(EtcCopy::update)?)
     }
 
     /// Finishes the runs that were killed. [`Run::begin`] does so too. Call this before
@@ -118,6 +133,7 @@ impl<'a> Run<'a> {
             .iter()
             .for_each(|path| self.hold_appeared(path, is_commands, &mut progress));
         self.report(&progress);
+        self.empty_scratch();
         self.close_record(delivery.unfinished.into_iter());
         drop(delivery.locks);
 
@@ -216,6 +232,7 @@ impl<'a> Run<'a> {
                 .collect(),
             must_not_exist: bytes(&view.must_not_exist),
             watched: bytes(&view.copies.watched),
+            scratch: (!view.scratch.is_empty()).then(OsString::new),
         })
     }
 
@@ -231,12 +248,14 @@ impl<'a> Run<'a> {
         };
         // Every run that the search for records misses has a later start than this.
         let searched_at = journal::now() - STAMP_LAG;
-        let (record, is_alone) = match RunRecord::claim(&directory, &|killed| self.recover(killed))
-        {
-            // Where no records can be kept, every file is suspect, and no copy is shared.
-            Err(_) if !records.can_be_kept() && !self.view.copies.are_shared() => return Ok(()),
-            claimed => claimed.map_err(failed(&directory))?,
-        };
+        let (record, is_alone) =
+            match RunRecord::claim(&directory, &|killed| self.recover(killed), &|name| {
+                drop(files::remove_tree(&self.view.scratch_root.join(name)))
+            }) {
+                // Where no records can be kept, every file is suspect, and no copy is shared.
+                Err(_) if !records.can_be_kept() && !self.view.copies.are_shared() => return Ok(()),
+                claimed => claimed.map_err(failed(&directory))?,
+            };
         let record = self.record.insert(record);
         // Stamps lag behind the clock, so the start is one of them.
         self.start = record
@@ -244,6 +263,9 @@ impl<'a> Run<'a> {
             .map_err(failed(&directory))?
             .min(journal::now());
         duties.start = self.start;
+        duties.scratch = duties
+            .scratch
+            .map(|_| self.view.scratch_root.join(record.name()).into());
         record.write(&duties).map_err(failed(&directory))?;
         for inode in duties.journals {
             let path = records.journal_of(inode);
@@ -285,7 +307,7 @@ impl<'a> Run<'a> {
         let Some(record) = &self.record else { return };
         let end = journal::now();
         // A failure leaves the run open in a journal, which can only make later ones hide more.
-        if !self.journals.is_empty() && record.stamp().is_ok() {
+        if record.stamp().is_ok() {
             self.journals
                 .iter()
                 .for_each(|journal| drop(journal.end(self.start, end)));

@@ -12,12 +12,13 @@
 //!
 //! This is the only way in which one run learns of another.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use orka_host::user_file;
 use rustix::fs::{FlockOperation, flock};
@@ -28,6 +29,10 @@ use crate::files::{self, record};
 use crate::trust::journal::{self, Time};
 
 pub(super) const DIRECTORY: &str = "running-v1";
+/// A spare record saves the next of several runs at once its set-up, but every launch has to look at it.
+const SPARE_KEPT_FOR: Duration = Duration::from_secs(60);
+/// No launch should pay for the whole of a burst.
+const MOST_REMOVALS: usize = 2;
 
 /// What has to be done when a run ends, however it ends. All paths are real.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +46,8 @@ pub(super) struct Duties {
     pub(super) must_not_exist: Vec<OsString>,
     /// See [`crate::Job::watched`].
     pub(super) watched: Vec<OsString>,
+    /// The directory of its scratch trees, if it has any.
+    pub(super) scratch: Option<OsString>,
 }
 
 /// Finishes a killed run, and returns whether all its duties are done. Several processes may do so
@@ -52,8 +59,6 @@ pub(super) type Recover<'a> = &'a dyn Fn(&Duties) -> bool;
 pub(super) struct RunRecord {
     path: PathBuf,
     file: File,
-    /// It was made because other runs had every record, and is not kept for reuse.
-    is_extra: bool,
 }
 
 enum State {
@@ -66,15 +71,25 @@ enum State {
 impl RunRecord {
     /// Takes a record in `directory`, and recovers the killed runs that it meets. Also returns
     /// whether there was no other run.
-    pub(super) fn claim(directory: &Path, recover: Recover<'_>) -> io::Result<(Self, bool)> {
-        let (mut own, mut is_alone) = (None, true);
+    ///
+    /// A spare record that has long been unused is removed, after a call of `forget` with its name.
+    pub(super) fn claim(
+        directory: &Path,
+        recover: Recover<'_>,
+        forget: &dyn Fn(&OsStr),
+    ) -> io::Result<(Self, bool)> {
+        let (mut own, mut is_alone, mut removals) = (None, true, 0..MOST_REMOVALS);
         for path in list(directory)? {
             match examine(&path, recover)? {
                 State::InUse(_) => is_alone = false,
                 State::Finished(file) if own.is_none() => own = Self::take(path, file)?,
-                // Every launch would have to look at a spare one.
                 State::Finished(file) => {
-                    if let Some(spare) = Self::take(path, file)? {
+                    let unused_for = file.metadata()?.modified()?.elapsed().unwrap_or_default();
+                    if unused_for > SPARE_KEPT_FOR
+                        && removals.next().is_some()
+                        && let Some(spare) = Self::take(path, file)?
+                    {
+                        forget(spare.name());
                         let _ = fs::remove_file(spare.path);
                     }
                 }
@@ -93,10 +108,7 @@ impl RunRecord {
                 .create_new(true)
                 .mode(0o600)
                 .open(&path)?;
-            own = Self::take(path, file)?.map(|new| Self {
-                is_extra: !is_alone,
-                ..new
-            });
+            own = Self::take(path, file)?;
         }
     }
 
@@ -105,11 +117,11 @@ impl RunRecord {
         let is_free = try_lock(&file, FlockOperation::NonBlockingLockExclusive)?
             && file.metadata()?.nlink() > 0
             && duties_in(&file)? == Duties::default();
-        Ok(is_free.then_some(Self {
-            path,
-            file,
-            is_extra: false,
-        }))
+        Ok(is_free.then_some(Self { path, file }))
+    }
+
+    pub(super) fn name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
     }
 
     pub(super) fn write(&self, duties: &Duties) -> io::Result<()> {
@@ -137,8 +149,7 @@ impl RunRecord {
 
     /// Lets go of the record. Unless the run `is_finished`, the next launch takes it for killed.
     pub(super) fn release(&self, is_finished: bool) {
-        // It is emptied even if it is then removed, since another launch may have opened it already.
-        if is_finished && (self.write(&Duties::default()).is_err() || self.is_extra) {
+        if is_finished && self.write(&Duties::default()).is_err() {
             let _ = fs::remove_file(&self.path);
         }
         // Closing is not enough, since a forked process may have the file open too.

@@ -37,6 +37,9 @@ pub(super) fn finish_killed(duties: &Duties, records: &Records, notify: fn(&str)
         let _ = Journal::open(records.journal_of(inode))
             .and_then(|journal| journal.end(duties.start, journal::now()));
     }
+    if let Some(scratch) = &duties.scratch {
+        let _ = crate::files::remove_tree(Path::new(scratch));
+    }
     // Delivering takes the project's shadows, so it is left to the next launch there.
     duties
         .copies

@@ -1,5 +1,6 @@
 //! What a search has decided for a path: to hide it, and why, or to guard it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -29,7 +30,7 @@ pub enum Reason {
     Unlistable,
     TooDeep,
     /// Not a pattern's doing; completes "it is hidden because ...".
-    Policy(&'static str),
+    Policy(Cow<'static, str>),
 }
 
 impl fmt::Display for Reason {

@@ -104,7 +104,9 @@ impl Shadows {
 
     /// Whether a change on the host could call for a mount.
     pub fn need_watching(&self) -> bool {
-        !self.guarded.is_empty() || self.trees_with_patterns().next().is_some()
+        !self.guarded.is_empty()
+            || !self.hidden.is_empty()
+            || self.trees_with_patterns().next().is_some()
     }
 
     pub fn trees_with_patterns(&self) -> impl Iterator<Item = &Path> {

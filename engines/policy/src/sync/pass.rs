@@ -22,12 +22,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::files::{StagingLog, Stamps, bytes_of, record};
+use crate::files::{StagingLog, Stamps, boot_time, bytes_of, record};
 use crate::store::{Change, Changes};
 
 /// The state of the copy, which decides what a pass may do.
@@ -85,15 +84,6 @@ impl Checkpoint {
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.parts.values().flat_map(|part| part.stamps.paths())
     }
-}
-
-fn boot_time() -> u64 {
-    // Each of the two counts the time in which the machine sleeps.
-    #[cfg(target_os = "linux")]
-    const UPTIME: ClockId = ClockId::Boottime;
-    #[cfg(not(target_os = "linux"))]
-    const UPTIME: ClockId = ClockId::Monotonic;
-    (clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(UPTIME).tv_sec) as u64
 }
 
 /// The outcome of a pass.

@@ -1,192 +1,199 @@
-//! How each kind of toolchain lays itself out.
+//! How each kind of toolchain lays itself out. Every list here has spaces between its entries.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+/// A kind of installation, whose root is a directory above its programs.
+pub(super) struct Layout {
+    /// What the root's path ends with, if that matters. One of them is enough.
+    pub(super) names: &'static str,
+    /// What the root has in it. All of them must be there.
+    pub(super) markers: &'static str,
+    /// What to show of the root. `.` is all of it, and a leading `*` stands for any start of a name.
+    pub(super) parts: &'static str,
+    /// Whether the usual parts of a prefix are shown as well.
+    pub(super) is_prefix: bool,
+    /// The directories that hold further installations, whose credentials must be looked for. `*` is any name.
+    pub(super) inner: &'static str,
+    /// The variable that tells the toolchain where its root is.
+    pub(super) variable: Option<&'static str>,
+}
 
-use orka_host::{host_path, user_file};
-
-use super::Finder;
+const PLAIN: Layout = Layout {
+    names: "",
+    markers: "",
+    parts: "",
+    is_prefix: false,
+    inner: "",
+    variable: None,
+};
+const PREFIX: Layout = Layout {
+    is_prefix: true,
+    ..PLAIN
+};
 
 /// The parts of an installation prefix that hold programs and their data. `etc` is not among them.
-const PREFIX_PARTS: [&str; 6] = ["bin", "lib", "lib64", "libexec", "include", "share"];
+pub(super) const PREFIX_PARTS: &str = "bin sbin lib lib64 libexec include share man";
+/// A `bin` with none of these beside it is somebody's collection of scripts, not an installation.
+pub(super) const LIBRARY_PARTS: &str = "lib libexec share";
 
-/// Further parts, of the prefixes that have the marker: Go, Java, Python environments, conda.
-const MARKED_PARTS: [(&str, &[&str]); 4] = [
-    ("pkg/tool", &["pkg", "src", "go.env", "VERSION"]),
-    ("release", &["conf", "jmods"]),
-    ("pyvenv.cfg", &["pyvenv.cfg"]),
-    ("conda-meta", &["ssl"]),
+/// The outermost root that fits any of these is a program's installation.
+pub(super) const LAYOUTS: [Layout; 22] = [
+    // pyenv, rbenv and their relatives.
+    Layout {
+        markers: "shims versions",
+        parts: ".",
+        inner: "versions/*",
+        ..PLAIN
+    },
+    Layout {
+        names: "mise",
+        markers: "installs",
+        parts: ".",
+        inner: "installs/*/*",
+        variable: Some("MISE_DATA_DIR"),
+        ..PLAIN
+    },
+    // asdf.
+    Layout {
+        markers: "shims installs",
+        parts: ".",
+        inner: "installs/*/*",
+        ..PLAIN
+    },
+    Layout {
+        markers: "bin/sdkman-init.sh",
+        parts: "candidates",
+        inner: "candidates/*/*",
+        variable: Some("SDKMAN_DIR"),
+        ..PLAIN
+    },
+    Layout {
+        names: ".sdkman",
+        markers: "candidates",
+        parts: "candidates",
+        inner: "candidates/*/*",
+        ..PLAIN
+    },
+    Layout {
+        markers: "bin/volta-shim",
+        parts: "bin tools layout.v2 layout.v3 layout.v4",
+        inner: "tools/image/*/*",
+        variable: Some("VOLTA_HOME"),
+        ..PLAIN
+    },
+    Layout {
+        names: "pipx",
+        markers: "venvs",
+        parts: "venvs shared py",
+        inner: "venvs/*",
+        ..PLAIN
+    },
+    Layout {
+        names: "uv/tools",
+        parts: ".",
+        inner: "*",
+        ..PLAIN
+    },
+    Layout {
+        names: "uv/python",
+        parts: ".",
+        inner: "*",
+        variable: Some("UV_PYTHON_INSTALL_DIR"),
+        ..PLAIN
+    },
+    // Homebrew.
+    Layout {
+        markers: "Cellar",
+        parts: "Cellar Caskroom Homebrew opt etc/ca-certificates etc/fonts etc/openssl@3 etc/ld.so.cache",
+        inner: "Cellar/*/*/libexec",
+        variable: Some("HOMEBREW_PREFIX"),
+        ..PREFIX
+    },
+    // Its store is left out, as all package caches are.
+    Layout {
+        names: "pnpm .pnpm",
+        markers: "global",
+        parts: "global .tools nodejs nodejs_current package-manager-store",
+        ..PLAIN
+    },
+    Layout {
+        markers: "bin/bun",
+        parts: "bin install/global",
+        ..PLAIN
+    },
+    Layout {
+        names: ".deno",
+        parts: "bin",
+        ..PLAIN
+    },
+    Layout {
+        markers: "bin/rustup",
+        parts: "bin",
+        ..PLAIN
+    },
+    // rustup's own home.
+    Layout {
+        markers: "toolchains settings.toml",
+        parts: ".",
+        variable: Some("RUSTUP_HOME"),
+        ..PLAIN
+    },
+    Layout {
+        markers: "conda-meta",
+        parts: "condabin ssl go fonts plugins compiler_compat *-linux-gnu etc/fonts etc/profile.d",
+        ..PREFIX
+    },
+    Layout {
+        markers: "pyvenv.cfg",
+        parts: "pyvenv.cfg",
+        ..PREFIX
+    },
+    // Node, or npm's global prefix.
+    Layout {
+        markers: "lib/node_modules",
+        ..PREFIX
+    },
+    // Go.
+    Layout {
+        markers: "pkg/tool",
+        parts: "pkg src api misc go.env VERSION",
+        ..PREFIX
+    },
+    // A Java runtime.
+    Layout {
+        markers: "release bin/java",
+        parts: "conf jmods jre release",
+        ..PREFIX
+    },
+    // Maven.
+    Layout {
+        markers: "bin/m2.conf",
+        parts: "boot conf",
+        ..PREFIX
+    },
+    // Ruby's gems.
+    Layout {
+        markers: "specifications gems",
+        parts: "bin gems specifications extensions",
+        ..PLAIN
+    },
 ];
 
-/// Where cargo, npm and pip keep tokens, relative to a prefix.
-const CREDENTIALS: [&str; 5] = [
-    "credentials.toml",
-    "credentials",
-    "config.toml",
-    "etc/npmrc",
-    "pip.conf",
-];
+/// Files that hold nothing but credentials, relative to an installation's root. They are hidden.
+pub(super) const CREDENTIAL_FILES: &str = "credentials.toml credentials";
+/// Settings that may hold some, relative to an installation's root. They are cut out.
+pub(super) const SETTINGS_FILES: &str =
+    "config.toml etc/npmrc pip.conf conf/settings.xml pipx_metadata.json uv-receipt.toml";
 
-fn is_named(path: &Path, names: &[&str]) -> bool {
-    path.file_name()
-        .is_some_and(|name| names.iter().any(|wanted| name == OsStr::new(wanted)))
-}
+/// Directories whose programs the distribution has installed, with all that they need beside them.
+pub(super) const DISTRIBUTION_DIRECTORIES: &str =
+    "/usr/bin /usr/sbin /usr/games /usr/lib /bin /sbin /nix/store /gnu/store";
+/// Directories in the home that hold much more of the user's than one installation.
+pub(super) const SHARED_IN_HOME: &str =
+    ".local .local/share .local/state .config .cache Desktop Documents Downloads";
+/// Where a project keeps its Python environment.
+pub(super) const PROJECT_ENVIRONMENTS: &str = ".venv venv";
 
-impl Finder<'_> {
-    /// Shows the toolchain whose programs are in `bin`, if it is of a known kind.
-    pub(super) fn add_toolchain_at(&mut self, bin: &Path) -> bool {
-        let Some(prefix) = bin.parent().filter(|_| !self.is_system(bin)) else {
-            return false;
-        };
-        if let Some(root) = self.version_manager_of(bin) {
-            self.add_version_manager(root);
-        } else if self.has_marker(&prefix.join("lib/node_modules")) {
-            self.add_node_prefix(prefix, bin);
-        } else if prefix
-            .parent()
-            .is_some_and(|toolchains| is_named(toolchains, &["toolchains"]))
-        {
-            self.add_prefix(prefix);
-        } else if self.has_marker(&bin.join("rustup")) || self.has_marker(&bin.join("bun")) {
-            if self.is_shared(prefix) {
-                self.add_links_in(bin, &["rustup", "bun"]);
-            } else {
-                self.show(bin);
-                self.show(&prefix.join("install/global"));
-            }
-        } else {
-            return false;
-        }
-        true
-    }
-
-    /// pyenv, mise and their relatives: shims, and the versions that they choose from.
-    fn add_version_manager(&mut self, root: &Path) {
-        let is_new = !self
-            .found
-            .installations
-            .iter()
-            .any(|shown| shown.real == root);
-        if !(is_new && self.show(root)) {
-            return;
-        }
-        let tools = self.list(&root.join("installs"));
-        for tool in tools.into_iter().chain([root.join("versions")]) {
-            for version in self.list(&tool) {
-                self.note_credentials_beside(&version.join("bin"));
-            }
-        }
-        if !root.join("installs").is_dir() {
-            return;
-        }
-        self.show(&self.search.home.join(".tool-versions"));
-        // Each of mise's shims is a link to mise itself.
-        let mut shims = std::fs::read_dir(root.join("shims"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        if let Some(shim) = shims.find(|shim| shim.file_type().is_ok_and(|kind| kind.is_symlink()))
-        {
-            self.show(&shim.path());
-        }
-        let settings = self.search.config_home.join("mise/config.toml");
-        if let Ok((content, _)) = user_file::read(&settings, 1024 * 1024) {
-            self.found.settings.push((
-                self.search.home.join(".config/mise/config.toml"),
-                tools_tables(&content),
-            ));
-        }
-        // mise asks before it uses a project's settings, which can do no harm in here.
-        self.found
-            .variables
-            .push(("MISE_TRUSTED_CONFIG_PATHS", "/".into()));
-        self.found.variables.push(("MISE_DATA_DIR", root.into()));
-    }
-
-    /// A Node version, or npm's global prefix.
-    fn add_node_prefix(&mut self, prefix: &Path, bin: &Path) {
-        if self.is_shared(prefix) {
-            self.show(&prefix.join("lib/node_modules"));
-            self.add_links_in(bin, &["node", "node_modules"]);
-        } else {
-            self.add_prefix(prefix);
-        }
-    }
-
-    /// From a directory that also holds the user's own scripts, shows only the entries that are,
-    /// or lead through, something with one of these names.
-    fn add_links_in(&mut self, bin: &Path, names: &[&str]) {
-        for path in self.list(bin) {
-            if host_path::resolve(&path)
-                .is_ok_and(|entry| entry.real.ancestors().any(|part| is_named(part, names)))
-            {
-                self.show(&path);
-            }
-        }
-    }
-
-    pub(super) fn add_prefix(&mut self, prefix: &Path) {
-        let marked: Vec<_> = MARKED_PARTS
-            .iter()
-            .filter(|(marker, _)| self.has_marker(&prefix.join(marker)))
-            .collect();
-        for part in PREFIX_PARTS
-            .iter()
-            .chain(marked.into_iter().flat_map(|(_, parts)| *parts))
-        {
-            self.show(&prefix.join(part));
-        }
-    }
-
-    /// rustup's proxies, wherever they are installed, run the toolchains in its home.
-    pub(super) fn add_rustup_home(&mut self) {
-        let default = self.search.home.join(".rustup");
-        let home = self.search.rustup_home.unwrap_or(&default);
-        if home.join("toolchains").is_dir()
-            && self.path.iter().any(|bin| bin.join("rustup").exists())
-        {
-            self.show(home);
-            self.found.variables.push(("RUSTUP_HOME", home.into()));
-        }
-    }
-
-    pub(super) fn note_credentials_beside(&mut self, bin: &Path) {
-        let prefix = bin.parent().unwrap_or(bin);
-        for file in CREDENTIALS.map(|name| prefix.join(name)) {
-            let file = self.regular_file(&file);
-            self.found.credentials.extend(file.map(|file| file.real));
-        }
-    }
-
-    fn list(&mut self, directory: &Path) -> Vec<PathBuf> {
-        let paths = std::fs::read_dir(directory)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        self.examine(directory, paths).unwrap_or_default()
-    }
-
-    /// The root that `bin` lies in, if that has `shims` beside `versions` (pyenv) or `installs` (mise).
-    fn version_manager_of<'p>(&self, bin: &'p Path) -> Option<&'p Path> {
-        let part = bin
-            .ancestors()
-            .find(|part| is_named(part, &["shims", "versions", "installs"]))?;
-        let root = part.parent()?;
-        let has = |name| self.has_marker(&root.join(name));
-        ((has("shims") && (has("versions") || has("installs")))
-            || (is_named(root, &["mise"]) && has("installs")))
-        .then_some(root)
-    }
-}
-
-/// The `[tools]` tables of mise's settings. Its `[env]` table often holds tokens.
-fn tools_tables(settings: &[u8]) -> Vec<u8> {
-    let mut in_tools = false;
-    let lines = settings
-        .split_inclusive(|&byte| byte == b'\n')
-        .filter(|line| {
-            if let Some(header) = line.trim_ascii_start().strip_prefix(b"[") {
-                in_tools = header.starts_with(b"tools]") || header.starts_with(b"tools.");
-            }
-            in_tools
-        });
-    lines.flatten().copied().collect()
-}
+/// In a directory of programs, the files that are not executable but that a program may load.
+pub(super) const CODE_EXTENSIONS: &str =
+    "awk bash cjs fish jar js lua mjs php pl pm py rb sh so ts zsh";
+/// And the subdirectories.
+pub(super) const CODE_DIRECTORIES: &str = "lib libexec __pycache__ node_modules";

@@ -1,179 +1,116 @@
-//! Finding the installations that a command needs, so that they can be mounted read-only.
+//! Finding what the programs on `PATH` need, so that it can be mounted read-only.
 //!
-//! Two things are looked for: the toolchains on `PATH`, and the command's own installation. What a
-//! sandbox can write to, or may have written in an earlier run, steers neither: such a link or `#!`
-//! line can lead only to a compiled program or to a toolchain of a known kind, and such a name does
-//! not make a directory a toolchain.
+//! Each program is followed through its links, its `#!` line and its ELF loader. Each file on that way
+//! is shown with its installation, which [`layouts`] describes. For a tool from pipx:
+//!
+//! ```text
+//! ~/.local/bin/black                         a link, in a directory on PATH
+//! ~/.local/share/pipx/venvs/black/bin/black  a script, so pipx's `venvs` is shown
+//! ~/.local/share/pipx/venvs/black/bin/python its interpreter, which is a link
+//! ~/miniforge3/bin/python3.13                so the parts of that conda prefix are shown
+//! ```
+//!
+//! What a sandbox can write to, or may have written in an earlier run, does not steer the search. Such
+//! a link or `#!` line can lead only to a compiled program or to a toolchain of a known kind, and
+//! such a name does not make a directory a toolchain.
+//!
+//! The result is kept in the cache, and used again while the files that it rests on are unchanged.
 
-mod command;
+mod executable;
+mod finder;
+mod installations;
 mod layouts;
+mod programs;
+mod search;
+mod settings;
 
-use std::ffi::{OsStr, OsString};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
-use orka_host::host_path::{self, Resolved, is_within};
+use orka_host::host_path;
 
-use crate::trust::{Records, RunHistory};
+use crate::PendingWrite;
+use crate::files::Stamps;
+use crate::files::record::{self, Name};
+use finder::Finder;
 
-/// The host, as far as the search depends on it. All paths are real.
-#[derive(Clone, Copy, Debug)]
-pub struct Search<'a> {
-    /// The `PATH` that the command will have.
-    pub path: &'a OsStr,
-    pub home: &'a Path,
-    pub workdir: &'a Path,
-    /// Directories that the sandbox shows anyway.
-    pub system: &'a [PathBuf],
-    /// Trees in which nothing is believed.
-    pub writable: &'a [&'a Path],
-    /// What tells the work of earlier runs in other places.
-    pub records: &'a Records,
-    /// The caller's `XDG_CONFIG_HOME`, or its default.
-    pub config_home: &'a Path,
-    /// The caller's `RUSTUP_HOME`.
-    pub rustup_home: Option<&'a Path>,
-}
+pub use search::{Search, Toolchains};
 
-#[derive(Debug, Default)]
-pub struct Toolchains {
-    /// To be shown, each with the links that lead to it.
-    pub installations: Vec<Resolved>,
-    /// Directories on `PATH` that are reached through links, of which only the links are shown.
-    pub path_links: Vec<host_path::Link>,
-    /// Files that hold credentials, and may lie in what is shown.
-    pub credentials: Vec<PathBuf>,
-    /// Settings files, with only the part that selects versions.
-    pub settings: Vec<(PathBuf, Vec<u8>)>,
-    pub variables: Vec<(&'static str, OsString)>,
-}
+/// The programs whose presence decides which package caches a sandbox needs.
+const PACKAGE_MANAGERS: [&str; 5] = ["cargo", "go", "java", "node", "pnpm"];
 
-struct Finder<'a> {
-    search: Search<'a>,
-    history: RunHistory<'a>,
-    found: Toolchains,
-    /// The real paths of the directories on `PATH` that exist.
-    path: Vec<PathBuf>,
-    /// The first place where the command or credentials may lie unnoticed. Elsewhere, an error only shows less.
-    unexamined: Option<host_path::Error>,
-}
-
-/// What `program`, and the programs that it is likely to call, need besides the system directories.
-pub fn find(search: Search<'_>, program: &OsStr) -> Result<Toolchains, host_path::Error> {
-    let mut finder = Finder {
-        search,
-        history: RunHistory::of(search.records),
-        found: Toolchains::default(),
-        path: Vec::new(),
-        unexamined: None,
+/// What `command`, and the programs on `PATH`, need besides the system directories.
+pub fn find(
+    search: Search<'_>,
+    command: &OsStr,
+    pending_writes: &mut Vec<PendingWrite>,
+) -> Result<Toolchains, host_path::Error> {
+    let file = search
+        .caller
+        .cache_home()
+        .join("orka/toolchains-v1")
+        .join(cache_name(search));
+    let content = orka_host::user_file::read(&file, 64 << 20).ok();
+    let cached = content.and_then(|(content, _)| record::decode::<(Toolchains, Stamps)>(&content));
+    let on_path = match cached.filter(|(_, stamps)| stamps.are_unchanged()) {
+        Some((found, _)) => found,
+        None => {
+            let mut finder = Finder::new(search, Toolchains::default());
+            finder.add_all_on_path();
+            finder.add_settings();
+            finder.found.package_managers = PACKAGE_MANAGERS
+                .into_iter()
+                .filter(|name| finder.has_program(name))
+                .map(Into::into)
+                .collect();
+            let result = finder.finish()?;
+            pending_writes.extend(
+                record::encode(&result).map(|content| PendingWrite::CacheFile(file, content)),
+            );
+            result.0
+        }
     };
-    for entry in std::env::split_paths(search.path).filter(|entry| entry.is_absolute()) {
-        // What the system directories hold is shown even if this fails.
-        let directory = match host_path::resolve(&entry) {
-            outcome if finder.is_system(&entry) => finder.examine(&entry, outcome),
-            outcome => outcome.ok(),
-        };
-        if let Some(directory) = directory
-            && !finder.is_redirected(&directory)
-        {
-            finder.found.path_links.extend(directory.links);
-            if !finder.path.contains(&directory.real) {
-                finder.path.push(directory.real);
-            }
-        }
+    // A command that is given by its path, or that the project provides, may need more.
+    let mut directories = std::env::split_paths(search.path);
+    let is_in_project = |directory: std::path::PathBuf| {
+        directory.is_relative()
+            || search
+                .writable
+                .iter()
+                .any(|tree| directory.starts_with(tree))
+    };
+    if !command.as_bytes().contains(&b'/') && !directories.any(is_in_project) {
+        return Ok(on_path);
     }
-    let path = finder.path.clone();
-    for (index, directory) in path.iter().enumerate() {
-        finder.add_toolchain_at(directory);
-        // `sbin` and `bin` come in pairs.
-        if index == 0 || path[index - 1].parent() != directory.parent() {
-            finder.note_credentials_beside(directory);
-        }
-    }
-    finder.add_rustup_home();
-    finder.add_command(program);
-    finder.history.finish()?;
-    finder.unexamined.map_or(Ok(finder.found), Err)
+    let mut finder = Finder::new(search, on_path);
+    finder
+        .locate(command)
+        .inspect(|program| finder.add_program(program, &[]));
+    Ok(finder.finish()?.0)
 }
 
-impl Finder<'_> {
-    /// The outcome of a look at `path` that must not fail unnoticed.
-    fn examine<T>(&mut self, path: &Path, outcome: io::Result<T>) -> Option<T> {
-        host_path::if_reachable(path, outcome).unwrap_or_else(|error| {
-            self.unexamined.get_or_insert(error);
-            None
-        })
+/// A name for all that the search depends on, apart from files.
+fn cache_name(search: Search<'_>) -> String {
+    let mut name = Name::of(env!("CARGO_PKG_VERSION"));
+    let places = [search.home, search.project]
+        .into_iter()
+        .chain(search.writable.iter().copied());
+    for text in places.map(|path| path.as_os_str()).chain([search.path]) {
+        name.add(text.as_bytes());
     }
-
-    fn regular_file(&mut self, path: &Path) -> Option<Resolved> {
-        self.examine(path, path.metadata())
-            .filter(|found| found.is_file())?;
-        self.examine(path, host_path::resolve(path))
+    let files = settings::FILE_VARIABLES.map(|(variable, _)| variable);
+    for variable in settings::VARIABLES
+        .into_iter()
+        .chain(files)
+        .chain(settings::DATA.map(|(variable, ..)| variable))
+    {
+        name.add(
+            search
+                .caller
+                .variable(variable)
+                .unwrap_or_default()
+                .as_bytes(),
+        );
     }
-
-    fn is_writable(&self, path: &Path) -> bool {
-        self.search
-            .writable
-            .iter()
-            .any(|tree| is_within(path, tree))
-    }
-
-    fn passes_writable(&self, resolved: &Resolved) -> bool {
-        self.is_writable(&resolved.real)
-            || resolved
-                .links
-                .iter()
-                .any(|link| self.is_writable(&link.path))
-    }
-
-    fn has_planted_link(&self, resolved: &Resolved) -> bool {
-        let mut links = resolved.links.iter();
-        links.any(|link| self.history.may_have_planted(&link.path))
-    }
-
-    /// Whether a sandbox may have chosen where `resolved` leads. The journals are not read for what
-    /// shows anyway.
-    fn is_redirected(&self, resolved: &Resolved) -> bool {
-        self.passes_writable(resolved)
-            || !self.is_system(&resolved.real) && self.has_planted_link(resolved)
-    }
-
-    /// Whether something that is no sandbox's work is at `path`, to tell what kind of tree that is.
-    fn has_marker(&self, path: &Path) -> bool {
-        path.exists() && host_path::resolve(path).is_ok_and(|marker| self.is_users(&marker))
-    }
-
-    fn is_users(&self, found: &Resolved) -> bool {
-        !(self.passes_writable(found)
-            || self.has_planted_link(found)
-            || self.history.may_have_planted(&found.real))
-    }
-
-    fn is_system(&self, path: &Path) -> bool {
-        self.search
-            .system
-            .iter()
-            .any(|directory| is_within(path, directory))
-            && !is_within(path, self.search.home)
-    }
-
-    /// Whether `directory` holds more of the user's than one installation.
-    fn is_shared(&self, directory: &Path) -> bool {
-        let home = self.search.home;
-        is_within(home, directory)
-            || [".local", ".local/share", ".config"]
-                .iter()
-                .any(|name| directory == home.join(name))
-    }
-
-    /// Shows `path`, if it exists and no sandbox can have redirected it.
-    fn show(&mut self, path: &Path) -> bool {
-        match host_path::resolve(path) {
-            Ok(resolved) if !self.is_redirected(&resolved) && !self.is_shared(&resolved.real) => {
-                self.found.installations.push(resolved);
-                true
-            }
-            _ => false,
-        }
-    }
+    name.finish()
 }

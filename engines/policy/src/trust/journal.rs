@@ -27,7 +27,7 @@ const RECORD_BYTES: usize = 16;
 const COMPACT_AT_BYTES: u64 = 256 * 1024;
 const KEPT_SPANS: usize = 2000;
 
-pub(super) fn time(seconds: i64, nanoseconds: i64) -> Time {
+pub(crate) fn time(seconds: i64, nanoseconds: i64) -> Time {
     seconds
         .saturating_mul(1_000_000_000)
         .saturating_add(nanoseconds)

@@ -12,10 +12,13 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, is_within};
 
+use crate::etc::EtcCopy;
 use crate::merged_file::MergedFile;
-use crate::shadow::Shadows;
+use crate::scratch::ScratchTree;
+use crate::shadow::{Reason, Shadows};
 use crate::trees::Tree;
 use crate::{Caller, Error, Job, PendingWrite, PrivateCopies};
+
 pub use shares::MountedTree;
 
 /// Who commits, for those who say it in the environment.
@@ -37,6 +40,12 @@ pub struct View {
     /// Symbolic links that should be read-only, and that the engine cannot mount on. If the command
     /// changes one, [`crate::Run::finish`] puts it back.
     pub unprotected_links: Vec<PathBuf>,
+    /// The sandbox's `/etc`, if the engine has asked for a copy of the host's.
+    pub etc: Option<EtcCopy>,
+    /// The trees that the engine would like on disk: see [`crate::Run::scratch_directories`].
+    pub scratch: Vec<ScratchTree>,
+    /// Holds the scratch trees of all runs.
+    pub scratch_root: PathBuf,
     /// The host paths that the command can write to, for the trust journal.
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) must_not_exist: Vec<PathBuf>,
@@ -70,7 +79,21 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
         &mut shadows,
     )?;
     add_outside_git_directories(&mut trees, &copies, job);
+    let scratch_root = scratch_root(caller)?;
+    if trees
+        .iter()
+        .any(|tree| is_within(&scratch_root, &tree.host.real))
+    {
+        pending_writes.push(PendingWrite::OptionalDirectory(scratch_root.clone()));
+        shadows.hide_directory(
+            scratch_root.clone(),
+            Reason::Policy("it holds other sandboxes' temporary files".into()),
+        );
+    }
     Ok(View {
+        etc: None,
+        scratch: Vec::new(),
+        scratch_root,
         writable: writable_paths(job, &trees),
         must_not_exist: job.must_not_exist.clone(),
         merged_files: job.merged_files.clone(),
@@ -81,6 +104,14 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
         copies,
         pending_writes,
     })
+}
+
+fn scratch_root(caller: &Caller) -> Result<PathBuf, Error> {
+    Ok(
+        host_path::resolve_as_far_as_it_exists(&caller.cache_home().join("orka"))?
+            .real
+            .join("scratch-v1"),
+    )
 }
 
 /// A linked worktree's git directory may lie outside every tree that the user has named.

@@ -88,7 +88,10 @@ impl JobStep {
     /// Runs it in this process.
     pub(crate) fn run(mut self, caller: &Caller) -> Ending {
         let remedy = self.limits_remedy.take();
-        match (self.plan(caller).and_then(|session| session.run()), remedy) {
+        match (
+            self.plan(caller).and_then(|mut session| session.run()),
+            remedy,
+        ) {
             (Err(Error::Native(orka_native::Error::Launch(failure))), Some(remedy))
                 if failure.step == Step::Cgroup =>
             {
