@@ -68,7 +68,7 @@ fn the_caller_is_mirrored(world: &World) {
 fn the_rest_of_the_host_is_invisible(world: &World) {
     world.write("~/.ssh/id", "key");
     world.write("~/other/file", "text");
-    let script = "for path in ~/.ssh/id ../other/file /sys/kernel /var/lib /etc/profile /proc/self/root/var/lib; do
+    let script = "for path in ~/.ssh/id ../other/file /sys/class /var/lib /etc/pam.d /proc/self/root/var/lib; do
         if [ -e $path ]; then echo $path; fi; done";
     assert_eq!(world.host(script).ok().lines().count(), 6);
     assert_eq!(world.sandbox(&[], script).ok(), "");
@@ -80,7 +80,7 @@ fn etc_has_settings_and_no_credentials(world: &World) {
     assert_eq!(world.sandbox(&[], script).ok(), world.host(script).ok());
     let found = world.sandbox(
         &[],
-        "ls -d /etc/shadow /etc/gshadow /etc/ssh /etc/ssl/private /etc/sudoers /etc/environment",
+        "ls -d /etc/shadow /etc/gshadow /etc/ssh/*_key /etc/ssl/private /etc/sudoers /etc/environment",
     );
     assert_eq!(found.stdout, "");
     assert!(
@@ -98,12 +98,12 @@ fn etc_links_are_followed(world: &World) {
     let script = "mount -t tmpfs none /etc && mount -t tmpfs none /run && mkdir -p /run/resolve /run/static &&
         echo nameserver 127.0.0.53 >/run/resolve/stub && echo secret >/run/resolve/other && echo listed >/run/static/hosts &&
         ln -s ../run/resolve/stub /etc/resolv.conf && ln -s /run/static /etc/static && ln -s /etc/static/hosts /etc/hosts &&
-        orka-run -- sh -c 'cat /etc/resolv.conf /etc/hosts; ls /run/resolve'";
+        orka-run -- sh -c 'cat /etc/resolv.conf /etc/hosts; ls /run/resolve 2>/dev/null; true'";
     let shown = world
         .command("unshare")
         .args(["-Urm", "sh", "-c", script])
         .run();
-    assert_eq!(shown.ok(), "nameserver 127.0.0.53\nlisted\nstub");
+    assert_eq!(shown.ok(), "nameserver 127.0.0.53\nlisted");
 }
 
 fn system_directories_are_read_only(world: &World) {

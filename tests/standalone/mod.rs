@@ -5,6 +5,7 @@ mod changes;
 mod changing_links;
 mod command_line;
 mod confinement;
+mod etc;
 mod filesystem;
 mod git;
 mod lifecycle;
@@ -12,9 +13,12 @@ mod network;
 mod network_clients;
 mod network_lab;
 mod network_streams;
+mod package_managers;
+mod path;
 mod patterns;
 mod relaxations;
 mod run_record;
+mod scratch;
 mod shadows;
 mod terminal;
 mod toolchains;
@@ -38,6 +42,10 @@ pub fn cases() -> Vec<Case> {
         patterns::cases(),
         relaxations::cases(),
         run_record::cases(),
+        etc::cases(),
+        package_managers::cases(),
+        path::cases(),
+        scratch::cases(),
         shadows::cases(),
         terminal::cases(),
         toolchains::cases(),

@@ -118,7 +118,7 @@ fn a_nested_sandbox_runs(world: &World) {
 
 fn chromium_runs_with_its_own_sandbox(world: &World) {
     let page = "chromium --headless --allow-chrome-scheme-url --dump-dom chrome://sandbox";
-    let plain = world.sandbox(&["--net", "none", "--ro", "/etc/chromium.d"], page);
+    let plain = world.sandbox(&["--net", "none"], page);
     assert!(plain.stderr.contains("No usable sandbox"), "{plain:#?}");
     let nested = world
         .sandbox(&["--net", "none", "--allow-nested"], page)

@@ -13,7 +13,7 @@ pub fn cases() -> Vec<Case> {
         a_dry_run_writes_nothing_and_describes_the_real_run.needs(GIT),
         a_notice_is_not_lost_when_a_later_step_fails,
         a_launch_elsewhere_finishes_a_killed_run,
-        finished_runs_leave_one_record,
+        records_are_reused_and_spare_ones_removed,
         a_run_that_goes_on_stays_suspect_when_others_come_and_go,
     ]
 }
@@ -72,7 +72,7 @@ fn a_launch_elsewhere_finishes_a_killed_run(world: &World) {
     other.finish().ok();
 }
 
-fn finished_runs_leave_one_record(world: &World) {
+fn records_are_reused_and_spare_ones_removed(world: &World) {
     let count = || std::fs::read_dir(world.path(RECORDS)).unwrap().count();
     let mut runs = Vec::from_iter((0..5).map(|_| world.sandboxed(&[], "echo ready; cat").start()));
     runs.iter_mut()
@@ -80,8 +80,19 @@ fn finished_runs_leave_one_record(world: &World) {
     assert!(count() >= 5);
     runs.into_iter().for_each(|run| drop(run.finish().ok()));
 
+    let after_the_burst = count();
     world.sandbox(&[], "true").ok();
+    assert_eq!(count(), after_the_burst);
+    world
+        .host(&format!(
+            "touch -d '1 hour ago' {RECORDS}/*; for run in 1 2 3 4 5; do orka-run -- true; done"
+        ))
+        .ok();
     assert_eq!(count(), 1);
+    assert_eq!(
+        world.host("ls ~/.cache/orka/scratch-v1").ok(),
+        world.host(&format!("ls {RECORDS}")).ok()
+    );
 }
 
 fn a_run_that_goes_on_stays_suspect_when_others_come_and_go(world: &World) {

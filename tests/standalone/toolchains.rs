@@ -17,7 +17,7 @@ pub fn cases() -> Vec<Case> {
         link_chains_and_interpreters_are_followed,
         an_installation_prefix_shows_without_its_settings,
         nvm_and_npm_global_trees_show,
-        a_shared_bin_directory_shows_only_npms_links,
+        a_prefix_in_dot_local_shows_only_its_programs,
         bun_global_trees_show,
         pyenv_shows,
         mise_shows_without_its_secrets,
@@ -37,7 +37,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// Runs `words` in the sandbox, with these directories first on `PATH`.
-fn run(world: &World, path: &[&str], words: &[&str]) -> Ran {
+pub(super) fn run(world: &World, path: &[&str], words: &[&str]) -> Ran {
     world
         .orka_run(&[&["--"], words].concat())
         .env("PATH", world.search_path(path))
@@ -45,7 +45,7 @@ fn run(world: &World, path: &[&str], words: &[&str]) -> Ran {
 }
 
 /// The files in the home, outside the project, whose content has the word "secret".
-fn secrets_visible(world: &World, path: &[&str]) -> String {
+pub(super) fn secrets_visible(world: &World, path: &[&str]) -> String {
     assert_ne!(world.host("grep -rl secret ~").ok(), "");
     run(
         world,
@@ -67,11 +67,9 @@ fn system_tools_work(world: &World) {
 fn a_lone_program_is_found_without_its_neighbours(world: &World) {
     world.write_program("~/bin/tool", "#!/bin/sh\nls ~/bin; echo >>$0");
     world.write_program("~/bin/deploy", "secret");
-    for command in ["tool", "../bin/tool"] {
-        let ran = run(world, &["~/bin"], &[command]);
-        ran.fails(2, &["Read-only"]);
-        assert_eq!(ran.stdout, "tool\n");
-    }
+    let ran = run(world, &[], &["../bin/tool"]);
+    ran.fails(2, &["Read-only"]);
+    assert_eq!(ran.stdout, "tool\n");
 }
 
 fn link_chains_and_interpreters_are_followed(world: &World) {
@@ -131,9 +129,9 @@ fn nvm_and_npm_global_trees_show(world: &World) {
     assert_eq!(secrets_visible(world, &path), "");
 }
 
-fn a_shared_bin_directory_shows_only_npms_links(world: &World) {
+fn a_prefix_in_dot_local_shows_only_its_programs(world: &World) {
     install_node(world, "~/.local");
-    world.write_program("~/.local/bin/deploy", "secret");
+    world.write("~/.local/bin/notes", "secret");
     world.write("~/.local/share/keyrings/login", "secret");
     assert_eq!(
         run(world, &["~/.local/bin"], &["sh", "-c", "npm"]).ok(),
@@ -291,7 +289,7 @@ fn a_project_cannot_steer_the_search(world: &World) {
         );
         world.symlink(world.path(target), &format!("link{index}"));
         for command in [format!("./script{index}"), format!("./link{index}")] {
-            assert_eq!(run(world, &["~/bin"], &[&command]).status, 127, "{command}");
+            assert_eq!(run(world, &[], &[&command]).status, 127, "{command}");
         }
     }
 }
@@ -308,7 +306,7 @@ fn nor_can_what_an_earlier_run_left_elsewhere(world: &World) {
         ("", node, "cat $PLACE/lib/key"),
         (
             "",
-            "touch bin/rustup; mkdir install; ln -s ~/.ssh install/global",
+            "touch bin/bun; mkdir install; ln -s ~/.ssh install/global",
             "cat ~/.ssh/id",
         ),
         (
@@ -406,7 +404,7 @@ fn a_virtual_environment_works(world: &World) {
 }
 
 fn caches_persist_for_one_project(world: &World) {
-    let places = "$(npm config get cache) $PIP_CACHE_DIR $GOMODCACHE $GOCACHE $CARGO_HOME";
+    let places = "$(npm config get cache) $PIP_CACHE_DIR $GOMODCACHE $GOCACHE $XDG_CACHE_HOME";
     world
         .sandbox(
             &[],

@@ -203,7 +203,7 @@ fn our_own_files_are_never_writable(world: &World) {
     world
         .sandbox(
             &["--rw", ".."],
-            "touch ~/.config/other ~/.cache/other && mkdir $CARGO_HOME",
+            "touch ~/.config/other ~/.cache/other && mkdir $PIP_CACHE_DIR",
         )
         .ok();
     for directory in ["~/.config/orka", "~/.local/state/orka/runs-v1"] {

@@ -27,14 +27,14 @@ const TOOLS: [(&str, &str); 8] = [
     ("GOMODCACHE", "go-mod"),
 ];
 
-/// For a program on `PATH`: a directory in the home, and the subdirectory that it is linked to.
+/// For each package manager: a directory in the home, and the subdirectory that it is linked to.
 const IN_HOME: [(&str, &str, &str); 6] = [
     ("go", "go/pkg", "go-pkg"),
-    ("java", ".m2/repository", "maven"),
-    ("java", ".m2/wrapper", "maven-wrapper"),
-    ("java", ".gradle/caches", "gradle"),
-    ("java", ".gradle/wrapper", "gradle-wrapper"),
-    ("java", ".gradle/jdks", "gradle-jdks"),
+    ("maven", ".m2/repository", "maven"),
+    ("maven", ".m2/wrapper", "maven-wrapper"),
+    ("gradle", ".gradle/caches", "gradle"),
+    ("gradle", ".gradle/wrapper", "gradle-wrapper"),
+    ("gradle", ".gradle/jdks", "gradle-jdks"),
 ];
 const CARGO_DIRECTORIES: [&str; 2] = ["registry", "git"];
 /// Its locks and its record of use, which runs at the same time have to share.
@@ -76,7 +76,24 @@ pub(super) fn add_to(
     let inside = |name: &str| Path::new(PACKAGE_CACHE).join(name);
     let mut variables =
         Vec::from_iter(TOOLS.map(|(variable, name)| (variable.into(), inside(name).into())));
-    let has = |program: &str| found.package_managers.iter().any(|name| name == program);
+    // Projects bring these three with them, through a wrapper script or corepack.
+    let project = &caller.current_directory;
+    let signs = [
+        ("maven", home.join(".m2")),
+        ("maven", project.join("pom.xml")),
+        ("gradle", home.join(".gradle")),
+        ("gradle", project.join("gradlew")),
+        ("pnpm", project.join("package.json")),
+    ];
+    let in_use = Vec::from_iter(
+        signs
+            .into_iter()
+            .filter(|(_, path)| path.exists())
+            .map(|(name, _)| name),
+    );
+    let has = |program: &str| {
+        in_use.contains(&program) || found.package_managers.iter().any(|name| name == program)
+    };
     let mut link = |dest: PathBuf, name: &str, is_directory: bool| {
         if layout.can_make(&dest) && !found.shown.iter().any(|shown| dest.starts_with(shown)) {
             layout.add(
@@ -107,8 +124,7 @@ pub(super) fn add_to(
             CARGO_DIRECTORIES.contains(&name),
         );
     }
-    // Node brings pnpm with it, through corepack.
-    if has("pnpm") || has("node") {
+    if has("pnpm") {
         let store = pnpm_store(caller, home, found);
         link(store.clone(), "pnpm", true);
         // Left to itself, pnpm would pick a place in the project, since it cannot link across mounts.

@@ -16,6 +16,8 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
+
 pub use names::{is_credential_file, is_credential_key};
 
 /// `content` with its credentials cut out. `None` if all of it is one, such as a private key.
@@ -30,6 +32,39 @@ pub fn without_credentials(content: &[u8]) -> Option<Vec<u8>> {
     }
     kept.extend(&content[position..]);
     Some(kept)
+}
+
+/// As [`without_credentials`], for a tool's settings in the file `name`. It also leaves out the lines
+/// that set nothing, since people keep spare tokens in comments.
+pub fn settings_without_credentials(name: &Path, content: &[u8]) -> Option<Vec<u8>> {
+    let is_structured = name.extension().is_some_and(|extension| {
+        ["xml", "json", "gradle", "kts"]
+            .iter()
+            .any(|known| extension == *known)
+    });
+    let sets_nothing = |line: &[u8]| {
+        let is_lone_word = line.first().is_some_and(u8::is_ascii_alphanumeric)
+            && !line.trim_ascii().iter().any(|byte| b"=: \t".contains(byte));
+        is_lone_word || matches!(line.trim_ascii_start().first(), Some(b'#' | b';'))
+    };
+    // The sandbox lacks the variable of `_authToken=${NPM_TOKEN}`, and yarn and pnpm refuse a file that names such a one.
+    let names_token = |line: &[u8]| {
+        let mut references = line
+            .split(|&byte| byte == b'$')
+            .skip(1)
+            .filter_map(|rest| rest.strip_prefix(b"{"));
+        references
+            .any(|rest| is_credential_key(rest.split(|&byte| byte == b'}').next().unwrap_or(rest)))
+    };
+    let cleaned = without_credentials(content)?;
+    let lines = cleaned.split_inclusive(|&byte| byte == b'\n');
+    Some(
+        lines
+            .filter(|line| is_structured || !sets_nothing(line) && !names_token(line))
+            .flatten()
+            .copied()
+            .collect(),
+    )
 }
 
 /// Whether a program's text has a credential written out in it. Code is full of words such as

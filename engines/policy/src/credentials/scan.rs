@@ -82,6 +82,9 @@ fn looks_random(value: &[u8]) -> bool {
         && value
             .iter()
             .all(|&byte| is_word_byte(byte) || b"+/=.".contains(&byte))
+        && !value
+            .windows(2)
+            .any(|pair| pair[0] == b'=' && pair[1] != b'=')
         && value
             .split(|byte| !byte.is_ascii_alphanumeric())
             .any(is_mixed)

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, is_within};
 use orka_host::user_file;
+use rustix::fs::FileType;
 
 use crate::Node;
 use crate::credentials::{is_credential_file, without_credentials};
@@ -60,7 +61,7 @@ fn is_public(found: &Metadata) -> bool {
 impl Scan<'_> {
     fn add_directory(&mut self, directory: &Path, relative: &Path) -> io::Result<()> {
         self.stamps.add(directory);
-        for (path, _) in files::usable(files::list(directory))?.unwrap_or_default() {
+        for (path, kind) in files::usable(files::list(directory))?.unwrap_or_default() {
             let name = path.file_name().unwrap_or_default();
             let relative = relative.join(name);
             let is_left_out = self.generated.contains_key(&relative)
@@ -68,7 +69,7 @@ impl Scan<'_> {
                     .split_ascii_whitespace()
                     .any(|listed| relative.as_os_str() == listed)
                 || name.as_bytes().starts_with(b".")
-                || is_credential_file(name.as_bytes()) && !relative.starts_with("alternatives");
+                || kind != FileType::Symlink && is_credential_file(name.as_bytes());
             if !is_left_out
                 && self.entries.len() < MOST_ENTRIES
                 && self.bytes < MOST_BYTES
@@ -147,7 +148,13 @@ impl Scan<'_> {
                 .for_each(|further| self.stamps.add(&further.path));
             if !is_variable(&found.real) {
                 self.entries.insert(relative, Node::Link(found.real));
-            } else if are_parents_public && !is_users(&found.real) {
+            } else if are_parents_public
+                && !is_users(&found.real)
+                && !link
+                    .iter()
+                    .chain(&found.real)
+                    .any(|name| is_credential_file(name.as_bytes()))
+            {
                 self.add(&found.real, relative)?;
             }
         }

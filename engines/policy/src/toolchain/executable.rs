@@ -198,7 +198,36 @@ pub(super) fn interpreters(script: &[u8]) -> impl Iterator<Item = &OsStr> {
 
 #[cfg(test)]
 mod tests {
-    use super::interpreters;
+    use super::*;
+
+    #[test]
+    fn a_system_program_names_its_loader() {
+        let Executable::Elf { loader, .. } = Executable::read(Path::new("/bin/sh")) else {
+            panic!("it is no ELF file")
+        };
+        assert!(loader.unwrap().exists());
+    }
+
+    #[test]
+    fn a_wrapper_names_what_it_starts_and_not_what_it_reads() {
+        let script = b"#!/bin/sh\n. ~/.secrets\nA=1 exec \"$HOME/app/run\" /etc/x\n'''exec' '/venv/python' \"$0\"\n";
+        assert_eq!(
+            programs_started_by(script, Path::new("/me")),
+            ["/me/app/run", "/venv/python"].map(PathBuf::from)
+        );
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_damaged_program_is_read_without_a_panic(changes in proptest::collection::vec((4..1024usize, proptest::num::u8::ANY), 0..40)) {
+            let mut bytes = std::fs::read("/bin/sh").unwrap();
+            changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            let is_elf = matches!(Executable::read(file.path()), Executable::Elf { .. });
+            proptest::prop_assert!(is_elf);
+        }
+    }
 
     #[test]
     fn finds_the_program_behind_env() {

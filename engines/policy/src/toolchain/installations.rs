@@ -10,7 +10,7 @@ use super::layouts::{
     CREDENTIAL_FILES, LAYOUTS, LIBRARY_PARTS, Layout, PREFIX_PARTS, SETTINGS_FILES,
 };
 use super::settings::LARGEST_FILE;
-use crate::credentials::without_credentials;
+use crate::credentials::settings_without_credentials;
 
 impl Finder<'_> {
     /// Shows the installation that the real path `program` lies in, and returns its root. Unless
@@ -172,7 +172,7 @@ impl Finder<'_> {
             match content
                 .as_deref()
                 .filter(|_| is_settings)
-                .and_then(without_credentials)
+                .and_then(|content| settings_without_credentials(&path, content))
             {
                 Some(cleaned) if Some(&cleaned) == content.as_ref() => {}
                 Some(cleaned) => self.found.replace(file.real, cleaned),

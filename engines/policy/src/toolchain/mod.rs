@@ -37,7 +37,7 @@ use finder::Finder;
 pub use search::{Search, Toolchains};
 
 /// The programs whose presence decides which package caches a sandbox needs.
-const PACKAGE_MANAGERS: [&str; 5] = ["cargo", "go", "java", "node", "pnpm"];
+const PACKAGE_MANAGERS: [&str; 3] = ["cargo", "go", "pnpm"];
 
 /// What `command`, and the programs on `PATH`, need besides the system directories.
 pub fn find(

@@ -68,8 +68,15 @@ impl Finder<'_> {
 
     /// Shows a directory of programs, and what each of them needs.
     fn add_directory(&mut self, directory: &Path) {
+        let entries = self.list(directory);
+        // Only a program of the user's own makes an installation of a directory that has no known layout.
+
+        let is_trusted = !self.is_system(directory)
+            && entries
+                .iter()
+                .any(|entry| is_program(entry) && self.has_marker(entry));
         let is_installation = self
-            .add_installation_of(&directory.join("program"), true)
+            .add_installation_of(&directory.join("program"), is_trusted)
             .is_some()
             && self.is_shown(directory);
         // In a directory such as the home, each program gets a mount of its own. So it does beside a package cache.
@@ -81,7 +88,7 @@ impl Finder<'_> {
             self.show(directory);
         }
         self.protect_credentials_in(directory.parent().unwrap_or(directory));
-        for entry in self.list(directory) {
+        for entry in entries {
             let kind = entry.symlink_metadata().map(|found| found.file_type());
             let is_link = kind.as_ref().is_ok_and(|kind| kind.is_symlink());
             if !is_link && !is_installation && kind.is_ok_and(|kind| kind.is_file()) {
@@ -92,6 +99,9 @@ impl Finder<'_> {
             } else if is_collection
                 && !self.is_code(&entry)
                 && !self.path.iter().any(|other| is_within(other, &entry))
+                || is_installation
+                    && is_credential_file(entry.file_name().unwrap_or_default().as_bytes())
+                    && entry.is_file()
             {
                 self.found.hide(
                     entry,

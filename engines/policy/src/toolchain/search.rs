@@ -54,7 +54,7 @@ pub struct Toolchains {
     /// Copies of the user's settings without credentials, by their path in the sandbox.
     pub settings: Vec<(OsString, Vec<u8>)>,
     pub variables: Vec<(String, OsString)>,
-    /// Which of `cargo`, `go`, `java`, `node` and `pnpm` are on `PATH`.
+    /// Which of `cargo`, `go` and `pnpm` are on `PATH`.
     pub package_managers: Vec<String>,
     /// The roots of the installations.
     #[serde(with = "os_path")]

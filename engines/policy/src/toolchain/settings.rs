@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use orka_host::user_file;
 
 use super::finder::Finder;
-use crate::credentials::without_credentials;
+use crate::credentials::settings_without_credentials;
 
 pub(super) const LARGEST_FILE: u64 = 1024 * 1024;
 
@@ -141,38 +141,20 @@ impl Finder<'_> {
         let content = user_file::read(&file.real, LARGEST_FILE)
             .ok()
             .map(|(content, _)| content);
-        let content = content.map(|content| match dest.ends_with("mise/config.toml") {
-            true => tools_tables(&content),
-            false => without_unset_tokens(&content),
+        let content = content.map(|content| {
+            if dest.ends_with("mise/config.toml") {
+                tools_tables(&content)
+            } else {
+                content
+            }
         });
-        if let Some(cleaned) = content.as_deref().and_then(without_credentials) {
+        if let Some(cleaned) =
+            content.and_then(|content| settings_without_credentials(&dest, &content))
+        {
             self.found.settings.retain(|(earlier, _)| *earlier != *dest);
             self.found.settings.push((dest.into(), cleaned));
         }
     }
-}
-
-/// Leaves out lines such as `_authToken=${NPM_TOKEN}`. The sandbox lacks that variable, and yarn and
-/// pnpm refuse a file that names one.
-fn without_unset_tokens(settings: &[u8]) -> Vec<u8> {
-    let names_token = |line: &&[u8]| {
-        let mut references = line
-            .split(|&byte| byte == b'$')
-            .skip(1)
-            .filter_map(|rest| rest.strip_prefix(b"{"));
-        !line.contains(&b'<')
-            && references.any(|rest| {
-                crate::credentials::is_credential_key(
-                    rest.split(|&byte| byte == b'}').next().unwrap_or(rest),
-                )
-            })
-    };
-    settings
-        .split_inclusive(|&byte| byte == b'\n')
-        .filter(|line| !names_token(line))
-        .flatten()
-        .copied()
-        .collect()
 }
 
 /// The `[tools]` tables of mise's settings. Its `[env]` table often holds tokens.
