@@ -24,7 +24,7 @@ use step::{Busy, Ending, Steps};
 pub use engines::image_store;
 pub use request::Settings;
 pub use schedule::keep_schedule;
-pub use step::{Output, Stop};
+pub use step::{Output, Stop, fork_first_step};
 
 /// Runs Tasks under one caller's settings.
 #[derive(Clone, Copy)]

@@ -104,7 +104,7 @@ impl<'a> Builder<'a> {
                     && matches!(
                         self.resolver
                             .open(&operation.dest, OFlags::PATH | OFlags::NOFOLLOW),
-                        Err(Errno::NOENT)
+                        Err(Errno::NOENT | Errno::ACCESS)
                     ))
             {
                 return Err(Failure {

@@ -30,7 +30,8 @@ pub struct Operation {
     pub changes: Vec<Change>,
     /// Fail if `dest` leads through a symbolic link.
     pub refuse_links: bool,
-    /// Skip it if `dest` does not exist, as when the host has removed it since it was found.
+    /// Skip it if `dest` does not exist, as when the host has removed it since it was found, or
+    /// if it lies in another user's closed directory, where the command cannot reach it either.
     pub is_optional: bool,
 }
 

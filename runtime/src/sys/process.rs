@@ -147,6 +147,15 @@ pub unsafe fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
     }
 }
 
+/// As [`fork`], but it fails with `EINVAL` if this process has other threads.
+pub fn fork_single_threaded(child: impl FnOnce() -> u8) -> Result<Pid> {
+    if !is_single_threaded() {
+        return Err(Errno::INVAL);
+    }
+    // SAFETY: there is no other thread, and only this one could have started another.
+    unsafe { fork(child) }
+}
+
 /// Runs `child` in a new process that borrows this single-threaded one's memory, and resumes when
 /// it has called `execve` or returned. No page tables are copied.
 ///

@@ -7,7 +7,9 @@ use clap::{Args, Subcommand};
 use orka_cli_common::message;
 use orka_cli_common::policy_options::PolicyOptions;
 use orka_engines::config::yaml;
-use orka_engines::runner::{Output, Phase, Record, Runner, Settings, Stop, keep_schedule};
+use orka_engines::runner::{
+    Output, Phase, Record, Runner, Settings, Stop, fork_first_step, keep_schedule,
+};
 use orka_engines::task::{self, DIRECT_SECRETS, Manifests, Process, Secret, Task};
 use orka_engines::{Error, Format};
 use orka_host::Printable;
@@ -212,6 +214,9 @@ fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
         return Ok(message::print(described.collect::<Result<String, _>>()?));
     }
 
+    if tasks().any(|(task, _)| task.schedule.is_none()) {
+        fork_first_step(&Output::passed_through(options.json), context.caller.notify);
+    }
     Stop::on_signals();
     let run = &|task: &Task, secret: Option<&Secret>, stop: &Stop| {
         let mut output = Output::passed_through(options.json);

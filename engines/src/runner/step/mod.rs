@@ -1,15 +1,18 @@
 //! One step of a Task, such as a clone or the command itself, in a process of its own.
 //!
 //! The runner has threads, and a sandbox cannot safely be launched in a fork of such a process. So
-//! each step starts this program anew: see [`reexec`]. It has no input and no terminal.
+//! a step starts this program anew, unless its process was forked before the first thread began. It
+//! has no input and no terminal.
 
 mod output;
+mod process;
 pub(crate) mod reexec;
 mod stop;
 mod supervise;
 mod work;
 
 pub use output::Output;
+pub use process::fork_first_step;
 pub(crate) use stop::Busy;
 pub use stop::Stop;
 pub(super) use supervise::Steps;

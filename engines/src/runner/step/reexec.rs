@@ -25,9 +25,7 @@ pub(crate) fn start(
     output: Stdio,
     errors: Stdio,
 ) -> io::Result<(Pid, UnixStream)> {
-    let (mut socket, far_end) = UnixStream::pair()?;
-    let message =
-        postcard::to_extend(&(std::process::id(), work), Vec::new()).map_err(io::Error::other)?;
+    let (socket, far_end) = UnixStream::pair()?;
     // This link still leads to the running program after an upgrade has replaced its file.
     let process = Command::new("/proc/self/exe")
         .arg0("orka")
@@ -36,10 +34,15 @@ pub(crate) fn start(
         .stdout(output)
         .stderr(errors)
         .spawn()?;
-    // If this fails, the process finds its work cut short and ends, and the caller learns of that.
-    let _ = socket.write_all(&message);
-    let _ = socket.shutdown(Shutdown::Write);
+    send(&socket, work);
     Ok((Pid::from_child(&process), socket))
+}
+
+/// If this fails, the process finds its work cut short and ends, and the caller learns of that.
+pub(super) fn send(mut socket: &UnixStream, work: &impl Serialize) {
+    let _ = postcard::to_extend(&(std::process::id(), work), Vec::new())
+        .map(|message| socket.write_all(&message));
+    let _ = socket.shutdown(Shutdown::Write);
 }
 
 /// In the new process: reads its work, and moves to a session of its own.

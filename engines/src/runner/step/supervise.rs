@@ -11,9 +11,10 @@ use orka_host::describe;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, WaitOptions};
 
+use super::process::{self, StepProcess};
 use super::stop::TICK;
-use super::work::{Ending, JobStep, STEP_COMMAND, Work, cannot_run};
-use super::{Output, Stop, reexec};
+use super::work::{Ending, JobStep, Work, cannot_run};
+use super::{Output, Stop};
 use crate::Error;
 
 /// How long a step has to end by itself once it is told to stop. A container engine's is shorter.
@@ -61,9 +62,14 @@ impl Steps<'_> {
         if self.stop.signal().is_some() {
             return Ending::Retryable("stopped".into());
         }
-        let started = start(self.output.is_merged(), work);
-        let ended =
-            started.and_then(|(pid, pipes, report)| self.wait(pid, pipes, report, deadline));
+        let started = process::start(self.output.is_merged(), work);
+        let ended = started.and_then(
+            |StepProcess {
+                 pid,
+                 output,
+                 socket,
+             }| self.wait(pid, output, OwnedFd::from(socket).into(), deadline),
+        );
         ended.unwrap_or_else(cannot_run)
     }
 
@@ -152,20 +158,4 @@ fn drain(
     };
     pipe.take_if(|_| !matches!(is_open, Ok(true)));
     is_open.map(drop)
-}
-
-/// Returns the process, its standard output and error, and the source of its [`Ending`].
-fn start(is_merged: bool, work: &Work) -> io::Result<(Pid, [Option<PipeReader>; 2], PipeReader)> {
-    let pipe = || {
-        let (reader, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
-        io::Result::Ok((reader, writer))
-    };
-    let (out, out_end) = pipe()?;
-    let (errors, errors_end) = (!is_merged).then(pipe).transpose()?.unzip();
-    let errors_end = errors_end.map_or_else(|| out_end.try_clone(), Ok)?;
-    let (pid, report) = reexec::start(STEP_COMMAND, work, out_end.into(), errors_end.into())?;
-    // This cannot fail on a socket of our own.
-    let _ = report.set_nonblocking(true);
-    Ok((pid, [Some(out), errors], OwnedFd::from(report).into()))
 }
