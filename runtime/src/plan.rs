@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 
 use crate::failure::{Failure, Result, Step, os_str};
 use crate::landlock::Enforcement;
-use crate::sandbox::{Action, Content, Descriptors, NestedUser, Sandbox, Source};
+use crate::sandbox::{Action, Content, Descriptors, NestedUser, Operation, Sandbox, Source};
 use crate::sys;
 
 /// The oldest kernel with all of the mount API that a launch uses, and still maintained.
@@ -31,13 +31,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Changes the sandbox, and checks it again. After an error the plan can launch nothing.
-    pub fn edit(&mut self, change: impl FnOnce(&mut Sandbox)) -> Result<()> {
-        self.program_paths.clear();
-        let mut sandbox = std::mem::take(&mut self.sandbox);
-        change(&mut sandbox);
-        *self = Self::new(sandbox)?;
-        Ok(())
+    /// Changes the operations that build the root.
+    pub fn edit_filesystem(&mut self, change: impl FnOnce(&mut Vec<Operation>)) {
+        change(&mut self.sandbox.filesystem);
+        self.used_descriptors = used_descriptors(&self.sandbox);
     }
 
     /// Checks `sandbox` against this kernel and this process's descriptors. It changes nothing.

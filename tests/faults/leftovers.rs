@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use rustix::process::WaitOptions;
 
@@ -26,6 +27,7 @@ impl Inventory {
             ("~/.local/state/orka/running-v1", 80),
             ("~/.cache/orka/scratch-v1", 2000),
             ("~/.cache/orka/toolchains-v1", 8),
+            ("~/.cache/orka/etc-v1", 4 * entries_in_etc()),
             ("~/.local/state/orka/private-v2", 100),
         ] {
             let records = world.path(records);
@@ -93,4 +95,12 @@ fn add_below(directory: &Path, files_too: bool, things: &mut BTreeSet<PathBuf>) 
         }
         things.insert(entry.path());
     }
+}
+
+fn entries_in_etc() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        let listing = std::process::Command::new("find").arg("/etc").output();
+        listing.unwrap().stdout.split(|&byte| byte == b'\n').count()
+    });
+    *COUNT
 }

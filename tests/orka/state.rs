@@ -239,6 +239,11 @@ fn what_appears_is_set_aside_after_a_kill(world: &World) {
     world.host(&format!("kill -KILL {watcher}")).ok();
     running.signal(Signal::KILL);
     running.finish();
+    // It lets go of the run's record a little after its output.
+    let is_alive = format!("grep -qs '^State:.[^Z]' /proc/{}/status", watcher.trim());
+    eventually("the watcher has ended", || {
+        world.host(&is_alive).status != 0
+    });
     assert_eq!(world.read(".mcp.json"), "new\n");
     agent(world, "--runtime claude", "cat ~/.claude/daemon.json")
         .fails(1, &[".untrusted", ".mcp.json is new"]);

@@ -141,7 +141,7 @@ fn npm_installs(world: &World) {
         r#"{"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0":
             {"name": "greeting", "version": "1.0.0", "dist": {"tarball": "https://site.test/greeting.tgz"}}}}"#,
     );
-    let script = "npm install --loglevel error --no-audit --no-update-notifier --fetch-retries 0 --cache cache --replace-registry-host always --registry $URL greeting >&2 && node node_modules/greeting";
+    let script = "npm --globalconfig=/dev/null install --loglevel error --no-audit --no-update-notifier --fetch-retries 0 --cache cache --replace-registry-host always --registry $URL greeting >&2 && node node_modules/greeting";
     check(world, &[], script);
 }
 

@@ -84,17 +84,13 @@ impl Session {
     /// Runs the job to its end, on this process's standard streams. Call it once.
     pub fn run(&mut self) -> Result<Outcome, Error> {
         let run = Run::begin(&self.view)?;
-        let moved = match run.scratch_directories() {
-            [] => Ok(()),
-            directories => self
-                .plan
-                .edit(|sandbox| self.on_disk.apply(&mut sandbox.filesystem, directories)),
-        };
+        if let directories @ [_, ..] = run.scratch_directories() {
+            self.plan
+                .edit_filesystem(|operations| self.on_disk.apply(operations, directories));
+        }
         let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
         let mut watcher = None;
-        let ran = moved
-            .map_err(Error::from)
-            .and_then(|()| self.launch(&run, &mut watcher));
+        let ran = self.launch(&run, &mut watcher);
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
         let finished = run.finish(ran, &|path| self.creations.made(path));

@@ -1,7 +1,7 @@
 //! Running a Task to its end: the attempts, the waits between them, and the result.
 //!
-//! The [`Runner`] does what is the same everywhere, and an [engine](engines) makes each attempt. On
-//! this machine an attempt runs in a [process of its own](step), so that the runner can keep its
+//! The [`Runner`] does what is the same everywhere, and an engine makes each attempt. On
+//! this machine an attempt runs in a process of its own, so that the runner can keep its
 //! output, stop it, and look after several at once.
 
 mod engines;

@@ -33,7 +33,7 @@ fn everyday_commands_work_and_leave_nothing_of_ours(world: &World) {
         let script = "git checkout -qb side; echo two >src/file; git stash -q; git stash pop -q; git commit -qam two
             git checkout -q main; echo new >new; git add new; git commit -qm new; git tag -am tag tag
             git rebase -q main side; git checkout -q main; git merge -q --no-ff -m merge side; git branch -qd side
-            git revert --no-edit HEAD^2 >/dev/null; git gc -q; git worktree add -q /tmp/w; git fsck --no-dangling";
+            git revert --no-edit HEAD^2 >/dev/null; git gc -q; git worktree add -q /tmp/w; git fsck --no-dangling; rm -r /tmp/w";
         inside(world, &[], script);
         let state = "git fsck --no-dangling; git rev-list --count HEAD; git describe | cut -c-5; git worktree list | wc -l
             find .git -name '*.lock' -o -name 'tmp_*' -o -name commondir; git status --porcelain -uno";

@@ -1,7 +1,7 @@
 //! The sandbox's `/etc`: a copy of the host's, without credentials.
 //!
 //! A mount of the real one would show whatever is put there later, to root above all. A copy shows
-//! only what has been [checked](scan). It is kept in the cache, so that it costs a launch one mount:
+//! only what has been checked. It is kept in the cache, so that it costs a launch one mount:
 //!
 //! ```text
 //! etc-v1/NAME/

@@ -43,7 +43,7 @@ impl Run<'_> {
             }
         }
         lost.sort_unstable();
-        if let Some(first) = lost.first() {
+        if !lost.is_empty() {
             let mut names = Vec::from_iter(
                 lost.iter()
                     .take(MOST_NAMED)
@@ -53,9 +53,8 @@ impl Run<'_> {
                 (lost.len() > MOST_NAMED).then(|| format!("and {} more", lost.len() - MOST_NAMED)),
             );
             self.notify(&format!(
-                "not kept, because the host does not share that place: {}; to keep such a file, create {} on the host and add --rw for it",
-                names.join(", "),
-                Printable(first)
+                "not kept, because the host does not share that place: {}; write inside the project, or create the place on the host and share it with --rw",
+                names.join(", ")
             ));
         }
         let _ = self.lost_writes.set(lost);

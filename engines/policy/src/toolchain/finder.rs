@@ -167,7 +167,7 @@ impl<'a> Finder<'a> {
 
     pub(super) fn show_resolved(&mut self, resolved: Resolved) {
         self.show_links(&resolved);
-        if !self.is_shown(&resolved.real) && !self.is_writable(&resolved.real) {
+        if !self.is_shown(&resolved.real) {
             self.found.shown.push(resolved.real);
         }
     }

@@ -1,7 +1,7 @@
 //! Finding what the programs on `PATH` need, so that it can be mounted read-only.
 //!
 //! Each program is followed through its links, its `#!` line and its ELF loader. Each file on that way
-//! is shown with its installation, which [`layouts`] describes. For a tool from pipx:
+//! is shown with its installation, which `layouts.rs` describes. For a tool from pipx:
 //!
 //! ```text
 //! ~/.local/bin/black                         a link, in a directory on PATH

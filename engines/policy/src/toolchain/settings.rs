@@ -34,6 +34,10 @@ pub(super) const DATA: [(&str, &str, bool); 4] = [
     ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", true),
 ];
 
+/// What Debian's packages generate when they are installed, and cannot work without.
+const GENERATED_DATA: &str =
+    "/var/lib/aspell /var/lib/dictionaries-common /var/lib/ghc /var/lib/ghostscript /var/lib/texmf";
+
 /// The further variables that the search depends on.
 pub(super) const VARIABLES: [&str; 7] = [
     "XDG_CONFIG_HOME",
@@ -101,6 +105,12 @@ impl Finder<'_> {
                 self.found.set(variable, &directory);
             }
         }
+        self.depend_on(Path::new("/var/lib"));
+        GENERATED_DATA
+            .split(' ')
+            .map(Path::new)
+            .filter(|directory| directory.is_dir())
+            .for_each(|directory| self.found.shown.push(directory.to_owned()));
         // These are found through a variable, and need not be on `PATH`.
         let java = self.path_in("JAVA_HOME").map(|home| home.join("bin/java"));
         java.into_iter()

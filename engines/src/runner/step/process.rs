@@ -52,7 +52,7 @@ pub(super) fn start(is_merged: bool, work: &Work) -> io::Result<StepProcess> {
         .filter(|forked| forked.output[1].is_none() == is_merged)
     {
         Some(forked) => {
-            reexec::send(&forked.socket, work);
+            reexec::send(&forked.socket, work)?;
             forked
         }
         None => {

@@ -34,15 +34,16 @@ pub(crate) fn start(
         .stdout(output)
         .stderr(errors)
         .spawn()?;
-    send(&socket, work);
+    send(&socket, work)?;
     Ok((Pid::from_child(&process), socket))
 }
 
-/// If this fails, the process finds its work cut short and ends, and the caller learns of that.
-pub(super) fn send(mut socket: &UnixStream, work: &impl Serialize) {
-    let _ = postcard::to_extend(&(std::process::id(), work), Vec::new())
-        .map(|message| socket.write_all(&message));
-    let _ = socket.shutdown(Shutdown::Write);
+/// After an error, drop `socket`: the process then finds its work cut short, and ends.
+pub(super) fn send(mut socket: &UnixStream, work: &impl Serialize) -> io::Result<()> {
+    let message =
+        postcard::to_extend(&(std::process::id(), work), Vec::new()).map_err(io::Error::other)?;
+    socket.write_all(&message)?;
+    socket.shutdown(Shutdown::Write)
 }
 
 /// In the new process: reads its work, and moves to a session of its own.

@@ -137,14 +137,13 @@ impl Work {
 
 /// The whole of a step's process. Returns the status to exit with.
 pub(crate) fn do_step(notify: fn(&str)) -> u8 {
-    match reexec::receive(Work::parent_death_signal) {
-        Ok((work, mut socket)) => {
-            drop(serde_json::to_vec(&work.run(notify)).map(|report| socket.write_all(&report)))
-        }
-        Err(error) => notify(&format!(
+    let done = reexec::receive(Work::parent_death_signal)
+        .and_then(|(work, mut socket)| socket.write_all(&serde_json::to_vec(&work.run(notify))?));
+    if let Err(error) = done {
+        notify(&format!(
             "cannot run a process for the Task: {}",
             describe(&error)
-        )),
+        ));
     }
     // It counts only if the report is lost, which must not pass for success.
     125
