@@ -13,6 +13,8 @@ pub enum Error {
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
+    Config(#[from] orka_config::Error),
+    #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
     Path(#[from] host_path::Error),

@@ -5,7 +5,6 @@
 //! engine, and [`mcp`] offers that to an agent.
 
 pub mod agents;
-pub mod config;
 pub mod container;
 mod engine;
 mod error;

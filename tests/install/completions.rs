@@ -19,8 +19,12 @@ pub fn cases() -> Vec<Case> {
 const BASH_COMPLETION: &str = "/usr/share/bash-completion/bash_completion";
 
 /// What is typed, and what a tab then adds.
-const COMPLETIONS: [(&str, &str); 16] = [
+const COMPLETIONS: [(&str, &str); 20] = [
     ("orka-run doc", "tor"),
+    ("orka-run ini", "t"),
+    ("orka-run cache pru", "ne"),
+    ("orka-run cache prune --old", "er-than"),
+    ("orka-run --prese", "t"),
     ("orka-run --disc", "ard-writes"),
     ("orka-run --net n", "one"),
     ("orka-run --ro some-f", "ile"),

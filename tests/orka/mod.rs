@@ -6,6 +6,7 @@ mod containers;
 mod misuse;
 mod native;
 mod peers;
+mod project_settings;
 mod real_agents;
 mod state;
 
@@ -30,6 +31,7 @@ pub fn cases() -> Vec<Case> {
         containers::cases(),
         misuse::cases(),
         native::cases(),
+        project_settings::cases(),
         real_agents::cases(),
         state::cases(),
     ]

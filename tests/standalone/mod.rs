@@ -1,6 +1,7 @@
 //! `orka-run [OPTIONS] -- COMMAND`.
 
 mod aliases;
+mod cache;
 mod changes;
 mod changing_links;
 mod command_line;
@@ -8,6 +9,7 @@ mod confinement;
 mod etc;
 mod filesystem;
 mod git;
+mod init;
 mod lifecycle;
 mod network;
 mod network_clients;
@@ -16,6 +18,7 @@ mod network_streams;
 mod package_managers;
 mod path;
 mod patterns;
+mod project_settings;
 mod relaxations;
 mod run_record;
 mod scratch;
@@ -29,17 +32,20 @@ use crate::support::Case;
 pub fn cases() -> Vec<Case> {
     let modules = [
         aliases::cases(),
+        cache::cases(),
         changes::cases(),
         changing_links::cases(),
         command_line::cases(),
         confinement::cases(),
         filesystem::cases(),
         git::cases(),
+        init::cases(),
         lifecycle::cases(),
         network::cases(),
         network_clients::cases(),
         network_streams::cases(),
         patterns::cases(),
+        project_settings::cases(),
         relaxations::cases(),
         run_record::cases(),
         etc::cases(),

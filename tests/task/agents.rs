@@ -300,6 +300,16 @@ fn a_sandboxed_agent_gets_tasks_with_its_own_limits(world: &World) {
         &[partial, partial, partial, done],
     );
 
+    // The project's settings hold for the agent's Tasks, and for those of `orka mcp`.
+    world.write(
+        ".orka.yaml",
+        "shadow: [/app/.env]\nnet: none\nread-only: true\n",
+    );
+    let confined = [(false, "plain ."), read_only, read_only, (true, "refused")];
+    assert_results(&agent(""), &confined);
+    assert_results(&client(world, "auto", "", &calls), &confined);
+    world.host("rm .orka.yaml").ok();
+
     // A Task gets the profile that the file holds when it starts.
     world.write("profile.json", r#"{"defaultAction": "SCMP_ACT_ALLOW"}"#);
     world.write_program(

@@ -10,6 +10,7 @@ use crate::support::{Case, Run, World};
 pub fn cases() -> Vec<Case> {
     let all = cases![
         a_local_directory_has_its_shadows_and_guards,
+        a_local_directory_has_its_settings,
         a_clone_is_at_what_was_asked_for.user_only(),
         a_clone_runs_nothing_on_the_host.user_only(),
         each_attempt_gets_a_fresh_workspace_that_is_removed,
@@ -45,6 +46,15 @@ pub fn assert_guarded(world: &World, go: impl Fn(&str) -> crate::support::Ran) {
 
 pub const PROJECT: &str =
     "git init -q . && mkdir app && echo plain >app/open && echo hunter2 >app/.env";
+
+fn a_local_directory_has_its_settings(world: &World) {
+    world.host(PROJECT).ok();
+    let script = "cat .env; echo >>.orka.yaml || echo guarded";
+    let probe = || run(world, "--workspace app", script, json!({ "workspace": {} })).ok();
+    assert_eq!(probe(), "hunter2");
+    world.write("app/.orka.yaml", "shadow: [/.env]\n");
+    assert_eq!(probe(), "guarded");
+}
 
 fn a_local_directory_has_its_shadows_and_guards(world: &World) {
     world.host(PROJECT).ok();

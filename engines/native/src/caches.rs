@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 
 use orka_host::{host_path, user_file};
 use orka_policy::toolchain::Toolchains;
-use orka_policy::{Caller, PendingWrite};
+use orka_policy::{Caller, PackageCache, PendingWrite, View};
 use orka_runtime::sandbox::{Action, Bind, Source};
-use sha2::{Digest, Sha256};
 
 use super::layout::{Layout, PACKAGE_CACHE};
 
@@ -48,13 +47,13 @@ pub(super) fn add_to(
     home: &Path,
     cargo_home: &Path,
     found: &mut Toolchains,
-    pending_writes: &mut Vec<PendingWrite>,
+    view: &mut View,
 ) -> Vec<(OsString, OsString)> {
-    let directory = directory_for(caller);
-    let existing = host_path::resolve(&directory).ok();
+    let (cache, pending_writes) = (PackageCache::of(caller), &mut view.pending_writes);
+    let existing = host_path::resolve(&cache.directory).ok();
     let is_new = existing.is_none();
     let to_be_made = || {
-        host_path::resolve_as_far_as_it_exists(&directory)
+        host_path::resolve_as_far_as_it_exists(&cache.directory)
             .ok()
             .filter(|found| user_file::can_make_files_in(&found.real))
     };
@@ -73,6 +72,7 @@ pub(super) fn add_to(
     if !bind.is_some_and(|bind| layout.add(PACKAGE_CACHE, Action::Bind(bind))) {
         return Vec::new();
     }
+    view.package_cache = Some(cache);
     let inside = |name: &str| Path::new(PACKAGE_CACHE).join(name);
     let mut variables =
         Vec::from_iter(TOOLS.map(|(variable, name)| (variable.into(), inside(name).into())));
@@ -177,19 +177,4 @@ fn pnpm_store(caller: &Caller, home: &Path, found: &Toolchains) -> PathBuf {
         .unwrap_or_else(|| home.join(".local/share/pnpm/store"))
         .components()
         .collect()
-}
-
-/// Named for people, and by a hash so that no project can choose to share another's.
-fn directory_for(caller: &Caller) -> PathBuf {
-    let project = &caller.current_directory;
-    let name = project.file_name().unwrap_or_default().to_string_lossy();
-    let name: String = name
-        .chars()
-        .filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c))
-        .take(40)
-        .collect();
-    let hash = Sha256::digest(project.as_os_str().as_encoded_bytes());
-    caller
-        .cache_home()
-        .join(format!("orka/projects-v1/{name}-{hash:.32x}"))
 }

@@ -63,14 +63,7 @@ pub(crate) fn add_to(
         found.shown.push(cargo_home.join("bin"));
         found.shown.retain(|path| path.exists());
     }
-    let mut variables = caches::add_to(
-        layout,
-        caller,
-        private_home,
-        &cargo_home,
-        &mut found,
-        &mut view.pending_writes,
-    );
+    let mut variables = caches::add_to(layout, caller, private_home, &cargo_home, &mut found, view);
     add_toolchains(layout, &mut found, view)?;
     variables.extend(
         found

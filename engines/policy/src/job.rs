@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::merged_file::MergedFile;
 use crate::network::Allowed;
 use crate::pending::PendingWrite;
+use crate::settings_file::SettingsFile;
 
 /// A command, and what it may reach. The default is the current directory and the host's network.
 ///
@@ -52,6 +53,8 @@ pub struct Job {
     pub variables: Vec<Variable>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
+    /// The project's settings files that the job was made from, outermost first.
+    pub settings_files: Vec<SettingsFile>,
     /// Show the committed versions of shadowed files, and objects that nothing leads to.
     pub git_history: bool,
     /// In a subdirectory of a repository, take its whole work tree for the project.

@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod cache;
 mod caller;
 mod context;
 mod copies;
@@ -37,10 +38,12 @@ mod job;
 pub mod merged_file;
 pub mod network;
 mod node;
+mod package_cache;
 mod pending;
 mod run;
 pub mod scratch;
 mod set_aside;
+mod settings_file;
 pub mod shadow;
 mod store;
 mod sync;
@@ -57,6 +60,8 @@ pub use job::{
     ImageRoot, InternalMount, Job, Limits, Network, Project, SecretFiles, Share, Variable,
 };
 pub use node::Node;
+pub use package_cache::PackageCache;
 pub use pending::{PendingWrite, TreeFile};
 pub use run::Run;
+pub use settings_file::SettingsFile;
 pub use view::{View, plan};

@@ -26,6 +26,7 @@ use crate::files::record::Name;
 use crate::files::{self, boot_time};
 use crate::trust::journal::{Time, time};
 
+pub(crate) const CACHE_DIRECTORY: &str = "scratch-v1";
 /// A record that has so many trees keeps only those in use.
 const MOST_TREES: usize = 48;
 

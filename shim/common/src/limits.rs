@@ -3,6 +3,8 @@
 use clap::Args;
 use orka_policy::Limits;
 
+const PIDS: std::ops::Range<i64> = 1..4_000_000;
+
 #[derive(Debug, Default, Args)]
 pub struct LimitOptions {
     /// Limit memory and swap together: 512m, 1.5g
@@ -12,7 +14,7 @@ pub struct LimitOptions {
     #[arg(long, value_name = "COUNT", value_parser = cpus)]
     cpus: Option<f64>,
     /// Limit the number of processes and threads
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..4_000_000))]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(PIDS))]
     pids: Option<u32>,
 }
 
@@ -22,7 +24,7 @@ impl From<LimitOptions> for Limits {
     }
 }
 
-fn size(text: &str) -> Result<u64, &'static str> {
+pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
     bytes(text)
         .filter(|&bytes| bytes >= 1 << 20)
         .ok_or("give a size of at least 1m, such as 512m or 1.5g")
@@ -47,9 +49,16 @@ pub fn bytes(text: &str) -> Option<u64> {
         .map(|bytes| bytes as u64)
 }
 
-fn cpus(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn cpus(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|cpus| (0.01..=100_000.0).contains(cpus))
         .ok_or("give a number of at least 0.01, such as 2 or 0.5")
+}
+
+pub(crate) fn pids(text: &str) -> Result<u32, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&pids| PIDS.contains(&i64::from(pids)))
+        .ok_or("give a whole number from 1 to 3999999")
 }

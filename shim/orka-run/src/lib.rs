@@ -9,9 +9,11 @@
 
 mod bwrap;
 mod bwrap_table;
+mod cache;
 mod doctor;
 mod held;
 mod hints;
+mod init;
 mod manual;
 mod oci;
 mod standalone;
@@ -38,6 +40,8 @@ pub fn run(arguments: Arguments) -> u8 {
     match arguments.get(1).and_then(|first| first.to_str()) {
         Some("held") => held::main(&arguments[1..]),
         Some("trust") => trust::main(&arguments[1..]),
+        Some("init") => init::main(&arguments[1..]),
+        Some("cache") => cache::main(&arguments[1..]),
         Some("doctor") => doctor::main(&arguments[1..]),
         Some("completions") => manual::print_completions(&arguments[1..]),
         Some("man-pages") => manual::write_man_pages(&arguments[1..]),

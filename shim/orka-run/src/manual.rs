@@ -8,20 +8,21 @@ use clap_complete::Shell;
 use orka_cli_common::{completions, man_pages, message};
 
 use crate::bwrap_table::{self, OptionKind};
-use crate::{doctor, held, oci, standalone_options, trust};
+use crate::{cache, doctor, held, init, oci, standalone_options, trust};
 
 const SYNOPSIS: &str = "\
 orka-run [OPTIONS] -- COMMAND [ARGS...]
 orka-run BUBBLEWRAP-OPTION... [--] COMMAND [ARGS...]
 orka-run [OCI-RUNTIME-OPTIONS] VERB ...
-orka-run doctor|held|trust|completions|man-pages ...";
+orka-run doctor|init|held|trust|cache|completions|man-pages ...";
 
 const DESCRIPTION: &str = "\
 The first argument picks one of three interfaces, whose options do not mix.
 
 The sandbox runs COMMAND as you, with no capabilities, under seccomp and Landlock. It sees the current
 directory, the system's programs and your toolchains. Files that match a .orkashadow in or above that
-directory, or ~/.config/orka/orkashadow, show as empty.
+directory, or ~/.config/orka/orkashadow, show as empty. A .orka.yaml there holds the project's options;
+those that could widen the sandbox wait for orka-run trust.
 
 With a bubblewrap option first, or under the name bwrap, it does exactly what those options say, in
 their order, and adds no protection of its own.
@@ -88,11 +89,13 @@ fn command_completion(shell: Shell) -> &'static str {
     }
 }
 
-fn utilities() -> [Command; 5] {
+fn utilities() -> [Command; 7] {
     [
         doctor::command(),
+        init::command(),
         held::command(),
         trust::command(),
+        cache::command(),
         Completions::command(),
         ManPages::command(),
     ]

@@ -11,19 +11,22 @@ use orka_policy::Caller;
 use crate::{hints, manual, standalone_options};
 
 pub fn main(arguments: &[&OsStr]) -> u8 {
+    if standalone_options::lists_presets(arguments) {
+        return standalone_options::print_presets();
+    }
     let options = match standalone_options::parse(arguments) {
         Ok(options) => options,
         Err(error) => return report_parse_error(error, arguments),
     };
     let (dry_run, json) = (options.dry_run, options.json);
-    let job = match options.into_job() {
-        Ok(job) => job,
-        Err(error) => return message::fail(error),
-    };
     let finished = Caller::current()
         .map_err(Error::from)
         .and_then(|mut caller| {
             caller.notify = |notice| message::say(notice);
+            let job = match options.into_job(&caller) {
+                Ok(job) => job,
+                Err(error) => return Ok(message::fail(error)),
+            };
             // Since the clone, freeing it would cost a page fault for each page.
             let mut session = ManuallyDrop::new(Session::new(job, &caller)?);
             Ok(match dry_run {

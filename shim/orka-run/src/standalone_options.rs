@@ -1,12 +1,16 @@
 //! The options of `orka-run [OPTIONS] -- COMMAND`, and the [`Job`] that they describe.
 
+use std::error::Error;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::RawFd;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Command, CommandFactory, FromArgMatches, Parser};
 use orka_cli_common::job_options::JobOptions;
-use orka_policy::{Job, Share};
+use orka_cli_common::message;
+use orka_cli_common::project_settings::{self, GivenOptions, Subject};
+use orka_config::{Access, Presets, project};
+use orka_policy::{Caller, Job, Project, Share};
 
 /// Run a command in a sandbox that sees the current directory, the system's programs and little else
 #[derive(Debug, Default, Parser)]
@@ -23,6 +27,9 @@ pub struct Options {
     /// Show a host path writable, at DEST or at its own place
     #[arg(long, value_name = "PATH[:DEST]", value_parser = OsStringValueParser::new().try_map(|text| Share::parse(&text, true)))]
     rw: Vec<Share>,
+    /// Add a preset of ~/.config/orka/environments.yaml; 'list' prints their names
+    #[arg(long, value_name = "NAME")]
+    preset: Vec<String>,
     #[command(flatten)]
     sandbox: JobOptions,
     /// Let the command make sandboxes of its own; turns Landlock's filesystem rules off
@@ -39,6 +46,8 @@ pub struct Options {
     pub json: bool,
     #[arg(value_name = "COMMAND", last = true, required = true, hide = true)]
     command: Vec<OsString>,
+    #[arg(skip)]
+    given: GivenOptions,
 }
 
 pub fn command() -> Command {
@@ -60,6 +69,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<Options, clap::Error> {
     }
     let matches = Options::command().try_get_matches_from(arguments)?;
     let mut options = Options::from_arg_matches(&matches)?;
+    options.given = GivenOptions::of(&matches);
     // Merge both into `rw`, in the order given, so that the later of `--ro X --rw X` counts.
     let positions = ["ro", "rw"]
         .into_iter()
@@ -82,13 +92,41 @@ pub fn has_option(word: &str) -> bool {
 }
 
 impl Options {
-    pub fn into_job(self) -> Result<Job, &'static str> {
-        Ok(Job {
+    /// The job that the options and the project's settings describe together.
+    pub fn into_job(self, caller: &Caller) -> Result<Job, Box<dyn Error>> {
+        let mut job = Job {
             command: self.command,
             shares: self.rw,
             allow_nested: self.allow_nested,
             descriptors: self.keep_fd,
             ..self.sandbox.into_job()?
-        })
+        };
+        let files = project::find(&caller.current_directory, caller)?;
+        if files.is_empty() && self.preset.is_empty() {
+            return Ok(job);
+        }
+        project_settings::apply(&files, Subject::Command, &self.given, &mut job, caller)?;
+        let trusted = Vec::from_iter(project_settings::trusted(&files));
+        let mut access = Access::gather(&trusted, &self.preset, caller)?;
+        for share in &mut access.shares {
+            share.writable &= job.project != Project::ReadOnly;
+        }
+        access.add_to(&mut job);
+        Ok(job)
     }
+}
+
+/// Whether the options have `--preset list`, which needs no command.
+pub fn lists_presets(arguments: &[&OsStr]) -> bool {
+    let options = arguments
+        .split(|word| *word == "--")
+        .next()
+        .unwrap_or_default();
+    options.contains(&OsStr::new("--preset=list"))
+        || options.windows(2).any(|pair| pair == ["--preset", "list"])
+}
+
+pub fn print_presets() -> u8 {
+    let list = || Ok::<_, Box<dyn Error>>(Presets::load(&Caller::current()?)?.listing());
+    list().map_or_else(message::fail, message::print)
 }

@@ -1,20 +1,22 @@
-//! `orka-run trust`: delivers held changes, and lets the `!` lines of a pattern file take effect.
+//! `orka-run trust`: delivers held changes, and lets a project's settings and the `!` lines of a
+//! pattern file take effect.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use clap::{Command, CommandFactory, Parser};
-use orka_cli_common::message;
+use orka_cli_common::{message, project_settings};
+use orka_config::{ProjectFile, project};
 use orka_host::{Printable, describe};
 use orka_policy::{Caller, shadow};
 
 use crate::held;
 
-/// Give the host a held hook or setting, or accept the '!' lines of a new .orkashadow; read it first
+/// Give the host a held hook or setting, or accept a .orka.yaml or the '!' lines of a new .orkashadow; read it first
 #[derive(Debug, Parser)]
 #[command(name = "trust", bin_name = "orka-run trust")]
 struct Options {
-    /// A held file or directory, such as .git/config; a pattern file; or a directory for the pattern files in it and above it
+    /// A held file or directory, such as .git/config; a .orka.yaml; a pattern file; or a directory for those files in it and above it
     #[arg(value_name = "PATH", default_value = ".")]
     paths: Vec<PathBuf>,
 }
@@ -24,24 +26,30 @@ pub fn command() -> Command {
 }
 
 pub fn main(arguments: &[&OsStr]) -> u8 {
-    match Options::try_parse_from(arguments).map(|options| approve(&options.paths)) {
-        Err(error) => message::usage(&error),
-        Ok(Err(error)) => message::fail(error),
-        Ok(Ok(report)) if report.is_empty() => message::print(
-            "nothing to trust: no '!' line here is being ignored, and a held change has to be named: see orka-run held\n",
+    let options = match Options::try_parse_from(arguments) {
+        Ok(options) => options,
+        Err(error) => return message::usage(&error),
+    };
+    let mut report = String::new();
+    match approve(&options.paths, &mut report) {
+        // What was trusted before the error has to be shown all the same.
+        Err(error) => message::print(report).max(message::fail(error)),
+        Ok(()) if report.is_empty() => message::print(
+            "nothing to trust: no setting or '!' line here is being ignored, and a held change has to be named: see orka-run held\n",
         ),
-        Ok(Ok(report)) => message::print(report),
+        Ok(()) => message::print(report),
     }
 }
 
-/// Returns each change that is delivered, and a line for each negation that now takes effect.
-fn approve(paths: &[PathBuf]) -> Result<String, Box<dyn std::error::Error>> {
+/// Adds to `report` each change that is delivered, the settings that are now trusted, and a line for
+/// each negation that now takes effect.
+fn approve(paths: &[PathBuf], report: &mut String) -> Result<(), Box<dyn std::error::Error>> {
     let caller = Caller::current()?;
-    let (records, mut report) = (caller.records(), String::new());
+    let records = caller.records();
     for path in paths {
         let delivered = held::deliver(path, &caller)?;
         if !delivered.is_empty() {
-            report += &delivered;
+            *report += &delivered;
             continue;
         }
         let absolute = match path.is_dir() {
@@ -53,9 +61,37 @@ fn approve(paths: &[PathBuf]) -> Result<String, Box<dyn std::error::Error>> {
         };
         let absolute = absolute
             .map_err(|error| format!("cannot find {}: {}", Printable(path), describe(&error)))?;
+        if absolute.ends_with(project::FILE_NAME) {
+            let directory = absolute.parent().unwrap_or(&absolute).canonicalize()?;
+            trust_settings(&[ProjectFile::load(&directory, &caller)?], &caller, report)?;
+            continue;
+        }
+        if absolute.is_dir() {
+            trust_settings(&project::find(&absolute, &caller)?, &caller, report)?;
+        }
         for pattern in shadow::approve(&absolute, &records)? {
-            report += &format!("trusted {}: {}\n", pattern.origin, Printable(&pattern.text));
+            *report += &format!("trusted {}: {}\n", pattern.origin, Printable(&pattern.text));
         }
     }
-    Ok(report)
+    Ok(())
+}
+
+/// Trusts those of `files` that need it, and adds what they say to `report`.
+fn trust_settings(
+    files: &[ProjectFile],
+    caller: &Caller,
+    report: &mut String,
+) -> Result<(), orka_config::Error> {
+    for file in files.iter().filter(|file| !file.is_trusted) {
+        let settings = file.describe();
+        if !settings.is_empty() {
+            project_settings::check(file, caller)?;
+            file.trust(caller)?;
+            *report += &format!(
+                "trusted {}, until it changes:\n{settings}",
+                Printable(&file.config.file)
+            );
+        }
+    }
+    Ok(())
 }

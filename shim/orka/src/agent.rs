@@ -7,11 +7,11 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use orka_cli_common::job_options::JobOptions;
 use orka_cli_common::message;
+use orka_cli_common::project_settings::{self, Subject};
+use orka_config::{Access, Config, Presets, yaml};
 use orka_engines::agents::{AGENTS, Agent, ImageOptions, Launch, Setup, Verbosity};
-use orka_engines::config::{Access, Presets, yaml};
 use orka_engines::{Error, Format};
-use orka_host::Printable;
-use orka_policy::{Run, Share};
+use orka_policy::{Project, Run, Share};
 
 use crate::Context;
 use crate::context::{TaskImages, say};
@@ -104,13 +104,9 @@ impl Options {
 }
 
 pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
-    let Context { caller, config, .. } = context;
+    let caller = &context.caller;
     if options.lists_presets() {
-        let names: String = Presets::load(caller)?
-            .names()
-            .map(|name| format!("{}\n", Printable(name)))
-            .collect();
-        return Ok(message::print(names));
+        return Ok(message::print(Presets::load(caller)?.listing()));
     }
     let agent = options
         .runtime
@@ -121,9 +117,15 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
         .job
         .into_job()
         .map_err(|problem| Error::Refused(problem.into()))?;
-    let access = Access::gather(config, &options.preset, caller)?;
-    job.variables.splice(..0, access.variables);
-    job.shares = [access.shares, options.volume].concat();
+    job.shares = options.volume;
+    project_settings::apply(
+        &context.project_files,
+        Subject::Agent,
+        &context.given,
+        &mut job,
+        caller,
+    )?;
+    Access::gather(&context.trusted_configs(), &options.preset, caller)?.add_to(&mut job);
 
     let image_options = ImageOptions {
         version: options.harness_version,
@@ -149,7 +151,7 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
             .chain(options.arguments)
             .collect(),
         files: options.file,
-        read_only: options.read_only,
+        read_only: options.read_only || job.project == Project::ReadOnly,
     };
     launch.complete(&mut job, caller)?;
     let offer = || {
@@ -185,16 +187,15 @@ fn configured_arguments(
     agent: &Agent,
 ) -> Result<impl Iterator<Item = OsString>, Error> {
     let mut words = Vec::new();
-    for setting in &context.config.harness_args {
-        let named = Agent::named(&setting.key).ok_or_else(|| {
-            yaml::at(
-                &context.config.file,
-                setting.line,
-                yaml::unknown("agent", &setting.key, Agent::NAMES),
-            )
-        })?;
-        if named.name == agent.name {
-            words.extend(setting.values.iter().map(|(word, _)| word.into()));
+    for config in context.trusted_configs() {
+        for setting in &config.harness_args {
+            let named = Agent::named(&setting.key).ok_or_else(|| {
+                let problem = yaml::unknown("agent", &setting.key, Agent::NAMES);
+                yaml::at(&config.file, setting.line, problem)
+            })?;
+            if named.name == agent.name {
+                words.extend(setting.values.iter().map(|(word, _)| word.into()));
+            }
         }
     }
     Ok(words.into_iter())
@@ -214,6 +215,12 @@ fn offer_tasks(
 }
 
 impl Context {
+    /// config.yaml, and then the project's trusted files.
+    fn trusted_configs(&self) -> Vec<&Config> {
+        let of_project = project_settings::trusted(&self.project_files);
+        [&self.config].into_iter().chain(of_project).collect()
+    }
+
     fn verbosity(&self) -> Verbosity {
         match (self.quiet, self.verbose) {
             (true, _) => Verbosity::Quiet,

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use orka_cli_common::{completions, man_pages, message};
+use orka_config::templates::TEMPLATES;
+use orka_config::yaml::refuse_misnamed;
 use orka_engines::Error;
-use orka_engines::config::templates::TEMPLATES;
-use orka_engines::config::yaml::refuse_misnamed;
 use orka_host::Printable;
 use orka_host::user_file::create;
 

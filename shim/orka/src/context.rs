@@ -2,8 +2,9 @@
 
 use clap::Args;
 use orka_cli_common::message;
+use orka_cli_common::project_settings::GivenOptions;
+use orka_config::{Config, ProjectFile};
 use orka_engines::Engine;
-use orka_engines::config::Config;
 use orka_policy::Caller;
 
 /// The caller and the global options, after the values of config.yaml have been applied.
@@ -11,6 +12,9 @@ use orka_policy::Caller;
 pub struct Context {
     pub caller: Caller,
     pub config: Config,
+    /// The project's settings, outermost first.
+    pub project_files: Vec<ProjectFile>,
+    pub given: GivenOptions,
     pub engine: Engine,
     pub dry_run: bool,
     pub quiet: bool,

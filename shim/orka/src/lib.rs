@@ -23,6 +23,7 @@ use context::Context;
 
 const AFTER_HELP: &str = "\
 Each long option but --dry-run is also a key of ~/.config/orka/config.yaml: see orka config init.
+A project can have the same keys in its .orka.yaml: see orka-run init.
 
 Exit status: the agent's; 124 after --timeout; 125 for an error of orka's.";
 

@@ -3,15 +3,21 @@
 //! Each setting becomes an option before the user's own. For example, with `net: none` in the file,
 //! `orka --net host` is parsed as `orka --net=none --net host`. So one parser checks both, the
 //! command line wins, and lists add up.
+//!
+//! The keys of a trusted `.orka.yaml` that only `orka` has go between the two in the same way. Its
+//! other keys are applied to the job, by [`project_settings`].
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, ValueHint};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, ValueHint};
 use orka_cli_common::message;
+use orka_cli_common::project_settings::{self, ALLOW_LIST, GivenOptions};
+use orka_config::keys::{self, Role};
+use orka_config::{Access, Config, Error, project, yaml};
+use orka_engines::Engine;
 use orka_engines::agents::{Agent, IMAGE_OPTIONS};
-use orka_engines::config::{Access, Config, Setting, expand, yaml};
-use orka_engines::{Engine, Error};
 use orka_host::Printable;
 use orka_policy::Caller;
 
@@ -20,13 +26,6 @@ use crate::{Cli, Context};
 /// Options that would make no sense as a lasting setting.
 const NO_KEYS: [&str; 3] = ["help", "version", "dry-run"];
 
-/// The options of the network's allow-list, as keys and as the parser's ids.
-const ALLOW_LIST: [(&str, &str); 3] = [
-    ("allow-host", "allow_host"),
-    ("allow-port", "allow_port"),
-    ("publish", "publish"),
-];
-
 /// An error is the status to exit with.
 pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     // Building the parser takes longer than any other step before the launch.
@@ -34,7 +33,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     let mut parser = None;
     let mut cli = Cli::default();
     let mut words: Vec<OsString> = arguments.iter().map(OsString::from).collect();
-    let (mut subcommands, mut overridden) = (Vec::new(), Vec::new());
+    let (mut subcommands, mut given) = (Vec::new(), GivenOptions::default());
     if is_plain {
         cli.agent.arguments.extend(words.iter().skip(2).cloned());
     } else {
@@ -44,7 +43,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
             .map_err(|error| misuse(&error))?;
         let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
         subcommands.extend(levels.map(|(name, _)| name.to_owned()));
-        overridden = overridden_keys(&matches);
+        given = GivenOptions::of(&matches);
         cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
         move_subcommands_first(parser, &subcommands, &mut words);
     }
@@ -58,37 +57,46 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     } else {
         Config::load(&caller).map_err(message::fail)?
     };
+    // The others do not work in the current directory.
+    let project_files = match first {
+        None | Some("task" | "image" | "mcp") => {
+            project::find(&caller.current_directory, &caller).map_err(message::fail)?
+        }
+        _ => Vec::new(),
+    };
+    let configs = Vec::from_iter(
+        [&config]
+            .into_iter()
+            .chain(project_settings::trusted(&project_files)),
+    );
+    let configured = configs
+        .iter()
+        .flat_map(|config| config.values("engine"))
+        .last()
+        .and_then(|(name, _)| name.parse().ok());
+    let scope = Scope {
+        runs_agent: matches!(first, None | Some("tmp" | "scratchpad")),
+        is_native: cli.globals.engine.or(configured).unwrap_or_default() == Engine::Native,
+        given: &given,
+    };
     let mut settings = Vec::new();
-    if !config.settings.is_empty() {
-        let configured = config
-            .values("engine")
-            .last()
-            .and_then(|(name, _)| name.parse().ok());
-        let scope = Scope {
-            runs_agent: matches!(first, None | Some("tmp" | "scratchpad")),
-            is_native: cli.globals.engine.or(configured).unwrap_or_default() == Engine::Native,
-            overridden: &overridden,
-        };
-        settings = options_of(
-            &config,
-            parser.get_or_insert_with(Cli::command),
-            scope,
-            &caller,
-        )
-        .map_err(message::fail)?;
+    for config in configs.iter().filter(|config| !config.settings.is_empty()) {
+        let parser = parser.get_or_insert_with(Cli::command);
+        settings.extend(options_of(config, parser, scope, &caller).map_err(message::fail)?);
     }
     let at = 1 + subcommands.len();
-    words.splice(at..at, settings.iter().map(|(word, _)| word.clone()));
+    words.splice(at..at, settings.iter().map(|option| option.word.clone()));
     if let Some(parser) = parser.as_mut().filter(|_| words != arguments) {
         let matches = parser.try_get_matches_from_mut(&words).map_err(|error| {
-            first_invalid_setting(&config, &settings, parser)
-                .map_or_else(|| misuse(&error), message::fail)
+            first_invalid_setting(&settings, parser).map_or_else(|| misuse(&error), message::fail)
         })?;
         cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
     }
     let context = Context {
         caller,
         config,
+        project_files,
+        given,
         engine: cli.globals.engine.unwrap_or_default(),
         dry_run: cli.globals.dry_run,
         quiet: cli.globals.quiet,
@@ -117,20 +125,10 @@ fn move_subcommands_first(
 }
 
 /// `--net` and the allow-list make one choice between them, in which the command line wins.
-fn overridden_keys(matches: &ArgMatches) -> Vec<&'static str> {
-    let is_given = |id| {
-        std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1))
-            .any(|level| level.try_contains_id(id).unwrap_or(false))
-    };
-    if is_given("net") {
-        ALLOW_LIST.map(|(key, _)| key).into()
-    } else {
-        Vec::from_iter(
-            ALLOW_LIST
-                .iter()
-                .any(|(_, id)| is_given(id))
-                .then_some("net"),
-        )
+fn is_overridden(key: &str, given: &GivenOptions) -> bool {
+    match given.has("net") {
+        true => ALLOW_LIST.contains(&key),
+        false => key == "net" && given.has_allow_list(),
     }
 }
 
@@ -138,24 +136,30 @@ fn overridden_keys(matches: &ArgMatches) -> Vec<&'static str> {
 struct Scope<'a> {
     runs_agent: bool,
     is_native: bool,
-    overridden: &'a [&'a str],
+    given: &'a GivenOptions,
 }
 
-/// The options that `config` stands for, each with its line.
-fn options_of(
-    config: &Config,
+/// An option that a line of a settings file stands for.
+struct Configured<'a> {
+    word: OsString,
+    file: &'a Path,
+    line: u64,
+}
+
+/// The options that `config` stands for.
+fn options_of<'a>(
+    config: &'a Config,
     parser: &clap::Command,
     scope: Scope<'_>,
     caller: &Caller,
-) -> Result<Vec<(OsString, u64)>, Error> {
+) -> Result<Vec<Configured<'a>>, Error> {
+    let (file, is_projects) = (config.file.as_path(), config.base.is_some());
     let mut options = Vec::new();
-    for Setting {
-        key,
-        line,
-        values,
-        is_mapping,
-    } in &config.settings
-    {
+    for setting in &config.settings {
+        let key = setting.key.as_str();
+        if is_projects && keys::find(key).is_none_or(|key| key.role != Role::Agent) {
+            continue;
+        }
         let Some(option) = parser
             .get_arguments()
             .find(|option| keys_of(option).any(|name| name == key))
@@ -163,57 +167,37 @@ fn options_of(
             let known = parser
                 .get_arguments()
                 .flat_map(keys_of)
-                .chain(["harness-args"]);
+                .chain([keys::AGENT_ARGUMENTS]);
             return Err(yaml::at(
-                &config.file,
-                *line,
+                file,
+                setting.line,
                 yaml::unknown("key", key, known),
             ));
         };
-        let takes_list = matches!(option.get_action(), ArgAction::Append);
-        if *is_mapping || values.len() > 1 && !takes_list {
-            let form = if takes_list {
-                "a list, such as [a, b]"
-            } else {
-                "one value"
-            };
-            return Err(yaml::at(
-                &config.file,
-                *line,
-                format_args!("{key}: give {form}"),
-            ));
-        }
-        let is_passed_over = Access::KEYS.contains(&key.as_str())
-            || scope.overridden.contains(&key.as_str())
-            || scope.is_native && IMAGE_OPTIONS.contains(&key.as_str());
+        config.check_shape(setting, matches!(option.get_action(), ArgAction::Append))?;
+        let is_passed_over = Access::KEYS.contains(&key)
+            || is_overridden(key, scope.given)
+            || scope.is_native && IMAGE_OPTIONS.contains(&key);
         if is_passed_over || !(scope.runs_agent || option.is_global_set()) {
             continue;
         }
-        // An empty list would become no option at all, which means the host's whole network.
-        if key == "allow-host" && values.is_empty() {
-            let problem = "allow-host: the list is empty; for no network write net: none, and for the host's remove this line";
-            return Err(yaml::at(&config.file, *line, problem));
-        }
-        for (value, line) in values {
-            let invalid =
-                |problem: &str| yaml::at(&config.file, *line, format_args!("{key}: {problem}"));
+        config.check_allow_list(setting)?;
+        for &(ref value, line) in &setting.values {
             let mut word = OsString::from(format!("--{key}"));
             if option.get_action().takes_values() {
+                let is_path = option.get_value_hint() == ValueHint::AnyPath
+                    || is_projects && project::is_path(key, value);
                 word.push("=");
-                word.push(match option.get_value_hint() {
-                    ValueHint::AnyPath => {
-                        expand(value, caller).map_err(|problem| invalid(&problem))?
-                    }
-                    _ => value.into(),
+                word.push(match is_path {
+                    true => config
+                        .path(value, caller)
+                        .map_err(|problem| config.invalid(key, line, problem))?,
+                    false => value.into(),
                 });
-            } else {
-                match value.to_ascii_lowercase().as_str() {
-                    "true" | "yes" | "on" => {}
-                    "false" | "no" | "off" => continue,
-                    _ => return Err(invalid("write true or false")),
-                }
+            } else if !config.is_on(setting)? {
+                continue;
             }
-            options.push((word, *line));
+            options.push(Configured { word, file, line });
         }
     }
     Ok(options)
@@ -228,12 +212,8 @@ fn keys_of(option: &Arg) -> impl Iterator<Item = &str> {
 }
 
 /// The error for the first of the settings that the parser refuses, if it refuses one.
-fn first_invalid_setting(
-    config: &Config,
-    settings: &[(OsString, u64)],
-    parser: &mut clap::Command,
-) -> Option<Error> {
-    settings.iter().find_map(|(word, line)| {
+fn first_invalid_setting(settings: &[Configured<'_>], parser: &mut clap::Command) -> Option<Error> {
+    settings.iter().find_map(|Configured { word, file, line }| {
         let text = parser
             .try_get_matches_from_mut([OsStr::new("orka"), word])
             .err()?
@@ -242,7 +222,7 @@ fn first_invalid_setting(
         let problem: Vec<&str> = lines
             .filter(|line| !line.is_empty() && !line.starts_with("For more"))
             .collect();
-        Some(yaml::at(&config.file, *line, Printable(problem.join(" "))))
+        Some(yaml::at(file, *line, Printable(problem.join(" "))))
     })
 }
 
@@ -267,7 +247,7 @@ fn misuse(error: &clap::Error) -> u8 {
 /// Advice for a stray word that is, or is close to, the name of something.
 fn meant_by(word: &str) -> Option<String> {
     let line = match word {
-        "doctor" | "trust" => format!("orka-run {word}"),
+        "cache" | "doctor" | "trust" => format!("orka-run {word}"),
         "completions" | "init" | "man-pages" => format!("orka config {word}"),
         "--ro" => "orka --volume PATH:ro".into(),
         "--rw" => "orka --volume PATH".into(),
@@ -286,4 +266,25 @@ fn meant_by(word: &str) -> Option<String> {
     Some(format!(
         "did you mean `{line}`? The agent's own arguments go after --"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use orka_config::keys::Shape;
+
+    use super::*;
+
+    #[test]
+    fn a_project_takes_every_key_of_config_yaml() {
+        for option in Cli::command().get_arguments() {
+            let shape = match option.get_action() {
+                ArgAction::Append => Shape::List,
+                ArgAction::Set => Shape::Value,
+                _ => Shape::Switch,
+            };
+            for name in keys_of(option) {
+                assert_eq!(keys::find(name).map(|key| key.shape), Some(shape), "{name}");
+            }
+        }
+    }
 }

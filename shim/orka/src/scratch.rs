@@ -83,6 +83,8 @@ fn run_in(
             if is_real && !context.quiet {
                 message::say(format_args!("working in {}", Printable(directory)));
             }
+            let caller = &context.caller;
+            context.project_files = orka_config::project::find(&caller.current_directory, caller)?;
             agent::main(&context, options)
         });
     if is_new && (!is_real || status.is_err()) {

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use orka_cli_common::message;
 use orka_cli_common::policy_options::PolicyOptions;
-use orka_engines::config::yaml;
+use orka_cli_common::project_settings::{self, Subject};
+use orka_config::{project, yaml};
 use orka_engines::runner::{
     Output, Phase, Record, Runner, Settings, Stop, fork_first_step, keep_schedule,
 };
 use orka_engines::task::{self, DIRECT_SECRETS, Manifests, Process, Secret, Task};
 use orka_engines::{Error, Format};
 use orka_host::Printable;
-use orka_policy::Variable;
+use orka_policy::{Project, Variable};
 
 use crate::Context;
 use crate::progress::Bars;
@@ -79,7 +80,8 @@ pub struct ImageRunOptions {
     policy: PolicyOptions,
 }
 
-/// The settings for a Task, with the shadows of config.yaml before those of `options`.
+/// The settings for a Task, with the shadows of config.yaml before those of `options`, and confined
+/// by the settings of the project: the workspace if there is one, or else the current directory.
 pub fn settings(
     context: &Context,
     options: PolicyOptions,
@@ -99,6 +101,17 @@ pub fn settings(
     };
     if let Some(directory) = workspace {
         settings.use_directory(directory, &context.caller)?;
+    }
+    let (caller, policy) = (&context.caller, &mut settings.policy);
+    let of_workspace = settings
+        .workspace
+        .as_deref()
+        .map(|directory| project::find(directory, caller))
+        .transpose()?;
+    let files = of_workspace.as_ref().unwrap_or(&context.project_files);
+    project_settings::apply(files, Subject::Task, &context.given, policy, caller)?;
+    for workspace in &mut policy.shares {
+        workspace.writable &= policy.project != Project::ReadOnly && !policy.discard_writes;
     }
     Ok(settings)
 }

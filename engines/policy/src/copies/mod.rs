@@ -112,7 +112,7 @@ impl PrivateCopies {
                 Reason::Policy("it holds other sandboxes' git data".into()),
             );
         }
-        let cache = Cache::new(files::real_path(&cache.join("git-v2"))?);
+        let cache = Cache::new(files::real_path(&cache.join(crate::git::CACHE_DIRECTORY))?);
         let mut discovery = Discovery::new(trees, &caller.current_directory, shadows, cache)?;
         say(&mut discovery.notices);
         let git_originals = git_copies(job, caller, trees, &discovery, shadows)?;

@@ -29,6 +29,7 @@ use crate::store::StoreLock;
 use crate::{Caller, Error, Node};
 use scan::Entries;
 
+pub(crate) const CACHE_DIRECTORY: &str = "etc-v1";
 /// Launches that follow a comparison this closely make none, unless `/etc` itself has changed.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// With less room than this on the disk, no new copy is kept there.
@@ -77,7 +78,7 @@ pub fn plan(caller: &Caller, generated: Vec<(&str, Node)>) -> Result<Etc, Error>
             .add(node.fingerprint());
     }
     let cache = host_path::resolve_as_far_as_it_exists(&caller.cache_home().join("orka"))?.real;
-    let directory = cache.join("etc-v1").join(name.finish());
+    let directory = cache.join(CACHE_DIRECTORY).join(name.finish());
     let checked_at = directory
         .join("stamps")
         .metadata()
@@ -119,6 +120,10 @@ impl EtcCopy {
     /// What to mount. It exists from [`crate::Run::begin`] on.
     pub fn files(&self) -> PathBuf {
         self.directory.join("files")
+    }
+
+    pub(crate) fn directory(&self) -> &Path {
+        &self.directory
     }
 
     /// Whether the command must wait for [`crate::Run::check_etc`].

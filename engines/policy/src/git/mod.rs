@@ -35,3 +35,6 @@ pub const HOST_OBJECTS: &str = "host-objects";
 /// leads to.
 pub(crate) const REACHABLE: &str = "reachable";
 pub(crate) const UNREACHABLE: &str = "unreachable";
+
+/// The directory in our cache for what searches have found out about repositories.
+pub(crate) const CACHE_DIRECTORY: &str = "git-v2";

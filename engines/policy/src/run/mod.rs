@@ -6,6 +6,7 @@
 //! it: see [`recovery`].
 
 mod deliver;
+mod in_use;
 mod links;
 mod prepare;
 mod record;
@@ -31,10 +32,12 @@ use crate::etc::EtcCopy;
 use crate::store::Layout;
 use crate::trust;
 use crate::trust::journal::{self, Journal, Time};
-use crate::{Caller, Error, PendingWrite, View, files, git};
+use crate::{Caller, Error, PackageCache, PendingWrite, View, files, git};
 use deliver::Progress;
 use links::Links;
 use record::{Duties, RunRecord};
+
+pub(crate) use in_use::{CachesInUse, with_idle_record};
 
 /// A file's stamp can be this far behind the clock, in nanoseconds.
 const STAMP_LAG: Time = 50_000_000;
@@ -90,6 +93,7 @@ impl<'a> Run<'a> {
         // What is delivered is a command's work too, so the journals are opened first.
         let begun = run.open_record().and_then(|()| run.prepare_copies());
         begun.inspect_err(|_| run.close_record(view.copies.copies.iter()))?;
+        view.package_cache.iter().for_each(PackageCache::note_use);
         run.provide_scratch();
         Ok(run)
     }
@@ -220,8 +224,17 @@ impl<'a> Run<'a> {
         for tree in &view.writable {
             journals.extend(host_path::target_status(tree)?.map(|tree| tree.ino()));
         }
+        let packages = view
+            .package_cache
+            .iter()
+            .map(|cache| cache.directory.as_path());
+        let caches = packages.chain(view.etc.iter().map(EtcCopy::directory));
         Ok(Duties {
             start: 0,
+            caches: caches
+                .filter_map(Path::file_name)
+                .map(OsString::from)
+                .collect(),
             journals,
             copies: view
                 .copies

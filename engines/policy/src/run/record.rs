@@ -48,6 +48,8 @@ pub(super) struct Duties {
     pub(super) watched: Vec<OsString>,
     /// The directory of its scratch trees, if it has any.
     pub(super) scratch: Option<OsString>,
+    /// The names of the entries in our cache that it mounts, which must not be pruned.
+    pub(super) caches: Vec<OsString>,
 }
 
 /// Finishes a killed run, and returns whether all its duties are done. Several processes may do so
@@ -112,6 +114,12 @@ impl RunRecord {
         }
     }
 
+    /// Takes the record at `path`. `None` if its run is going on, or was killed and is not finished.
+    pub(super) fn take_idle(path: PathBuf) -> io::Result<Option<Self>> {
+        let file = File::options().read(true).write(true).open(&path)?;
+        Self::take(path, file)
+    }
+
     /// `None` if another run has taken, used or removed the file first.
     fn take(path: PathBuf, file: File) -> io::Result<Option<Self>> {
         let is_free = try_lock(&file, FlockOperation::NonBlockingLockExclusive)?
@@ -168,6 +176,24 @@ pub(super) fn recover_all(directory: &Path, recover: Recover<'_>) -> io::Result<
     list(directory)?
         .iter()
         .try_for_each(|path| examine(path, recover).map(drop))
+}
+
+/// The name and the duties of each record in `directory` whose run is going on. This changes nothing.
+pub(super) fn running(directory: &Path) -> io::Result<Vec<(OsString, Duties)>> {
+    let mut runs = Vec::new();
+    for path in list(directory)? {
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            file => file?,
+        };
+        if !try_lock(&file, FlockOperation::NonBlockingLockShared)? {
+            runs.push((
+                path.file_name().unwrap_or_default().to_owned(),
+                duties_in(&file)?,
+            ));
+        }
+    }
+    Ok(runs)
 }
 
 fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {

@@ -36,6 +36,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, Resolved, below, join};
 
+use crate::settings_file::SettingsFile;
 use crate::trust::Records;
 use sources::Sources;
 
@@ -45,8 +46,9 @@ pub use hidden::{Cover, Guard, Hidden, Reason};
 pub use matcher::NameMatcher;
 pub use mounts::Mount;
 pub use origin::Origin;
-pub use pattern::Pattern;
+pub use pattern::{Pattern, literal_pattern};
 pub use search::{Found, Search, Watching};
+pub use sources::keep_within_repository;
 
 pub const PATTERN_FILE: &str = ".orkashadow";
 
@@ -55,6 +57,7 @@ pub const PATTERN_FILE: &str = ".orkashadow";
 pub struct Request<'a> {
     pub global_file: &'a Path,
     pub command_line: &'a [String],
+    pub settings_files: &'a [SettingsFile],
     /// Says whose negations count.
     pub records: &'a Records,
 }

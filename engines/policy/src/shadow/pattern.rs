@@ -94,6 +94,15 @@ impl Pattern {
         Self::parse_as(&format!("/{directory}/"), &self.text, self.origin.clone()).ok()?
     }
 
+    /// This anchored pattern, for a directory above its own, from which `way_down` leads to its own.
+    pub(super) fn seen_from_above(&self, way_down: &Path) -> Result<Option<Self>, Error> {
+        let (sign, rest) = self.text.split_at(usize::from(self.is_negation()));
+
+        let rest = rest.strip_prefix('/').unwrap_or(rest);
+        let text = format!("{sign}{}/{rest}", literal_pattern(way_down));
+        Self::parse(&text, self.origin.clone())
+    }
+
     /// What follows its first `count` parts, as a pattern for the directory that they lead to.
     pub(super) fn after(&self, count: usize) -> Option<Self> {
         let mut parts: Vec<&str> = self.text.trim_start_matches('/').split('/').collect();
@@ -125,4 +134,20 @@ impl Pattern {
             }),
         }
     }
+}
+
+/// An anchored pattern for the relative `path`. A `*` stands for what a pattern cannot spell.
+pub fn literal_pattern(path: &Path) -> String {
+    let mut pattern = String::from("/");
+    for character in path.to_string_lossy().chars() {
+        match character {
+            '*' | '?' | '[' | '\\' | ' ' => pattern.extend(['\\', character]),
+            _ if character != char::REPLACEMENT_CHARACTER && !character.is_control() => {
+                pattern.push(character)
+            }
+            _ if pattern.ends_with('*') && !pattern.ends_with("\\*") => {}
+            _ => pattern.push('*'),
+        }
+    }
+    pattern
 }

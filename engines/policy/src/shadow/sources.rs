@@ -1,4 +1,5 @@
-//! Which patterns apply to a tree: the global file's, those of `.orkashadow` files, and `--shadow`.
+//! Which patterns apply to a tree: the global file's, those of `.orkashadow` files, those of the
+//! project's settings, and `--shadow`.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -9,7 +10,7 @@ use orka_host::{host_path, user_file};
 
 use super::rules::Rules;
 use super::{Error, Origin, PATTERN_FILE, Pattern, Request};
-use crate::trust::Author;
+use crate::trust::{Author, Records};
 
 /// Room for some 30,000 patterns.
 const LARGEST_FILE: u64 = 1024 * 1024;
@@ -20,6 +21,8 @@ pub(super) struct Sources<'a> {
     request: Request<'a>,
     global: Patterns,
     command_line: Patterns,
+    /// With the directory of each settings file.
+    from_settings: Vec<(&'a Path, Patterns)>,
     /// By directory, for those that have been looked in.
     local: BTreeMap<PathBuf, Patterns>,
     /// The pattern files that exist.
@@ -33,15 +36,26 @@ pub(super) struct Sources<'a> {
 impl<'a> Sources<'a> {
     pub(super) fn new(request: Request<'a>) -> Result<Self, Error> {
         let global = read(request.global_file)?.map(|(patterns, _)| patterns);
-        let command_line = request.command_line.iter().map(|text| {
-            let pattern = Pattern::parse(text, Origin::CommandLine)?;
-            pattern.map(Arc::new).ok_or_else(|| Error::Pattern {
-                origin: Origin::CommandLine,
-                pattern: text.clone(),
-                cause: "it is empty or a comment; write \\# for a name that starts with #"
-                    .to_owned(),
-            })
-        });
+        let command_line = request
+            .command_line
+            .iter()
+            .map(|text| parse_option(text, Origin::CommandLine));
+        let mut from_settings = Vec::new();
+        for file in request.settings_files {
+            let patterns = file.shadows.iter().map(|(text, line)| {
+                parse_option(
+                    text,
+                    Origin::File {
+                        path: file.path.as_path().into(),
+                        line: *line,
+                    },
+                )
+            });
+            from_settings.push((
+                file.path.parent().unwrap_or(&file.path),
+                patterns.collect::<Result<_, _>>()?,
+            ));
+        }
         Ok(Self {
             request,
             files: global
@@ -50,6 +64,7 @@ impl<'a> Sources<'a> {
                 .collect(),
             global: global.unwrap_or_default(),
             command_line: command_line.collect::<Result<_, _>>()?,
+            from_settings,
             local: BTreeMap::new(),
             distrusted: Vec::new(),
             new_approvals: Vec::new(),
@@ -64,14 +79,18 @@ impl<'a> Sources<'a> {
             root.parent().unwrap_or(root)
         };
         let repositories = ancestors_with(own, ".git")?;
-        let directories =
-            directories_with_patterns(own, repositories.last().copied(), self.request)?;
+        let mut directories = ancestors_with(own, PATTERN_FILE)?;
+        if let Some(outermost) = repositories.last() {
+            keep_within(&mut directories, outermost, self.request.records);
+        }
         for &directory in &directories {
             if !self.local.contains_key(directory) {
                 let patterns = self.read_local(directory.join(PATTERN_FILE))?;
                 self.local.insert(directory.to_owned(), patterns);
             }
         }
+
+        let from_settings = self.settings_layers(own)?;
 
         // The global patterns hide no less in a repository's subdirectory than at its root.
         let global_bases = repositories
@@ -88,8 +107,38 @@ impl<'a> Sources<'a> {
                 .rev()
                 .map(|directory| (directory.to_owned(), &*self.local[directory])),
         );
+        layers.extend(
+            from_settings
+                .iter()
+                .map(|(base, patterns)| (base.clone(), &**patterns)),
+        );
         layers.push((own.to_owned(), &self.command_line));
         Ok(Rules::new(&layers))
+    }
+
+    /// The patterns of the settings files for the tree `own`, each with the directory that they are
+    /// relative to. In a tree that has nothing to do with the file, they apply as `--shadow` does.
+    fn settings_layers(&self, own: &Path) -> Result<Vec<(PathBuf, Patterns)>, Error> {
+        let mut layers = Vec::new();
+        for (directory, patterns) in &self.from_settings {
+            if host_path::is_within(own, directory) {
+                layers.push((directory.to_path_buf(), patterns.clone()));
+                continue;
+            }
+            let mut patterns = patterns.clone();
+            if let Some(way_down) = host_path::below(directory, own) {
+                for pattern in patterns
+                    .iter_mut()
+                    .filter(|pattern| !pattern.outline.floating)
+                {
+                    if let Some(moved) = pattern.seen_from_above(way_down)? {
+                        *pattern = Arc::new(moved);
+                    }
+                }
+            }
+            layers.push((own.to_owned(), patterns));
+        }
+        Ok(layers)
     }
 
     fn read_local(&mut self, path: PathBuf) -> Result<Patterns, Error> {
@@ -111,36 +160,50 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// `own` and the directories above it that have a pattern file, innermost first, as far up as
-/// `repository`. That is the outermost one, and ends the search only if no sandbox can have made it.
-fn directories_with_patterns<'a>(
-    own: &'a Path,
-    repository: Option<&Path>,
-    request: Request<'_>,
-) -> Result<Vec<&'a Path>, Error> {
-    let mut directories = ancestors_with(own, PATTERN_FILE)?;
-    if let Some(repository) = repository {
-        let inside = directories
-            .iter()
-            .take_while(|directory| directory.starts_with(repository))
-            .count();
-        // Commits change the directory's own stamp, but the configuration is read-only to a sandbox.
-        let witness = || {
-            let config = repository.join(".git/config");
-            match host_path::status(&config) {
-                Ok(None) => repository.join(".git"),
-                _ => config,
-            }
-        };
-        if inside < directories.len() && !request.records.suspects(&witness()) {
-            directories.truncate(inside);
-        }
+/// A pattern that is an option's value. Unlike a line of a file, it must not be blank.
+fn parse_option(text: &str, origin: Origin) -> Result<Arc<Pattern>, Error> {
+    let pattern = Pattern::parse(text, origin.clone())?;
+    pattern.map(Arc::new).ok_or_else(|| Error::Pattern {
+        origin,
+        pattern: text.to_owned(),
+        cause: "it is empty or a comment; write \\# for a name that starts with #".to_owned(),
+    })
+}
+
+/// Of `directories`, which are at or above `own` and innermost first, leaves out those whose files
+/// do not apply there, because they are above the outermost repository.
+pub fn keep_within_repository(
+    directories: &mut Vec<&Path>,
+    own: &Path,
+    records: &Records,
+) -> Result<(), host_path::Error> {
+    if let Some(outermost) = ancestors_with(own, ".git")?.last() {
+        keep_within(directories, outermost, records);
     }
-    Ok(directories)
+    Ok(())
+}
+
+/// Leaves out the `directories` above `repository`, unless a sandbox can have made that repository.
+fn keep_within(directories: &mut Vec<&Path>, repository: &Path, records: &Records) {
+    let inside = directories
+        .iter()
+        .take_while(|directory| directory.starts_with(repository))
+        .count();
+    // Commits change the directory's own stamp, but the configuration is read-only to a sandbox.
+    let witness = || {
+        let config = repository.join(".git/config");
+        match host_path::status(&config) {
+            Ok(None) => repository.join(".git"),
+            _ => config,
+        }
+    };
+    if inside < directories.len() && !records.suspects(&witness()) {
+        directories.truncate(inside);
+    }
 }
 
 /// Those of `directory` and the directories above it that have an entry called `name`.
-fn ancestors_with<'a>(directory: &'a Path, name: &str) -> Result<Vec<&'a Path>, Error> {
+fn ancestors_with<'a>(directory: &'a Path, name: &str) -> Result<Vec<&'a Path>, host_path::Error> {
     let mut found = Vec::new();
     for ancestor in directory.ancestors() {
         found.extend(host_path::status(&ancestor.join(name))?.map(|_| ancestor));

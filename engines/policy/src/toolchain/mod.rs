@@ -36,6 +36,8 @@ use finder::Finder;
 
 pub use search::{Search, Toolchains};
 
+pub(crate) const CACHE_DIRECTORY: &str = "toolchains-v1";
+
 /// The programs whose presence decides which package caches a sandbox needs.
 const PACKAGE_MANAGERS: [&str; 3] = ["cargo", "go", "pnpm"];
 
@@ -48,7 +50,8 @@ pub fn find(
     let file = search
         .caller
         .cache_home()
-        .join("orka/toolchains-v1")
+        .join("orka")
+        .join(CACHE_DIRECTORY)
         .join(cache_name(search));
     let content = orka_host::user_file::read(&file, 64 << 20).ok();
     let cached = content.and_then(|(content, _)| record::decode::<(Toolchains, Stamps)>(&content));

@@ -117,8 +117,13 @@ impl Records {
         }
     }
 
+    /// Whether [`Records::approve`] was called for `content`, which has just been read from `path`.
+    pub fn is_approved(&self, path: &Path, content: &[u8]) -> bool {
+        Chain::of(path).is_ok_and(|chain| self.approval_of(&chain, content).exists())
+    }
+
     /// Records that the user has approved `content`, just read from `path`, until the file changes.
-    pub(crate) fn approve(&self, path: &Path, content: &[u8]) -> Result<(), Error> {
+    pub fn approve(&self, path: &Path, content: &[u8]) -> Result<(), Error> {
         let chain = Chain::of(path).map_err(|source| host_path::Error::new(path, source))?;
         let path = self.approval_of(&chain, content);
         user_file::create(&path, b"")

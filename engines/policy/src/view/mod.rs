@@ -14,10 +14,10 @@ use orka_host::host_path::{self, is_within};
 
 use crate::etc::EtcCopy;
 use crate::merged_file::MergedFile;
-use crate::scratch::ScratchTree;
+use crate::scratch::{self, ScratchTree};
 use crate::shadow::{Reason, Shadows};
 use crate::trees::Tree;
-use crate::{Caller, Error, Job, PendingWrite, PrivateCopies};
+use crate::{Caller, Error, Job, PackageCache, PendingWrite, PrivateCopies};
 
 pub use shares::MountedTree;
 
@@ -42,6 +42,8 @@ pub struct View {
     pub unprotected_links: Vec<PathBuf>,
     /// The sandbox's `/etc`, if the engine has asked for a copy of the host's.
     pub etc: Option<EtcCopy>,
+    /// The package caches, if the engine mounts them.
+    pub package_cache: Option<PackageCache>,
     /// The trees that the engine would like on disk: see [`crate::Run::scratch_directories`].
     pub scratch: Vec<ScratchTree>,
     /// Holds the scratch trees of all runs.
@@ -92,6 +94,7 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
     }
     Ok(View {
         etc: None,
+        package_cache: None,
         scratch: Vec::new(),
         scratch_root,
         writable: writable_paths(job, &trees),
@@ -110,7 +113,7 @@ fn scratch_root(caller: &Caller) -> Result<PathBuf, Error> {
     Ok(
         host_path::resolve_as_far_as_it_exists(&caller.cache_home().join("orka"))?
             .real
-            .join("scratch-v1"),
+            .join(scratch::CACHE_DIRECTORY),
     )
 }
 

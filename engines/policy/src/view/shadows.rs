@@ -21,6 +21,7 @@ pub(super) fn find(
     let request = Request {
         global_file: &caller.config_home().join("orka/orkashadow"),
         command_line: &job.shadows,
+        settings_files: &job.settings_files,
         records: &caller.records(),
     };
     let mut shadows = Shadows::find(&hosts, request)?;
@@ -38,6 +39,9 @@ pub(super) fn find(
     pending_writes.extend(approvals.cloned().map(PendingWrite::OptionalFile));
     let writable = shares::writable(trees);
     own_files::guard(caller, &writable, &mut shadows, pending_writes)?;
+    for file in job.settings_files.iter().filter(|file| file.confines) {
+        shadows.make_read_only(&file.path)?;
+    }
     // A mount stops a rename only in its own namespace, and a nested one can do without it.
     if job.allow_nested
         && let Some(path) = writable.iter().find_map(|tree| shadows.first_in(tree))

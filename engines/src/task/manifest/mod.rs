@@ -14,9 +14,9 @@ use orka_host::{Printable, user_file};
 
 use super::{Secret, Task};
 use crate::Error;
-use crate::config::yaml;
 use document::{Document, Kind};
 use field::{Fault, checked, fault, namespace, object_name};
+use orka_config::yaml;
 
 pub(crate) const API_VERSION: &str = "core.orka.ai/v1alpha1";
 
@@ -46,7 +46,7 @@ impl Manifests {
                 let problem = format!(
                     "the file's aliases stand for over {MOST_TEXT_MIB} MiB of text; split it"
                 );
-                return Err(yaml::at(file, document.kind.referenced.line(), problem));
+                return Err(yaml::at(file, document.kind.referenced.line(), problem).into());
             }
             self.add(file, document)
                 .map_err(|Fault(line, text)| yaml::at(file, line, text))?;

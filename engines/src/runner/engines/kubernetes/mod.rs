@@ -84,7 +84,14 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
             "--net, --allow-host, --allow-port or --publish",
             policy.network != Network::Host,
         ),
-        ("--shadow", !policy.shadows.is_empty()),
+        (
+            "--shadow",
+            !policy.shadows.is_empty()
+                || policy
+                    .settings_files
+                    .iter()
+                    .any(|file| !file.shadows.is_empty()),
+        ),
         (
             "--memory, --cpus or --pids",
             policy.limits != Limits::default(),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use orka_host::{Printable, host_path, user_file};
+use orka_host::{FileError, Printable, host_path, user_file};
 use serde::de::DeserializeOwned;
 
 use crate::Error;
@@ -12,24 +12,24 @@ use crate::Error;
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// Empty if there is no such file.
-pub(super) fn read(file: &Path) -> Result<String, Error> {
+pub(crate) fn read(file: &Path) -> Result<String, Error> {
     let bytes = match user_file::read(file, LARGEST_FILE) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             if host_path::status(file)?.is_some() {
-                return Err(Error::Refused(format!(
+                return Err(Error::Invalid(format!(
                     "{}: it is a link that leads nowhere; mend or remove it",
                     Printable(file)
                 )));
             }
             return refuse_misnamed(file).map(|()| String::new());
         }
-        other => other.map_err(Error::io("read", file))?.0,
+        other => other.map_err(FileError::of("read", file))?.0,
     };
     let text = String::from_utf8(bytes)
         .ok()
         .filter(|text| !text.contains('\0'));
     text.ok_or_else(|| {
-        Error::Refused(format!(
+        Error::Invalid(format!(
             "{}: it is not UTF-8 text; save it as UTF-8",
             Printable(file)
         ))
@@ -41,7 +41,7 @@ pub fn refuse_misnamed(file: &Path) -> Result<(), Error> {
     let misnamed = file.with_extension("yml");
     match host_path::status(&misnamed)? {
         None => Ok(()),
-        Some(_) => Err(Error::Refused(format!(
+        Some(_) => Err(Error::Invalid(format!(
             "{}: orka does not read that name; rename it to {}",
             Printable(&misnamed),
             Printable(file.file_name().unwrap_or_default())
@@ -50,7 +50,7 @@ pub fn refuse_misnamed(file: &Path) -> Result<(), Error> {
 }
 
 /// The default if `text` has nothing but comments.
-pub(super) fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> Result<T, Error> {
+pub(crate) fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> Result<T, Error> {
     if text.is_empty() {
         return Ok(T::default());
     }
@@ -59,7 +59,7 @@ pub(super) fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> R
 }
 
 /// Quotes no line of the file, since one may hold a secret.
-pub(crate) fn explain(file: &Path, error: &serde_saphyr::Error) -> Error {
+pub fn explain(file: &Path, error: &serde_saphyr::Error) -> Error {
     let line = error.location().map_or(1, |location| location.line());
     match error.without_snippet() {
         serde_saphyr::Error::SerdeUnknownField {
@@ -92,7 +92,7 @@ fn remedy(error: &serde_saphyr::Error) -> &'static str {
 }
 
 pub fn at(file: &Path, line: u64, problem: impl Display) -> Error {
-    Error::Refused(format!("{}:{line}: {problem}", Printable(file)))
+    Error::Invalid(format!("{}:{line}: {problem}", Printable(file)))
 }
 
 /// Says that `name` is no known `kind` of thing, and which of `known` is nearest.

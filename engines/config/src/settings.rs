@@ -1,4 +1,4 @@
-//! `config.yaml`. Its keys are the names of options, so the command line's parser judges them.
+//! The format of `config.yaml` and `.orka.yaml`: the names of options, each with its values.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,12 +10,14 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
-use super::yaml;
-use crate::Error;
+use crate::expansion::expand;
+use crate::{Error, yaml};
 
 #[derive(Debug, Default)]
 pub struct Config {
     pub file: PathBuf,
+    /// What its paths are relative to, if not to the current directory.
+    pub base: Option<PathBuf>,
     pub settings: Vec<Setting>,
     /// Keyed by agent.
     pub harness_args: Vec<Setting>,
@@ -44,7 +46,56 @@ impl Config {
     pub fn load(caller: &Caller) -> Result<Self, Error> {
         let file = caller.config_home().join("orka/config.yaml");
         let text = yaml::read(&file)?;
-        let shapes: Map<String, Value> = yaml::parse(&file, &text)?;
+        Self::parse(file, &text)
+    }
+
+    /// Expands a value that is a path, and makes it relative to [`Config::base`].
+    pub fn path(&self, text: &str, caller: &Caller) -> Result<PathBuf, String> {
+        let path = PathBuf::from(expand(text, caller)?);
+        Ok(match &self.base {
+            Some(base) => base.join(path).components().collect(),
+            None => path,
+        })
+    }
+
+    /// An error in the setting `key`, at `line`.
+    pub fn invalid(&self, key: &str, line: u64, problem: impl fmt::Display) -> Error {
+        yaml::at(&self.file, line, format_args!("{key}: {problem}"))
+    }
+
+    /// Refuses a `setting` that has another shape than its option takes.
+    pub fn check_shape(&self, setting: &Setting, takes_list: bool) -> Result<(), Error> {
+        let problem = match takes_list {
+            true if setting.is_mapping => "give a list, such as [a, b]",
+            false if setting.is_mapping || setting.values.len() > 1 => "give one value",
+            _ => return Ok(()),
+        };
+        Err(self.invalid(&setting.key, setting.line, problem))
+    }
+
+    /// Refuses an empty `allow-host`. It would be as good as none, which means the host's whole network.
+    pub fn check_allow_list(&self, setting: &Setting) -> Result<(), Error> {
+        if setting.key == "allow-host" && setting.values.is_empty() {
+            let problem = "the list is empty; for no network write net: none, and for the host's remove this line";
+            return Err(self.invalid(&setting.key, setting.line, problem));
+        }
+        Ok(())
+    }
+
+    /// The value of a `setting` whose option takes none. One that is left empty is off.
+    pub fn is_on(&self, setting: &Setting) -> Result<bool, Error> {
+        let Some((value, line)) = setting.values.last() else {
+            return Ok(false);
+        };
+        match value.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => Err(self.invalid(&setting.key, *line, "write true or false")),
+        }
+    }
+
+    pub(crate) fn parse(file: PathBuf, text: &str) -> Result<Self, Error> {
+        let shapes: Map<String, Value> = yaml::parse(&file, text)?;
         let mut config = Self {
             file,
             ..Self::default()
@@ -54,7 +105,7 @@ impl Config {
                 config: &mut config,
                 shapes,
             };
-            let read = serde_saphyr::with_deserializer_from_str(&text, |document| {
+            let read = serde_saphyr::with_deserializer_from_str(text, |document| {
                 document.deserialize_map(reader)
             });
             read.map_err(|error| yaml::explain(&config.file, &error))?;
@@ -118,7 +169,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
 }
 
 /// A mapping, in order and with the place of each key.
-pub(super) struct Entries<T>(pub(super) Vec<(Spanned<String>, T)>);
+pub(crate) struct Entries<T>(pub(crate) Vec<(Spanned<String>, T)>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
