@@ -7,6 +7,7 @@ mod command_line;
 mod confinement;
 mod etc;
 mod filesystem;
+mod foreground;
 mod git;
 mod lifecycle;
 mod network;
@@ -34,6 +35,7 @@ pub fn cases() -> Vec<Case> {
         command_line::cases(),
         confinement::cases(),
         filesystem::cases(),
+        foreground::cases(),
         git::cases(),
         lifecycle::cases(),
         network::cases(),

@@ -29,6 +29,7 @@ mod child;
 mod command;
 mod credentials;
 mod descriptors;
+mod foreground;
 mod handles;
 mod home;
 mod hooks;
@@ -106,6 +107,8 @@ pub struct Child<'a> {
     released: bool,
     /// The master of a terminal that follows the size of the launcher's.
     window: Option<OwnedFd>,
+    /// Whether the launcher had the terminal when it started the sandbox, or last continued it.
+    was_in_foreground: bool,
     _cgroup: Option<cgroups::Temporary>,
 }
 
@@ -123,6 +126,8 @@ impl Plan {
             None
         };
         let signals = Blocked::new(supervision)?;
+        // A command in a session of its own cannot take our terminal.
+        let was_in_foreground = !self.sandbox.process.new_session && foreground::is_ours();
         let (attacher, cgroup) = cgroups::prepare(&self.sandbox.cgroup)?;
         let sources = Sources::id_mapped(&self.sandbox, id_maps::namespace_with)?;
         let (ours, theirs) = Channel::pair()?;
@@ -189,6 +194,7 @@ impl Plan {
             dies_with: parent,
             released: false,
             window: None,
+            was_in_foreground,
             _cgroup: cgroup,
         };
         if needs_launcher {
@@ -265,6 +271,9 @@ impl Drop for Child<'_> {
         let kill = || sys::send_signal(self.pidfd.as_fd(), libc::SIGKILL);
         if !self.released && crate::apparmor::signal(kill).is_ok() {
             let _ = self.reap();
+        }
+        if self.was_in_foreground {
+            foreground::take_back(self.pid);
         }
         self.mount_namespace
             .take()

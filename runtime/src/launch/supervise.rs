@@ -6,11 +6,11 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use orka_host::{Outcome, waiting};
-use rustix::fs::{Mode, OFlags};
+
 use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
-use super::{Child, pid_one, signals};
+use super::{Child, foreground, pid_one, signals};
 use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
@@ -97,6 +97,9 @@ impl Child<'_> {
                 {
                     return Ok(Outcome::Exited(128 + signal.ssi_signo as u8));
                 }
+                // The user's `fg` gives the terminal to a job that started in the background.
+                self.was_in_foreground |=
+                    signal.ssi_signo == libc::SIGCONT as u32 && foreground::is_ours();
                 self.forward(&signal);
             }
             self.mirror_stop(&mut progress)?;
@@ -177,9 +180,7 @@ impl Child<'_> {
     /// Stops the launcher as the command was stopped, if there is anybody to continue it. Any
     /// message from init wakes it, so a stopped launcher never outlasts its sandbox.
     fn mirror_stop(&self, progress: &mut Progress) -> Result<()> {
-        let has_terminal = || {
-            rustix::fs::open(c"/dev/tty", OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).is_ok()
-        };
+        let has_terminal = || foreground::controlling_terminal().is_some();
         let Some(stopped_by) = progress.stopped_by.take() else {
             return Ok(());
         };
