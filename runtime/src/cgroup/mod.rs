@@ -65,6 +65,7 @@ pub use limits::{
     listed_units,
 };
 pub use oom::OomWatch;
+pub(crate) use oom::{MemoryUse, OomCounter};
 pub use request::{Placement, Request, Session};
 use requirements::Requirements;
 pub use stats::Stats;

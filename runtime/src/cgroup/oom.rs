@@ -1,7 +1,7 @@
 //! Learning that a cgroup ran out of memory.
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::error::{Error, Result};
-use super::host::Version;
+use super::host::{Host, Version};
 use super::{Cgroup, file};
 
 /// Reports the out-of-memory events that follow its creation.
@@ -29,7 +29,66 @@ fn events_file(version: Version) -> &'static str {
     }
 }
 
+/// What a cgroup's memory controller has counted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MemoryUse {
+    pub(crate) oom_kills: u64,
+    /// In bytes. cgroup v2 has this figure from Linux 5.19 on.
+    pub(crate) peak: Option<u64>,
+}
+
+/// One reading of a count of the processes that the kernel has killed for lack of memory.
+#[derive(Debug)]
+pub(crate) struct OomCounter {
+    path: PathBuf,
+    kills: u64,
+}
+
+impl OomCounter {
+    /// The narrowest count that includes the caller's children. A cgroup's has each victim that was in
+    /// it, also when the whole machine ran out. Without a memory cgroup, it is the machine's.
+    pub(crate) fn of_caller() -> Option<Self> {
+        let in_cgroup = || {
+            let host = Host::detect().ok()?;
+            let own = host.memberships.iter().find(|own| match host.version {
+                Version::V1 => own.hierarchy.has("memory"),
+                Version::V2 => own.hierarchy.is_v2(),
+            })?;
+            // On v2, a cgroup without the controller is counted in the nearest one above that has it.
+            let directory = own.directory().ok()?;
+            (directory.ancestors())
+                .find_map(|directory| Self::read(&directory.join(events_file(host.version))))
+        };
+        in_cgroup().or_else(|| Self::read(Path::new("/proc/vmstat")))
+    }
+
+    fn read(path: &Path) -> Option<Self> {
+        Some(Self {
+            kills: file::field(&file::read(path).ok()?, "oom_kill")?,
+            path: path.to_owned(),
+        })
+    }
+
+    /// How many kills there have been since, if any.
+    pub(crate) fn increase(&self) -> Option<u64> {
+        let now = Self::read(&self.path)?.kills;
+        (now > self.kills).then(|| now - self.kills)
+    }
+}
+
 impl Cgroup {
+    /// `None` if the cgroup has no memory controller, or systemd has removed it.
+    pub(crate) fn memory_use(&self) -> Option<MemoryUse> {
+        let peak = self.read(match self.version {
+            Version::V1 => "memory.max_usage_in_bytes",
+            Version::V2 => "memory.peak",
+        });
+        Some(MemoryUse {
+            oom_kills: file::field(&self.read(events_file(self.version)).ok()?, "oom_kill")?,
+            peak: peak.ok().and_then(|bytes| bytes.parse().ok()),
+        })
+    }
+
     /// How many processes the kernel has killed here for lack of memory.
     pub fn oom_kills(&self) -> Result<u64> {
         Ok(file::field(&self.read(events_file(self.version))?, "oom_kill").unwrap_or(0))

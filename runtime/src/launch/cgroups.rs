@@ -15,6 +15,12 @@ use crate::sandbox::{Cgroup, Kinds};
 #[derive(Debug)]
 pub(super) struct Temporary(cgroup::Cgroup);
 
+impl Temporary {
+    pub(super) fn memory_use(&self) -> Option<cgroup::MemoryUse> {
+        self.0.memory_use()
+    }
+}
+
 impl Drop for Temporary {
     fn drop(&mut self) {
         // What stays is swept away by a later launch.

@@ -112,6 +112,7 @@ unsafe fn set_up_new_sandbox(launch: &Launch<'_>, done: AlreadyDone) -> Result<R
         credentials::set_ids(builder)?;
     }
     procfs.set_sysctls(&sandbox.sysctls)?;
+    root.report_opening_to(launch.open_events);
     root.apply_all(&sandbox.filesystem)?;
     let terminal = sandbox
         .process

@@ -20,6 +20,7 @@ pub(super) unsafe fn close_unneeded(launch: &Launch<'_>) -> Result<()> {
     let mut kept = vec![launch.channel.as_fd().as_raw_fd()];
     kept.extend(launch.start_socket.as_ref().map(AsRawFd::as_raw_fd));
     kept.extend((launch.listener_socket.iter()).map(|socket| socket.as_fd().as_raw_fd()));
+    kept.extend(launch.open_events.map(|events| events.as_raw_fd()));
     kept.extend(launch.sources.descriptors());
     match &plan.sandbox.process.descriptors {
         Descriptors::Only(extra) => {

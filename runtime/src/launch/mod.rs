@@ -38,6 +38,7 @@ mod init;
 mod listener;
 mod namespaces;
 mod network;
+mod observe;
 mod pid_one;
 mod procfs;
 mod relay;
@@ -54,7 +55,7 @@ use crate::cgroup::Attacher;
 use crate::failure::{During, Failure, Result, Step};
 use crate::identity::Identity;
 use crate::plan::Plan;
-use crate::rootfs::Sources;
+use crate::rootfs::{self, Sources};
 use crate::sandbox::{IdMaps, Pause, Sandbox};
 use crate::sys;
 use channel::{Channel, Report};
@@ -63,6 +64,7 @@ use signals::Blocked;
 pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub use network::socket_in_namespace;
+pub use observe::{Observed, OomKills, PeakMemory};
 pub use start::Starting;
 
 /// What the child inherits from the launcher besides the plan.
@@ -75,6 +77,7 @@ struct Launch<'a> {
     attacher: Option<&'a Attacher>,
     start_socket: Option<OwnedFd>,
     listener_socket: Option<Channel>,
+    open_events: Option<BorrowedFd<'a>>,
     /// The mounts that only the launcher could make.
     sources: Sources,
 }
@@ -109,7 +112,9 @@ pub struct Child<'a> {
     window: Option<OwnedFd>,
     /// Whether the launcher had the terminal when it started the sandbox, or last continued it.
     was_in_foreground: bool,
-    _cgroup: Option<cgroups::Temporary>,
+    /// The inotify instance that hears when a watched cover is opened.
+    open_events: Option<OwnedFd>,
+    cgroup: Option<cgroups::Temporary>,
 }
 
 impl Plan {
@@ -140,6 +145,7 @@ impl Plan {
             rustix::process::geteuid().as_raw(),
             rustix::process::getegid().as_raw(),
         );
+        let open_events = rootfs::opened::new_instance(&self.sandbox.filesystem);
         let launch = Launch {
             plan: self,
             channel: theirs,
@@ -152,7 +158,8 @@ impl Plan {
                 .map(start::listen)
                 .transpose()?,
             listener_socket,
-            sources,
+ open_events: open_events.as_ref().map(AsFd::as_fd),
+ sources,
         };
 
         let needs_launcher = launch.needs_launcher();
@@ -195,7 +202,8 @@ impl Plan {
             released: false,
             window: None,
             was_in_foreground,
-            _cgroup: cgroup,
+            open_events,
+            cgroup,
         };
         if needs_launcher {
             child.set_up_from_outside(attacher.as_ref())?;
@@ -275,9 +283,10 @@ impl Drop for Child<'_> {
         if self.was_in_foreground {
             foreground::take_back(self.pid);
         }
-        self.mount_namespace
-            .take()
+        // The last close of either would wait for the kernel, for some milliseconds.
+        [self.mount_namespace.take(), self.open_events.take()]
             .into_iter()
+            .flatten()
             .for_each(orka_host::dispose::in_background);
     }
 }

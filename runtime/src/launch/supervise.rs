@@ -10,7 +10,9 @@ use orka_host::{Outcome, waiting};
 use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
+use super::observe::{COUNT_KILLS_AFTER, Readings};
 use super::{Child, foreground, pid_one, signals};
+use crate::cgroup::OomCounter;
 use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
@@ -58,14 +60,26 @@ impl Child<'_> {
 
     /// Forwards signals until the command has ended and, unless init lingers, all else with it.
     pub fn wait(mut self) -> Result<Outcome> {
+        self.supervise(None)
+    }
+
+    /// The work of [`Child::wait`]. It takes the `readings`, if any are wanted.
+    pub(super) fn supervise(&mut self, mut readings: Option<&mut Readings>) -> Result<Outcome> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let incoming =
             SignalFd::with_flags(&self.signals.forwarded, flags).during(Step::Supervise)?;
         let mut progress = Progress::default();
         let supervision = &self.plan.sandbox.supervision;
         let mut close_after = supervision.close_launchers_copies.then_some(SHORT_RUN);
+        let mut count_after = readings.is_some().then_some(COUNT_KILLS_AFTER);
         loop {
-            let ready = self.poll(&incoming, &progress, close_after)?;
+            let ready = self.poll(&incoming, &progress, close_after.or(count_after))?;
+            if let Some(readings) = &mut readings
+                && ready == [false; 4]
+                && count_after.take().is_some()
+            {
+                readings.kills_nearby = OomCounter::of_caller();
+            }
             if ready == [false; 4] && close_after.take().is_some() {
                 // A failure only delays the end of file on the caller's pipes.
                 let _ = sys::close_inherited();
@@ -76,6 +90,9 @@ impl Child<'_> {
             }
             if ended {
                 self.read_reports(&mut progress)?;
+                if let Some(readings) = readings {
+                    readings.largest_process = self.largest_process();
+                }
                 let exited = Outcome::Exited(self.reap()?);
                 return progress
                     .failure

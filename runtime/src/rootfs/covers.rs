@@ -23,7 +23,7 @@ use super::resolve::{Target, kind_of};
 use super::staging::Staging;
 use super::{Builder, READ_ONLY, Resolver, mount};
 use crate::failure::{During, Failure, Result, Step};
-use crate::sandbox::Attributes;
+use crate::sandbox::{Attributes, Operation};
 
 impl Builder<'_> {
     pub(super) fn rebind(&mut self, dest: &Path, read_only: bool) -> Result<()> {
@@ -53,14 +53,18 @@ impl Builder<'_> {
 
     pub(super) fn cover(
         &mut self,
-        dest: &Path,
+        operation: &Operation,
         make_cover: impl Fn(&mut Staging) -> rustix::io::Result<OwnedFd>,
     ) -> Result<()> {
+        let dest = operation.dest.as_path();
         retry_if_replaced(|| {
             let Some(target) = self.resolver.open_exact(dest)? else {
                 return Ok(());
             };
-            let cover = make_cover(self.staging()?).during_on(Step::Mount, dest)?;
+            let cover = match self.watched_covers.mount_for(self.operations_done, operation) {
+                Some(watched) => watched,
+                None => make_cover(self.staging()?).during_on(Step::Mount, dest)?,
+            };
             mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
             self.attach_over(&cover, target, dest)
         })

@@ -171,7 +171,8 @@ impl<'a> LiveRoot<'a> {
             rules: &mut Rules::new(Enforcement::default())?,
             staging: self.staging.take(),
             masked_path_mounts: [None, None],
-            operations_done: 0,
+            watched_covers: Default::default(),
+ operations_done: 0,
             callers_umask: Mode::empty(),
         };
         let applied = builder.apply(operation);

@@ -16,6 +16,7 @@ mod in_place;
 mod live;
 mod mount;
 mod nodes;
+pub(crate) mod opened;
 mod overlay;
 mod resolve;
 mod sources;
@@ -23,7 +24,7 @@ mod staging;
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -36,6 +37,7 @@ use crate::sandbox::{
     Action, Attributes, Bind, Content, Filesystem, Operation, Root, Sandbox, Upper,
 };
 pub use live::{LiveRoot, RootMount};
+use opened::WatchedCovers;
 pub(crate) use resolve::Resolver;
 use resolve::{Node, Target, kind_of};
 pub(crate) use sources::Sources;
@@ -58,6 +60,7 @@ pub(crate) struct Builder<'a> {
     rules: &'a mut Rules,
     /// The first [`Action::MaskedPath`] mount for a file and for a directory. Later ones are clones.
     masked_path_mounts: [Option<OwnedFd>; 2],
+    watched_covers: WatchedCovers,
     operations_done: usize,
     callers_umask: Mode,
 }
@@ -83,7 +86,8 @@ impl<'a> Builder<'a> {
             resolver: Resolver::new(root),
             rules,
             masked_path_mounts: [None, None],
-            operations_done: 0,
+            watched_covers: Default::default(),
+ operations_done: 0,
             callers_umask,
         })
     }
@@ -95,6 +99,13 @@ impl<'a> Builder<'a> {
     /// For a process that is about to lose the ids with which it can reach the host's paths.
     pub(crate) fn open_sources(&self) -> Result<()> {
         self.sources.add_rest(self.sandbox)
+    }
+
+    /// Has the inotify instance `events` hear when a cover that asks for it is opened.
+    pub(crate) fn report_opening_to(&mut self, events: Option<BorrowedFd<'_>>) {
+        if let (Some(events), Some(staging)) = (events, &mut self.staging) {
+            self.watched_covers = WatchedCovers::new(events, staging, &self.sandbox.filesystem);
+        }
     }
 
     pub(crate) fn apply_all(&mut self, operations: &[Operation]) -> Result<()> {
@@ -213,8 +224,8 @@ impl<'a> Builder<'a> {
             }
             Action::Rebind { read_only } => self.rebind(dest, *read_only),
             Action::ProtectIfWritable => self.protect_if_writable(dest),
-            Action::EmptyFile => self.cover(dest, Staging::empty_file_mount),
-            Action::EmptyTree(entries) => self.cover(dest, |staging| {
+            Action::EmptyFile => self.cover(operation, Staging::empty_file_mount),
+            Action::EmptyTree(entries) => self.cover(operation, |staging| {
                 mount::clone_tree(staging.new_empty_tree(entries)?, "")
             }),
             Action::Pin(directories) => self.pin(dest, directories),

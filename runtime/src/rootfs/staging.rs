@@ -129,7 +129,7 @@ impl Staging {
         super::write_all(file, content)
     }
 
-    /// A detached mount of the one empty file that every `Action::EmptyFile` shares.
+    /// A detached mount of the one empty file that each unwatched `Action::EmptyFile` shares.
     pub(super) fn empty_file_mount(&mut self) -> rustix::io::Result<OwnedFd> {
         let name = match self.empty_file.take() {
             Some(name) => name,

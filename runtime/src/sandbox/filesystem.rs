@@ -33,6 +33,9 @@ pub struct Operation {
     /// Skip it if `dest` does not exist, as when the host has removed it since it was found, or
     /// if it lies in another user's closed directory, where the command cannot reach it either.
     pub is_optional: bool,
+    /// For [`Action::EmptyFile`] and [`Action::EmptyTree`]: tell the launcher if it is opened. See
+    /// [`crate::Observed::opened`].
+    pub reports_opening: bool,
 }
 
 /// A change to a mount's flags.
@@ -58,6 +61,7 @@ impl Operation {
             changes: Vec::new(),
             refuse_links: false,
             is_optional: false,
+            reports_opening: false,
         }
     }
 }

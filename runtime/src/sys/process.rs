@@ -27,6 +27,26 @@ fn run_to_exit(child: impl FnOnce() -> u8) -> ! {
     exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(u8::MAX))
 }
 
+/// The largest resident set, in bytes, of the ended child behind `pidfd` or of any process that it
+/// has waited for. The child stays to be reaped.
+pub(crate) fn largest_resident_set(pidfd: BorrowedFd<'_>) -> Result<u64> {
+    // SAFETY: the structure is plain integers.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: the kernel writes one `rusage`, and accepts a null pointer for the `siginfo_t`. Only
+    // the raw call has the last argument.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_waitid,
+            libc::P_PIDFD,
+            pidfd.as_raw_fd(),
+            std::ptr::null_mut::<libc::siginfo_t>(),
+            libc::WEXITED | libc::WNOWAIT | libc::WNOHANG,
+            &raw mut usage,
+        )
+    })?;
+    Ok(usage.ru_maxrss as u64 * 1024)
+}
+
 fn pid_of(returned: i64) -> Result<Pid> {
     Pid::from_raw(check(returned)? as i32).ok_or(Errno::SRCH)
 }
