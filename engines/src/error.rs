@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use orka_host::{FileError, host_path};
+use orka_policy::{Caller, Reporting};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,6 +31,13 @@ impl Error {
     /// For `map_err`: "cannot ACTION PATH: cause".
     pub fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |source| FileError::of(action, path)(source).into()
+    }
+
+    /// Writes the report, if one is wanted, of a job that this error has kept from running.
+    #[cfg_attr(not(feature = "native"), allow(unused_variables))]
+    pub fn report(&self, reporting: &Reporting, caller: &Caller) {
+        #[cfg(feature = "native")]
+        orka_native::report_failure(reporting, caller, self.status(), self);
     }
 
     /// The status to exit with: as a shell's if the command could not be run, otherwise 125.

@@ -47,7 +47,10 @@ pub mod sys;
 
 pub use crate::landlock::Enforcement;
 pub use failure::{Failure, Step};
-pub use launch::{Child, NAMESPACE_NAMES, Observed, OomKills, PeakMemory, PendingListener, Starting, socket_in_namespace};
+pub use launch::{
+    Child, NAMESPACE_NAMES, Observed, OomKills, PeakMemory, PendingListener, Starting,
+    socket_in_namespace,
+};
 pub use orka_host::Outcome;
 pub use plan::{DEFAULT_PATH, Kernel, Plan};
 pub use rootfs::{LiveRoot, RootMount};

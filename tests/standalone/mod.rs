@@ -6,10 +6,12 @@ mod changing_links;
 mod command_line;
 mod confinement;
 mod etc;
+mod explain;
 mod filesystem;
 mod foreground;
 mod git;
 mod lifecycle;
+mod memory;
 mod network;
 mod network_clients;
 mod network_lab;
@@ -24,6 +26,7 @@ mod shadows;
 mod terminal;
 mod toolchains;
 mod trust;
+mod why;
 
 use crate::support::Case;
 
@@ -34,10 +37,12 @@ pub fn cases() -> Vec<Case> {
         changing_links::cases(),
         command_line::cases(),
         confinement::cases(),
+        explain::cases(),
         filesystem::cases(),
         foreground::cases(),
         git::cases(),
         lifecycle::cases(),
+        memory::cases(),
         network::cases(),
         network_clients::cases(),
         network_streams::cases(),
@@ -52,6 +57,7 @@ pub fn cases() -> Vec<Case> {
         terminal::cases(),
         toolchains::cases(),
         trust::cases(),
+        why::cases(),
     ];
     modules.concat()
 }

@@ -222,7 +222,7 @@ fn limits_are_enforced(world: &World) {
     let resources = json!({ "resources": { "limits": { "memory": "24Mi", "cpu": "250m" } } });
     let greedy = "dd if=/dev/zero of=/dev/null bs=64M count=1";
     run(world, "--no-limits", greedy, resources.clone()).ok();
-    assert_eq!(run(world, "", greedy, resources.clone()).status, 137);
+    run(world, "", greedy, resources.clone()).fails(137, &["out of memory", "24 MiB"]);
     let mut running = task(world, "", shell("echo ready; exec sleep 60", resources)).start();
     running.line();
     let quotas = world

@@ -3,11 +3,16 @@
 use orka_host::{Outcome, host_path};
 use orka_policy::etc::EtcCopy;
 use orka_policy::{Caller, Job, Run, View};
-use orka_runtime::sandbox::Pause;
+use orka_runtime::sandbox::{Operation, Pause};
 use orka_runtime::{Enforcement, Plan, Sandbox};
 
-use crate::creations::Creations;
+use crate::creations::{Creations, Use};
 use crate::egress::Egress;
+use crate::explain::findings::Findings;
+use crate::explain::hidden::Search;
+use crate::explain::locate::Locator;
+use crate::explain::opened::{self, OpenedShadow};
+use crate::explain::report::Report;
 use crate::scratch::{self, OnDisk};
 use crate::watch::{Watcher, WatcherConfig};
 use crate::{Error, describe, lower};
@@ -21,6 +26,8 @@ pub struct Session {
     egress: Option<Egress>,
     creations: Creations,
     on_disk: OnDisk,
+    /// Kept only for `--explain` and `--report`.
+    caller: Option<Box<Caller>>,
     notify: fn(&str),
 }
 
@@ -52,9 +59,16 @@ impl Session {
         if view.etc.as_ref().is_some_and(EtcCopy::needs_check) {
             sandbox.supervision.pauses.push(Pause::Mounted);
         }
+        opened::watch(&mut sandbox.filesystem, &view);
+        let mut creations = Creations::watch(&job.watched, &mut sandbox);
+        if job.reporting.explain {
+            creations.record_lookups(&mut sandbox);
+        }
+        let is_reported = job.reporting.explain || job.reporting.file.is_some();
         Ok(Self {
             on_disk,
-            creations: Creations::watch(&job.watched, &mut sandbox),
+            creations,
+            caller: is_reported.then(|| Box::new(caller.clone())),
             plan: Plan::new(sandbox).map_err(Error::from)?,
             notify: caller.notify,
             job,
@@ -81,8 +95,102 @@ impl Session {
         describe::describe(&self.job, &self.view, &self.plan, as_json)
     }
 
+    /// Says what the sandbox would have at a path. It is right only before [`Session::run`].
+    pub(crate) fn locator(&self) -> Locator<'_> {
+        Locator::new(&self.job, &self.view, &self.plan.sandbox().filesystem)
+    }
+
     /// Runs the job to its end, on this process's standard streams. Call it once.
+    ///
+    /// If the command fails, [`Caller::notify`] hears what was in its way.
     pub fn run(&mut self) -> Result<Outcome, Error> {
+        let report = self.job.reporting.file.as_ref().zip(self.caller.as_ref());
+        let report = report
+            .map(|(path, caller)| Report::begin(path, caller))
+            .transpose()?;
+        // The run changes the operations, when it moves directories to disk.
+        let planned = self
+            .job
+            .reporting
+            .explain
+            .then(|| self.plan.sandbox().filesystem.clone());
+        let mut findings = Findings::default();
+        let result = self.run_and_deliver(&mut findings);
+
+        // After any other error the command has not run, or the error matters more.
+        let planned = planned.filter(|_| {
+            result
+                .as_ref()
+                .err()
+                .is_none_or(|error| error.status() != 125)
+        });
+        if let (Some(planned), Some(caller)) = (&planned, &self.caller) {
+            self.find_hidden(planned, caller, result.is_err(), &mut findings);
+        }
+        self.tell(
+            &findings,
+            !matches!(result, Ok(Outcome::Exited(0))),
+            planned.is_some(),
+        );
+        let Some(report) = report else { return result };
+        let ended = result
+            .as_ref()
+            .copied()
+            .map_err(|error| (error.status(), error.to_string()));
+        match (report.finish(&self.job, ended, &findings), result) {
+            (Err(unwritten), Err(error)) => {
+                (self.notify)(&unwritten.to_string());
+                Err(error)
+            }
+            (written, result) => written.and(result),
+        }
+    }
+
+    fn find_hidden(
+        &self,
+        planned: &[Operation],
+        caller: &Caller,
+        is_unstarted: bool,
+        findings: &mut Findings,
+    ) {
+        let Some(lookups) = self.creations.lookups() else {
+            return;
+        };
+        // The supervisor may not read the first `execve`, which is made from the memory of init.
+        let process = &self.plan.sandbox().process;
+        let workdir = process.workdir.candidates.first().filter(|_| is_unstarted);
+        let program = workdir.map(|workdir| workdir.join(&process.program));
+        let paths = lookups
+            .paths
+            .iter()
+            .chain(program.iter().map(|program| (program, &Use::Open)));
+        let home = caller
+            .home
+            .canonicalize()
+            .unwrap_or_else(|_| caller.home.clone());
+        let search = Search {
+            locator: Locator::new(&self.job, &self.view, planned),
+            caller,
+            home: &home,
+        };
+        let hidden = findings
+            .hidden
+            .insert(search.run(paths, &mut findings.shadows));
+        hidden.is_truncated |= lookups.is_truncated;
+    }
+
+    fn tell(&self, findings: &Findings, has_failed: bool, explains: bool) {
+        let workdir = self.plan.sandbox().process.workdir.candidates.first();
+        let obstacles = workdir
+            .filter(|_| has_failed || explains)
+            .map(|workdir| findings.obstacle_lines(&self.job, workdir));
+        (findings.memory_line(&self.job).into_iter())
+            .chain(obstacles.into_iter().flatten())
+            .chain(explains.then(|| findings.explanation(&self.job)))
+            .for_each(|line| (self.notify)(&line));
+    }
+
+    fn run_and_deliver(&mut self, findings: &mut Findings) -> Result<Outcome, Error> {
         let run = Run::begin(&self.view)?;
         let moved = match run.scratch_directories() {
             [] => Ok(()),
@@ -94,10 +202,11 @@ impl Session {
         let mut watcher = None;
         let ran = moved
             .map_err(Error::from)
-            .and_then(|()| self.launch(&run, &mut watcher));
+            .and_then(|()| self.launch(&run, &mut watcher, findings));
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
         let finished = run.finish(ran, &|path| self.creations.made(path));
+        findings.lost_writes = run.lost_writes().to_vec();
         if let Some(Err(lost)) = watcher.filter(|_| was_killed).map(Watcher::finish) {
             finished
                 .err()
@@ -107,7 +216,12 @@ impl Session {
         finished
     }
 
-    fn launch(&self, run: &Run<'_>, watcher: &mut Option<Watcher>) -> Result<Outcome, Error> {
+    fn launch(
+        &self,
+        run: &Run<'_>,
+        watcher: &mut Option<Watcher>,
+        findings: &mut Findings,
+    ) -> Result<Outcome, Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
         let _supervising = self.creations.supervise(&mut child)?;
@@ -138,10 +252,22 @@ impl Session {
             },
         )?;
         // A sandbox that has ended at once has no watcher, and needs no thread either.
-        let outcome = match watcher {
-            None => child.wait()?,
-            Some(_) => run.keep_in_step(|| child.wait())??,
+        let (outcome, observed) = match watcher {
+            None => child.wait_and_observe()?,
+            Some(_) => run.keep_in_step(|| child.wait_and_observe())??,
         };
+        let operations = &self.plan.sandbox().filesystem;
+        let opened = observed
+            .opened
+            .iter()
+            .filter_map(|&index| operations.get(index));
+        findings
+            .shadows
+            .extend(opened.filter_map(|operation| OpenedShadow::of(operation, &self.view)));
+        findings.observed = observed;
+        findings
+            .refusals
+            .extend(egress.iter().flat_map(|egress| egress.refusals()));
         if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
             egress.finish();
         }

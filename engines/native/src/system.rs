@@ -14,7 +14,7 @@ use orka_runtime::sandbox::{Action, Bind, Filesystem};
 use super::layout::Layout;
 use crate::Error;
 
-const PROGRAM_DIRECTORIES: [&str; 10] = [
+pub(crate) const PROGRAM_DIRECTORIES: [&str; 10] = [
     "/usr",
     "/opt",
     "/nix/store",

@@ -15,8 +15,8 @@ use crate::pending::PendingWrite;
 
 /// A command, and what it may reach. The default is the current directory and the host's network.
 ///
-/// Its serialized form is for handing a Task to another process, so it leaves out the two fields
-/// that only an agent has.
+/// Its serialized form is for handing a Task to another process, so it leaves out the fields
+/// that a Task lacks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     /// The program and its arguments; not empty.
@@ -76,6 +76,20 @@ pub struct Job {
     pub descriptors: Vec<RawFd>,
     /// For the native engine: in place of the host's programs and the caller's account.
     pub root: Option<ImageRoot>,
+    /// For the native engine.
+    #[serde(skip)]
+    pub reporting: Reporting,
+}
+
+/// What the user wants to learn about a run.
+#[derive(Clone, Debug, Default)]
+pub struct Reporting {
+    /// List what the command looked for that the host has and the sandbox hides.
+    pub explain: bool,
+    /// An absolute path at which to write the findings as JSON.
+    pub file: Option<PathBuf>,
+    /// Suggest `--volume`, as `orka` has it, and not `--ro` or `--rw`.
+    pub suggests_volumes: bool,
 }
 
 /// What the job gets of the current directory, unless a share takes its place.

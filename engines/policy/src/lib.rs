@@ -54,7 +54,8 @@ pub use context::Substitute;
 pub use copies::{PrivateCopies, Replacement};
 pub use error::Error;
 pub use job::{
-    ImageRoot, InternalMount, Job, Limits, Network, Project, SecretFiles, Share, Variable,
+    ImageRoot, InternalMount, Job, Limits, Network, Project, Reporting, SecretFiles, Share,
+    Variable,
 };
 pub use node::Node;
 pub use pending::{PendingWrite, TreeFile};

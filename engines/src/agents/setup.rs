@@ -44,6 +44,16 @@ impl<'a> Setup<'a> {
         caller: &'a Caller,
     ) -> Result<Self, Error> {
         match engine {
+            Engine::Container(_) if job.reporting.explain || job.reporting.file.is_some() => {
+                let name = if job.reporting.explain {
+                    "explain"
+                } else {
+                    "report"
+                };
+                Err(Error::Refused(format!(
+                    "the {engine} engine cannot see what the agent does, so --{name} cannot apply; leave it out, or use --engine native"
+                )))
+            }
             Engine::Container(tool) => {
                 let image = Image::new(
                     tool,

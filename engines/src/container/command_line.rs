@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::{fmt, io};
 
-use orka_host::FileError;
+use orka_host::{FileError, ShellWord};
 
 use crate::Error;
 
@@ -64,18 +64,7 @@ impl fmt::Display for CommandLine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, word) in self.0.iter().enumerate() {
             out.write_str(if index == 0 { "" } else { " " })?;
-            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(&byte);
-            match word
-                .to_str()
-                .filter(|text| !text.contains(char::is_control))
-            {
-                Some(text) if !text.is_empty() && text.bytes().all(is_plain) => {
-                    out.write_str(text)?
-                }
-                Some(text) => write!(out, "'{}'", text.replace('\'', r"'\''"))?,
-                // A raw control character could drive the terminal.
-                None => write!(out, "$'{}'", word.as_encoded_bytes().escape_ascii())?,
-            }
+            write!(out, "{}", ShellWord(word))?;
         }
         Ok(())
     }

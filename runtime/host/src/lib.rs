@@ -16,5 +16,7 @@ pub mod tree;
 pub mod user_file;
 pub mod waiting;
 
-pub use message::{FileError, Printable, describe, program_name, say, set_program_name, strerror};
+pub use message::{
+    FileError, Printable, ShellWord, describe, program_name, say, set_program_name, strerror,
+};
 pub use outcome::Outcome;

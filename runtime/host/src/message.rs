@@ -41,6 +41,26 @@ impl<T: AsRef<OsStr>> fmt::Display for Printable<T> {
     }
 }
 
+/// Shows one word as a shell would need it, and as safely as [`Printable`].
+#[derive(Debug)]
+pub struct ShellWord<T>(pub T);
+
+impl<T: AsRef<OsStr>> fmt::Display for ShellWord<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = self.0.as_ref();
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(&byte);
+        match word
+            .to_str()
+            .filter(|text| !text.contains(char::is_control))
+        {
+            Some(text) if !text.is_empty() && text.bytes().all(is_plain) => out.write_str(text),
+            Some(text) => write!(out, "'{}'", text.replace('\'', r"'\''")),
+            // A raw control character could drive the terminal.
+            None => write!(out, "$'{}'", word.as_encoded_bytes().escape_ascii()),
+        }
+    }
+}
+
 /// A failed operation on a file. It displays as "cannot ACTION PATH: cause", and then the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {}{remedy}", Printable(path), describe(source))]

@@ -56,8 +56,11 @@ impl OomCounter {
             })?;
             // On v2, a cgroup without the controller is counted in the nearest one above that has it.
             let directory = own.directory().ok()?;
-            (directory.ancestors())
-                .find_map(|directory| Self::read(&directory.join(events_file(host.version))))
+            let name = match host.version {
+                Version::V1 => events_file(Version::V1),
+                Version::V2 => "memory.events.local",
+            };
+            (directory.ancestors()).find_map(|directory| Self::read(&directory.join(name)))
         };
         in_cgroup().or_else(|| Self::read(Path::new("/proc/vmstat")))
     }

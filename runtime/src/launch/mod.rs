@@ -158,8 +158,8 @@ impl Plan {
                 .map(start::listen)
                 .transpose()?,
             listener_socket,
- open_events: open_events.as_ref().map(AsFd::as_fd),
- sources,
+            open_events: open_events.as_ref().map(AsFd::as_fd),
+            sources,
         };
 
         let needs_launcher = launch.needs_launcher();

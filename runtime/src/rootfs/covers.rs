@@ -61,7 +61,10 @@ impl Builder<'_> {
             let Some(target) = self.resolver.open_exact(dest)? else {
                 return Ok(());
             };
-            let cover = match self.watched_covers.mount_for(self.operations_done, operation) {
+            let cover = match self
+                .watched_covers
+                .mount_for(self.operations_done, operation)
+            {
                 Some(watched) => watched,
                 None => make_cover(self.staging()?).during_on(Step::Mount, dest)?,
             };

@@ -172,7 +172,7 @@ impl<'a> LiveRoot<'a> {
             staging: self.staging.take(),
             masked_path_mounts: [None, None],
             watched_covers: Default::default(),
- operations_done: 0,
+            operations_done: 0,
             callers_umask: Mode::empty(),
         };
         let applied = builder.apply(operation);

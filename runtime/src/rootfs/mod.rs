@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
             rules,
             masked_path_mounts: [None, None],
             watched_covers: Default::default(),
- operations_done: 0,
+            operations_done: 0,
             callers_umask,
         })
     }

@@ -19,10 +19,10 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use orka_host::tree::TreeEntry;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
+use super::mount;
 use super::overlay::name_of;
 use super::resolve::{Node, open_path};
 use super::staging::Staging;
-use super::mount;
 use crate::sandbox::{Action, Operation};
 
 /// How many directories of one tree are watched, its top included.

@@ -22,7 +22,9 @@ pub(crate) use descriptors::{
 pub use inherited::{add_inherited, take_inherited};
 pub(crate) use inherited::{close_inherited, may_be_named, with_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
-pub(crate) use process::{ExecArguments, clone, clone_into, is_single_threaded, largest_resident_set, vfork};
+pub(crate) use process::{
+    ExecArguments, clone, clone_into, is_single_threaded, largest_resident_set, vfork,
+};
 pub use process::{fork, fork_single_threaded};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use resolver::resolve;

@@ -7,3 +7,4 @@ pub mod man_pages;
 pub mod message;
 mod network_options;
 pub mod policy_options;
+pub mod report_options;

@@ -17,6 +17,7 @@ mod oci;
 mod standalone;
 mod standalone_options;
 mod trust;
+mod why;
 
 use orka_cli_common::message;
 use orka_host::program::Arguments;
@@ -38,6 +39,7 @@ pub fn run(arguments: Arguments) -> u8 {
     match arguments.get(1).and_then(|first| first.to_str()) {
         Some("held") => held::main(&arguments[1..]),
         Some("trust") => trust::main(&arguments[1..]),
+        Some("why") => why::main(&arguments[1..]),
         Some("doctor") => doctor::main(&arguments[1..]),
         Some("completions") => manual::print_completions(&arguments[1..]),
         Some("man-pages") => manual::write_man_pages(&arguments[1..]),

@@ -8,13 +8,13 @@ use clap_complete::Shell;
 use orka_cli_common::{completions, man_pages, message};
 
 use crate::bwrap_table::{self, OptionKind};
-use crate::{doctor, held, oci, standalone_options, trust};
+use crate::{doctor, held, oci, standalone_options, trust, why};
 
 const SYNOPSIS: &str = "\
 orka-run [OPTIONS] -- COMMAND [ARGS...]
 orka-run BUBBLEWRAP-OPTION... [--] COMMAND [ARGS...]
 orka-run [OCI-RUNTIME-OPTIONS] VERB ...
-orka-run doctor|held|trust|completions|man-pages ...";
+orka-run why|doctor|held|trust|completions|man-pages ...";
 
 const DESCRIPTION: &str = "\
 The first argument picks one of three interfaces, whose options do not mix.
@@ -88,8 +88,9 @@ fn command_completion(shell: Shell) -> &'static str {
     }
 }
 
-fn utilities() -> [Command; 5] {
+fn utilities() -> [Command; 6] {
     [
+        why::command(),
         doctor::command(),
         held::command(),
         trust::command(),

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 
 use orka_cli_common::message;
 use orka_host::Printable;
-use orka_native::{Error, Session};
+use orka_native::{Error, Session, report_failure};
 use orka_policy::Caller;
 
 use crate::{hints, manual, standalone_options};
@@ -24,8 +24,11 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         .map_err(Error::from)
         .and_then(|mut caller| {
             caller.notify = |notice| message::say(notice);
+            let reporting = job.reporting.clone();
+            let session = Session::new(job, &caller)
+                .inspect_err(|error| report_failure(&reporting, &caller, error.status(), error))?;
             // Since the clone, freeing it would cost a page fault for each page.
-            let mut session = ManuallyDrop::new(Session::new(job, &caller)?);
+            let mut session = ManuallyDrop::new(session);
             Ok(match dry_run {
                 true => message::print(session.describe(json)),
                 false => message::ended(session.run()?, session.job().timeout),

@@ -6,6 +6,7 @@ use std::os::fd::RawFd;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Command, CommandFactory, FromArgMatches, Parser};
 use orka_cli_common::job_options::JobOptions;
+use orka_cli_common::report_options::ReportOptions;
 use orka_policy::{Job, Share};
 
 /// Run a command in a sandbox that sees the current directory, the system's programs and little else
@@ -31,6 +32,8 @@ pub struct Options {
     /// Pass on this open descriptor, besides 0, 1 and 2
     #[arg(long, value_name = "FD", value_parser = clap::value_parser!(RawFd).range(0..))]
     keep_fd: Vec<RawFd>,
+    #[command(flatten)]
+    reports: ReportOptions,
     /// Print the mounts, shadowed paths and layers, and run nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -88,6 +91,7 @@ impl Options {
             shares: self.rw,
             allow_nested: self.allow_nested,
             descriptors: self.keep_fd,
+            reporting: self.reports.reporting(self.dry_run),
             ..self.sandbox.into_job()?
         })
     }

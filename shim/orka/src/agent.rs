@@ -7,11 +7,12 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use orka_cli_common::job_options::JobOptions;
 use orka_cli_common::message;
+use orka_cli_common::report_options::ReportOptions;
 use orka_engines::agents::{AGENTS, Agent, ImageOptions, Launch, Setup, Verbosity};
 use orka_engines::config::{Access, Presets, yaml};
-use orka_engines::{Error, Format};
+use orka_engines::{Engine, Error, Format};
 use orka_host::Printable;
-use orka_policy::{Run, Share};
+use orka_policy::{Reporting, Run, Share};
 
 use crate::Context;
 use crate::context::{TaskImages, say};
@@ -43,6 +44,8 @@ pub struct Options {
     task_images: TaskImages,
     #[command(flatten)]
     job: JobOptions,
+    #[command(flatten, next_help_heading = NATIVE)]
+    reports: ReportOptions,
     /// Run this program as pi
     #[arg(long, value_name = "PATH", help_heading = NATIVE)]
     pi_path: Option<PathBuf>,
@@ -65,7 +68,7 @@ pub struct Options {
     #[arg(long, help_heading = CONTAINERS)]
     preserve_container: bool,
     /// Arguments for the agent
-    #[arg(value_name = "ARGS", last = true)]
+    #[arg(value_name = "ARGS", last = true, help_heading = None::<&str>)]
     pub arguments: Vec<OsString>,
 }
 
@@ -104,6 +107,19 @@ impl Options {
 }
 
 pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
+    let mut unreported = Reporting {
+        suggests_volumes: true,
+        ..options.reports.reporting(context.dry_run)
+    };
+    let result = run(context, options, &mut unreported);
+    if let (Err(error), Engine::Native) = (&result, context.engine) {
+        error.report(&unreported, &context.caller);
+    }
+    result
+}
+
+/// Takes `reporting` once the job is about to run, since the engine writes the report from then on.
+fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result<u8, Error> {
     let Context { caller, config, .. } = context;
     if options.lists_presets() {
         let names: String = Presets::load(caller)?
@@ -121,6 +137,7 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
         .job
         .into_job()
         .map_err(|problem| Error::Refused(problem.into()))?;
+    job.reporting = reporting.clone();
     let access = Access::gather(config, &options.preset, caller)?;
     job.variables.splice(..0, access.variables);
     job.shares = [access.shares, options.volume].concat();
@@ -173,6 +190,7 @@ pub fn main(context: &Context, options: Options) -> Result<u8, Error> {
     if context.verbose {
         message::say(session.describe(Format::Shell).trim_end());
     }
+    *reporting = Reporting::default();
     let outcome = session.run()?;
     if let Some(name) = session.kept_container().filter(|_| !context.quiet) {
         message::say(format_args!("kept the container {name}"));

@@ -19,8 +19,13 @@ const INTERCEPTED: [(&str, Option<u8>); 11] = [
     ("landlock_restrict_self", None),
 ];
 
-pub(super) fn filter() -> Option<Program> {
-    let rule = |&(name, flags): &(&str, Option<u8>)| Rule {
+/// A filter that holds the calls which create, if `holds_creations`, and every call of `others`.
+pub(super) fn filter(holds_creations: bool, others: &[&str]) -> Option<Program> {
+    let creations = INTERCEPTED
+        .into_iter()
+        .filter(|(name, _)| holds_creations && !others.contains(name));
+    let held = creations.chain(others.iter().map(|&name| (name, None)));
+    let rule = |(name, flags): (&str, Option<u8>)| Rule {
         names: Vec::from_iter(Syscall::from_name(name)),
         action: Action::Notify,
         conditions: Vec::from_iter(flags.map(|index| Condition {
@@ -32,7 +37,7 @@ pub(super) fn filter() -> Option<Program> {
     let profile = Profile {
         // The compiler kills a call through any ABI that is not listed.
         architectures: Arch::NATIVE.family().to_vec(),
-        rules: INTERCEPTED.iter().map(rule).collect(),
+        rules: held.map(rule).collect(),
         ..Profile::new(Action::Allow)
     };
     profile.compile(Arch::NATIVE).ok()
@@ -58,12 +63,25 @@ pub(super) fn restricts_self(call: &libc::seccomp_data) -> bool {
     libc::c_long::from(call.nr & 0xffff) == libc::SYS_landlock_restrict_self
 }
 
-/// The new name, and what is to be there. It is `None` for any ABI but the native one.
+pub(super) fn native_number(name: &str) -> Option<u32> {
+    Syscall::from_name(name)?.number(Arch::NATIVE)
+}
+
+pub(super) fn number_if_native(call: &libc::seccomp_data) -> Option<u32> {
+    (call.arch == Arch::NATIVE.audit_value()).then_some(call.nr as u32)
+}
+
+/// The new name, and what is to be there. It is `None` for a call that creates nothing, and for any
+/// ABI but the native one.
 pub(super) fn decode(call: &libc::seccomp_data) -> Option<(PathArgument, Creation)> {
-    let number = |name| Syscall::from_name(name)?.number(Arch::NATIVE);
-    let (name, _) = INTERCEPTED.iter().find(|(name, _)| {
-        call.arch == Arch::NATIVE.audit_value() && number(name) == Some(call.nr as u32)
-    })?;
+    let number = number_if_native(call)?;
+    let (name, flags) = INTERCEPTED
+        .iter()
+        .find(|(name, _)| native_number(name) == Some(number))?;
+    // While lookups are recorded, the filter holds every `open`.
+    if flags.is_some_and(|index| call.args[usize::from(index)] & libc::O_CREAT as u64 == 0) {
+        return None;
+    }
     let at = |directory: u64, address| PathArgument {
         directory: directory as i32,
         address,

@@ -14,7 +14,7 @@ use super::call::PathArgument;
 #[derive(Clone, Copy)]
 pub(super) struct CallingThread(pub(super) u32);
 
-/// A path that the caller passed, which ends in a name.
+/// A path that the caller passed.
 pub(super) struct CallerPath {
     /// From the caller's root, with no link resolved.
     pub(super) absolute: PathBuf,
@@ -23,6 +23,12 @@ pub(super) struct CallerPath {
 }
 
 impl CallingThread {
+    pub(super) fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = sys::notify::read_memory(self.0, address as usize, &mut bytes).ok()?;
+        (read == length).then_some(bytes)
+    }
+
     pub(super) fn string(self, address: u64) -> Option<OsString> {
         let (mut text, mut chunk) = (Vec::new(), [0; 256]);
         while text.len() < libc::PATH_MAX as usize {
@@ -40,6 +46,7 @@ impl CallingThread {
         None
     }
 
+    /// `None` unless the path ends in a name.
     pub(super) fn path(self, argument: PathArgument, is_directory: bool) -> Option<CallerPath> {
         let text = self.string(argument.address)?;
         // `Path` would overlook a final slash or dot, which the kernel does not.
@@ -47,7 +54,12 @@ impl CallingThread {
         if let b"" | b"." | b".." = names.find(|name| !(is_directory && name.is_empty()))? {
             return None;
         }
-        let link = match argument.directory {
+        self.locate(argument.directory, text)
+    }
+
+    /// Where `text` leads from the caller's descriptor `directory`.
+    pub(super) fn locate(self, directory: i32, text: OsString) -> Option<CallerPath> {
+        let link = match directory {
             _ if Path::new(&text).is_absolute() => {
                 let (absolute, start) = (text.into(), None);
                 return Some(CallerPath { absolute, start });

@@ -4,13 +4,16 @@
 //! path, a thread of the launcher creates it exclusively in the command's place, and records the
 //! inode. The kernel carries out every other call as usual, and so it does after any error. This
 //! is therefore no security boundary: a command can make a file that is not recorded.
+//!
+//! A filter chain can have only one listener, so the same thread records the command's lookups for
+//! `--explain`.
 
 mod call;
 mod caller;
 mod inode;
+mod lookups;
 mod supervisor;
 
-use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -23,12 +26,15 @@ use rustix::event::EventfdFlags;
 use rustix::fs::{Mode, OFlags};
 
 use inode::Inode;
+pub(crate) use lookups::{Lookups, Use};
+use supervisor::Seen;
 
 /// What the command of one launch made at or below some host paths.
 #[derive(Debug, Default)]
 pub struct Creations {
     watched: Vec<PathBuf>,
-    made: OnceLock<BTreeSet<Inode>>,
+    records_lookups: bool,
+    seen: OnceLock<Seen>,
 }
 
 impl Creations {
@@ -45,10 +51,24 @@ impl Creations {
         };
         let watched: Vec<_> = paths.iter().filter(is_writable).cloned().collect();
         if !watched.is_empty() {
-            sandbox.supervision.notifying_filter = call::filter();
+            sandbox.supervision.notifying_filter = call::filter(true, &[]);
         }
-        let made = OnceLock::new();
-        Self { watched, made }
+        Self {
+            watched,
+            ..Self::default()
+        }
+    }
+
+    /// Also records each path that the command looks up, which slows every such call.
+    pub(crate) fn record_lookups(&mut self, sandbox: &mut Sandbox) {
+        self.records_lookups = true;
+        let calls = Vec::from_iter(lookups::calls());
+        sandbox.supervision.notifying_filter = call::filter(!self.watched.is_empty(), &calls);
+    }
+
+    /// `None` until [`Supervising`] is dropped, and if there was no listener to record them with.
+    pub(crate) fn lookups(&self) -> Option<&Lookups> {
+        self.seen.get()?.lookups.as_ref()
     }
 
     /// Answers the command's calls until the result is dropped. Call this straight after the
@@ -60,8 +80,9 @@ impl Creations {
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
         let stop = Arc::new(stop);
         let (watched, stopped) = (self.watched.clone(), stop.clone());
+        let records_lookups = self.records_lookups;
         let thread = std::thread::Builder::new()
-            .spawn(move || supervisor::run(listener, &stopped, &watched))
+            .spawn(move || supervisor::run(listener, &stopped, &watched, records_lookups))
             .during(Step::Supervise)?;
         Ok(Some(Supervising {
             creations: self,
@@ -77,7 +98,7 @@ impl Creations {
     /// It takes no lock, and does not follow a link at the end of the path.
     pub fn made(&self, host_path: &Path) -> bool {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        self.made.get().is_some_and(|made| {
+        self.seen.get().is_some_and(|Seen { made, .. }| {
             let file = rustix::fs::open(host_path, flags, Mode::empty()).ok();
             file.and_then(Inode::of)
                 .is_some_and(|inode| made.contains(&inode))
@@ -90,15 +111,15 @@ impl Creations {
 #[derive(Debug)]
 pub struct Supervising<'a> {
     creations: &'a Creations,
-    thread: Option<JoinHandle<BTreeSet<Inode>>>,
+    thread: Option<JoinHandle<Seen>>,
     stop: Arc<OwnedFd>,
 }
 
 impl Drop for Supervising<'_> {
     fn drop(&mut self) {
         let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
-        if let Some(Ok(made)) = self.thread.take().map(JoinHandle::join) {
-            let _ = self.creations.made.set(made);
+        if let Some(Ok(seen)) = self.thread.take().map(JoinHandle::join) {
+            let _ = self.creations.seen.set(seen);
         }
     }
 }

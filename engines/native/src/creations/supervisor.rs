@@ -15,20 +15,32 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use super::call::{self, Creation};
 use super::caller::{CallerPath, CallingThread};
 use super::inode::Inode;
+use super::lookups::Lookups;
 
 /// This bounds the launcher's memory. Further files are not recorded.
 const MOST_INODES: usize = 100_000;
 
-/// Returns what it made, once the sandbox has ended or `stop` has input.
+/// What the supervisor has seen of one launch.
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    pub(super) made: BTreeSet<Inode>,
+    /// `None` if they were not wanted, or could not be recorded.
+    pub(super) lookups: Option<Lookups>,
+}
+
+/// Returns once the sandbox has ended or `stop` has input.
 pub(super) fn run(
     pending: PendingListener,
     stop: &OwnedFd,
     watched: &[PathBuf],
-) -> BTreeSet<Inode> {
-    let mut may_act = prepare_thread().is_some();
+    records_lookups: bool,
+) -> Seen {
+    let is_prepared = prepare_thread().is_some();
+    let mut may_act = is_prepared && !watched.is_empty();
     let Some(Some(listener)) = has_input(pending.as_fd(), stop).then(|| pending.receive()) else {
-        return BTreeSet::new();
+        return Seen::default();
     };
+    let mut lookups = (is_prepared && records_lookups).then(Lookups::new);
     let listener = listener.as_fd();
     let _ = notify::wake_synchronously(listener);
     let mut supervisor = Supervisor {
@@ -42,6 +54,9 @@ pub(super) fn run(
             Err(Errno::NOENT | Errno::INTR) => continue,
             Err(_) => break,
         };
+        if let Some(lookups) = &mut lookups {
+            lookups.record(&call);
+        }
         // Nothing shows which processes are in a Landlock domain of the command's own making, or
         // what it forbids, so acting for any of them could override it.
         may_act &= !call::restricts_self(&call.data) && supervisor.made.len() < MOST_INODES;
@@ -49,7 +64,10 @@ pub(super) fn run(
         // This fails only if the caller has been killed.
         let _ = rustix::io::retry_on_intr(|| notify::answer(listener, call.id, value));
     }
-    supervisor.made
+    Seen {
+        made: supervisor.made,
+        lookups,
+    }
 }
 
 /// Gives this thread a umask of its own and no capabilities, which root's launcher would have.

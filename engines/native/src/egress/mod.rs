@@ -33,6 +33,7 @@ use proxy::HttpProxy;
 use serve::Service;
 
 pub use serve::Running;
+pub use traffic::Refusal;
 pub use upstream::Upstream;
 
 /// Above the range that Linux picks ports from, and no well-known server's.

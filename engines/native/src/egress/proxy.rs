@@ -11,7 +11,7 @@ use orka_runtime::sys;
 
 use super::http::{self, Body, Plain, Request, Response};
 use super::link::{self, Flow, Reader};
-use super::traffic::{PendingUpload, Traffic};
+use super::traffic::{PendingUpload, Refusal, Traffic};
 use super::upstream::Proxy;
 use super::{Upstream, address, dial};
 
@@ -35,6 +35,7 @@ struct Denial {
     text: String,
     /// The user hears once of each subject.
     subject: String,
+    refusal: Option<Refusal>,
 }
 
 impl Denial {
@@ -43,14 +44,19 @@ impl Denial {
             status: 400,
             text: format!("refused a malformed request to the proxy: {why}"),
             subject: why.to_owned(),
+            refusal: None,
         }
     }
 
-    fn refused(target: &Target, why: &str) -> Self {
+    fn refused(target: &Target, is_for_address: bool, why: &str) -> Self {
         Self {
             status: 403,
             text: format!("refused {target}: {why}"),
             subject: target.host.to_string(),
+            refusal: Some(Refusal {
+                target: target.clone(),
+                is_for_address,
+            }),
         }
     }
 
@@ -60,6 +66,7 @@ impl Denial {
             status: 502,
             text: format!("cannot reach {target}: {why}"),
             subject: target.to_string(),
+            refusal: None,
         }
     }
 
@@ -70,6 +77,9 @@ impl Denial {
         mut client: &TcpStream,
     ) -> io::Result<()> {
         traffic.notify_once(&self.subject, &self.text);
+        if let Some(refusal) = self.refusal {
+            traffic.record(refusal);
+        }
         drop(pending_upload);
         client.write_all(
             http::own_response(self.status, &format!("sandbox: {}", self.text)).as_bytes(),
@@ -134,6 +144,7 @@ impl HttpProxy {
         if !self.rules.iter().any(|rule| rule.allows(&request.target)) {
             return Err(Denial::refused(
                 &request.target,
+                false,
                 "no --allow-host covers it",
             ));
         }
@@ -195,7 +206,7 @@ impl HttpProxy {
             let why = format!(
                 "it resolves to a local or private address; if that is meant, add --allow-host {first}"
             );
-            return Err(Denial::refused(target, &why));
+            return Err(Denial::refused(target, true, &why));
         }
         Ok(found)
     }
@@ -324,6 +335,7 @@ fn return_response(
                     status,
                     text,
                     subject,
+                    ..
                 } = failed_through(proxy, target, &answered(407));
                 traffic.notify_once(&subject, &text);
                 return own(flow, status, &format!("sandbox: {text}"));

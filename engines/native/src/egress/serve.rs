@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::inside::Inside;
 use super::proxy::HttpProxy;
-use super::traffic::{PendingUpload, Traffic};
+use super::traffic::{PendingUpload, Refusal, Traffic};
 use super::{dial, link, loopback};
 
 /// How long to wait for descriptors, memory or threads to come free.
@@ -60,6 +60,11 @@ impl Running {
             traffic,
             open: Some(open),
         })
+    }
+
+    /// What the proxy has refused so far, in order.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.traffic.refusals().clone()
     }
 
     /// For when the sandbox has ended: returns once what it sent has been passed on.

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use orka_policy::network::Target;
+
 /// Each takes two descriptors, and the usual limit is 1,024. Further ones wait to be accepted.
 const MOST_CONNECTIONS: usize = 400;
 
@@ -27,7 +29,16 @@ pub(super) struct Traffic {
     pipes: AtomicUsize,
     /// What the notices so far were about.
     subjects: Mutex<Vec<String>>,
+    refusals: Mutex<Vec<Refusal>>,
     notify: fn(&str),
+}
+
+/// A connection that the proxy has refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub target: Target,
+    /// Whether a rule allows the name, and it was refused for the address that it leads to.
+    pub is_for_address: bool,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +70,7 @@ impl Traffic {
             writes_ended: AtomicU64::new(0),
             pipes: AtomicUsize::new(0),
             subjects: Mutex::default(),
+            refusals: Mutex::default(),
             notify,
         })
     }
@@ -118,6 +130,18 @@ impl Traffic {
         } else {
             text
         });
+    }
+
+    /// Keeps `refusal` for the summary of the run, unless it is known or there are too many.
+    pub(super) fn record(&self, refusal: Refusal) {
+        let mut known = self.refusals();
+        if known.len() < MOST_NOTICES && !known.contains(&refusal) {
+            known.push(refusal);
+        }
+    }
+
+    pub(super) fn refusals(&self) -> MutexGuard<'_, Vec<Refusal>> {
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits until no upload is pending, for as long as bytes keep moving.

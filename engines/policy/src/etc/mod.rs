@@ -121,6 +121,11 @@ impl EtcCopy {
         self.directory.join("files")
     }
 
+    /// What the copy has once it is up to date, by relative path. This reads all of the host's `/etc`.
+    pub fn entries(&self) -> io::Result<std::collections::BTreeMap<PathBuf, Node>> {
+        Ok(scan::scan(&self.host, &self.generated)?.0)
+    }
+
     /// Whether the command must wait for [`crate::Run::check_etc`].
     pub fn needs_check(&self) -> bool {
         self.state == State::Unchecked
