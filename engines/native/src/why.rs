@@ -143,6 +143,12 @@ impl Question<'_> {
                 below(&path, &tree.host.real).map(|relative| join(&tree.dest, relative));
             lines.extend(elsewhere.map(|dest| format!("it is shared at {}", Printable(dest))));
         }
+        if matches!(content, Content::Absent | Content::Private(_)) && self.locator.makes(&path) {
+            lines.push(
+                "the directory exists in the sandbox, with only what is mounted or made in it"
+                    .into(),
+            );
+        }
         lines.extend(self.advice(&path, &content));
         lines
     }
@@ -214,7 +220,7 @@ impl Question<'_> {
         let advice = self.first_that_works(goal, flags, path, is_reached);
         Some(match (advice, risk_of(path).filter(|_| !shows(content))) {
             (Some(advice), Some(risk)) => format!(
-                "that is on purpose, since it {risk}; if you trust the command with it: {advice}"
+                "that is on purpose, since it {risk}, so be sure that you trust the command\n  {advice}"
             ),
             (Some(advice), None) => advice,
             (None, _) => format!("there is no single flag to {goal}"),

@@ -77,9 +77,11 @@ impl Search<'_> {
                     shadows.extend(Some(shadow).filter(|shadow| !shadows.contains(shadow)));
                     false
                 }
+                // Many files in /etc lose no more than an example, and most programs read some of them.
                 Content::File(ours) => {
                     wanted > Use::Examine
                         && Likeness::of(ours, &path) == Likeness::WithoutCredentials
+                        && (!path.starts_with("/etc") || risk_of(&path).is_some())
                 }
                 Content::Absent | Content::Private(_) | Content::LeftOutOfEtc => {
                     !self.is_too_wide(&path) && rustix::fs::access(&path, Access::READ_OK).is_ok()
