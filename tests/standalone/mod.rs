@@ -7,10 +7,13 @@ mod changing_links;
 mod command_line;
 mod confinement;
 mod etc;
+mod explain;
 mod filesystem;
+mod foreground;
 mod git;
 mod init;
 mod lifecycle;
+mod memory;
 mod network;
 mod network_clients;
 mod network_lab;
@@ -26,6 +29,7 @@ mod shadows;
 mod terminal;
 mod toolchains;
 mod trust;
+mod why;
 
 use crate::support::Case;
 
@@ -37,10 +41,13 @@ pub fn cases() -> Vec<Case> {
         changing_links::cases(),
         command_line::cases(),
         confinement::cases(),
+        explain::cases(),
         filesystem::cases(),
+        foreground::cases(),
         git::cases(),
         init::cases(),
         lifecycle::cases(),
+        memory::cases(),
         network::cases(),
         network_clients::cases(),
         network_streams::cases(),
@@ -56,6 +63,7 @@ pub fn cases() -> Vec<Case> {
         terminal::cases(),
         toolchains::cases(),
         trust::cases(),
+        why::cases(),
     ];
     modules.concat()
 }

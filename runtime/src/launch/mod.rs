@@ -29,6 +29,7 @@ mod child;
 mod command;
 mod credentials;
 mod descriptors;
+mod foreground;
 mod handles;
 mod home;
 mod hooks;
@@ -37,6 +38,7 @@ mod init;
 mod listener;
 mod namespaces;
 mod network;
+mod observe;
 mod pid_one;
 mod procfs;
 mod relay;
@@ -53,7 +55,7 @@ use crate::cgroup::Attacher;
 use crate::failure::{During, Failure, Result, Step};
 use crate::identity::Identity;
 use crate::plan::Plan;
-use crate::rootfs::Sources;
+use crate::rootfs::{self, Sources};
 use crate::sandbox::{IdMaps, Pause, Sandbox};
 use crate::sys;
 use channel::{Channel, Report};
@@ -62,6 +64,7 @@ use signals::Blocked;
 pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub use network::socket_in_namespace;
+pub use observe::{Observed, OomKills, PeakMemory};
 pub use start::Starting;
 
 /// What the child inherits from the launcher besides the plan.
@@ -74,6 +77,7 @@ struct Launch<'a> {
     attacher: Option<&'a Attacher>,
     start_socket: Option<OwnedFd>,
     listener_socket: Option<Channel>,
+    open_events: Option<BorrowedFd<'a>>,
     /// The mounts that only the launcher could make.
     sources: Sources,
 }
@@ -106,7 +110,11 @@ pub struct Child<'a> {
     released: bool,
     /// The master of a terminal that follows the size of the launcher's.
     window: Option<OwnedFd>,
-    _cgroup: Option<cgroups::Temporary>,
+    /// Whether the launcher had the terminal when it started the sandbox, or last continued it.
+    was_in_foreground: bool,
+    /// The inotify instance that hears when a watched cover is opened.
+    open_events: Option<OwnedFd>,
+    cgroup: Option<cgroups::Temporary>,
 }
 
 impl Plan {
@@ -123,6 +131,8 @@ impl Plan {
             None
         };
         let signals = Blocked::new(supervision)?;
+        // A command in a session of its own cannot take our terminal.
+        let was_in_foreground = !self.sandbox.process.new_session && foreground::is_ours();
         let (attacher, cgroup) = cgroups::prepare(&self.sandbox.cgroup)?;
         let sources = Sources::id_mapped(&self.sandbox, id_maps::namespace_with)?;
         let (ours, theirs) = Channel::pair()?;
@@ -135,6 +145,7 @@ impl Plan {
             rustix::process::geteuid().as_raw(),
             rustix::process::getegid().as_raw(),
         );
+        let open_events = rootfs::opened::new_instance(&self.sandbox.filesystem);
         let launch = Launch {
             plan: self,
             channel: theirs,
@@ -147,6 +158,7 @@ impl Plan {
                 .map(start::listen)
                 .transpose()?,
             listener_socket,
+            open_events: open_events.as_ref().map(AsFd::as_fd),
             sources,
         };
 
@@ -189,7 +201,9 @@ impl Plan {
             dies_with: parent,
             released: false,
             window: None,
-            _cgroup: cgroup,
+            was_in_foreground,
+            open_events,
+            cgroup,
         };
         if needs_launcher {
             child.set_up_from_outside(attacher.as_ref())?;
@@ -266,9 +280,13 @@ impl Drop for Child<'_> {
         if !self.released && crate::apparmor::signal(kill).is_ok() {
             let _ = self.reap();
         }
-        self.mount_namespace
-            .take()
+        if self.was_in_foreground {
+            foreground::take_back(self.pid);
+        }
+        // The last close of either would wait for the kernel, for some milliseconds.
+        [self.mount_namespace.take(), self.open_events.take()]
             .into_iter()
+            .flatten()
             .for_each(orka_host::dispose::in_background);
     }
 }

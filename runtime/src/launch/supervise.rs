@@ -6,11 +6,13 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use orka_host::{Outcome, waiting};
-use rustix::fs::{Mode, OFlags};
+
 use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
-use super::{Child, pid_one, signals};
+use super::observe::{COUNT_KILLS_AFTER, Readings};
+use super::{Child, foreground, pid_one, signals};
+use crate::cgroup::OomCounter;
 use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
@@ -58,14 +60,26 @@ impl Child<'_> {
 
     /// Forwards signals until the command has ended and, unless init lingers, all else with it.
     pub fn wait(mut self) -> Result<Outcome> {
+        self.supervise(None)
+    }
+
+    /// The work of [`Child::wait`]. It takes the `readings`, if any are wanted.
+    pub(super) fn supervise(&mut self, mut readings: Option<&mut Readings>) -> Result<Outcome> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let incoming =
             SignalFd::with_flags(&self.signals.forwarded, flags).during(Step::Supervise)?;
         let mut progress = Progress::default();
         let supervision = &self.plan.sandbox.supervision;
         let mut close_after = supervision.close_launchers_copies.then_some(SHORT_RUN);
+        let mut count_after = readings.is_some().then_some(COUNT_KILLS_AFTER);
         loop {
-            let ready = self.poll(&incoming, &progress, close_after)?;
+            let ready = self.poll(&incoming, &progress, close_after.or(count_after))?;
+            if let Some(readings) = &mut readings
+                && ready == [false; 4]
+                && count_after.take().is_some()
+            {
+                readings.kills_nearby = OomCounter::of_caller();
+            }
             if ready == [false; 4] && close_after.take().is_some() {
                 // A failure only delays the end of file on the caller's pipes.
                 let _ = sys::close_inherited();
@@ -76,6 +90,9 @@ impl Child<'_> {
             }
             if ended {
                 self.read_reports(&mut progress)?;
+                if let Some(readings) = readings {
+                    readings.largest_process = self.largest_process();
+                }
                 let exited = Outcome::Exited(self.reap()?);
                 return progress
                     .failure
@@ -97,6 +114,9 @@ impl Child<'_> {
                 {
                     return Ok(Outcome::Exited(128 + signal.ssi_signo as u8));
                 }
+                // The user's `fg` gives the terminal to a job that started in the background.
+                self.was_in_foreground |=
+                    signal.ssi_signo == libc::SIGCONT as u32 && foreground::is_ours();
                 self.forward(&signal);
             }
             self.mirror_stop(&mut progress)?;
@@ -177,9 +197,7 @@ impl Child<'_> {
     /// Stops the launcher as the command was stopped, if there is anybody to continue it. Any
     /// message from init wakes it, so a stopped launcher never outlasts its sandbox.
     fn mirror_stop(&self, progress: &mut Progress) -> Result<()> {
-        let has_terminal = || {
-            rustix::fs::open(c"/dev/tty", OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).is_ok()
-        };
+        let has_terminal = || foreground::controlling_terminal().is_some();
         let Some(stopped_by) = progress.stopped_by.take() else {
             return Ok(());
         };

@@ -171,6 +171,7 @@ impl<'a> LiveRoot<'a> {
             rules: &mut Rules::new(Enforcement::default())?,
             staging: self.staging.take(),
             masked_path_mounts: [None, None],
+            watched_covers: Default::default(),
             operations_done: 0,
             callers_umask: Mode::empty(),
         };

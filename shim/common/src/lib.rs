@@ -8,3 +8,4 @@ pub mod message;
 mod network_options;
 pub mod policy_options;
 pub mod project_settings;
+pub mod report_options;

@@ -19,6 +19,7 @@ mod oci;
 mod standalone;
 mod standalone_options;
 mod trust;
+mod why;
 
 use orka_cli_common::message;
 use orka_host::program::Arguments;
@@ -42,6 +43,7 @@ pub fn run(arguments: Arguments) -> u8 {
         Some("trust") => trust::main(&arguments[1..]),
         Some("init") => init::main(&arguments[1..]),
         Some("cache") => cache::main(&arguments[1..]),
+        Some("why") => why::main(&arguments[1..]),
         Some("doctor") => doctor::main(&arguments[1..]),
         Some("completions") => manual::print_completions(&arguments[1..]),
         Some("man-pages") => manual::write_man_pages(&arguments[1..]),

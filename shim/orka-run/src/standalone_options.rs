@@ -9,6 +9,7 @@ use clap::{Command, CommandFactory, FromArgMatches, Parser};
 use orka_cli_common::job_options::JobOptions;
 use orka_cli_common::message;
 use orka_cli_common::project_settings::{self, GivenOptions, Subject};
+use orka_cli_common::report_options::ReportOptions;
 use orka_config::{Access, Presets, project};
 use orka_policy::{Caller, Job, Project, Share};
 
@@ -38,6 +39,8 @@ pub struct Options {
     /// Pass on this open descriptor, besides 0, 1 and 2
     #[arg(long, value_name = "FD", value_parser = clap::value_parser!(RawFd).range(0..))]
     keep_fd: Vec<RawFd>,
+    #[command(flatten)]
+    pub reports: ReportOptions,
     /// Print the mounts, shadowed paths and layers, and run nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -99,6 +102,7 @@ impl Options {
             shares: self.rw,
             allow_nested: self.allow_nested,
             descriptors: self.keep_fd,
+            reporting: self.reports.reporting(self.dry_run),
             ..self.sandbox.into_job()?
         };
         let files = project::find(&caller.current_directory, caller)?;
