@@ -41,8 +41,9 @@ const BARE_KEYS: [&str; 8] = [
 /// Maven's elements that exist to hold logins, under names of the user's choosing.
 const LOGIN_ELEMENTS: [&str; 2] = ["servers", "httpHeaders"];
 /// Values that switch something on or off, as in `always-auth=true`.
-const SWITCHES: [&str; 10] = [
-    "true", "false", "yes", "no", "on", "off", "none", "null", "0", "1",
+const SWITCHES: [&str; 14] = [
+    "enabled", "disabled", "required", "optional", "true", "false", "yes", "no", "on", "off",
+    "none", "null", "0", "1",
 ];
 
 pub(super) struct Credential {
@@ -95,11 +96,19 @@ pub(super) fn is_one_credential(content: &[u8]) -> bool {
     let is_key_line = |line: &[u8]| {
         line.starts_with(b"AGE-SECRET-KEY-")
             || line.starts_with(b"PuTTY-User-Key-File")
-            || line.contains(&b'-')
-                && position(line, b"-----BEGIN")
-                    .is_some_and(|start| position(&line[start..], b"PRIVATE KEY").is_some())
+            || line.contains(&b'-') && begins_private_key(line, content)
     };
     looks_random(content.trim_ascii()) || content.split(|&byte| byte == b'\n').any(is_key_line)
+}
+
+fn begins_private_key(line: &[u8], content: &[u8]) -> bool {
+    let Some(header) = position(line, b"-----BEGIN").map(|start| &line[start..]) else {
+        return false;
+    };
+    // Tables of file types quote the first line of a key, and have no last line.
+    let is_only_quoted =
+        || position(header, b"-----\"").is_some() && position(content, b"-----END").is_none();
+    position(header, b"PRIVATE KEY").is_some() && !is_only_quoted()
 }
 
 /// The credentials in `text`, in order and without overlap.
@@ -208,8 +217,10 @@ fn value_of(text: &[u8], line_start: usize, key: &Range<usize>) -> Option<Creden
         _ => return None,
     };
     let value = text[range.clone()].trim_ascii();
-    let is_reference =
-        value.starts_with(b"${") || value.starts_with(b"$(") || value.starts_with(b"`");
+    let is_reference = matches!(value, [b'$', b'{' | b'(', ..] | [b'`', ..] | [b'%', _])
+        || value
+            .strip_prefix(b"$")
+            .is_some_and(|rest| rest.get(length_while(rest, is_word_byte)) == Some(&b'/'));
     let is_switch = SWITCHES
         .iter()
         .any(|switch| switch.as_bytes().eq_ignore_ascii_case(value));
@@ -231,6 +242,15 @@ fn value_at(text: &[u8], line_start: usize, start: usize) -> Range<usize> {
     }
     // The key may itself be inside a string, as in a URL's query.
     let before = &text[line_start..start];
+    if before
+        .windows(6)
+        .filter(|window| window == b"&quot;")
+        .count()
+        % 2
+        == 1
+    {
+        return start..start + position(line, b"&quot;").unwrap_or(line.len());
+    }
     let open_quote = [b'"', b'\'']
         .into_iter()
         .find(|quote| before.iter().filter(|byte| *byte == quote).count() % 2 == 1);

@@ -3,7 +3,8 @@ use proptest::prelude::*;
 use super::*;
 
 /// Each has its credential at `%`, and is valid in its format without it.
-const FORMS: [&str; 19] = [
+const FORMS: [&str; 20] = [
+    "<a command=\"gs &quot;-sPDFPassword=%&quot; -q\"/>\n",
     "//mirror/:_authToken=%\n",
     "_password=%\r\nregistry=https://mirror\r\n",
     "npmAuthIdent: \"%\"\n",
@@ -65,6 +66,10 @@ fn other_settings_stay() {
         "url = ssh://git@mirror/repository\n",
         "kpasswd\t\t464/tcp\nauth\t\t113/tcp\t\tauthentication tap ident\n",
         "    PasswordAuthentication no\n",
+        "jdk.http.ntlm.transparentAuth=disabled\n",
+        "private_key = $dir/private/cakey.pem\n",
+        "<a command=\"gs &quot;-sPDFPassword=%a&quot; -q\"/>\n",
+        "<mime magic=\"-----BEGIN PGP PRIVATE KEY BLOCK-----\"/>\n",
         "credential-provider = \"cargo:token\"\n",
         "token=$(cat file |\n  head -1)\nif [ $token == x ]; then :; fi\n",
         "<!-- set <password> here -->\n<a><password></password></a>",
@@ -80,6 +85,7 @@ fn keys_and_bare_tokens_are_left_out_whole() {
     for text in [
         "certificate\n-----BEGIN EC PRIVATE KEY-----\nabc\n",
         "K10abcdef0123456789abcdef\n",
+        "key = \"-----BEGIN PRIVATE KEY-----\" +\n\"abc\" +\n\"-----END PRIVATE KEY-----\"\n",
     ] {
         assert_eq!(without_credentials(text.as_bytes()), None);
     }

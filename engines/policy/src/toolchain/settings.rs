@@ -35,8 +35,7 @@ pub(super) const DATA: [(&str, &str, bool); 4] = [
 ];
 
 /// What Debian's packages generate when they are installed, and cannot work without.
-const GENERATED_DATA: &str =
-    "/var/lib/aspell /var/lib/dictionaries-common /var/lib/ghc /var/lib/ghostscript /var/lib/texmf";
+const GENERATED_DATA: &str = "/var/lib/aspell /var/lib/dictionaries-common /var/lib/dpkg /var/lib/ghc /var/lib/ghostscript /var/lib/texmf";
 
 /// The further variables that the search depends on.
 pub(super) const VARIABLES: [&str; 7] = [
