@@ -67,7 +67,8 @@ fn every_result_is_right(subject: &Subject<'_>) {
     );
     // The next launch that is alone cuts the journals down.
     launch(0);
-    assert!(bytes_in_home(world) < bytes_before + 600_000);
+    // Each launch that ran beside the others keeps the empty directories of a home and a `/tmp`.
+    assert!(bytes_in_home(world) < bytes_before + 600_000 + amount(16, 64) * 60_000);
 }
 
 fn bytes_in_home(world: &World) -> usize {

@@ -68,7 +68,7 @@ fn the_caller_is_mirrored(world: &World) {
 fn the_rest_of_the_host_is_invisible(world: &World) {
     world.write("~/.ssh/id", "key");
     world.write("~/other/file", "text");
-    let script = "for path in ~/.ssh/id ../other/file /sys/class /var/lib /etc/pam.d /proc/self/root/var/lib; do
+    let script = "for path in ~/.ssh/id ../other/file /sys/class /var/log /etc/pam.d /proc/self/root/var/log; do
         if [ -e $path ]; then echo $path; fi; done";
     assert_eq!(world.host(script).ok().lines().count(), 6);
     assert_eq!(world.sandbox(&[], script).ok(), "");
@@ -312,8 +312,8 @@ fn the_working_directory_can_be_chosen(world: &World) {
     );
     assert_eq!(world.sandbox(&["--workdir", "/usr"], "pwd").ok(), "/usr");
     world
-        .sandbox(&["--workdir", "/var/lib"], "pwd")
-        .fails(125, &["/var/lib", "--ro"]);
+        .sandbox(&["--workdir", "/var/log"], "pwd")
+        .fails(125, &["/var/log", "--ro"]);
     world
         .host("mkdir gone && cd gone && rmdir ../gone && orka-run -- true")
         .fails(125, &["current directory"]);

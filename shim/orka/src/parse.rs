@@ -24,7 +24,7 @@ use orka_policy::Caller;
 use crate::{Cli, Context};
 
 /// Options that would make no sense as a lasting setting.
-const NO_KEYS: [&str; 3] = ["help", "version", "dry-run"];
+const NO_KEYS: [&str; 5] = ["help", "version", "dry-run", "explain", "report"];
 
 /// An error is the status to exit with.
 pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -20,36 +21,34 @@ pub(super) enum Executable {
         /// Where it looks for libraries, with `$ORIGIN` still in place.
         run_path: Vec<u8>,
     },
-    /// Its text. An unreadable file counts as an empty script.
+    /// Its text.
     Script(Vec<u8>),
 }
 
 impl Executable {
-    pub(super) fn read(path: &Path) -> Self {
+    pub(super) fn read(path: &Path) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let Ok(file) = rustix::fs::open(path, flags, Mode::empty()).map(File::from) else {
-            return Self::Script(Vec::new());
-        };
-        let head = read_at(&file, 0, 4096);
+        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+        let head = read_at(&file, 0, 4096)?;
         if head.starts_with(b"\x7fELF") {
-            return read_elf(&file, &head).unwrap_or(Self::Elf {
+            return Ok(read_elf(&file, &head).unwrap_or(Self::Elf {
                 loader: None,
                 run_path: Vec::new(),
-            });
+            }));
         }
-        Self::Script(if head.len() < 4096 {
+        Ok(Self::Script(if head.len() < 4096 {
             head
         } else {
-            read_at(&file, 0, LONGEST_SCRIPT)
-        })
+            read_at(&file, 0, LONGEST_SCRIPT)?
+        }))
     }
 }
 
-fn read_at(file: &File, offset: u64, length: usize) -> Vec<u8> {
+fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
-    let count = file.read_at(&mut bytes, offset).unwrap_or(0);
+    let count = file.read_at(&mut bytes, offset)?;
     bytes.truncate(count);
-    bytes
+    Ok(bytes)
 }
 
 /// Reads a 64-bit little-endian file, as elf(5) lays it out.
@@ -76,6 +75,7 @@ fn read_elf(file: &File, head: &[u8]) -> Option<Executable> {
     };
     let string = |offset| {
         read_at(file, offset, 4096)
+            .unwrap_or_default()
             .split(|&byte| byte == 0)
             .next()
             .unwrap_or_default()
@@ -88,7 +88,8 @@ fn read_elf(file: &File, head: &[u8]) -> Option<Executable> {
         file,
         number(head, 32, 8)?,
         56 * number(head, 56, 2)?.min(128) as usize,
-    );
+    )
+    .ok()?;
     let segment = |entry| {
         Some(Segment {
             kind: number(entry, 0, 4)?,
@@ -101,7 +102,7 @@ fn read_elf(file: &File, head: &[u8]) -> Option<Executable> {
     let of_kind = |kind| segments.iter().filter(move |segment| segment.kind == kind);
     let run_path = || {
         let dynamic = of_kind(PT_DYNAMIC).next()?;
-        let entries = read_at(file, dynamic.offset, dynamic.size.min(16 * 1024) as usize);
+        let entries = read_at(file, dynamic.offset, dynamic.size.min(16 * 1024) as usize).ok()?;
         let value = |tag| {
             number(
                 entries
@@ -202,7 +203,7 @@ mod tests {
 
     #[test]
     fn a_system_program_names_its_loader() {
-        let Executable::Elf { loader, .. } = Executable::read(Path::new("/bin/sh")) else {
+        let Ok(Executable::Elf { loader, .. }) = Executable::read(Path::new("/bin/sh")) else {
             panic!("it is no ELF file")
         };
         assert!(loader.unwrap().exists());
@@ -224,7 +225,7 @@ mod tests {
             changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, bytes).unwrap();
-            let is_elf = matches!(Executable::read(file.path()), Executable::Elf { .. });
+            let is_elf = matches!(Executable::read(file.path()), Ok(Executable::Elf { .. }));
             proptest::prop_assert!(is_elf);
         }
     }

@@ -1,10 +1,13 @@
 //! The state of a search, and its two basic questions: whose work a path is, and whether to show it.
 
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, Resolved, below, is_within};
+use rustix::io::Errno;
 
 use super::layouts::SHARED_IN_HOME;
 use super::search::{Search, Toolchains};
@@ -22,8 +25,18 @@ pub(super) struct Finder<'a> {
     pub(super) path: Vec<PathBuf>,
     /// The programs and the installations that have been dealt with.
     pub(super) visited: BTreeSet<PathBuf>,
-    /// The first place where a program or credentials may lie unnoticed. Elsewhere, an error only shows less.
-    unexamined: Option<host_path::Error>,
+    /// The first place where a program or credentials may lie unnoticed. It makes the search fail.
+    unexamined: OnceCell<host_path::Error>,
+    /// Whether something on `PATH` was passed over for an error that the next launch may not meet.
+    pub(super) is_incomplete: Cell<bool>,
+}
+
+/// Whether `error` says nothing about the path, so that a result which rests on it must not be kept.
+fn is_passing(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::IO | Errno::NOMEM | Errno::MFILE | Errno::NFILE)
+    )
 }
 
 impl<'a> Finder<'a> {
@@ -36,13 +49,16 @@ impl<'a> Finder<'a> {
             stamped: BTreeSet::new(),
             path: Vec::new(),
             visited: BTreeSet::new(),
-            unexamined: None,
+            unexamined: OnceCell::new(),
+            is_incomplete: Cell::new(false),
         }
     }
 
     pub(super) fn finish(self) -> Result<(Toolchains, Stamps), host_path::Error> {
         self.history.finish()?;
-        self.unexamined.map_or(Ok((self.found, self.stamps)), Err)
+        self.unexamined
+            .into_inner()
+            .map_or(Ok((self.found, self.stamps)), Err)
     }
 
     /// Has the next launch search again if `path` changes. For a directory that covers its entries' names.
@@ -65,7 +81,7 @@ impl<'a> Finder<'a> {
     /// Where `path` leads, if anywhere.
     pub(super) fn resolve(&mut self, path: &Path) -> Option<Resolved> {
         self.depend_on_entry(path);
-        let resolved = host_path::resolve(path).ok()?;
+        let resolved = self.look(path, host_path::resolve(path))?;
         resolved
             .links
             .iter()
@@ -77,11 +93,45 @@ impl<'a> Finder<'a> {
     }
 
     /// The outcome of a look at `path` that must not fail unnoticed.
-    pub(super) fn examine<T>(&mut self, path: &Path, outcome: io::Result<T>) -> Option<T> {
+    pub(super) fn examine<T>(&self, path: &Path, outcome: io::Result<T>) -> Option<T> {
         host_path::if_reachable(path, outcome).unwrap_or_else(|error| {
-            self.unexamined.get_or_insert(error);
+            self.unexamined.get_or_init(|| error);
             None
         })
+    }
+
+    /// As [`Finder::examine`], except that a lasting error, such as a stale mount's, passes for absence.
+    pub(super) fn look<T>(&self, path: &Path, outcome: io::Result<T>) -> Option<T> {
+        match outcome {
+            Err(error) if !is_passing(&error) => None,
+            outcome => self.examine(path, outcome),
+        }
+    }
+
+    /// The status of an entry of `PATH`, or of a name in one. A dead mount there must not stop every launch.
+    pub(super) fn status_on_path(&self, path: &Path) -> Option<Metadata> {
+        path.metadata()
+            .map_err(|error| {
+                if is_passing(&error) && !self.is_incomplete.replace(true) {
+                    let error = host_path::Error::new(path, error);
+                    (self.search.caller.notify)(&format!(
+                        "some programs on PATH may be missing in the sandbox: {error}"
+                    ));
+                }
+            })
+            .ok()
+    }
+
+    pub(super) fn status(&self, path: &Path) -> Option<Metadata> {
+        self.look(path, path.metadata())
+    }
+
+    pub(super) fn is_file(&self, path: &Path) -> bool {
+        self.status(path).is_some_and(|found| found.is_file())
+    }
+
+    pub(super) fn is_directory(&self, path: &Path) -> bool {
+        self.status(path).is_some_and(|found| found.is_dir())
     }
 
     pub(super) fn list(&mut self, directory: &Path) -> Vec<PathBuf> {
@@ -147,7 +197,10 @@ impl<'a> Finder<'a> {
 
     /// Whether something that is no sandbox's work is at `path`, to tell what kind of tree that is.
     pub(super) fn has_marker(&self, path: &Path) -> bool {
-        path.exists() && host_path::resolve(path).is_ok_and(|marker| self.is_users(&marker))
+        self.status(path).is_some()
+            && self
+                .look(path, host_path::resolve(path))
+                .is_some_and(|marker| self.is_users(&marker))
     }
 
     pub(super) fn is_shown(&self, real: &Path) -> bool {

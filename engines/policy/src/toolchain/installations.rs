@@ -104,7 +104,7 @@ impl Finder<'_> {
                 .iter()
                 .for_each(|inner| self.protect_credentials_in(inner));
         }
-        if root.join("pyvenv.cfg").is_file() {
+        if self.is_file(&root.join("pyvenv.cfg")) {
             self.add_program(&root.join("bin/python"), &[]);
         }
     }
@@ -129,11 +129,13 @@ impl Finder<'_> {
             paths = match part.strip_prefix('*') {
                 None => paths.iter().map(|path| path.join(part)).collect(),
                 Some(ending) => {
-                    let all = paths.iter().flat_map(|path| self.list(path));
-                    all.filter(|path| {
-                        path.as_os_str().as_bytes().ends_with(ending.as_bytes()) && path.is_dir()
-                    })
-                    .collect()
+                    let all = Vec::from_iter(paths.iter().flat_map(|path| self.list(path)));
+                    all.into_iter()
+                        .filter(|path| {
+                            path.as_os_str().as_bytes().ends_with(ending.as_bytes())
+                                && self.is_directory(path)
+                        })
+                        .collect()
                 }
             };
         }
@@ -160,7 +162,7 @@ impl Finder<'_> {
             });
             let Some(file) = self
                 .examine(&path, host_path::resolve(&path))
-                .filter(|file| file.real.is_file())
+                .filter(|file| self.is_file(&file.real))
             else {
                 continue;
             };

@@ -66,9 +66,13 @@ pub fn find(
                 .filter(|name| finder.has_program(name))
                 .map(Into::into)
                 .collect();
+            let is_complete = !finder.is_incomplete.get();
             let result = finder.finish()?;
             pending_writes.extend(
-                record::encode(&result).map(|content| PendingWrite::CacheFile(file, content)),
+                record::encode(&result)
+                    .ok()
+                    .filter(|_| is_complete)
+                    .map(|content| PendingWrite::CacheFile(file, content)),
             );
             result.0
         }

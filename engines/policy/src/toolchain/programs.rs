@@ -1,6 +1,7 @@
 //! From the directories on `PATH` to their programs, and from each program to what it needs.
 
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -17,9 +18,8 @@ use crate::credentials::{has_literal_credential, is_credential_file};
 /// The kernel follows at most five interpreters, and `env` or a wrapper may stand between any two.
 const MOST_INTERPRETERS: usize = 10;
 
-fn is_program(real: &Path) -> bool {
-    real.metadata()
-        .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+fn is_executable(found: &Metadata) -> bool {
+    found.is_file() && found.permissions().mode() & 0o111 != 0
 }
 
 fn is_from_distribution(real: &Path) -> bool {
@@ -35,13 +35,18 @@ impl Finder<'_> {
             if self.is_system(&entry) {
                 self.examine(&entry, entry.metadata());
             }
+            if self.status_on_path(&entry).is_none() && self.is_incomplete.get() {
+                continue;
+            }
             match self.resolve(&entry) {
                 Some(directory)
                     if self.is_writable(&entry) || self.is_writable(&directory.real) =>
                 {
                     self.add_project_python(&entry)
                 }
-                Some(directory) if !self.is_redirected(&directory) && directory.real.is_dir() => {
+                Some(directory)
+                    if !self.is_redirected(&directory) && self.is_directory(&directory.real) =>
+                {
                     self.show_links(&directory);
                     if !self.path.contains(&directory.real) {
                         self.path.push(directory.real);
@@ -74,7 +79,7 @@ impl Finder<'_> {
         let is_trusted = !self.is_system(directory)
             && entries
                 .iter()
-                .any(|entry| is_program(entry) && self.has_marker(entry));
+                .any(|entry| self.is_program(entry) && self.has_marker(entry));
         let is_installation = self
             .add_installation_of(&directory.join("program"), is_trusted)
             .is_some()
@@ -83,25 +88,27 @@ impl Finder<'_> {
         let is_collection = !is_installation
             && !self.is_system(directory)
             && !self.is_shared(directory)
-            && !directory.join("store").is_dir();
+            && !self.is_directory(&directory.join("store"));
         if is_collection {
             self.show(directory);
         }
         self.protect_credentials_in(directory.parent().unwrap_or(directory));
         for entry in entries {
-            let kind = entry.symlink_metadata().map(|found| found.file_type());
-            let is_link = kind.as_ref().is_ok_and(|kind| kind.is_symlink());
-            if !is_link && !is_installation && kind.is_ok_and(|kind| kind.is_file()) {
+            let kind = self
+                .look(&entry, entry.symlink_metadata())
+                .map(|found| found.file_type());
+            let is_link = kind.is_some_and(|kind| kind.is_symlink());
+            if !is_link && !is_installation && kind.is_some_and(|kind| kind.is_file()) {
                 self.depend_on(&entry);
             }
-            if is_link || is_program(&entry) {
+            if is_link || self.is_program(&entry) {
                 self.add_program(&entry, &[]);
             } else if is_collection
                 && !self.is_code(&entry)
                 && !self.path.iter().any(|other| is_within(other, &entry))
                 || is_installation
                     && is_credential_file(entry.file_name().unwrap_or_default().as_bytes())
-                    && entry.is_file()
+                    && self.is_file(&entry)
             {
                 self.found.hide(
                     entry,
@@ -114,7 +121,7 @@ impl Finder<'_> {
     /// Whether a program may load `path`, which lies beside it.
     fn is_code(&mut self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().as_bytes();
-        if path.is_dir() {
+        if self.is_directory(path) {
             return CODE_DIRECTORIES
                 .split(' ')
                 .any(|listed| listed.as_bytes() == name);
@@ -125,13 +132,16 @@ impl Finder<'_> {
                 .split(' ')
                 .any(|listed| listed.as_bytes() == extension)
         }) && !is_credential_file(name)
-            && !matches!(Executable::read(path), Executable::Script(text) if has_literal_credential(&text))
+            && !matches!(self.read_executable(path), Executable::Script(text) if has_literal_credential(&text))
     }
 
     /// Shows the program at `path`, with its installation and its interpreters. `scripts` are those
     /// that have led here.
     pub(super) fn add_program(&mut self, path: &Path, scripts: &[&Resolved]) {
-        let Some(program) = self.resolve(path).filter(|program| program.real.is_file()) else {
+        let Some(program) = self
+            .resolve(path)
+            .filter(|program| self.is_file(&program.real))
+        else {
             return;
         };
         let steps = [scripts, &[&program]].concat();
@@ -153,7 +163,7 @@ impl Finder<'_> {
             return self.show_links(&program);
         }
 
-        let executable = Executable::read(&program.real);
+        let executable = self.read_executable(&program.real);
         let is_private = !self.is_system(&program.real) && !self.is_writable(&program.real);
         let trusted =
             (is_private || matches!(executable, Executable::Elf { .. })) && is_trusted(self);
@@ -162,7 +172,7 @@ impl Finder<'_> {
                 && self.is_shown(&program.real);
             let is_harmless =
                 matches!(executable, Executable::Elf { .. }) || self.is_shown(&program.real);
-            if !(is_harmless || trusted && is_program(&program.real)) {
+            if !(is_harmless || trusted && self.is_program(&program.real)) {
                 return;
             }
             if !is_in_installation
@@ -190,9 +200,8 @@ impl Finder<'_> {
                 let interpreters = Vec::from_iter(
                     executable::interpreters(&text).filter_map(|name| self.locate(name)),
                 );
-                let started = executable::programs_started_by(&text, self.search.home)
-                    .into_iter()
-                    .filter(|path| is_program(path));
+                let mut started = executable::programs_started_by(&text, self.search.home);
+                started.retain(|path| self.is_program(path));
                 interpreters
                     .into_iter()
                     .chain(started)
@@ -213,7 +222,7 @@ impl Finder<'_> {
 
     /// Shows the shared libraries in `directory`, which a program's run path names.
     fn add_libraries(&mut self, directory: &Path) {
-        let Ok(found) = host_path::resolve(directory) else {
+        let Some(found) = self.look(directory, host_path::resolve(directory)) else {
             return;
         };
         self.add_installation_of(&found.real.join("library"), !self.is_redirected(&found));
@@ -245,15 +254,27 @@ impl Finder<'_> {
         if name.as_bytes().contains(&b'/') {
             return Some(workdir.join(name));
         }
-        // A dead mount on `PATH` must not stop every launch, so errors pass for absence here.
-        let candidates = std::env::split_paths(self.search.path)
-            .map(|directory| workdir.join(directory).join(name));
-        let mut files = candidates.filter(|path| path.is_file());
+        let mut files = std::env::split_paths(self.search.path)
+            .map(|directory| workdir.join(directory).join(name))
+            .filter_map(|path| Some((self.status_on_path(&path).filter(Metadata::is_file)?, path)));
         let first = files.next()?;
-        Some(if is_program(&first) {
+        let chosen = if is_executable(&first.0) {
             first
         } else {
-            files.find(|path| is_program(path)).unwrap_or(first)
-        })
+            files
+                .find(|(found, _)| is_executable(found))
+                .unwrap_or(first)
+        };
+        Some(chosen.1)
+    }
+
+    fn is_program(&self, path: &Path) -> bool {
+        self.status(path).is_some_and(|found| is_executable(&found))
+    }
+
+    /// A file that we may not read counts as an empty script.
+    fn read_executable(&self, path: &Path) -> Executable {
+        self.look(path, Executable::read(path))
+            .unwrap_or(Executable::Script(Vec::new()))
     }
 }

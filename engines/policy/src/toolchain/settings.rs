@@ -105,11 +105,11 @@ impl Finder<'_> {
             }
         }
         self.depend_on(Path::new("/var/lib"));
-        GENERATED_DATA
-            .split(' ')
-            .map(Path::new)
-            .filter(|directory| directory.is_dir())
-            .for_each(|directory| self.found.shown.push(directory.to_owned()));
+        for directory in GENERATED_DATA.split(' ').map(Path::new) {
+            if self.is_directory(directory) {
+                self.found.shown.push(directory.to_owned());
+            }
+        }
         // These are found through a variable, and need not be on `PATH`.
         let java = self.path_in("JAVA_HOME").map(|home| home.join("bin/java"));
         java.into_iter()
@@ -120,7 +120,10 @@ impl Finder<'_> {
         let rustup = self
             .path_in("RUSTUP_HOME")
             .unwrap_or(self.search.home.join(".rustup"));
-        if self.has_program("rustup") && rustup.join("toolchains").is_dir() && self.show(&rustup) {
+        if self.has_program("rustup")
+            && self.is_directory(&rustup.join("toolchains"))
+            && self.show(&rustup)
+        {
             self.found.set("RUSTUP_HOME", &rustup);
         }
         if self
@@ -135,7 +138,9 @@ impl Finder<'_> {
     }
 
     pub(super) fn has_program(&self, name: &str) -> bool {
-        self.path.iter().any(|bin| bin.join(name).exists())
+        self.path
+            .iter()
+            .any(|bin| self.status(&bin.join(name)).is_some())
     }
 
     fn copy_setting(&mut self, host: &Path, dest: PathBuf) {
@@ -147,8 +152,8 @@ impl Finder<'_> {
             return;
         };
         self.depend_on(&file.real);
-        let content = user_file::read(&file.real, LARGEST_FILE)
-            .ok()
+        let content = self
+            .look(&file.real, user_file::read(&file.real, LARGEST_FILE))
             .map(|(content, _)| content);
         let content = content.map(|content| {
             if dest.ends_with("mise/config.toml") {
