@@ -9,6 +9,8 @@ pub fn cases() -> Vec<Case> {
         a_shadow_is_an_empty_read_only_file,
         a_directory_is_one_read_only_replica,
         hidden_and_git_ignored_files_count,
+        installed_packages_are_not_secrets,
+        a_command_cannot_pass_a_secret_off_as_a_package,
         later_sources_override_earlier_ones,
         the_global_file_covers_every_share,
         a_pattern_file_covers_only_its_tree,
@@ -42,6 +44,59 @@ pub fn visible(world: &World, options: &[&str], names: &str) -> String {
         .sandbox(options, &format!("cat {names}"))
         .ok()
         .replace('\n', " ")
+}
+
+fn installed_packages_are_not_secrets(world: &World) {
+    let packages = "node_modules/x/ca.pem .venv/lib/site-packages/certifi/ca.pem";
+    let names = &format!("own.pem {packages}");
+    plant(world, names);
+    for pattern in ["*.pem", "**/*.pem"] {
+        assert_eq!(visible(world, &["--shadow", pattern], names), packages);
+    }
+    let named = [
+        "--shadow",
+        "**/node_modules/**/*.pem",
+        "--shadow",
+        "/.venv/**/*.pem",
+    ];
+    assert_eq!(visible(world, &named, names), "own.pem");
+    let inside = "cd node_modules/x && orka-run --shadow '*.pem' -- cat ca.pem";
+    assert_eq!(world.host(inside).ok(), "");
+
+    world.host("ln own.pem node_modules/x/copy").ok();
+    assert_eq!(
+        visible(world, &["--shadow", "*.pem"], "node_modules/x/copy"),
+        ""
+    );
+    // The watcher leaves a new package alone too, while it does shadow the file that comes after.
+    let install = "rm -r .venv; mkdir -p new/site-packages; echo ca >new/site-packages/ca.pem; echo key >new/key.pem
+        while test -s new/key.pem; do sleep 0.01; done; cat new/site-packages/ca.pem";
+    assert_eq!(
+        world.sandbox(&["--shadow", "*.pem"], install).stdout,
+        "ca\n"
+    );
+}
+
+fn a_command_cannot_pass_a_secret_off_as_a_package(world: &World) {
+    world.write(".orkashadow", "*.pem\n");
+    plant(world, "keys/old.pem config/settings");
+    let moves = "mv keys site-packages 2>/dev/null
+        mv config node_modules; ln -s node_modules between; ln -s between config; ls -d keys";
+    assert_eq!(world.sandbox(&[], moves).ok(), "keys");
+    plant(world, "config/new.pem");
+    assert_eq!(
+        visible(
+            world,
+            &[],
+            "keys/old.pem config/new.pem node_modules/new.pem"
+        ),
+        ""
+    );
+    world.host("rm between config").ok();
+    assert_eq!(
+        visible(world, &[], "node_modules/new.pem"),
+        "config/new.pem"
+    );
 }
 
 fn a_shadow_is_an_empty_read_only_file(world: &World) {
@@ -105,9 +160,9 @@ fn a_directory_is_one_read_only_replica(world: &World) {
 }
 
 fn hidden_and_git_ignored_files_count(world: &World) {
-    let names = ".hidden/a.key ignored/b.key node_modules/x/c.key";
+    let names = ".hidden/a.key ignored/b.key target/x/c.key";
     plant(world, names);
-    world.write(".gitignore", "ignored\nnode_modules\n");
+    world.write(".gitignore", "ignored\ntarget\n");
     world.write(".ignore", "*\n");
     assert_eq!(visible(world, &["--shadow", "*.key"], names), "");
 }

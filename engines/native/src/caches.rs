@@ -76,6 +76,8 @@ pub(super) fn add_to(
     let inside = |name: &str| Path::new(PACKAGE_CACHE).join(name);
     let mut variables =
         Vec::from_iter(TOOLS.map(|(variable, name)| (variable.into(), inside(name).into())));
+    // uv cannot link from one mount to another, and would warn of that at each install.
+    variables.push(("UV_LINK_MODE".into(), "copy".into()));
     // Projects bring these three with them, through a wrapper script or corepack.
     let project = &caller.current_directory;
     let signs = [

@@ -20,6 +20,7 @@ mod matcher;
 mod mounts;
 mod origin;
 mod outline;
+mod packages;
 mod pattern;
 mod prefilter;
 mod rules;

@@ -12,7 +12,7 @@ use orka_host::host_path::below;
 
 use super::outline::Part;
 use super::prefilter::Prefilter;
-use super::{Error, Pattern};
+use super::{Error, Pattern, packages};
 
 /// A pattern, and the directory that it is relative to.
 #[derive(Debug)]
@@ -32,10 +32,14 @@ pub(super) struct Rules {
     pub(super) hides_at_any_depth: bool,
 }
 
-/// For one directory: each anchored rule that can still match below it, with the index of the
-/// part that the next name must fit. Sorted.
+/// How far the rules have matched on the way down to one directory.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Cursor(Vec<(usize, usize)>);
+pub(super) struct Cursor {
+    /// Each anchored rule that can still match below it, with the index of the part that the next name must fit. Sorted.
+    parts: Vec<(usize, usize)>,
+    /// Whether it is, or lies in, a directory of installed [`packages`].
+    is_in_packages: bool,
+}
 
 /// Where the way down to a path ends.
 pub(super) enum Descent<'a> {
@@ -138,7 +142,9 @@ impl Rules {
             anchored
                 .iter()
                 .for_each(|&rule| self.arrive(rule, 0, cursor));
-            cursor.0.sort_unstable();
+            cursor.parts.sort_unstable();
+            // The user has shared this directory, or has written patterns for it.
+            cursor.is_in_packages = false;
         }
     }
 
@@ -149,7 +155,7 @@ impl Rules {
     fn arrive(&self, rule: usize, part: usize, cursor: &mut Cursor) {
         let parts = self.parts(rule);
         if part < parts.len() {
-            cursor.0.push((rule, part));
+            cursor.parts.push((rule, part));
             // `**` may stand for no directory at all.
             if parts[part] == Part::AnyDepth {
                 self.arrive(rule, part + 1, cursor);
@@ -159,16 +165,19 @@ impl Rules {
 
     /// The cursor inside the subdirectory `name`.
     pub(super) fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
-        let mut inside = Cursor::default();
-        for &(rule, part) in &cursor.0 {
+        let mut inside = Cursor {
+            parts: Vec::new(),
+            is_in_packages: cursor.is_in_packages || packages::is_package_directory(name),
+        };
+        for &(rule, part) in &cursor.parts {
             match &self.parts(rule)[part] {
                 Part::AnyDepth => self.arrive(rule, part, &mut inside),
                 named if named.fits(name) => self.arrive(rule, part + 1, &mut inside),
                 Part::Name(_) => {}
             }
         }
-        inside.0.sort_unstable();
-        inside.0.dedup();
+        inside.parts.sort_unstable();
+        inside.parts.dedup();
         inside
     }
 
@@ -181,14 +190,27 @@ impl Rules {
             (is_named && part + 1 < parts.len() && !pattern.is_negation())
                 .then(|| pattern.after(part + 1).map(Arc::new))?
         };
-        cursor.0.iter().filter_map(rest).collect()
+        cursor.parts.iter().filter_map(rest).collect()
+    }
+
+    /// The patterns that apply in the cursor's directory, but would stop at a package directory.
+    pub(super) fn sparing_packages(&self, cursor: &Cursor) -> impl Iterator<Item = &Arc<Pattern>> {
+        let rules = if cursor.is_in_packages {
+            &[][..]
+        } else {
+            &self.rules
+        };
+        rules
+            .iter()
+            .map(|rule| &rule.pattern)
+            .filter(|pattern| packages::are_spared_by(&pattern.outline))
     }
 
     /// Whether anything below the cursor's directory can be hidden.
     pub(super) fn reaches_below(&self, cursor: &Cursor) -> bool {
         self.hides_at_any_depth
             || cursor
-                .0
+                .parts
                 .iter()
                 .any(|&(rule, _)| !self.rules[rule].pattern.is_negation())
     }
@@ -214,10 +236,11 @@ impl Rules {
                     && (is_directory || !outline.directories_only)
                     && (outline.floating
                         || cursor
-                            .0
+                            .parts
                             .binary_search(&(index, outline.parts.len() - 1))
                             .is_ok())
                     && outline.last_part().fits(name)
+                    && !(cursor.is_in_packages && packages::are_spared_by(outline))
                     && let Some(parent) = below(directory, base)
                     && (outline.exact
                         || pattern.matches(&parent.join(super::os_name(name)), is_directory)?)

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::links::BeforeReading;
 use super::rules::{Cursor, Descent, Rules};
 use super::walk::{self, Entry};
-use super::{Error, PATTERN_FILE, Pattern, Reason, os_name};
+use super::{Error, PATTERN_FILE, Pattern, Reason, os_name, packages};
 
 /// Beyond either of these a path might be too long to mount on, or the walk short of descriptors.
 pub(super) const DEEPEST: usize = 256;
@@ -151,9 +151,17 @@ impl ByPatterns<'_> {
         name: &[u8],
         matches_as_directory: bool,
     ) -> Option<Finding> {
-        let rest = self.rules.beyond_link(cursor, name);
-        (matches_as_directory || !rest.is_empty())
-            .then(|| Finding::LinkInPattern(directory.join(os_name(name)), rest))
+        let link = directory.join(os_name(name));
+        let mut rest = self.rules.beyond_link(cursor, name);
+        // A command could turn `config` into a link to `node_modules`, and wait for the user to save a key there.
+        let mut sparing = self.rules.sparing_packages(cursor).peekable();
+        if sparing.peek().is_some()
+            && packages::may_be_target_of(&link)
+            && may_lead_to_directory(CWD, &link)
+        {
+            rest.extend(sparing.cloned());
+        }
+        (matches_as_directory || !rest.is_empty()).then_some(Finding::LinkInPattern(link, rest))
     }
 }
 
