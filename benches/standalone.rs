@@ -62,7 +62,7 @@ fn against_bwrap(world: &World, title: &str) {
     };
     let filter_number = filter.as_raw_fd().to_string();
     let proof =
-        "cat .env; echo $$; grep Seccomp: /proc/self/status; test -e /var/lib || echo confined";
+        "cat .env; echo $$; grep Seccomp: /proc/self/status; test -e /var/log || echo confined";
     assert_eq!(world.sandbox(&[], proof).ok(), "2\nSeccomp:\t2\nconfined");
     assert_eq!(
         bwrap(&["--seccomp", &filter_number, "sh", "-c", proof])
