@@ -17,7 +17,9 @@ use crate::progress::Bars;
 pub enum Command {
     /// Fetch images, or update them, and print their ids
     Pull {
-        /// [REGISTRY/]NAME[:TAG|@DIGEST], oci:DIR, oci-archive:FILE or docker-archive:FILE
+        #[arg(
+            help = "[REGISTRY/]NAME[:TAG|@DIGEST], oci:DIR, oci-archive:FILE or docker-archive:FILE"
+        )]
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<OsString>,
     },
