@@ -213,15 +213,12 @@ fn is_suitable(directory: &Path) -> io::Result<bool> {
     // On a network filesystem, sockets, locks and the removal of open files differ from /tmp's.
     const NETWORK_FILESYSTEMS: [u64; 5] =
         [0x6969, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x6573_5546];
-    const LEAST_FREE_BYTES: u64 = 64 << 20;
+
     let disk = rustix::fs::statvfs(directory)?;
     #[cfg(target_os = "linux")]
     if disk.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC) {
         return Ok(false);
     }
     let kind = rustix::fs::statfs(directory)?.f_type as u64;
-    Ok(
-        disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_FREE_BYTES
-            && !NETWORK_FILESYSTEMS.contains(&kind),
-    )
+    Ok(files::has_room(&disk) && !NETWORK_FILESYSTEMS.contains(&kind))
 }

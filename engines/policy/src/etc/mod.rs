@@ -32,8 +32,6 @@ use scan::Entries;
 pub(crate) const CACHE_DIRECTORY: &str = "etc-v1";
 /// Launches that follow a comparison this closely make none, unless `/etc` itself has changed.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
-/// With less room than this on the disk, no new copy is kept there.
-const LEAST_FREE_BYTES: u64 = 64 << 20;
 
 /// Where a sandbox's `/etc` comes from.
 #[derive(Debug)]
@@ -113,7 +111,7 @@ fn has_room(directory: &Path) -> bool {
     let disk = directory
         .ancestors()
         .find_map(|directory| rustix::fs::statvfs(directory).ok());
-    disk.is_some_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_FREE_BYTES)
+    disk.is_some_and(|disk| files::has_room(&disk))
 }
 
 impl EtcCopy {

@@ -92,6 +92,12 @@ pub(crate) fn usable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Whether `disk` has room for what we would otherwise keep in memory, such as the copy of `/etc`.
+pub(crate) fn has_room(disk: &rustix::fs::StatVfs) -> bool {
+    const LEAST_FREE_BYTES: u64 = 64 << 20;
+    disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_FREE_BYTES
+}
+
 pub(crate) fn damaged(path: &Path) -> io::Error {
     error_at(
         path,
