@@ -53,5 +53,5 @@ pub use launch::{
 };
 pub use orka_host::Outcome;
 pub use plan::{DEFAULT_PATH, Kernel, Plan};
-pub use rootfs::{LiveRoot, RootMount};
+pub use rootfs::{LiveRoot, RootMount, Staged};
 pub use sandbox::Sandbox;

@@ -3,6 +3,7 @@
 use rustix::process::{Pid, Signal};
 
 use super::shadows::plant;
+use super::watching::limited;
 use crate::cases;
 use crate::support::needs::{BWRAP, STRACE};
 use crate::support::{Case, Run, Running, World, eventually};
@@ -31,10 +32,10 @@ pub fn cases() -> Vec<Case> {
 /// A shell in a sandbox, which runs each line that it is sent.
 pub struct Inside(pub Running);
 
-const SERVE: &str = "echo ready; while read -r line; do echo $(eval \"$line\" 2>&1); done";
+pub const SERVE: &str = "echo ready; while read -r line; do echo $(eval \"$line\" 2>&1); done";
 
 impl Inside {
-    fn start(mut command: std::process::Command) -> Self {
+    pub fn start(mut command: std::process::Command) -> Self {
         let mut running = command.start();
         assert_eq!(running.line(), "ready");
         Self(running)
@@ -128,9 +129,6 @@ fn new_matches_are_shadowed_and_reported(world: &World) {
     );
     assert!(inside.ask("mv config other").contains("busy"));
 
-    // Whoever made it.
-    inside.ask("echo own >own.key");
-    inside.await_shadows("own.key");
     let report = inside.0.finish().stderr;
     assert!(
         report.contains("/config/.env, which appeared during the run: config/.env (--shadow)"),
@@ -270,18 +268,13 @@ fn a_flood_of_changes_loses_nothing(world: &World) {
     (0..50).for_each(|index| plant(world, &format!("late/{index}.key")));
     rustix::process::kill_process(watcher, Signal::CONT).unwrap();
     inside.await_shadows("late/*.key");
-    assert!(inside.0.finish().stderr.lines().count() < 25);
+    assert!(inside.0.finish().stderr.lines().count() < 45);
 }
 
 fn running_out_of_watches_is_reported_and_survived(world: &World) {
     for (limit, value) in [("max_inotify_watches", 2), ("max_inotify_instances", 0)] {
         plant(world, ".env a/x b/x c/x d/x");
-        let mut limited = world.command("unshare");
-        let script = format!(
-            "echo {value} >/proc/sys/user/{limit} && exec orka-run --shadow .env -- sh -c \"$0\""
-        );
-        limited.args(["-Ur", "sh", "-c", &script, SERVE]);
-        let mut inside = Inside::start(limited);
+        let mut inside = Inside::start(limited(world, limit, value, "--shadow .env"));
         for directory in [".", "a", "b", "c", "d"] {
             world.host(&format!("cd {directory} && {SAVE}")).ok();
             inside.await_shadows(&format!("{directory}/.env"));

@@ -6,6 +6,7 @@ mod changes;
 mod changing_links;
 mod command_line;
 mod confinement;
+mod default_shadows;
 mod etc;
 mod explain;
 mod filesystem;
@@ -18,6 +19,7 @@ mod network;
 mod network_clients;
 mod network_lab;
 mod network_streams;
+mod own_files;
 mod package_managers;
 mod path;
 mod patterns;
@@ -29,6 +31,7 @@ mod shadows;
 mod terminal;
 mod toolchains;
 mod trust;
+mod watching;
 mod why;
 
 use crate::support::Case;
@@ -41,6 +44,9 @@ pub fn cases() -> Vec<Case> {
         changing_links::cases(),
         command_line::cases(),
         confinement::cases(),
+        default_shadows::cases(),
+        own_files::cases(),
+        watching::cases(),
         explain::cases(),
         filesystem::cases(),
         foreground::cases(),

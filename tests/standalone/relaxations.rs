@@ -155,11 +155,11 @@ fn nesting_is_refused_over_writable_shadows(world: &World) {
         .sandbox(&["--allow-nested", "--shadow", ".env"], "true")
         .fails(125, &["--allow-nested", "/.env", "--discard-writes"]);
     world
-        .sandbox(&["--allow-nested", "--shadow", "absent"], "true")
+        .sandbox(&["--allow-nested", "--shadow", "!.env"], "true")
         .ok();
     world.write(".orkashadow", "absent\n");
     world
-        .sandbox(&["--allow-nested"], "true")
+        .sandbox(&["--allow-nested", "--shadow", "!.env"], "true")
         .fails(125, &[".orkashadow"]);
 }
 

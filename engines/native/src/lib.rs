@@ -40,6 +40,7 @@ mod layout;
 mod limits;
 mod lower;
 mod network;
+mod processes;
 mod scratch;
 mod seccomp;
 mod session;

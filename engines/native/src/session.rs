@@ -14,7 +14,7 @@ use crate::explain::locate::Locator;
 use crate::explain::opened::{self, OpenedShadow};
 use crate::explain::report::Report;
 use crate::scratch::{self, OnDisk};
-use crate::watch::{Watcher, WatcherConfig};
+use crate::watch::{self, Watcher, WatcherConfig};
 use crate::{Error, describe, lower};
 
 /// A planned job. Nothing has been written to the host until [`Session::run`].
@@ -61,6 +61,7 @@ impl Session {
         }
         opened::watch(&mut sandbox.filesystem, &view);
         let mut creations = Creations::watch(&job.watched, &mut sandbox);
+        creations.record_matches(&view, &mut sandbox);
         if job.reporting.explain {
             creations.record_lookups(&mut sandbox);
         }
@@ -187,6 +188,7 @@ impl Session {
         (findings.memory_line(&self.job).into_iter())
             .chain(obstacles.into_iter().flatten())
             .chain(explains.then(|| findings.explanation(&self.job)))
+            .chain(watch::rotation_advice(&findings.exposed))
             .for_each(|line| (self.notify)(&line));
     }
 
@@ -245,6 +247,7 @@ impl Session {
             WatcherConfig {
                 view: &self.view,
                 run,
+                link: self.creations.link(),
             },
         )?;
         // A sandbox that has ended at once has no watcher, and needs no thread either.
@@ -252,6 +255,7 @@ impl Session {
             None => child.wait_and_observe()?,
             Some(_) => run.keep_in_step(|| child.wait_and_observe())??,
         };
+        findings.exposed = watcher.iter().flat_map(Watcher::exposed_files).collect();
         let operations = &self.plan.sandbox().filesystem;
         let opened = observed
             .opened

@@ -197,7 +197,7 @@ impl Question<'_> {
             }
             Content::Shadow(Some((top, hidden))) => {
                 let matched = match &hidden.reason {
-                    Reason::Alias(original) => original,
+                    Reason::Alias(original) | Reason::Copy(original) => original,
                     _ => *top,
                 };
                 let goal = if top.is_dir() {

@@ -31,7 +31,7 @@ pub enum Error {
         link: PathBuf,
         target: PathBuf,
     },
-    #[error("--allow-nested would let the command rename or delete {}, which is shadowed or read-only; add --discard-writes, or mount its directory with --ro", Printable(.0))]
+    #[error("--allow-nested would let the command rename or delete {}, which is shadowed or read-only; add --discard-writes, mount its directory with --ro, or lift its pattern with --shadow '!PATTERN'", Printable(.0))]
     Nested(PathBuf),
     #[error("--repo: {} is in no git repository; leave that option out", Printable(.0))]
     NoRepository(PathBuf),
@@ -40,12 +40,6 @@ pub enum Error {
         Printable(path)
     )]
     RepositoryTooWide { path: PathBuf, reason: &'static str },
-    #[error(
-        "--shadow {}: a pattern starts at the mounted directory, not at the host's root; write /{}",
-        Printable(pattern),
-        Printable(meant)
-    )]
-    HostPathAsPattern { pattern: String, meant: PathBuf },
     #[error(
         "cannot create {}, to keep the command from doing so: {}; create it, or mount less with --rw",
         Printable(path),

@@ -46,6 +46,7 @@ mod set_aside;
 mod settings_file;
 pub mod shadow;
 mod store;
+mod survey;
 mod sync;
 pub mod toolchain;
 mod trees;

@@ -40,6 +40,10 @@ impl RootMount {
     }
 }
 
+/// What an operation has left in the staging directory: the copy that holds its pins, or its empty tree.
+#[derive(Debug)]
+pub struct Staged(std::ops::Range<u64>);
+
 fn status_of(file: &OwnedFd) -> rustix::io::Result<Statx> {
     rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::TYPE)
 }
@@ -159,6 +163,27 @@ impl<'a> LiveRoot<'a> {
             Err(Errno::NOENT) => Ok(()),
             mounted => mounted.during_on(Step::Mount, dest),
         }
+    }
+
+    /// The sandbox's `/proc`, which lists only its own processes.
+    pub fn processes(&self) -> Option<OwnedFd> {
+        self.resolver.open_exact(Path::new("/proc")).ok().flatten()
+    }
+
+    /// As [`LiveRoot::apply`], for an operation that leaves something in the staging directory.
+    pub fn apply_removably(&mut self, operation: &Operation) -> Result<(bool, Staged)> {
+        let count = |root: &Self| root.staging.as_ref().map_or(0, Staging::nodes_made);
+        let before = count(self);
+        Ok((self.apply(operation)?, Staged(before..count(self))))
+    }
+
+    /// Frees what an operation has left in the staging directory, when its destination has gone.
+    pub fn release(&self, staged: &Staged) -> Result<()> {
+        let removed = self
+            .staging
+            .as_ref()
+            .map(|staging| staging.remove_directories(staged.0.clone()));
+        removed.transpose().map(drop).during(Step::UpdateMounts)
     }
 
     /// Carries out `operation`. Returns false if the destination has meanwhile gone, or become

@@ -36,7 +36,7 @@ use crate::landlock::{Grant, Rules};
 use crate::sandbox::{
     Action, Attributes, Bind, Content, Filesystem, Operation, Root, Sandbox, Upper,
 };
-pub use live::{LiveRoot, RootMount};
+pub use live::{LiveRoot, RootMount, Staged};
 use opened::WatchedCovers;
 pub(crate) use resolve::Resolver;
 use resolve::{Node, Target, kind_of};

@@ -14,10 +14,11 @@
 //! unmounted. The numbered files can then be reached only through the mounts made of them.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use orka_host::tree::TreeEntry;
+use orka_host::tree::{self, TreeEntry};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{chroot, fchdir};
@@ -98,6 +99,22 @@ impl Staging {
         };
         leave().during(Step::EnterRoot)?;
         Ok(self.directory)
+    }
+
+    pub(super) fn nodes_made(&self) -> u64 {
+        self.nodes_made
+    }
+
+    /// Unmounts and removes the directories among `nodes`. This changes the working directory.
+    pub(super) fn remove_directories(&self, nodes: Range<u64>) -> rustix::io::Result<()> {
+        fchdir(&self.directory)?;
+        for name in nodes.map(|node| OsString::from((node + 1).to_string())) {
+            if self.empty_file.as_ref() != Some(&name) {
+                while rustix::mount::unmount(&name, UnmountFlags::DETACH).is_ok() {}
+                tree::remove(&self.directory, &name)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes a new file or directory, and returns its name.

@@ -6,6 +6,7 @@
 
 pub(crate) mod bpf;
 mod descriptors;
+pub mod dnotify;
 mod inherited;
 mod kernel;
 pub mod notify;
@@ -31,6 +32,7 @@ pub use resolver::resolve;
 pub(crate) use signals::{
     kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
 };
+pub use tuning::{Urgency, set_urgency};
 pub(crate) use tuning::{
     join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
 };

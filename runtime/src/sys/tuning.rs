@@ -10,6 +10,33 @@ pub(crate) fn set_scheduler(mut attributes: libc::sched_attr) -> Result<()> {
     check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) }).map(drop)
 }
 
+/// How soon a thread should run when it wakes. Its share of the processor stays the same.
+#[derive(Clone, Copy, Debug)]
+pub enum Urgency {
+    /// It asks for the shortest time slice, which from Linux 6.12 lets it preempt other threads.
+    High,
+    /// It never preempts another thread.
+    Low,
+}
+
+/// Sets that for the calling thread.
+pub fn set_urgency(urgency: Urgency) -> Result<()> {
+    let (policy, slice_in_nanoseconds) = match urgency {
+        Urgency::High => (libc::SCHED_OTHER, 100_000),
+        Urgency::Low => (libc::SCHED_BATCH, 0),
+    };
+    set_scheduler(libc::sched_attr {
+        size: 0,
+        sched_policy: policy as u32,
+        sched_flags: 0,
+        sched_nice: rustix::process::getpriority_process(None)?,
+        sched_priority: 0,
+        sched_runtime: slice_in_nanoseconds,
+        sched_deadline: 0,
+        sched_period: 0,
+    })
+}
+
 pub(crate) fn set_io_priority(priority: u16) -> Result<()> {
     const OF_PROCESS: i32 = 1;
     // SAFETY: takes integers only.

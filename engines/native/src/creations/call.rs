@@ -1,10 +1,12 @@
 //! The system calls that the filter holds, and what their arguments mean.
 
+use std::sync::OnceLock;
+
 use orka_seccomp::{Action, Arch, Comparison, Condition, Profile, Program, Rule, Syscall};
 use rustix::fs::{Mode, OFlags, RenameFlags};
 
-/// Each call, with the index of the argument that must have `O_CREAT`. openat2 is missing because
-/// a filter cannot see its flags, and would have to hold every read as well.
+/// Each call, with the index of the argument that has an open's flags. openat2 is missing because a
+/// filter cannot see its flags, and would have to hold every read as well.
 const INTERCEPTED: [(&str, Option<u8>); 11] = [
     ("openat", Some(2)),
     ("open", Some(1)),
@@ -18,26 +20,49 @@ const INTERCEPTED: [(&str, Option<u8>); 11] = [
     ("symlinkat", None),
     ("landlock_restrict_self", None),
 ];
+/// An open is held if it has any of these.
+const WRITING: [i32; 3] = [libc::O_CREAT, libc::O_WRONLY, libc::O_RDWR];
 
-/// A filter that holds the calls which create, if `holds_creations`, and every call of `others`.
-pub(super) fn filter(holds_creations: bool, others: &[&str]) -> Option<Program> {
-    let creations = INTERCEPTED
-        .into_iter()
-        .filter(|(name, _)| holds_creations && !others.contains(name));
+/// Which calls that create have to be held. Each costs the command a few microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Held {
+    #[default]
+    None,
+    AllButMkdir,
+    All,
+}
+
+/// A filter that holds the calls which create, and every call of `others`.
+pub(super) fn filter(held: Held, others: &[&str]) -> Option<Program> {
+    let creations = INTERCEPTED.into_iter().filter(|(name, _)| {
+        let needed = if name.starts_with("mkdir") {
+            Held::All
+        } else {
+            Held::AllButMkdir
+        };
+        held >= needed && !others.contains(name)
+    });
     let held = creations.chain(others.iter().map(|&name| (name, None)));
-    let rule = |(name, flags): (&str, Option<u8>)| Rule {
-        names: Vec::from_iter(Syscall::from_name(name)),
-        action: Action::Notify,
-        conditions: Vec::from_iter(flags.map(|index| Condition {
+    let rules = |(name, flags): (&str, Option<u8>)| {
+        let rule = |conditions| Rule {
+            names: Vec::from_iter(Syscall::from_name(name)),
+            action: Action::Notify,
+            conditions,
+        };
+        let has = |index, flag| Condition {
             index,
-            comparison: Comparison::MaskedEqual(libc::O_CREAT as u64),
-            value: libc::O_CREAT as u64,
-        })),
+            comparison: Comparison::MaskedEqual(flag),
+            value: flag,
+        };
+        match flags {
+            Some(index) => Vec::from(WRITING.map(|flag| rule(vec![has(index, flag as u64)]))),
+            None => vec![rule(Vec::new())],
+        }
     };
     let profile = Profile {
         // The compiler kills a call through any ABI that is not listed.
         architectures: Arch::NATIVE.family().to_vec(),
-        rules: held.map(rule).collect(),
+        rules: held.flat_map(rules).collect(),
         ..Profile::new(Action::Allow)
     };
     profile.compile(Arch::NATIVE).ok()
@@ -51,6 +76,7 @@ pub(super) struct PathArgument {
 }
 
 pub(super) enum Creation {
+    /// An open that may create the file, or that is for writing.
     File(OFlags, Mode),
     Directory(Mode),
     /// The address of the link's text.
@@ -75,11 +101,16 @@ pub(super) fn number_if_native(call: &libc::seccomp_data) -> Option<u32> {
 /// ABI but the native one.
 pub(super) fn decode(call: &libc::seccomp_data) -> Option<(PathArgument, Creation)> {
     let number = number_if_native(call)?;
-    let (name, flags) = INTERCEPTED
-        .iter()
-        .find(|(name, _)| native_number(name) == Some(number))?;
+    static NUMBERS: OnceLock<[Option<u32>; INTERCEPTED.len()]> = OnceLock::new();
+    let numbers = NUMBERS.get_or_init(|| INTERCEPTED.map(|(name, _)| native_number(name)));
+    let (name, flags) = &INTERCEPTED[numbers.iter().position(|known| *known == Some(number))?];
     // While lookups are recorded, the filter holds every `open`.
-    if flags.is_some_and(|index| call.args[usize::from(index)] & libc::O_CREAT as u64 == 0) {
+    let only_reads = |index| {
+        WRITING
+            .iter()
+            .all(|&flag| call.args[usize::from(index)] & flag as u64 == 0)
+    };
+    if flags.is_some_and(only_reads) {
         return None;
     }
     let at = |directory: u64, address| PathArgument {

@@ -30,11 +30,11 @@ impl CallingThread {
     }
 
     pub(super) fn string(self, address: u64) -> Option<OsString> {
-        let (mut text, mut chunk) = (Vec::new(), [0; 256]);
+        let (mut text, mut chunk) = (Vec::new(), [0; 512]);
         while text.len() < libc::PATH_MAX as usize {
-            // An aligned read never runs into the next page, which may not be mapped.
+            // A read must not run into the next page, which may not be mapped.
             let next = (address as usize).checked_add(text.len())?;
-            let chunk = &mut chunk[next % 256..];
+            let chunk = &mut chunk[..(4096 - next % 4096).min(512)];
             let read = sys::notify::read_memory(self.0, next, chunk).ok();
             read.filter(|&read| read == chunk.len())?;
             let end = memchr::memchr(0, chunk);
@@ -46,15 +46,22 @@ impl CallingThread {
         None
     }
 
-    /// `None` unless the path ends in a name.
-    pub(super) fn path(self, argument: PathArgument, is_directory: bool) -> Option<CallerPath> {
+    /// `None` unless the path ends in a name, and that name `matters`.
+    pub(super) fn path(
+        self,
+        argument: PathArgument,
+        is_directory: bool,
+        matters: impl FnOnce(&[u8]) -> bool,
+    ) -> Option<CallerPath> {
         let text = self.string(argument.address)?;
         // `Path` would overlook a final slash or dot, which the kernel does not.
         let mut names = text.as_encoded_bytes().rsplit(|&byte| byte == b'/');
-        if let b"" | b"." | b".." = names.find(|name| !(is_directory && name.is_empty()))? {
-            return None;
+        match names.find(|name| !(is_directory && name.is_empty()))? {
+            b"" | b"." | b".." => None,
+            name => matters(name)
+                .then_some(())
+                .and_then(|()| self.locate(argument.directory, text.clone())),
         }
-        self.locate(argument.directory, text)
     }
 
     /// Where `text` leads from the caller's descriptor `directory`.
@@ -94,17 +101,28 @@ impl CallingThread {
 
     /// Its umask, provided that it has the user and groups of this thread.
     pub(super) fn umask_if_same_user(self) -> Option<Mode> {
-        let theirs = std::fs::read(format!("/proc/{}/status", self.0)).ok()?;
-        let ours = std::fs::read("/proc/thread-self/status").ok()?;
-        let field = |status: &[u8], name: &str| {
-            let mut lines = status.split(|&byte| byte == b'\n');
-            let value = lines.find_map(|line| line.strip_prefix(name.as_bytes()))?;
-            String::from_utf8(value.trim_ascii().to_vec()).ok()
-        };
-        let umask = u32::from_str_radix(&field(&theirs, "Umask:")?, 8).ok()?;
+        let (theirs, ours) = (Status::of(self.0)?, Status::of("thread-self")?);
+        let umask = u32::from_str_radix(theirs.field("Umask:")?, 8).ok()?;
         ["Uid:", "Gid:", "Groups:"]
             .iter()
-            .all(|name| field(&theirs, name) == field(&ours, name))
+            .all(|name| theirs.field(name) == ours.field(name))
             .then_some(Mode::from_bits_retain(umask))
+    }
+}
+
+/// A thread's `status` file in procfs.
+pub(super) struct Status(Vec<u8>);
+
+impl Status {
+    pub(super) fn of(thread: impl std::fmt::Display) -> Option<Self> {
+        std::fs::read(format!("/proc/{thread}/status"))
+            .ok()
+            .map(Self)
+    }
+
+    pub(super) fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = self.0.split(|&byte| byte == b'\n');
+        let value = lines.find_map(|line| line.strip_prefix(name.as_bytes()))?;
+        str::from_utf8(value.trim_ascii()).ok()
     }
 }

@@ -1,8 +1,10 @@
 //! Knowing for certain that the command, and not the host, made a file.
 //!
 //! A seccomp filter holds each call that creates a name. If the name is at or below a watched
-//! path, a thread of the launcher creates it exclusively in the command's place, and records the
-//! inode. The kernel carries out every other call as usual, and so it does after any error. This
+//! path, or a shadow pattern matches it, a thread of the launcher creates it exclusively in the
+//! command's place, and records the inode.
+//!
+//! The kernel carries out every other call as usual, and so it does after any error. This
 //! is therefore no security boundary: a command can make a file that is not recorded.
 //!
 //! A filter chain can have only one listener, so the same thread records the command's lookups for
@@ -10,8 +12,12 @@
 
 mod call;
 mod caller;
+mod creator;
 mod inode;
+mod interest;
 mod lookups;
+pub(crate) mod news;
+mod restricted;
 mod supervisor;
 
 use std::os::fd::OwnedFd;
@@ -19,20 +25,26 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use orka_policy::View;
 use orka_runtime::failure::{During, Result, Step};
 use orka_runtime::sandbox::{Action, Source};
 use orka_runtime::{Child, Sandbox};
 use rustix::event::EventfdFlags;
-use rustix::fs::{Mode, OFlags};
 
-use inode::Inode;
-pub(crate) use lookups::{Lookups, Use};
+use call::Held;
+use interest::Interest;
+use news::Link;
 use supervisor::Seen;
+
+pub(crate) use inode::Inode;
+pub(crate) use lookups::{Lookups, Use};
 
 /// What the command of one launch made at or below some host paths.
 #[derive(Debug, Default)]
 pub struct Creations {
-    watched: Vec<PathBuf>,
+    interest: Interest,
+    held: Held,
+    link: Arc<Link>,
     records_lookups: bool,
     seen: OnceLock<Seen>,
 }
@@ -49,21 +61,47 @@ impl Creations {
                         if path.starts_with(tree)))
             })
         };
-        let watched: Vec<_> = paths.iter().filter(is_writable).cloned().collect();
-        if !watched.is_empty() {
-            sandbox.supervision.notifying_filter = call::filter(true, &[]);
+        let mut creations = Self::default();
+        creations.interest.watched = paths.iter().filter(is_writable).cloned().collect();
+        if !creations.interest.watched.is_empty() {
+            creations.hold(Held::All, sandbox);
         }
-        Self {
-            watched,
-            ..Self::default()
+        creations
+    }
+
+    /// Also tells the shadow watcher which matching files are the command's.
+    pub(crate) fn record_matches(&mut self, view: &View, sandbox: &mut Sandbox) {
+        if view.trees.iter().any(|tree| tree.writable) {
+            self.interest.add_patterns(view);
+            // The built-in patterns match no directory.
+            let has_patterns = view.shadows.trees_with_patterns().next().is_some();
+            self.hold(
+                if has_patterns {
+                    Held::All
+                } else {
+                    Held::AllButMkdir
+                },
+                sandbox,
+            );
         }
+    }
+
+    fn hold(&mut self, held: Held, sandbox: &mut Sandbox) {
+        if held > self.held {
+            self.held = held;
+            sandbox.supervision.notifying_filter = call::filter(held, &[]);
+        }
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.link
     }
 
     /// Also records each path that the command looks up, which slows every such call.
     pub(crate) fn record_lookups(&mut self, sandbox: &mut Sandbox) {
         self.records_lookups = true;
         let calls = Vec::from_iter(lookups::calls());
-        sandbox.supervision.notifying_filter = call::filter(!self.watched.is_empty(), &calls);
+        sandbox.supervision.notifying_filter = call::filter(self.held, &calls);
     }
 
     /// `None` until [`Supervising`] is dropped, and if there was no listener to record them with.
@@ -79,10 +117,10 @@ impl Creations {
         };
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
         let stop = Arc::new(stop);
-        let (watched, stopped) = (self.watched.clone(), stop.clone());
+        let (interest, link, stopped) = (self.interest.clone(), self.link.clone(), stop.clone());
         let records_lookups = self.records_lookups;
         let thread = std::thread::Builder::new()
-            .spawn(move || supervisor::run(listener, &stopped, &watched, records_lookups))
+            .spawn(move || supervisor::run(listener, &stopped, interest, &link, records_lookups))
             .during(Step::Supervise)?;
         Ok(Some(Supervising {
             creations: self,
@@ -97,11 +135,8 @@ impl Creations {
     /// It is false until [`Supervising`] is dropped, and so in a process that was forked earlier.
     /// It takes no lock, and does not follow a link at the end of the path.
     pub fn made(&self, host_path: &Path) -> bool {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         self.seen.get().is_some_and(|Seen { made, .. }| {
-            let file = rustix::fs::open(host_path, flags, Mode::empty()).ok();
-            file.and_then(Inode::of)
-                .is_some_and(|inode| made.contains(&inode))
+            Inode::at(host_path).is_some_and(|inode| made.inodes.contains(&inode))
         })
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::Printable;
 use orka_policy::Job;
+use orka_policy::shadow::literal_pattern;
 use orka_runtime::{Observed, OomKills};
 
 use super::flag::Flag;
@@ -24,6 +25,8 @@ pub(crate) struct Findings {
     pub(crate) shadows: Vec<OpenedShadow>,
     pub(crate) refusals: Vec<Refusal>,
     pub(crate) lost_writes: Vec<PathBuf>,
+    /// The secrets that were opened while they had no cover.
+    pub(crate) exposed: Vec<PathBuf>,
     /// `None` unless the command's lookups were recorded.
     pub(crate) hidden: Option<HiddenPaths>,
 }
@@ -87,7 +90,21 @@ impl Findings {
             .map(|list| format!("the command opened what is shadowed, and found it empty: {list}"));
         let hosts =
             some_of(flags, most, " ").map(|list| format!("to allow the refused hosts, add {list}"));
-        shadows.into_iter().chain(hosts)
+        // Whoever has written a pattern knows how to remove it.
+        let built_in = self
+            .shadows
+            .iter()
+            .find(|shadow| shadow.is_built_in)
+            .map(|shadow| {
+                let relative = shadow.path.strip_prefix(workdir).ok();
+                let anchored = relative.map(literal_pattern);
+                let flag = Flag::Shadow(format!("!{}", anchored.as_deref().unwrap_or(".env*")));
+                format!(
+                    "if the command may read that, add {}, or put that pattern in .orkashadow",
+                    flag.spelt_for(job)
+                )
+            });
+        shadows.into_iter().chain(built_in).chain(hosts)
     }
 
     /// What `--explain` prints.

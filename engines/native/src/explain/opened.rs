@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{below, join};
 use orka_policy::View;
-use orka_policy::shadow::{Hidden, Reason};
+use orka_policy::shadow::{Hidden, Origin, Reason};
 use orka_runtime::sandbox::{Action, Operation};
 
 /// Each costs the launch a file or a few inotify watches of its own.
@@ -16,6 +16,7 @@ const MOST_TREES: usize = 8;
 pub(crate) struct OpenedShadow {
     pub(crate) path: PathBuf,
     pub(crate) reason: String,
+    pub(crate) is_built_in: bool,
 }
 
 impl OpenedShadow {
@@ -23,6 +24,7 @@ impl OpenedShadow {
         Self {
             path: path.to_owned(),
             reason: hidden.reason.to_string(),
+            is_built_in: matches!(&hidden.reason, Reason::Pattern(pattern) if pattern.origin == Origin::BuiltIn),
         }
     }
 
@@ -35,9 +37,7 @@ impl OpenedShadow {
 /// Has the runtime report the opening of the first shadows that the user's patterns call for. A launch
 /// without any then needs no inotify instance.
 pub(crate) fn watch(operations: &mut [Operation], view: &View) {
-    let is_users = |(_, hidden): (&Path, &Hidden)| {
-        matches!(hidden.reason, Reason::Pattern(_) | Reason::Alias(_))
-    };
+    let is_users = |(_, hidden): (&Path, &Hidden)| hidden.reason.is_secret();
     if !view.shadows.hidden().any(is_users) {
         return;
     }

@@ -128,6 +128,14 @@ impl<'a> MountTable<'a> {
         }
     }
 
+    /// Whether the operation at `index` hides what it is mounted on.
+    pub(super) fn is_shadow(&self, index: usize) -> bool {
+        matches!(
+            self.operations[index].action,
+            Action::EmptyFile | Action::EmptyTree(_)
+        )
+    }
+
     /// The places of the private copies, by the index of their operation.
     pub(super) fn substitutes(&self) -> impl Iterator<Item = (usize, &'a Path)> {
         let all = self.operations.iter().enumerate();

@@ -1,6 +1,6 @@
 //! When the watching process may rest between rounds.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Files that arrive in a burst are examined together, or each would take the command's processor.
 const SHORTEST_ROUND: Duration = Duration::from_millis(1);
@@ -24,6 +24,65 @@ impl Pace {
     pub(super) fn note_round(&mut self, length: Duration) {
         let is_quick = length < 2 * SHORTEST_ROUND;
         self.quick_rounds = if is_quick { self.quick_rounds + 1 } else { 0 };
+    }
+}
+
+/// While the command works, polling takes this fraction of a processor at most.
+const BUSY_SHARE: u32 = 20;
+/// A command that does nothing reads nothing, so then polling gets far less.
+const IDLE_SHARE: u32 = 20_000;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+/// How seldom to look whether an idle command has woken.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// When to poll the directories that have no watch.
+#[derive(Default)]
+pub(super) struct PollingPace {
+    /// `None` while no directory is polled.
+    next_look: Option<Instant>,
+    pause: Duration,
+    /// When the last poll ended, and how long it took.
+    last_poll: Option<(Instant, Duration)>,
+    activity: Option<u64>,
+}
+
+impl PollingPace {
+    /// Returns whether it had not started before.
+    pub(super) fn start(&mut self) -> bool {
+        let is_new = self.next_look.is_none();
+        self.next_look.get_or_insert_with(Instant::now);
+        is_new
+    }
+
+    pub(super) fn next_look(&self) -> Option<Instant> {
+        self.next_look
+    }
+
+    /// `activity` gives a number that changes when the command has run, if that can be told.
+    pub(super) fn is_due(&mut self, activity: impl FnOnce() -> Option<u64>) -> bool {
+        if self.next_look.is_none_or(|due| Instant::now() < due) {
+            return false;
+        }
+        let now = activity();
+        let is_idle = now.is_some() && std::mem::replace(&mut self.activity, now) == now;
+        self.pause = if is_idle {
+            self.pause * 2
+        } else {
+            Duration::ZERO
+        }
+        .clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.next_look = Some(Instant::now() + self.pause);
+        let share = if is_idle && self.pause == LONGEST_PAUSE {
+            IDLE_SHARE
+        } else {
+            BUSY_SHARE
+        };
+        self.last_poll
+            .is_none_or(|(ended, length)| ended.elapsed() >= length * share)
+    }
+
+    pub(super) fn note_poll(&mut self, length: Duration) {
+        self.last_poll = Some((Instant::now(), length));
     }
 }
 

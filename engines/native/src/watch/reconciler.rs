@@ -1,137 +1,74 @@
-//! The watching process's work: putting mounts where changes on the host call for them.
+//! Putting mounts in the running sandbox where changes on the host call for them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::rc::Rc;
 
 use orka_host::host_path::{below, is_within};
-use orka_host::{Printable, strerror, waiting};
-use orka_policy::shadow::{Guard, Hidden, Mount, Search, Watching};
-use orka_runtime::LiveRoot;
-use orka_runtime::failure::{During, Step};
+use orka_policy::shadow::{Guard, Mount};
 use orka_runtime::sandbox::{Action, Operation};
+use orka_runtime::{LiveRoot, Staged};
 
-use super::directories::Directories;
+use super::directories::{Directories, Level};
 use super::mount_table::{MountTable, Place};
-use super::pace::Pace;
-use super::tree_roots::TreeRoots;
-use super::{Error, WatcherConfig};
 use crate::shadows;
 
-/// Without watches, the trees are searched this often, or if they are large, a fifth of the time.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const MOST_REPORTS: usize = 20;
+type Result<T> = orka_runtime::failure::Result<T>;
 
 pub(super) struct MountReconciler<'a> {
-    config: WatcherConfig<'a>,
     table: MountTable<'a>,
-    directories: &'a Directories,
+    directories: &'a Directories<'a>,
     root: LiveRoot<'a>,
-    /// The sandbox's directories that have been pinned from here.
-    pinned: BTreeSet<PathBuf>,
-    search: Search,
+    /// The sandbox's directories that have been pinned from here. Several can share what they need.
+    pinned: BTreeMap<PathBuf, Rc<Staged>>,
+    /// Those that have been covered from here.
+    covered: BTreeMap<PathBuf, Rc<Staged>>,
+    /// All that those two have ever needed and that has not been released.
+    staged: Vec<Rc<Staged>>,
+    staged_after_sweep: usize,
     /// A copy of each substitute's mounts, by the index of its operation.
     substitutes: BTreeMap<usize, OwnedFd>,
-    reports: usize,
+}
+
+/// A host path that has one of the launch's mounts again.
+pub(super) struct Restored {
+    pub(super) host: PathBuf,
+    pub(super) dest: PathBuf,
+    pub(super) is_shadow: bool,
 }
 
 impl<'a> MountReconciler<'a> {
     pub(super) fn new(
-        config: WatcherConfig<'a>,
         table: MountTable<'a>,
-        directories: &'a Directories,
+        directories: &'a Directories<'a>,
         root: LiveRoot<'a>,
     ) -> Self {
+        let (pinned, covered, staged, staged_after_sweep, substitutes) = Default::default();
         Self {
-            config,
             table,
             directories,
             root,
-            pinned: BTreeSet::new(),
-            search: config.view.shadows.search().clone(),
-            substitutes: BTreeMap::new(),
-            reports: 0,
+            pinned,
+            covered,
+            staged,
+            staged_after_sweep,
+            substitutes,
         }
     }
 
-    /// Returns when the process behind the pidfd `sandbox` has ended.
-    pub(super) fn run(&mut self, sandbox: BorrowedFd<'_>) -> Result<(), Error> {
+    /// Keeps a copy of the private copies' mounts, which the host could drop by replacing what they are on.
+    pub(super) fn keep_substitutes(&mut self) -> Result<()> {
         for (index, dest) in self.table.substitutes() {
             self.substitutes
                 .extend(self.root.copy_mounts(dest)?.map(|copy| (index, copy)));
         }
-        // Whatever changed between the launch's search and now is caught by the first round.
-        let mut arrivals = None;
-        let mut next_search: Option<Instant> = None;
-        let mut pace = Pace::default();
-        let roots = TreeRoots::of(&self.config.view.shadows);
-        loop {
-            let started = Instant::now();
-            let is_due = next_search.is_some_and(|due| due <= started);
-            let paths: Option<Vec<PathBuf>> = arrivals.filter(|_| !is_due);
-            self.examine(paths.as_deref())?;
-            roots.check(paths.as_deref())?;
-            if let Some(errno) = self
-                .directories
-                .shortfall()
-                .filter(|_| paths.is_none() || next_search.is_none())
-            {
-                if next_search.is_none() {
-                    orka_host::say(format_args!(
-                        "cannot watch for new secrets ({}), so searching for them again and again, which is slower; \
-                         raise fs.inotify.max_user_watches and max_user_instances with sysctl",
-                        strerror(errno.raw_os_error())
-                    ));
-                }
-                next_search = Some(Instant::now() + SHORTEST_PAUSE.max(started.elapsed() * 4));
-            }
-
-            if let Some(rest) = pace.rest(started.elapsed()) {
-                waiting::for_any([sandbox], Some(rest)).during(Step::UpdateMounts)?;
-            }
-            let pause = next_search.map(|due| due.saturating_duration_since(Instant::now()));
-            let events = self.directories.events().unwrap_or(sandbox);
-            if let [true, _] =
-                waiting::for_any([sandbox, events], pause).during(Step::UpdateMounts)?
-            {
-                return Ok(());
-            }
-            pace.note_round(started.elapsed());
-            arrivals = self.directories.arrivals().during(Step::UpdateMounts)?;
-        }
-    }
-
-    /// Looks at `paths` and all below them; with `None`, at everything.
-    fn examine(&mut self, paths: Option<&[PathBuf]>) -> Result<(), Error> {
-        for path in paths.unwrap_or(&[PathBuf::from("/")]) {
-            let restored = self.restore_mounts(path)?;
-            let (directories, table, root) = (self.directories, &self.table, &self.root);
-            let watching = Watching {
-                before_reading: &|directory| directories.watch(directory),
-                // What has replaced a match may have other names. An error here is met again below.
-                is_covered: &|host| {
-                    !restored.contains(host)
-                        && table.places_of(host).iter().all(|place| {
-                            root.shows_host_file(&place.dest).is_ok_and(|shows| !shows)
-                                && !may_appear_later(root, place)
-                        })
-                },
-            };
-            let found = self.search.run(path, Some(watching))?;
-            for (host, hidden) in found.hidden {
-                self.hide(&host, hidden)?;
-            }
-            for (host, guard) in found.guarded {
-                self.guard(&host, guard)?;
-            }
-        }
         Ok(())
     }
 
-    /// Covers `host` wherever it still shows.
-    fn hide(&mut self, host: &Path, hidden: Hidden) -> Result<(), Error> {
-        let (reason, mount) = (hidden.reason.clone(), hidden.into_mount());
+    /// Covers `host` wherever it still shows. Returns one such place, if there was any.
+    pub(super) fn hide(&mut self, host: &Path, mount: Mount) -> Result<Option<PathBuf>> {
+        let mut shown_at = None;
         for place in self.table.places_of(host) {
             if may_appear_later(&self.root, &place) {
                 self.root
@@ -140,17 +77,17 @@ impl<'a> MountReconciler<'a> {
             if self.root.shows_host_file(&place.dest)?
                 && self.apply(&[shadows::operation(&place.dest, mount.clone())], &place)?
             {
-                self.report(&format!(
-                    "shadowed {}, which appeared during the run: {reason}",
-                    Printable(&place.dest)
-                ));
+                shown_at = Some(place.dest.clone());
+            }
+            if shown_at.is_some() {
+                self.watch_parents(host, &place, true, &mut BTreeSet::new());
             }
         }
-        Ok(())
+        Ok(shown_at)
     }
 
-    /// Keeps the command from changing the link, or from renaming the directory, at `host`.
-    fn guard(&mut self, host: &Path, guard: Guard) -> Result<(), Error> {
+    /// Keeps the command from changing the file or link, or from renaming the directory, at `host`.
+    pub(super) fn guard(&mut self, host: &Path, guard: Guard) -> Result<()> {
         for place in self
             .table
             .places_of(host)
@@ -158,42 +95,60 @@ impl<'a> MountReconciler<'a> {
             .filter(|place| place.writable_root.is_some())
         {
             if guard == Guard::Pinned {
-                let pins = self.pins_for(&place.dest, &place);
-                pins.map(|pins| self.root.apply(&pins)).transpose()?;
-            } else if host.is_symlink() && self.root.is_bare(&place.dest)? {
+                self.pin(&place.dest, &place)?;
+            } else if (host.is_symlink() || host.is_file()) && self.root.is_bare(&place.dest)? {
                 self.apply(&[shadows::operation(&place.dest, Mount::ReadOnly)], &place)?;
             }
         }
         Ok(())
     }
 
-    /// The kernel drops a mount when the host removes or replaces the file under it. Returns the
-    /// host paths that have theirs again.
-    fn restore_mounts(&mut self, within: &Path) -> Result<BTreeSet<PathBuf>, Error> {
-        // The pins there, if any, were on the directories that have been replaced.
-        for place in self.table.places_of(within) {
-            let from = self.pinned.range::<PathBuf, _>(&place.dest..);
-            let stale = from.take_while(|directory| is_within(directory, &place.dest));
-            for directory in stale.cloned().collect::<Vec<_>>() {
-                self.pinned.remove(&directory);
+    pub(super) fn has_mounts_in(&self, path: &Path) -> bool {
+        self.table.mounted_on(path).next().is_some()
+    }
+
+    /// The directory `host` has been replaced, and the pins that were in it are gone with it.
+    pub(super) fn forget_pins(&mut self, host: &Path) {
+        for place in self
+            .pinned
+            .first_key_value()
+            .map(|_| self.table.places_of(host))
+            .unwrap_or_default()
+        {
+            let from = self
+                .pinned
+                .range::<PathBuf, _>(&place.dest..)
+                .map(|(directory, _)| directory);
+            for stale in Vec::from_iter(
+                from.take_while(|directory| is_within(directory, &place.dest))
+                    .cloned(),
+            ) {
+                self.pinned.remove(&stale);
             }
         }
-        let mut dropped = Vec::new();
-        let mut watched = BTreeSet::new();
+    }
+
+    /// The kernel drops a mount when the host removes or replaces the file under it. This puts back
+    /// those of the launch at or below `within`, except a shadow on a file that `is_commands`.
+    pub(super) fn restore(
+        &mut self,
+        within: &Path,
+        is_commands: impl Fn(&Path) -> bool,
+    ) -> Result<Vec<Restored>> {
+        let (mut candidates, mut watched) = (Vec::new(), BTreeSet::new());
         for (host, mounts) in self.table.mounted_on(within) {
             for (index, place) in mounts {
-                let parents = host
-                    .ancestors()
-                    .skip(1)
-                    .take(place.depth)
-                    .filter(|&parent| watched.insert(parent));
-                parents.for_each(|parent| self.directories.watch(parent));
-                dropped.push((host.to_owned(), *index, place.clone()));
+                let is_shadow = self.table.is_shadow(*index);
+                // The directories above `within` are watched already.
+                if host != within {
+                    self.watch_parents(host, place, is_shadow, &mut watched);
+                }
+                candidates.push((host.to_owned(), *index, place.clone(), is_shadow));
             }
         }
-        let mut restored = BTreeSet::new();
-        for (host, index, place) in dropped {
-            if !self.root.is_bare(&place.dest)? {
+        let mut restored = Vec::new();
+        for (host, index, place, is_shadow) in candidates {
+            if !self.root.is_bare(&place.dest)? || is_commands(&host) {
                 continue;
             }
             if let Some(copy) = self.substitutes.get(&index) {
@@ -203,52 +158,104 @@ impl<'a> MountReconciler<'a> {
             }
             self.table.note_replaced(&host, &place.dest);
             if self.apply(&self.table.repeat_from(index), &place)? {
-                self.report(&format!(
-                    "protected {} again after it was replaced",
-                    Printable(&place.dest)
-                ));
-                restored.insert(host);
+                restored.push(Restored {
+                    host,
+                    dest: place.dest,
+                    is_shadow,
+                });
             }
         }
         Ok(restored)
     }
 
+    fn watch_parents(
+        &self,
+        host: &Path,
+        place: &Place<'_>,
+        is_shadow: bool,
+        watched: &mut BTreeSet<(PathBuf, Level)>,
+    ) {
+        for (height, parent) in host.ancestors().skip(1).take(place.depth).enumerate() {
+            let level = if is_shadow && height == 0 {
+                Level::Secret
+            } else {
+                Level::Guarded
+            };
+            if watched.insert((parent.to_owned(), level)) {
+                self.directories.watch(parent, level);
+            }
+        }
+    }
+
     /// Returns false if the path changed again meanwhile, of which another event will tell.
-    fn apply(&mut self, operations: &[Operation], place: &Place<'_>) -> Result<bool, Error> {
-        let pins = place
-            .dest
-            .parent()
-            .and_then(|parent| self.pins_for(parent, place));
-        for operation in operations.iter().chain(&pins) {
-            if !self.root.apply(operation)? {
+    fn apply(&mut self, operations: &[Operation], place: &Place<'_>) -> Result<bool> {
+        for operation in operations {
+            let is_applied = match operation.action {
+                Action::EmptyTree(_) => {
+                    let (is_applied, staged) = self.stage(operation)?;
+                    self.covered.insert(operation.dest.clone(), staged);
+                    is_applied
+                }
+                _ => self.root.apply(operation)?,
+            };
+            if !is_applied {
                 return Ok(false);
             }
         }
-        Ok(true)
+        place
+            .dest
+            .parent()
+            .map_or(Ok(true), |parent| self.pin(parent, place))
+    }
+
+    fn stage(&mut self, operation: &Operation) -> Result<(bool, Rc<Staged>)> {
+        let (is_applied, staged) = self.root.apply_removably(operation)?;
+        let staged = Rc::new(staged);
+        self.staged.push(staged.clone());
+        Ok((is_applied, staged))
     }
 
     /// Pins `directory` and its parents in the mount of `place`, unless they are pinned already.
-    fn pins_for(&mut self, directory: &Path, place: &Place<'_>) -> Option<Operation> {
-        let root = place.writable_root?;
-        let parents = directory
-            .ancestors()
-            .take_while(|&parent| parent != root && is_within(parent, root));
-        let new: Vec<PathBuf> = parents
-            .take_while(|&parent| self.pinned.insert(parent.to_owned()))
-            .filter_map(|parent| below(parent, root).map(Path::to_owned))
-            .collect();
-        (!new.is_empty()).then(|| Operation::new(root, Action::Pin(new)))
+    fn pin(&mut self, directory: &Path, place: &Place<'_>) -> Result<bool> {
+        let Some(root) = place.writable_root else {
+            return Ok(true);
+        };
+        let is_new = |parent: &&Path| {
+            *parent != root && is_within(parent, root) && !self.pinned.contains_key(*parent)
+        };
+        let new = Vec::from_iter(directory.ancestors().take_while(is_new));
+        if new.is_empty() {
+            return Ok(true);
+        }
+        let relative = new
+            .iter()
+            .filter_map(|parent| below(parent, root).map(Path::to_owned));
+        let (is_applied, staged) =
+            self.stage(&Operation::new(root, Action::Pin(relative.collect())))?;
+        self.pinned.extend(
+            new.into_iter()
+                .map(|parent| (parent.to_owned(), staged.clone())),
+        );
+        Ok(is_applied)
     }
 
-    fn report(&mut self, text: &str) {
-        self.reports += 1;
-        match self.reports {
-            ..=MOST_REPORTS => orka_host::say(text),
-            count if count == MOST_REPORTS + 1 => {
-                orka_host::say("further files are shadowed as they appear, without a message")
-            }
-            _ => {}
+    /// Frees what was made for the directories that have gone, once there may be many.
+    pub(super) fn sweep(&mut self) -> Result<()> {
+        if self.staged.len() < 2 * self.staged_after_sweep + 16 {
+            return Ok(());
         }
+        self.pinned
+            .retain(|directory, _| !self.root.lacks(directory));
+        self.covered
+            .retain(|directory, _| !self.root.lacks(directory));
+        for unused in self
+            .staged
+            .extract_if(.., |staged| Rc::strong_count(staged) == 1)
+        {
+            self.root.release(&unused)?;
+        }
+        self.staged_after_sweep = self.staged.len();
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The trees' own directories. A mount follows one that is renamed, but the search goes by path.
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use orka_host::host_path::{below, is_within};
 use orka_host::lookup::HANDLE;
@@ -11,34 +11,48 @@ use rustix::fs::{Mode, OFlags};
 
 use super::Error;
 
-pub(super) struct TreeRoots<'a>(Vec<(&'a Path, OwnedFd)>);
+pub(super) struct TreeRoots<'a>(Vec<Root<'a>>);
+
+struct Root<'a> {
+    path: &'a Path,
+    handle: OwnedFd,
+    has_patterns: bool,
+}
 
 impl<'a> TreeRoots<'a> {
     /// A tree that moves within another is found again by that one's watch.
     pub(super) fn of(shadows: &'a Shadows) -> Self {
-        let is_outermost = |tree: &&Path| {
-            let mut others = shadows.trees_with_patterns();
-            !others.any(|other| other != *tree && is_within(tree, other))
+        let trees = || shadows.search().trees().iter().map(AsRef::as_ref);
+        let is_outermost =
+            |tree: &&Path| !trees().any(|other| other != *tree && is_within(tree, other));
+        let open = |path| {
+            Some(Root {
+                path,
+                handle: rustix::fs::open(path, HANDLE | OFlags::CLOEXEC, Mode::empty()).ok()?,
+                has_patterns: shadows
+                    .trees_with_patterns()
+                    .any(|tree| is_within(tree, path)),
+            })
         };
-        let open = |tree| {
-            let directory = rustix::fs::open(tree, HANDLE | OFlags::CLOEXEC, Mode::empty());
-            Some((tree, directory.ok()?))
-        };
-        let outermost = shadows.trees_with_patterns().filter(is_outermost);
-        Self(outermost.filter_map(open).collect())
+        Self(trees().filter(is_outermost).filter_map(open).collect())
     }
 
-    /// Fails if any of `arrivals`, or with `None` anything at all, may be in a tree that has moved.
-    pub(super) fn check(&self, arrivals: Option<&[PathBuf]>) -> Result<(), Error> {
-        for (tree, directory) in &self.0 {
-            let is_inside = |path: &PathBuf| below(path, tree).is_some_and(|rest| rest != "");
-            if arrivals.is_none_or(|arrivals| arrivals.iter().any(is_inside)) {
-                let held = rustix::fs::fstat(directory).during(Step::UpdateMounts)?;
-                let is_there = rustix::fs::stat(*tree)
+    /// Fails if `arrival` is in a tree that has moved, and could be a secret. With only the built-in
+    /// patterns, that takes a name which `is_match`.
+    pub(super) fn check(&self, arrival: &Path, is_match: bool) -> Result<(), Error> {
+        for Root {
+            path,
+            handle,
+            has_patterns,
+        } in &self.0
+        {
+            if (is_match || *has_patterns) && below(arrival, path).is_some_and(|rest| rest != "") {
+                let held = rustix::fs::fstat(handle).during(Step::UpdateMounts)?;
+                let is_there = rustix::fs::stat(*path)
                     .is_ok_and(|found| (found.st_dev, found.st_ino) == (held.st_dev, held.st_ino));
                 // Nothing can appear in one that was removed.
                 if !is_there && held.st_nlink > 0 {
-                    return Err(Error::Moved(tree.to_path_buf()));
+                    return Err(Error::Moved(path.to_path_buf()));
                 }
             }
         }

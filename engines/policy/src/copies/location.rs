@@ -58,7 +58,8 @@ pub(super) fn copy_of(
 /// A digest of all that decides what a copy of `original` shows and delivers. Runs share a copy
 /// only if they agree on it.
 fn copy_name(original: &Original, trees: Trees<'_>, shadows: &Shadows) -> io::Result<String> {
-    let (mut name, mut paths) = (Name::default(), vec![original.host()]);
+    // This text changes whenever the same patterns come to hide other paths.
+    let (mut name, mut paths) = (Name::of("rules 2"), vec![original.host()]);
     if let Original::Git(copy) = original {
         paths.extend(copy.work_trees.iter().map(|tree| tree.path.as_path()));
         let is_reftable = crate::git::format::refs::uses_reftable(&copy.host)?;

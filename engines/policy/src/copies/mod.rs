@@ -31,11 +31,11 @@ use std::path::{Path, PathBuf};
 use orka_host::host_path::{Resolved, is_within};
 
 use crate::context::Substitute;
-use crate::files::record::Cache;
-use crate::files::{self, bytes_of};
+use crate::files::bytes_of;
 use crate::git::committed::OwningRepository;
 use crate::git::discovery::Discovery;
 use crate::git::format::config::Setting;
+use crate::git::overview::Overview;
 use crate::git::repository::Repository;
 use crate::git::secrets::Secrets;
 use crate::git::user::UserConfig;
@@ -93,6 +93,7 @@ impl PrivateCopies {
         caller: &Caller,
         host_trees: Vec<Tree>,
         is_project_moved: bool,
+        overview: Overview,
         shadows: &mut Shadows,
     ) -> Result<Self, Error> {
         let (trees, records) = (Trees(&host_trees), caller.records());
@@ -101,10 +102,10 @@ impl PrivateCopies {
                 .drain(..)
                 .for_each(|notice| (caller.notify)(&notice))
         };
-        let (state, cache) = match &job.temporary_state {
-            Some(directory) => (directory.clone(), directory.clone()),
-            None => (caller.state_directory(), caller.cache_home().join("orka")),
-        };
+        let state = job
+            .temporary_state
+            .clone()
+            .unwrap_or_else(|| caller.state_directory());
         let (root, is_root_temporary) = choose_root(&state)?;
         if trees.overlap(&root) && !trees.0.iter().any(|tree| is_within(&tree.path, &root)) {
             shadows.hide_directory(
@@ -112,8 +113,7 @@ impl PrivateCopies {
                 Reason::Policy("it holds other sandboxes' git data".into()),
             );
         }
-        let cache = Cache::new(files::real_path(&cache.join(crate::git::CACHE_DIRECTORY))?);
-        let mut discovery = Discovery::new(trees, &caller.current_directory, shadows, cache)?;
+        let mut discovery = Discovery::new(trees, &caller.current_directory, shadows, overview)?;
         say(&mut discovery.notices);
         let git_originals = git_copies(job, caller, trees, &discovery, shadows)?;
         let git_dirs = Vec::from_iter(git_originals.iter().map(|git| git.host.clone()));

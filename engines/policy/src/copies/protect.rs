@@ -136,7 +136,7 @@ impl Protector<'_> {
                 free.push(work_tree.join(".git"));
                 discovery
                     .writable_pattern_files
-                    .extend(self.shadows.release_pattern_file(work_tree));
+                    .extend(self.shadows.release_pattern_files(work_tree));
                 let hooks = users_hooks
                     .iter()
                     .chain(repository.config.last("core", "hookspath"));

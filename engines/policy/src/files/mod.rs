@@ -16,7 +16,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use orka_host::host_path::{self, Resolved};
 use orka_host::lookup::{self, Entries};
@@ -274,4 +274,9 @@ pub(crate) fn birth_time(file: &Metadata) -> u128 {
 pub(crate) fn path_in_error(error: &io::Error) -> Option<&Path> {
     let error_at: &PathError = error.get_ref()?.downcast_ref()?;
     path_in_error(&error_at.source).or(Some(&error_at.path))
+}
+
+/// How long it takes to list a directory of so many entries. The time is estimated and not measured, so that a busy machine searches as far as an idle one.
+pub(crate) fn cost_of_listing(entries: usize) -> Duration {
+    Duration::from_micros(12) + Duration::from_nanos(500) * entries as u32
 }

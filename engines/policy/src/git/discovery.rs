@@ -9,23 +9,21 @@ use orka_host::host_path::{Resolved, is_within};
 use rustix::fs::FileType;
 
 use super::committed::OwningRepository;
-use super::gitlinks;
-use super::nested::Nested;
+use super::overview::Overview;
 use super::repository::{Repository, is_git_dir};
-use crate::files::record::{self, Cache, Name};
-use crate::files::{self, bytes_of, path_of};
+use crate::files;
 use crate::shadow::Shadows;
+use crate::survey::Survey;
 use crate::trees::{Tree, Trees};
 
 /// The repositories of one launch, and what has to be checked when its run ends.
 #[derive(Debug, Default)]
 pub(crate) struct Discovery {
-    pub(crate) cache: Cache,
+    pub(crate) overview: Overview,
     tried: BTreeSet<PathBuf>,
     /// The work trees that the user has named, or that the host's git enters by itself.
     pub(crate) entered: BTreeSet<PathBuf>,
-    /// The trees that have a record of the repositories in them.
-    searched: Vec<PathBuf>,
+
     pub(crate) repositories: Vec<Repository>,
     /// Each `.git` that is no directory, and each link on the way to a git directory.
     pub(crate) pointers: Vec<PathBuf>,
@@ -55,10 +53,10 @@ impl Discovery {
         trees: Trees<'_>,
         project: &Path,
         shadows: &Shadows,
-        cache: Cache,
+        overview: Overview,
     ) -> io::Result<Self> {
         let mut discovery = Self {
-            cache,
+            overview,
             ..Self::default()
         };
         for tree in trees.0 {
@@ -73,11 +71,21 @@ impl Discovery {
                 discovery.add(directory, true)?;
             }
         }
-        // The search for shadows goes only where a pattern can match.
-        for tree in trees.0.iter().filter(|tree| {
-            (tree.writable || tree.path == project) && !shadows.searched_all_of(&tree.path)
-        }) {
-            discovery.add_nested(&tree.path, shadows)?;
+        let is_used = |survey: &&Survey| survey.root == project || trees.can_write(&survey.root);
+        let nested = discovery
+            .overview
+            .surveys
+            .iter()
+            .filter(is_used)
+            .flat_map(Survey::finds);
+        let nested =
+            nested.filter(|(path, contents)| contents.has_git && shadows.covering(path).is_none());
+        for work_tree in Vec::from_iter(nested.map(|(path, _)| path.to_owned())) {
+            if !discovery.tried.contains(&work_tree)
+                && files::resolve(&work_tree)?.is_some_and(|found| found.links.is_empty())
+            {
+                discovery.add(&work_tree, false)?;
+            }
         }
         for entry in shadows.repositories() {
             discovery.add(entry.parent().unwrap_or(entry), false)?;
@@ -98,10 +106,11 @@ impl Discovery {
         while let Some(repository) = discovery.repositories.get(next) {
             next += 1;
             if repository.work_tree != repository.git_dir && trees.overlap(&repository.work_tree) {
-                let gitlinks = files::usable(gitlinks::cached(repository, &discovery.cache))?;
+                let gitlinks = discovery
+                    .overview
+                    .gitlinks(&repository.work_tree, &repository.git_dir)?;
                 gitlinks
                     .into_iter()
-                    .flatten()
                     .filter(|gitlink| trees.contain(gitlink))
                     .try_for_each(|gitlink| discovery.add_gitlink(gitlink))?;
             }
@@ -152,48 +161,13 @@ impl Discovery {
         Ok(())
     }
 
-    fn nested_record(&self, tree: &Path) -> PathBuf {
-        self.cache.directory.join(Name::of(bytes_of(tree)).finish())
-    }
-
-    fn add_nested(&mut self, tree: &Path, shadows: &Shadows) -> io::Result<()> {
-        let file = self.nested_record(tree);
-        let mut nested: Nested = record::load_if_usable(&file)?.unwrap_or_default();
-        let mut has_changed = nested.update(tree, &self.cache, &file, |path| {
-            shadows.covering(path).is_some()
-        })?;
-        for work_tree in nested.work_trees.clone() {
-            let path = path_of(&work_tree);
-            let is_real = || {
-                files::resolve(path).map(|found| found.is_some_and(|found| found.links.is_empty()))
-            };
-            if !(self.tried.contains(path) || is_real()? && self.add(path, false)?) {
-                has_changed |= nested.work_trees.remove(&work_tree);
-            }
-        }
-        if has_changed {
-            self.cache.add(&file, &nested);
-        }
-        self.searched.push(tree.to_owned());
-        Ok(())
-    }
-
     /// Records the repository at `work_tree`, which this launch did not find, so that later
     /// launches do.
     pub(crate) fn remember(&self, work_tree: &Path) {
-        let is_in_cache = work_tree
+        self.overview
+            .surveys
             .iter()
-            .any(|part| super::nested::CACHES.iter().any(|cache| part == *cache));
-        for tree in self
-            .searched
-            .iter()
-            .filter(|tree| is_within(work_tree, tree) && !is_in_cache)
-        {
-            let _ = record::update(&self.nested_record(tree), |nested: &mut Nested| {
-                nested.work_trees.insert(bytes_of(work_tree).to_vec());
-                Ok(())
-            });
-        }
+            .for_each(|survey| survey.remember(work_tree));
     }
 
     fn add_outside_git_dir(&mut self, tree: &Tree, trees: Trees<'_>) -> io::Result<()> {

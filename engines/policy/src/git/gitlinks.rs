@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::format::config::Config;
-use super::format::index::Index;
+use super::format::index::{Entry, Index};
 use super::format::tree::GITLINK;
 use super::repository::Repository;
 use crate::context::Context;
-use crate::files::record::{self, Cache, Name};
-use crate::files::{self, Stamp, bytes_of, path_of};
+use crate::files::{self, bytes_of};
 
 /// Submodules nest no deeper than this.
 const DEEPEST: usize = 16;
@@ -19,33 +18,14 @@ const DEEPEST: usize = 16;
 /// The real paths that the index of `repository` names as submodules.
 pub(crate) fn of(repository: &Repository) -> io::Result<Vec<PathBuf>> {
     let index = Index::read(&repository.git_dir.join("index"), repository.hash_length())?;
-    let gitlinks = index
-        .entries()
-        .filter(|entry| entry.mode() == GITLINK && entry.is_valid());
+    let gitlinks = index.entries().filter(is_gitlink);
     Ok(gitlinks
         .map(|entry| repository.work_tree.join(entry.path()))
         .collect())
 }
 
-/// As [`of`], from a record in `cache` while the index is unchanged.
-pub(crate) fn cached(repository: &Repository, cache: &Cache) -> io::Result<Vec<PathBuf>> {
-    let file = cache.directory.join(
-        Name::of(bytes_of(&repository.git_dir))
-            .add(bytes_of(&repository.work_tree))
-            .finish(),
-    );
-    let now = files::stamp(&repository.git_dir.join("index"));
-    if let Some((known, paths)) = record::load_if_usable::<(Stamp, Vec<Vec<u8>>)>(&file)?
-        && known.proves_unchanged(now)
-    {
-        return Ok(paths.iter().map(|path| path_of(path).to_owned()).collect());
-    }
-    let paths = of(repository)?;
-    if now.proves_unchanged(now) {
-        let names = Vec::from_iter(paths.iter().map(|path| bytes_of(path)));
-        cache.add(&file, &(now, names));
-    }
-    Ok(paths)
+pub(super) fn is_gitlink(entry: &Entry<'_>) -> bool {
+    entry.mode() == GITLINK && entry.is_valid()
 }
 
 /// Whether `git_dir` is one of the host's that the command cannot write to, and is for `work_tree`.

@@ -8,13 +8,14 @@
 //! program is run, no link in a git directory is followed, and what cannot be checked is hidden.
 
 pub(crate) mod alternates;
+pub(crate) mod checkout;
 pub(crate) mod clones;
 pub(crate) mod committed;
 pub(crate) mod discovery;
 pub(crate) mod format;
 pub(crate) mod gitlinks;
 pub(crate) mod inspect;
-mod nested;
+pub(crate) mod overview;
 pub(crate) mod repository;
 mod search;
 pub(crate) mod secrets;

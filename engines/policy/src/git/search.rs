@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::FileType;
 
-use crate::files;
+use crate::files::{self, cost_of_listing};
 
 const SHARE_OF_THE_RUN: u32 = 50;
 const SHORTEST_SEARCH: Duration = Duration::from_micros(200);
@@ -99,11 +99,6 @@ pub(crate) fn find_repositories<'a>(
         }
     }
     search.found
-}
-
-/// How long it takes to list a directory of so many entries. The time is estimated and not measured, so that a busy machine searches as far as an idle one.
-pub(super) fn cost_of_listing(entries: usize) -> Duration {
-    Duration::from_micros(12) + Duration::from_nanos(500) * entries as u32
 }
 
 struct Search {

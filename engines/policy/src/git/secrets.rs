@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{is_within, join};
 
-use crate::files::{bytes_of, path_of};
-use crate::shadow::{NameMatcher, PATTERN_FILE, Reason, Shadows};
+use crate::files::{bytes_of, name_of, path_of};
+use crate::shadow::{
+    Hidden, NameMatcher, Origin, PATTERN_FILE, Reason, Shadows, backups, built_in,
+};
 
 /// A path is a secret if it is one in any of the repository's work trees that show.
 pub(crate) struct Secrets<'a> {
@@ -82,7 +84,7 @@ impl<'a> Secrets<'a> {
                 || self
                     .shadows
                     .covering(&path.join(path_of(own)))
-                    .is_some_and(|(_, hidden)| matches!(hidden.reason, Reason::Alias(_)))
+                    .is_some_and(is_hidden_by_path)
             {
                 return Ok(true);
             }
@@ -91,15 +93,24 @@ impl<'a> Secrets<'a> {
     }
 }
 
-/// The paths in `directory` that are hidden for being other names of a secret.
+/// The secrets in `directory` that none of the user's patterns matches.
 pub(crate) fn aliases_in<'a>(
     shadows: &'a Shadows,
     directory: &'a Path,
 ) -> impl Iterator<Item = &'a Path> {
-    let aliases = shadows
-        .hidden()
-        .filter(|(_, hidden)| matches!(hidden.reason, Reason::Alias(_)));
+    let aliases = shadows.hidden().filter(|&hidden| is_hidden_by_path(hidden));
     aliases
         .map(|(path, _)| path)
         .filter(move |path| is_within(path, directory))
+}
+
+/// An editor's copies are left out. They come and go, and each change would call for a new private copy.
+fn is_hidden_by_path((path, hidden): (&Path, &Hidden)) -> bool {
+    match &hidden.reason {
+        Reason::Pattern(pattern) => {
+            pattern.origin == Origin::BuiltIn
+                && !backups::is_copy_of(name_of(path), built_in::is_env_file)
+        }
+        reason => matches!(reason, Reason::Alias(_)),
+    }
 }

@@ -16,7 +16,7 @@ use orka_host::host_path::{below, is_within};
 
 use super::format::config::{Setting, quoted};
 use crate::files::bytes_of;
-use crate::shadow::{Cover, Reason, Shadows};
+use crate::shadow::{Cover, Shadows};
 
 /// The names of the filters: one for every shadowed path, and one for the paths that have a
 /// redacted blob in history.
@@ -111,16 +111,8 @@ impl ShadowRules {
     /// Adds rules for a repository that may be created in `directory`. They go in git's global
     /// files, because it will have no others.
     pub(crate) fn add_for_future_repository(&mut self, shadows: &Shadows, directory: &Path) {
-        let hidden = || {
-            shadows
-                .hidden()
-                .filter(|(path, _)| is_within(path, directory))
-        };
-        if hidden().next().is_some() {
-            self.add_patterns(shadows, directory);
-            let others =
-                hidden().filter(|(_, hidden)| !matches!(hidden.reason, Reason::Pattern(_)));
-            others.for_each(|(path, hidden)| self.add_path(path, &hidden.cover, directory));
+        if shadows.hidden().any(|(path, _)| is_within(path, directory)) {
+            self.add(shadows, directory);
         }
     }
 
@@ -129,9 +121,15 @@ impl ShadowRules {
         self.add_filter(&[b"/", &escape(name)[..]].concat(), REDACTED);
     }
 
-    fn add_path(&mut self, path: &Path, cover: &Cover, work_tree: &Path) {
+    pub(crate) fn add_exclusion(&mut self, path: &Path, work_tree: &Path) {
         if let Some(glob) = glob_for(path, work_tree) {
             self.paths.extend(glob.iter().chain(b"\n"));
+        }
+    }
+
+    fn add_path(&mut self, path: &Path, cover: &Cover, work_tree: &Path) {
+        self.add_exclusion(path, work_tree);
+        if let Some(glob) = glob_for(path, work_tree) {
             let inside: &[u8] = if matches!(cover, Cover::File) {
                 b""
             } else {

@@ -13,6 +13,7 @@ mod record;
 mod recovery;
 mod scratch;
 mod wakeup;
+mod watching;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -57,6 +58,8 @@ pub struct Run<'a> {
     scratch: Vec<PathBuf>,
     lost_writes: OnceLock<Vec<PathBuf>>,
     started: SystemTime,
+    /// The id of the process that began it.
+    launcher: u32,
     /// The errors that the launch has told of, and gone on in spite of.
     known_errors: BTreeSet<String>,
     progress: Mutex<Progress>,
@@ -73,7 +76,7 @@ impl<'a> Run<'a> {
         view.merged_files
             .iter()
             .try_for_each(|file| file.synchronize())?;
-        view.copies.discovery.cache.save();
+        view.copies.discovery.overview.cache.save();
         view.etc.iter().try_for_each(EtcCopy::create_if_missing)?;
         let mut run = Self {
             view,
@@ -85,6 +88,7 @@ impl<'a> Run<'a> {
             scratch: Vec::new(),
             lost_writes: OnceLock::new(),
             started: SystemTime::now(),
+            launcher: std::process::id(),
             known_errors: BTreeSet::new(),
             progress: Mutex::default(),
             is_finished: AtomicBool::new(false),
@@ -131,6 +135,7 @@ impl<'a> Run<'a> {
             return ran;
         }
         let (view, mut progress) = (self.view, self.progress());
+        self.forget_shadowed();
         let delivery = self.deliver_copies(&mut progress);
         view.copies
             .watched
@@ -144,7 +149,7 @@ impl<'a> Run<'a> {
         let suspicious =
             git::inspect::after_run(&view.copies.discovery, self.context(), self.started);
         suspicious.iter().for_each(|notice| self.notify(notice));
-        view.copies.discovery.cache.save();
+        view.copies.discovery.overview.cache.save();
         self.links.restore(self.notifier());
         let failures = view
             .merged_files

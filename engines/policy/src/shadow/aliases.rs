@@ -1,7 +1,7 @@
 //! From the paths that patterns match to every name that their content goes by: the targets of
 //! symbolic links, and the other hard links to a file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,12 @@ use orka_host::tree::TreeEntry;
 use rustix::fs::{AtFlags, CWD, FileType, Stat};
 use rustix::io::Errno;
 
+use super::inodes::SecretInodes;
 use super::links::{self, BeforeReading, Chain, Links, Reach, Role};
 use super::select::{self, DEEPEST, Directory, Finding, Selector};
 use super::walk::{self, Entry};
-use super::{Cover, Error, Guard, Hidden, Reason, os_name};
+use super::{Cover, Error, Guard, Hidden, Reason, backups, os_name};
+use crate::files;
 
 /// Collects what to hide in `trees`.
 pub(super) struct AliasResolver<'a> {
@@ -28,6 +30,8 @@ pub(super) struct AliasResolver<'a> {
     links: Links,
     /// What must stay as it is for those links to lead to the same targets.
     guarded: BTreeMap<PathBuf, Guard>,
+    /// Gets every hidden file, if a watcher wants them.
+    inodes: Option<&'a mut SecretInodes>,
 }
 
 struct HardLinkedFile {
@@ -37,8 +41,13 @@ struct HardLinkedFile {
 }
 
 impl<'a> AliasResolver<'a> {
-    pub(super) fn new(trees: &'a [PathBuf], before_reading: BeforeReading<'a>) -> Self {
+    pub(super) fn new(
+        trees: &'a [PathBuf],
+        before_reading: BeforeReading<'a>,
+        inodes: Option<&'a mut SecretInodes>,
+    ) -> Self {
         Self {
+            inodes,
             trees,
             hidden: HashMap::new(),
             linked: HashMap::new(),
@@ -146,7 +155,10 @@ impl<'a> AliasResolver<'a> {
         Ok((exists && overlaps).then(|| (target, Reason::Alias(link.to_owned()))))
     }
 
-    fn note_names(&mut self, status: &Stat, path: impl FnOnce() -> PathBuf) {
+    fn note_names(&mut self, status: &Stat, path: impl Fn() -> PathBuf) {
+        if let Some(inodes) = &mut self.inodes {
+            inodes.0.insert(status.st_ino, path());
+        }
         if status.st_nlink > 1 {
             let files = self.linked.entry(status.st_ino).or_default();
             match files.iter_mut().find(|file| file.device == status.st_dev) {
@@ -237,6 +249,7 @@ impl<'a> AliasResolver<'a> {
                 }
             }
         }
+        self.hide_copies_of_aliases()?;
         links.absorb(std::mem::take(&mut self.links), |hop| {
             hop.parent().is_none_or(|parent| !self.is_hidden(parent))
         });
@@ -264,6 +277,32 @@ impl<'a> AliasResolver<'a> {
         Ok(hidden)
     }
 
+    /// An editor puts its copies beside a link's target, where no pattern matches them.
+    fn hide_copies_of_aliases(&mut self) -> Result<(), Error> {
+        let aliases = self
+            .hidden
+            .iter()
+            .filter(|(_, hidden)| matches!(hidden.reason, Reason::Alias(_)));
+        let directories = BTreeSet::from_iter(
+            aliases.filter_map(|(path, _)| Some(Path::new(path).parent()?.to_owned())),
+        );
+        for directory in directories {
+            for (path, _) in files::list_if_usable(&directory)
+                .map_err(|error| Error::search(&directory, error))?
+            {
+                let original = backups::find_original(files::name_of(&path), &mut |original| {
+                    let hidden = self
+                        .hidden
+                        .get(directory.join(os_name(original)).as_os_str())?;
+                    matches!(hidden.reason, Reason::Alias(_))
+                        .then(|| directory.join(os_name(original)))
+                });
+                original.map_or(Ok(()), |original| self.hide(path, Reason::Copy(original)))?;
+            }
+        }
+        Ok(())
+    }
+
     fn other_names_in(&self, tree: &Path) -> Result<Vec<Finding>, Error> {
         let status = rustix::fs::lstat(tree).map_err(|errno| Error::search(tree, errno))?;
         if FileType::from_raw_mode(status.st_mode) == FileType::Directory {
@@ -288,6 +327,10 @@ impl<'a> AliasResolver<'a> {
 
 impl Selector for AliasResolver<'_> {
     type Place = ();
+
+    fn is_watchers(&self) -> bool {
+        self.before_reading.is_some()
+    }
 
     fn select(
         &self,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Error, PATTERN_FILE, Pattern, sources};
+use super::{Error, PATTERN_FILE, Pattern, file};
 use crate::trust::{Author, Records};
 
 /// Approves the pattern file `path`, or if that is a directory, those in it and above it, as they
@@ -18,7 +18,7 @@ pub fn approve(path: &Path, records: &Records) -> Result<Vec<Arc<Pattern>>, Erro
     };
     let mut approved = Vec::new();
     for file in files {
-        let Some((mut patterns, content)) = sources::read(&file)? else {
+        let Some((mut patterns, content)) = file::read(&file)? else {
             continue;
         };
         patterns.retain(|pattern| pattern.is_negation());

@@ -27,10 +27,19 @@ pub enum Reason {
     Pattern(Arc<Pattern>),
     /// It is the target of this hidden symbolic link, or a hard link to this hidden file.
     Alias(PathBuf),
+    /// It is an editor's copy of this hidden file, which no pattern matches.
+    Copy(PathBuf),
     Unlistable,
     TooDeep,
     /// Not a pattern's doing; completes "it is hidden because ...".
     Policy(Cow<'static, str>),
+}
+
+impl Reason {
+    /// Whether the path is hidden for being a secret, as opposed to what it might hold.
+    pub fn is_secret(&self) -> bool {
+        matches!(self, Self::Pattern(_) | Self::Alias(_) | Self::Copy(_))
+    }
 }
 
 impl fmt::Display for Reason {
@@ -40,6 +49,7 @@ impl fmt::Display for Reason {
                 write!(out, "{} ({})", Printable(&pattern.text), pattern.origin)
             }
             Self::Alias(path) => write!(out, "the same content as {}", Printable(path)),
+            Self::Copy(path) => write!(out, "a copy of {}", Printable(path)),
             Self::Unlistable => out.write_str("it cannot be searched for matches"),
             Self::TooDeep => out.write_str("it lies too deep to be searched for matches"),
             Self::Policy(why) => out.write_str(why),

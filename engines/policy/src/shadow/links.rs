@@ -111,6 +111,15 @@ impl Links {
         hops.map(|hop| (hop.link.clone(), hop.role)).collect()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Forgets the links that are gone.
+    pub(super) fn prune(&mut self) {
+        self.0.retain(|hop| hop.link.is_symlink());
+    }
+
     /// Takes over the paths of `other` that are `wanted`.
     pub(super) fn absorb(&mut self, other: Self, wanted: impl Fn(&Path) -> bool) {
         self.0

@@ -13,21 +13,31 @@
 
 mod aliases;
 mod approval;
+pub(crate) mod backups;
+pub(crate) mod built_in;
+mod by_patterns;
 mod error;
+pub(crate) mod file;
 mod hidden;
+mod host_paths;
+mod inodes;
+pub(crate) mod known;
 mod links;
 mod matcher;
+mod mistakes;
 mod mounts;
 mod origin;
 mod outline;
-mod packages;
+pub(crate) mod packages;
 mod pattern;
 mod prefilter;
+mod reload;
 mod rules;
 mod search;
 mod select;
 mod sources;
 mod walk;
+mod watching;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -42,14 +52,20 @@ use crate::trust::Records;
 use sources::Sources;
 
 pub use approval::approve;
+pub use backups::{is_anonymous_draft, is_copy_of};
+pub use built_in::is_sample;
 pub use error::Error;
 pub use hidden::{Cover, Guard, Hidden, Reason};
-pub use matcher::NameMatcher;
+pub use known::Known;
+pub use matcher::{NameMatcher, PathMatcher};
 pub use mounts::Mount;
 pub use origin::Origin;
+pub use packages::holds_no_secrets;
 pub use pattern::{Pattern, literal_pattern};
-pub use search::{Found, Search, Watching};
+pub use search::{Found, Search};
+pub(crate) use select::is_skipped;
 pub use sources::keep_within_repository;
+pub use watching::{Need, Watching};
 
 pub const PATTERN_FILE: &str = ".orkashadow";
 
@@ -57,6 +73,9 @@ pub const PATTERN_FILE: &str = ".orkashadow";
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     pub global_file: &'a Path,
+    /// What `~/` stands for.
+    pub home: &'a Path,
+    pub known: &'a Known,
     pub command_line: &'a [String],
     pub settings_files: &'a [SettingsFile],
     /// Says whose negations count.
@@ -78,10 +97,22 @@ pub struct Shadows {
 impl Shadows {
     /// Searches `trees`, the real paths of the files and directories that the user asked for.
     pub fn find(trees: &[&Path], request: Request<'_>) -> Result<Self, Error> {
-        let mut sources = Sources::new(request)?;
-        let mut search = Search::new(trees, &mut sources)?;
-        let found = search.run(Path::new("/"), None)?;
-        sources.files.extend(found.pattern_files);
+        let mut sources = Sources::new(request, trees)?;
+        let (search, found) = loop {
+            let mut search = Search::new(trees, &request.known.with_env_file, &mut sources)?;
+            let found = search.run(Path::new("/"), None)?;
+            // A pattern file that was not known changes the result, and may lead the search to more.
+            let unread = found
+                .pattern_files
+                .iter()
+                .filter(|file| !sources.files.contains(file));
+            let unread = Vec::from_iter(unread.filter_map(|file| Some(file.parent()?.to_owned())));
+            if !unread.into_iter().fold(false, |is_new, directory| {
+                sources.nested.insert(directory) || is_new
+            }) {
+                break (search, found);
+            }
+        };
         let mut shadows = Self {
             search,
             repositories: found.repositories,
@@ -108,11 +139,10 @@ impl Shadows {
 
     /// Whether a change on the host could call for a mount.
     pub fn need_watching(&self) -> bool {
-        !self.guarded.is_empty()
-            || !self.hidden.is_empty()
-            || self.trees_with_patterns().next().is_some()
+        !self.search.trees().is_empty() || !self.guarded.is_empty() || !self.hidden.is_empty()
     }
 
+    /// The trees in which the user's own patterns apply.
     pub fn trees_with_patterns(&self) -> impl Iterator<Item = &Path> {
         self.patterns()
             .filter_map(|(tree, mut patterns)| patterns.next().map(|_| tree))
@@ -150,12 +180,12 @@ impl Shadows {
         &self.repositories
     }
 
-    /// Whether the search skipped no directory of `tree` for want of a pattern.
-    pub fn searched_all_of(&self, tree: &Path) -> bool {
-        self.search
-            .scopes
-            .iter()
-            .any(|scope| scope.root == tree && scope.rules.hides_at_any_depth)
+    /// `directory` is a real path.
+    pub fn matcher_in(&self, directory: PathBuf) -> Result<NameMatcher<'_>, Error> {
+        NameMatcher::new(
+            self.search.scopes.iter().map(|scope| &*scope.rules),
+            directory,
+        )
     }
 
     /// For each tree, its patterns with the directories that they are relative to, in rising precedence.
@@ -226,15 +256,23 @@ impl Shadows {
         self.guarded.insert(path, Guard::ReadOnly);
     }
 
-    /// Stops guarding the pattern file in `directory`, which this run does not read. Returns it if it was guarded.
-    pub fn release_pattern_file(&mut self, directory: &Path) -> Option<PathBuf> {
-        let is_read = self
+    /// Stops guarding the pattern files below `directory`, unless the run starts there. Returns them.
+    pub fn release_pattern_files(&mut self, directory: &Path) -> Vec<PathBuf> {
+        if self
             .search
-            .scopes
+            .trees()
             .iter()
-            .any(|scope| host_path::is_within(&scope.root, directory));
-        let file = (!is_read).then(|| directory.join(PATTERN_FILE))?;
-        self.guarded.remove(&file).map(|_| file)
+            .any(|tree| host_path::is_within(tree, directory))
+        {
+            return Vec::new();
+        }
+        let is_released = |file: &PathBuf, _: &mut Guard| {
+            file.ends_with(PATTERN_FILE) && host_path::is_within(file, directory)
+        };
+        self.guarded
+            .extract_if(.., is_released)
+            .map(|(file, _)| file)
+            .collect()
     }
 
     /// Keeps the directory at the real path `path` where it is.

@@ -10,6 +10,7 @@ use orka_host::Printable;
 pub enum Origin {
     File { path: Arc<Path>, line: usize },
     CommandLine,
+    BuiltIn,
 }
 
 impl fmt::Display for Origin {
@@ -17,6 +18,7 @@ impl fmt::Display for Origin {
         match self {
             Self::File { path, line } => write!(out, "{}:{line}", Printable(&**path)),
             Self::CommandLine => out.write_str("--shadow"),
+            Self::BuiltIn => out.write_str("built in"),
         }
     }
 }

@@ -7,9 +7,10 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use unicode_normalization::UnicodeNormalization;
 
 use super::outline::{Outline, is_any_depth};
-use super::{Error, Origin};
+use super::{Error, Origin, mistakes};
 
 /// Longer than any path.
 const LONGEST_PATTERN: usize = 4096;
@@ -53,28 +54,67 @@ impl Pattern {
         }))
     }
 
-    /// The patterns in a file's `content`. Like git, this accepts a byte-order mark and CRLF.
-    pub(super) fn parse_file(path: &Path, content: &[u8]) -> Result<Vec<Arc<Self>>, Error> {
-        let path = Arc::<Path>::from(path);
-        let content = content
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(content);
-        let mut patterns = Vec::new();
+    /// The patterns that a user's line stands for. A name with accents has two spellings in Unicode,
+    /// which look the same, so it gives one pattern for each.
+    pub(super) fn parse_line(line: &str, origin: Origin) -> Result<Vec<Arc<Self>>, Error> {
+        let Some(pattern) = Self::parse(line, origin.clone())? else {
+            return Ok(Vec::new());
+        };
+        if let Some(cause) = mistakes::find(&line[usize::from(pattern.is_negation())..]) {
+            return Err(pattern.refusal(cause));
+        }
+        let mut patterns = vec![Arc::new(pattern)];
+        if !line.is_ascii() {
+            for spelling in [line.nfc().collect::<String>(), line.nfd().collect()] {
+                if spelling != line {
+                    patterns.extend(Self::parse(&spelling, origin.clone())?.map(Arc::new));
+                }
+            }
+        }
+        Ok(patterns)
+    }
+
+    /// The patterns in a file's `content`, and the errors of the lines that are none. CRLF is accepted,
+    /// and so is a byte-order mark on any line, where joining two files puts it.
+    pub(super) fn parse_file(path: &Path, content: &[u8]) -> (Vec<Arc<Self>>, Vec<Error>) {
+        let (path, mut patterns, mut errors) = (Arc::<Path>::from(path), Vec::new(), Vec::new());
         for (index, line) in content.split(|&byte| byte == b'\n').enumerate() {
             let origin = Origin::File {
                 path: path.clone(),
                 line: index + 1,
             };
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
-            match str::from_utf8(line) {
-                Ok(line) if !line.contains('\0') => {
-                    patterns.extend(Self::parse(line, origin)?.map(Arc::new))
-                }
-                Err(_) if line.starts_with(b"#") && !line.contains(&b'\r') => {}
-                _ => return Err(Error::Encoding { origin }),
+            let parsed = match str::from_utf8(line) {
+                Ok(line) if !line.contains('\0') => Self::parse_line(line, origin),
+                Err(_) if line.starts_with(b"#") && !line.contains(&b'\r') => continue,
+                _ => Err(Error::Encoding { origin }),
+            };
+            match parsed {
+                Ok(parsed) => patterns.extend(parsed),
+                Err(error) => errors.push(error),
             }
         }
-        Ok(patterns)
+        (patterns, errors)
+    }
+
+    pub(super) fn refusal(&self, cause: String) -> Error {
+        Error::Pattern {
+            origin: self.origin.clone(),
+            pattern: self.text.chars().take(200).collect(),
+            cause,
+        }
+    }
+
+    /// The text without the `!` of a negation.
+    pub(super) fn body(&self) -> &str {
+        &self.text[usize::from(self.is_negation())..]
+    }
+
+    /// This pattern with another [`Pattern::body`].
+    pub(super) fn with_body(&self, body: &str) -> Result<Option<Self>, Error> {
+        let sign = if self.is_negation() { "!" } else { "" };
+        Self::parse(&format!("{sign}{body}"), self.origin.clone())
     }
 
     pub fn is_negation(&self) -> bool {
@@ -96,11 +136,8 @@ impl Pattern {
 
     /// This anchored pattern, for a directory above its own, from which `way_down` leads to its own.
     pub(super) fn seen_from_above(&self, way_down: &Path) -> Result<Option<Self>, Error> {
-        let (sign, rest) = self.text.split_at(usize::from(self.is_negation()));
-
-        let rest = rest.strip_prefix('/').unwrap_or(rest);
-        let text = format!("{sign}{}/{rest}", literal_pattern(way_down));
-        Self::parse(&text, self.origin.clone())
+        let rest = self.body().strip_prefix('/').unwrap_or(self.body());
+        self.with_body(&format!("{}/{rest}", literal_pattern(way_down)))
     }
 
     /// What follows its first `count` parts, as a pattern for the directory that they lead to.
@@ -127,11 +164,7 @@ impl Pattern {
             .get_or_init(|| build().map_err(|error| error.to_string()))
         {
             Ok(matcher) => Ok(!matcher.matched(path, is_directory).is_none()),
-            Err(cause) => Err(Error::Pattern {
-                origin: self.origin.clone(),
-                pattern: self.text.clone(),
-                cause: cause.clone(),
-            }),
+            Err(cause) => Err(self.refusal(cause.clone())),
         }
     }
 }

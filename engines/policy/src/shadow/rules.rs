@@ -8,11 +8,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use orka_host::host_path::below;
+use orka_host::host_path::{below, is_within};
 
+use super::built_in::{self, BuiltIn};
 use super::outline::Part;
 use super::prefilter::Prefilter;
-use super::{Error, Pattern, packages};
+use super::{Error, Pattern, backups, packages};
 
 /// A pattern, and the directory that it is relative to.
 #[derive(Debug)]
@@ -21,24 +22,41 @@ struct Rule {
     base: Arc<Path>,
 }
 
+/// A directory that rules are relative to.
+#[derive(Debug)]
+struct Base {
+    path: Arc<Path>,
+    anchored: Vec<usize>,
+    /// Whether one of its rules hides a name at any depth, so that no directory can be skipped.
+    floats: bool,
+}
+
 /// Rules in rising precedence: the last one that matches decides.
 #[derive(Debug, Default)]
 pub(super) struct Rules {
     rules: Vec<Rule>,
-    /// The directories that rules are relative to, outermost first, each with its anchored rules.
-    bases: Vec<(Arc<Path>, Vec<usize>)>,
+    /// Sorted. All lie in the first.
+    bases: Vec<Base>,
     prefilter: Prefilter,
-    /// Whether a floating rule can hide something, so that no directory can be skipped.
-    pub(super) hides_at_any_depth: bool,
+    /// These decide where no rule does.
+    pub(super) built_in: Option<Arc<BuiltIn>>,
 }
+
+/// Patterns, and the directory that they are relative to.
+pub(super) type Layer = (PathBuf, Vec<Arc<Pattern>>);
 
 /// How far the rules have matched on the way down to one directory.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Cursor {
     /// Each anchored rule that can still match below it, with the index of the part that the next name must fit. Sorted.
     parts: Vec<(usize, usize)>,
+    /// Whether a base above it [floats](Base::floats).
+    floats: bool,
+    has_bases_below: bool,
     /// Whether it is, or lies in, a directory of installed [`packages`].
-    is_in_packages: bool,
+    pub(super) is_in_packages: bool,
+    /// Whether it is, or lies in, a directory where the built-in patterns do not apply.
+    pub(super) is_spared: bool,
 }
 
 /// Where the way down to a path ends.
@@ -49,15 +67,17 @@ pub(super) enum Descent<'a> {
 }
 
 impl Rules {
-    /// `layers` are in rising precedence.
-    pub(super) fn new(layers: &[(PathBuf, &[Arc<Pattern>])]) -> Self {
+    /// The rules for the directory `root`. `layers` are in rising precedence.
+    pub(super) fn new(root: &Path, layers: Vec<Layer>, built_in: Option<Arc<BuiltIn>>) -> Self {
         let mut rules = Vec::new();
         for (base, patterns) in layers {
-            let base = Arc::<Path>::from(base.as_path());
-            rules.extend(patterns.iter().map(|pattern| Rule {
-                pattern: pattern.clone(),
-                base: base.clone(),
-            }));
+            if is_within(root, &base) || is_within(&base, root) {
+                let base = Arc::<Path>::from(base);
+                rules.extend(patterns.into_iter().map(|pattern| Rule {
+                    pattern,
+                    base: base.clone(),
+                }));
+            }
         }
         // `DIR/*` hides all of DIR unless a later negation picks something out of it.
         let settled = rules
@@ -72,32 +92,31 @@ impl Rules {
         });
         rules.extend(whole.collect::<Vec<_>>());
 
-        let mut indexed = Self {
-            hides_at_any_depth: rules
-                .iter()
-                .any(|rule| rule.pattern.outline.floating && !rule.pattern.is_negation()),
-            ..Self::default()
+        let empty = |path: Arc<Path>| Base {
+            path,
+            anchored: Vec::new(),
+            floats: false,
         };
-        for (index, rule) in rules.iter().enumerate() {
-            if indexed
-                .bases
-                .last()
-                .is_none_or(|(base, _)| !Arc::ptr_eq(base, &rule.base))
-            {
-                indexed.bases.push((rule.base.clone(), Vec::new()));
-            }
-            if let Some((_, anchored)) = indexed
-                .bases
-                .last_mut()
-                .filter(|_| !rule.pattern.outline.floating)
-            {
-                anchored.push(index);
+        let mut bases = vec![empty(root.into())];
+        for (index, Rule { pattern, base }) in rules.iter().enumerate() {
+            let at = bases
+                .binary_search_by(|known| known.path.cmp(base))
+                .unwrap_or_else(|at| {
+                    bases.insert(at, empty(base.clone()));
+                    at
+                });
+            if pattern.outline.floating {
+                bases[at].floats |= !pattern.is_negation();
+            } else {
+                bases[at].anchored.push(index);
             }
         }
-        indexed
-            .bases
-            .sort_by_key(|(base, _)| base.as_os_str().len());
-        Self { rules, ..indexed }
+        Self {
+            rules,
+            bases,
+            built_in,
+            prefilter: Prefilter::default(),
+        }
     }
 
     /// Matches each name on the way down to `path`.
@@ -106,7 +125,7 @@ impl Rules {
         let Some((top, way_down)) = self
             .bases
             .first()
-            .and_then(|(top, _)| Some((top, below(path, top)?)))
+            .and_then(|top| Some((&top.path, below(path, &top.path)?)))
         else {
             return Ok(Descent::Open(cursor));
         };
@@ -120,9 +139,8 @@ impl Rules {
             {
                 return Ok(Descent::Hidden(pattern));
             }
+            cursor = self.descend(&cursor, &directory, name.as_encoded_bytes());
             directory.push(name);
-            cursor = self.descend(&cursor, name.as_encoded_bytes());
-            self.start_at(&directory, &mut cursor);
         }
         Ok(Descent::Open(cursor))
     }
@@ -132,20 +150,26 @@ impl Rules {
         self.rules.iter().map(|rule| (&*rule.base, &*rule.pattern))
     }
 
-    /// Starts the anchored rules that are relative to `directory`.
+    /// The directories that rules are relative to.
+    pub(super) fn bases(&self) -> impl Iterator<Item = &Path> {
+        self.bases.iter().map(|base| &*base.path)
+    }
+
+    /// Starts the rules that are relative to `directory`.
     fn start_at(&self, directory: &Path, cursor: &mut Cursor) {
-        for (_, anchored) in self
-            .bases
-            .iter()
-            .filter(|(base, _)| base.as_os_str() == directory.as_os_str())
-        {
-            anchored
+        let mut next = self.bases.partition_point(|base| *base.path < *directory);
+        if let Some(base) = self.bases.get(next).filter(|base| *base.path == *directory) {
+            base.anchored
                 .iter()
                 .for_each(|&rule| self.arrive(rule, 0, cursor));
             cursor.parts.sort_unstable();
+            cursor.floats |= base.floats;
             // The user has shared this directory, or has written patterns for it.
-            cursor.is_in_packages = false;
+            (cursor.is_in_packages, cursor.is_spared) = (false, false);
+            next += 1;
         }
+        cursor.has_bases_below =
+            (self.bases.get(next)).is_some_and(|base| is_within(&base.path, directory));
     }
 
     fn parts(&self, rule: usize) -> &[Part] {
@@ -163,11 +187,16 @@ impl Rules {
         }
     }
 
-    /// The cursor inside the subdirectory `name`.
-    pub(super) fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+    /// The cursor inside the subdirectory `name` of `directory`.
+    pub(super) fn descend(&self, cursor: &Cursor, directory: &Path, name: &[u8]) -> Cursor {
+        let is_spared = packages::holds_no_secrets(name);
         let mut inside = Cursor {
             parts: Vec::new(),
-            is_in_packages: cursor.is_in_packages || packages::is_package_directory(name),
+            floats: cursor.floats,
+            has_bases_below: false,
+            is_in_packages: cursor.is_in_packages
+                || is_spared && packages::is_package_directory(name),
+            is_spared: cursor.is_spared || is_spared,
         };
         for &(rule, part) in &cursor.parts {
             match &self.parts(rule)[part] {
@@ -178,6 +207,9 @@ impl Rules {
         }
         inside.parts.sort_unstable();
         inside.parts.dedup();
+        if cursor.has_bases_below {
+            self.start_at(&directory.join(super::os_name(name)), &mut inside);
+        }
         inside
     }
 
@@ -206,17 +238,56 @@ impl Rules {
             .filter(|pattern| packages::are_spared_by(&pattern.outline))
     }
 
-    /// Whether anything below the cursor's directory can be hidden.
+    /// Whether one of the user's patterns can hide something below the cursor's directory.
     pub(super) fn reaches_below(&self, cursor: &Cursor) -> bool {
-        self.hides_at_any_depth
-            || cursor
-                .parts
-                .iter()
-                .any(|&(rule, _)| !self.rules[rule].pattern.is_negation())
+        let applies = |&(rule, _): &(usize, usize)| {
+            let outline = &self.rules[rule].pattern.outline;
+            !(outline.negated || cursor.is_in_packages && packages::are_spared_by(outline))
+        };
+        Self::floats_in(cursor) || cursor.parts.iter().any(applies)
     }
 
-    /// The pattern that hides `name` in `directory`, if one does.
+    /// Whether one of the user's patterns can hide a name at any depth below the cursor's directory.
+    pub(super) fn floats_in(cursor: &Cursor) -> bool {
+        cursor.floats && !cursor.is_in_packages
+    }
+
+    /// Whether `name` could be hidden in some directory, other than for a directory above it.
+    pub(super) fn may_hide(&self, name: &[u8]) -> bool {
+        let fits = |name: &[u8]| {
+            let mut hiding = self.rules.iter().map(|rule| &rule.pattern.outline);
+            built_in::is_env_file(name)
+                || hiding.any(|outline| !outline.negated && outline.last_part().fits(name))
+        };
+        fits(name) || backups::is_copy_of(name, fits)
+    }
+
+    /// The pattern that hides `name` in `directory`, or the file that it is a copy of, if one does.
     pub(super) fn verdict(
+        &self,
+        cursor: &Cursor,
+        directory: &Path,
+        name: &[u8],
+        is_directory: bool,
+    ) -> Result<Option<&Arc<Pattern>>, Error> {
+        let by_rule = |name: &[u8]| self.last_match(cursor, directory, name, is_directory);
+        if let Some(pattern) = by_rule(name)? {
+            return Ok(Some(pattern).filter(|pattern| !pattern.is_negation()));
+        }
+        let built_in = self
+            .built_in
+            .as_ref()
+            .filter(|_| !is_directory && !cursor.is_spared);
+        let by_default = |name: &[u8]| built_in?.verdict(directory, name);
+        let by_original = backups::find_original(name, &mut |original| match by_rule(original) {
+            Ok(Some(pattern)) => (!pattern.is_negation()).then_some(Ok(pattern)),
+            Ok(None) => by_default(original).map(Ok),
+            Err(error) => Some(Err(error)),
+        });
+        Ok(by_original.transpose()?.or_else(|| by_default(name)))
+    }
+
+    fn last_match(
         &self,
         cursor: &Cursor,
         directory: &Path,
@@ -249,8 +320,6 @@ impl Rules {
                 }
                 Ok::<(), Error>(())
             })?;
-        Ok(decisive
-            .map(|index| &self.rules[index].pattern)
-            .filter(|pattern| !pattern.is_negation()))
+        Ok(decisive.map(|index| &self.rules[index].pattern))
     }
 }

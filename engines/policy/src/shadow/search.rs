@@ -7,16 +7,22 @@
 //! the pattern, here `/key`, then gets a scope of its own in the link's target.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use orka_host::host_path::{self, Resolved, is_within};
 
 use super::aliases::AliasResolver;
+use super::by_patterns::ByPatterns;
+use super::inodes::SecretInodes;
 use super::links::{self, BeforeReading, Links, Reach, Role};
-use super::rules::Rules;
-use super::select::{ByPatterns, Finding};
+use super::matcher::PathMatcher;
+use super::reload::Reload;
+use super::rules::{Descent, Rules};
+use super::select::Finding;
 use super::sources::Sources;
+use super::watching::Watching;
 use super::{Error, Guard, Hidden, Pattern, Reason};
 
 /// A tree, which need not exist yet, and the rules that apply in it.
@@ -39,17 +45,14 @@ pub struct Search {
     /// Each link's target, with a pattern that has a scope there. Many links may lead to one directory.
     known_targets: BTreeSet<(PathBuf, String)>,
     links: Links,
-}
-
-/// How a watcher takes part in a search.
-#[derive(Clone, Copy)]
-#[allow(missing_debug_implementations)]
-pub struct Watching<'a> {
-    /// Gets each directory that the result depends on, before it is read. If it starts to watch
-    /// that, no later change goes unseen.
-    pub before_reading: &'a (dyn Fn(&Path) + Sync),
-    /// Whether a match has its mount already. It is then left out, and so are its other names.
-    pub is_covered: &'a dyn Fn(&Path) -> bool,
+    /// The directories that are read even if no pattern leads there.
+    places: BTreeSet<PathBuf>,
+    secrets: SecretInodes,
+    /// The hidden files that no pattern matches.
+    aliases: Arc<BTreeSet<PathBuf>>,
+    pub(super) reload: Reload,
+    /// How much was remembered after the last [`Search::prune`].
+    size_when_pruned: usize,
 }
 
 /// What a subtree should have, by real host path.
@@ -59,21 +62,27 @@ pub struct Found {
     pub hidden: BTreeMap<PathBuf, Hidden>,
     /// The links, and the directories, without which the next launch would not find the hidden paths.
     pub guarded: BTreeMap<PathBuf, Guard>,
-    pub(super) pattern_files: Vec<PathBuf>,
+    pub pattern_files: Vec<PathBuf>,
     /// The entries named `.git`.
     pub(super) repositories: Vec<PathBuf>,
 }
 
 /// One call of [`Search::run`], until the matches are known.
 struct Round<'a> {
+    watching: Option<&'a dyn Watching>,
     before_reading: BeforeReading<'a>,
     matches: Vec<(PathBuf, Reason)>,
     found: Found,
 }
 
 impl Search {
-    pub(super) fn new(trees: &[&Path], sources: &mut Sources<'_>) -> Result<Self, Error> {
+    pub(super) fn new(
+        trees: &[&Path],
+        places: &BTreeSet<PathBuf>,
+        sources: &mut Sources<'_>,
+    ) -> Result<Self, Error> {
         let mut search = Self {
+            places: places.clone(),
             trees: trees.iter().map(PathBuf::from).collect(),
             ..Self::default()
         };
@@ -83,24 +92,133 @@ impl Search {
                 Err(Error::Path(error)) if error.is_refusal() => {
                     search.closed_trees.push(tree.to_owned())
                 }
-                rules => search.scopes.push(Scope {
-                    root: tree.to_owned(),
-                    rules: Arc::new(rules?),
-                    reached_through: Vec::new(),
-                }),
+                all => all?
+                    .into_iter()
+                    .for_each(|rules| search.add_rules(tree, rules)),
             }
         }
+        search.reload = sources.reload.clone();
         Ok(search)
     }
 
+    fn add_rules(&mut self, tree: &Path, rules: Rules) {
+        let nested = rules
+            .bases()
+            .filter(|base| is_within(base, tree) && *base != tree);
+        self.places.extend(nested.map(Path::to_owned));
+        self.scopes.push(Scope {
+            root: tree.to_owned(),
+            rules: Arc::new(rules),
+            reached_through: Vec::new(),
+        });
+    }
+
+    /// The trees that the user asked for.
+    pub fn trees(&self) -> &[PathBuf] {
+        &self.trees
+    }
+
+    /// The patterns as they are now, for another thread to use.
+    pub fn matcher(&self) -> PathMatcher {
+        let rules = self
+            .scopes
+            .iter()
+            .map(|scope| (scope.root.clone(), scope.rules.clone()));
+        PathMatcher::new(rules.collect(), self.aliases.clone())
+    }
+
+    /// Whether a search of everything reads `directory` for the sake of one of the user's patterns.
+    pub fn reaches(&self, directory: &Path) -> bool {
+        let mut around = self
+            .scopes
+            .iter()
+            .filter(|scope| is_within(directory, &scope.root));
+        around.any(|scope| matches!(scope.rules.follow(directory, true), Ok(Descent::Open(cursor)) if Rules::floats_in(&cursor)))
+    }
+
+    /// The pattern files that apply to the trees, or would if they existed.
+    pub fn pattern_files(&self) -> impl Iterator<Item = &Path> {
+        self.reload.files()
+    }
+
+    /// Takes up the patterns that `file` has gained. Returns the paths that have to be searched
+    /// again, and the errors of the lines that cannot be used.
+    pub fn reload(&mut self, file: &Path) -> (Vec<PathBuf>, Vec<Error>) {
+        let ((layers, mut errors), mut changed) = (self.reload.read(file), Vec::new());
+        for tree in self.trees.clone() {
+            let own = if tree.is_dir() {
+                &tree
+            } else {
+                tree.parent().unwrap_or(&tree)
+            };
+            let Some(base) = layers
+                .iter()
+                .map(|(base, _)| base)
+                .find(|base| is_within(base, own) || is_within(own, base))
+            else {
+                continue;
+            };
+            match self.reload.complete(layers.clone(), own) {
+                Ok(complete) => self.add_rules(&tree, Rules::new(own, complete, None)),
+                Err(error) => errors.push(error),
+            }
+            changed.push(if is_within(base, &tree) {
+                base.clone()
+            } else {
+                tree
+            });
+        }
+        (changed, errors)
+    }
+
+    /// Forgets the links, files and pattern files that are gone, once there may be many.
+    pub fn prune(&mut self) {
+        let size = |search: &Self| {
+            search.links.len() + search.secrets.0.len() + search.scopes.len() + search.aliases.len()
+        };
+        if size(self) < 2 * self.size_when_pruned + 64 {
+            return;
+        }
+        self.links.prune();
+        self.secrets.prune();
+        self.reload.prune();
+        self.places.retain(|place| place.exists());
+        Arc::make_mut(&mut self.aliases).retain(|alias| alias.exists());
+        self.scopes.retain(|scope| {
+            let mut links = scope
+                .reached_through
+                .iter()
+                .flat_map(|chain| chain.links.first());
+            let is_in_use = scope.rules.built_in.is_some()
+                || scope
+                    .rules
+                    .patterns()
+                    .any(|(base, pattern)| !pattern.is_negation() && base.exists());
+            links.all(|link| link.path.is_symlink())
+                && (is_in_use || !scope.reached_through.is_empty())
+        });
+        let targets = BTreeSet::from_iter(
+            self.scopes
+                .iter()
+                .filter_map(|scope| Some(&scope.reached_through.last()?.real)),
+        );
+        self.known_targets
+            .retain(|(target, _)| targets.contains(target));
+        self.size_when_pruned = size(self);
+    }
+
     /// What to hide and guard because of what is at or below `path`, or of a link that leads there.
-    pub fn run(&mut self, path: &Path, watching: Option<Watching<'_>>) -> Result<Found, Error> {
+    pub fn run(&mut self, path: &Path, watching: Option<&dyn Watching>) -> Result<Found, Error> {
+        let announce = |directory: &Path| {
+            watching.inspect(|watching| watching.before_reading(directory));
+        };
         let closed = self
             .closed_trees
             .iter()
             .filter(|tree| is_within(tree, path));
         let mut round = Round {
-            before_reading: watching.map(|watching| watching.before_reading),
+            watching,
+            before_reading: watching.map(|_| &announce as _),
             matches: closed
                 .map(|tree| (tree.clone(), Reason::Unlistable))
                 .collect(),
@@ -121,17 +239,22 @@ impl Search {
             before_reading,
             matches,
             mut found,
+            ..
         } = round;
-        let mut aliases = AliasResolver::new(&self.trees, before_reading);
+        let secrets = watching.map(|_| &mut self.secrets);
+        let mut aliases = AliasResolver::new(&self.trees, before_reading, secrets);
         for (path, reason) in matches {
-            if !watching.is_some_and(|watching| (watching.is_covered)(&path)) {
-                aliases.hide(path, reason)?;
-            }
+            aliases.hide(path, reason)?;
         }
         for (link, role) in hidden_links {
             aliases.hide_target(&link, role)?;
         }
         found.hidden = aliases.finish(&mut self.links, &mut found.guarded)?;
+        for (path, hidden) in &found.hidden {
+            if matches!(hidden.reason, Reason::Alias(_)) && !self.aliases.contains(path) {
+                Arc::make_mut(&mut self.aliases).insert(path.clone());
+            }
+        }
         Ok(found)
     }
 
@@ -158,10 +281,19 @@ impl Search {
     ) -> Result<(), Error> {
         let selector = ByPatterns {
             rules: &scope.rules,
-            before_reading: round.before_reading,
+            watching: round.watching,
+            secrets: &self.secrets,
         };
+        let mut findings =
+            selector.findings_at(place, place == scope.root, self.places.contains(place))?;
+        let inner = self
+            .places
+            .range::<Path, _>((Bound::Excluded(place), Bound::Unbounded));
+        for directory in inner.take_while(|directory| is_within(directory, place)) {
+            findings.extend(selector.findings_in(directory)?);
+        }
         let earlier = round.matches.len();
-        for finding in selector.findings_at(place, place == scope.root)? {
+        for finding in findings {
             match finding {
                 Finding::Hide(path, reason) => round.matches.push((path, reason)),
                 Finding::PatternFile(path) => round.found.pattern_files.push(path),
@@ -210,7 +342,7 @@ impl Search {
                 .filter(|tree| is_within(tree, &base))
                 .collect()
         };
-        let rules = Arc::new(Rules::new(&[(base.clone(), &rest)]));
+        let rules = Arc::new(Rules::new(&base, vec![(base.clone(), rest)], None));
         let reached_through = [&outer.reached_through[..], &[target]].concat();
         self.scopes.extend(roots.into_iter().map(|root| Scope {
             root: root.clone(),

@@ -1,136 +1,183 @@
 //! Which patterns apply to a tree: the global file's, those of `.orkashadow` files, those of the
 //! project's settings, and `--shadow`.
 
-use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use orka_host::{host_path, user_file};
+use orka_host::host_path::{self, below, is_within};
 
-use super::rules::Rules;
+use super::built_in::BuiltIn;
+use super::file::{Patterns, negations, read};
+use super::host_paths::HostPaths;
+use super::reload::Reload;
+use super::rules::{Layer, Rules};
 use super::{Error, Origin, PATTERN_FILE, Pattern, Request};
 use crate::trust::{Author, Records};
 
-/// Room for some 30,000 patterns.
-const LARGEST_FILE: u64 = 1024 * 1024;
-
-type Patterns = Vec<Arc<Pattern>>;
-
 pub(super) struct Sources<'a> {
     request: Request<'a>,
+    built_in: Option<Arc<BuiltIn>>,
     global: Patterns,
     command_line: Patterns,
     /// With the directory of each settings file.
     from_settings: Vec<(&'a Path, Patterns)>,
     /// By directory, for those that have been looked in.
     local: BTreeMap<PathBuf, Patterns>,
+    /// The directories in the trees that may have a pattern file.
+    pub(super) nested: BTreeSet<PathBuf>,
     /// The pattern files that exist.
     pub(super) files: Vec<PathBuf>,
     /// Those whose negations were left out.
     pub(super) distrusted: Vec<PathBuf>,
     /// See [`Author::User`].
     pub(super) new_approvals: Vec<PathBuf>,
+    pub(super) reload: Reload,
 }
 
 impl<'a> Sources<'a> {
-    pub(super) fn new(request: Request<'a>) -> Result<Self, Error> {
+    pub(super) fn new(request: Request<'a>, trees: &[&Path]) -> Result<Self, Error> {
         let global = read(request.global_file)?.map(|(patterns, _)| patterns);
-        let command_line = request
-            .command_line
-            .iter()
-            .map(|text| parse_option(text, Origin::CommandLine));
+        let mut command_line = Vec::new();
+        for text in request.command_line {
+            command_line.extend(parse_option(text, Origin::CommandLine)?);
+        }
         let mut from_settings = Vec::new();
         for file in request.settings_files {
-            let patterns = file.shadows.iter().map(|(text, line)| {
-                parse_option(
-                    text,
-                    Origin::File {
-                        path: file.path.as_path().into(),
-                        line: *line,
-                    },
-                )
-            });
-            from_settings.push((
-                file.path.parent().unwrap_or(&file.path),
-                patterns.collect::<Result<_, _>>()?,
-            ));
+            let mut patterns = Vec::new();
+            for (text, line) in &file.shadows {
+                let (path, line) = (file.path.as_path().into(), *line);
+                patterns.extend(parse_option(text, Origin::File { path, line })?);
+            }
+            from_settings.push((file.path.parent().unwrap_or(&file.path), patterns));
         }
+        let known = request.known;
         Ok(Self {
             request,
-            files: global
-                .iter()
-                .map(|_| request.global_file.to_owned())
-                .collect(),
+            built_in: BuiltIn::new(known.tracked.clone()).map(Arc::new),
+            files: Vec::from_iter(global.as_ref().map(|_| request.global_file.to_owned())),
             global: global.unwrap_or_default(),
-            command_line: command_line.collect::<Result<_, _>>()?,
+            reload: Reload::new(HostPaths::new(request.home, trees), &command_line),
+            command_line,
             from_settings,
             local: BTreeMap::new(),
+            nested: known.with_pattern_file.clone(),
             distrusted: Vec::new(),
             new_approvals: Vec::new(),
         })
     }
 
-    /// The rules for the tree at `root`; for a file, those of the directory that it is in.
-    pub(super) fn rules_for(&mut self, root: &Path, is_directory: bool) -> Result<Rules, Error> {
+    /// The rules for the tree at `root`; for a file, those of the directory that it is in. A path is
+    /// hidden if any of the results hides it.
+    pub(super) fn rules_for(
+        &mut self,
+        root: &Path,
+        is_directory: bool,
+    ) -> Result<Vec<Rules>, Error> {
         let own = if is_directory {
             root
         } else {
             root.parent().unwrap_or(root)
         };
         let repositories = ancestors_with(own, ".git")?;
-        let mut directories = ancestors_with(own, PATTERN_FILE)?;
+        let mut above = ancestors_with(own, PATTERN_FILE)?;
         if let Some(outermost) = repositories.last() {
-            keep_within(&mut directories, outermost, self.request.records);
+            keep_within(&mut above, outermost, self.request.records);
         }
-        for &directory in &directories {
-            if !self.local.contains_key(directory) {
-                let patterns = self.read_local(directory.join(PATTERN_FILE))?;
-                self.local.insert(directory.to_owned(), patterns);
-            }
-        }
-
-        let from_settings = self.settings_layers(own)?;
-
-        // The global patterns hide no less in a repository's subdirectory than at its root.
-        let global_bases = repositories
-            .into_iter()
-            .rev()
-            .filter(|&repository| repository != own)
-            .chain([own]);
-        let mut layers: Vec<(PathBuf, &[Arc<Pattern>])> = global_bases
-            .map(|base| (base.to_owned(), &*self.global))
-            .collect();
-        layers.extend(
-            directories
+        let nested = self
+            .nested
+            .iter()
+            .filter(|directory| below(directory, root).is_some_and(|rest| rest != ""));
+        let directories = Vec::from_iter(
+            above
                 .into_iter()
                 .rev()
-                .map(|directory| (directory.to_owned(), &*self.local[directory])),
+                .map(Path::to_owned)
+                .chain(nested.cloned()),
         );
-        layers.extend(
-            from_settings
-                .iter()
-                .map(|(base, patterns)| (base.clone(), &**patterns)),
-        );
-        layers.push((own.to_owned(), &self.command_line));
-        Ok(Rules::new(&layers))
+
+        // The global patterns hide no less in a repository's subdirectory than at its root.
+        let mut layers = Vec::new();
+        let around = repositories
+            .iter()
+            .rev()
+            .filter(|&&repository| repository != own);
+        for &base in around.chain([&own]) {
+            self.reload
+                .note(self.request.global_file, base, &self.global);
+            self.reload.note(&base.join(PATTERN_FILE), base, &[]);
+            layers.push((base.to_owned(), self.global.clone()));
+        }
+        let global_layers = layers.len();
+        for directory in directories {
+            let file = directory.join(PATTERN_FILE);
+            if !self.local.contains_key(&directory) {
+                let patterns = self.read_local(&file)?;
+                self.reload.note(&file, &directory, &patterns);
+                self.local.insert(directory.clone(), patterns);
+            }
+            layers.push((directory.clone(), self.local[&directory].clone()));
+        }
+        layers.extend(self.settings_layers(own)?);
+        layers.push((own.to_owned(), self.command_line.clone()));
+
+        let mut all = self.borrowed_rules(own, &layers[global_layers..])?;
+        let layers = self.reload.host_paths.expand(layers)?;
+        all.insert(0, Rules::new(own, layers, self.built_in.clone()));
+        Ok(all)
+    }
+
+    /// Each borrowed file is on its own, so that its negations lift only its own patterns. The
+    /// negations in `local` layers lift them too.
+    fn borrowed_rules(&mut self, own: &Path, local: &[Layer]) -> Result<Vec<Rules>, Error> {
+        let mut all = Vec::new();
+        for file in &self.request.known.borrowed {
+            let directory = &file.directory;
+            if !is_within(own, directory) && !is_within(directory, own) {
+                continue;
+            }
+            // A mistake in a commit could not be corrected.
+            let (patterns, _) = Pattern::parse_file(&file.name, &file.content);
+            if file.name.is_absolute() {
+                self.reload.note(&file.name, directory, &patterns);
+            }
+            let present = self.local.get(directory).map_or(&[][..], Vec::as_slice);
+            let is_new = |pattern: &Arc<Pattern>| {
+                !pattern.is_negation() && present.iter().all(|other| other.text != pattern.text)
+            };
+            if !patterns.iter().any(is_new) {
+                continue;
+            }
+            let mut layers = vec![(directory.clone(), patterns)];
+            layers.extend(
+                local
+                    .iter()
+                    .map(|(base, patterns)| (base.clone(), negations(patterns))),
+            );
+            all.push(Rules::new(
+                own,
+                self.reload.host_paths.expand(layers)?,
+                None,
+            ));
+        }
+        Ok(all)
     }
 
     /// The patterns of the settings files for the tree `own`, each with the directory that they are
     /// relative to. In a tree that has nothing to do with the file, they apply as `--shadow` does.
-    fn settings_layers(&self, own: &Path) -> Result<Vec<(PathBuf, Patterns)>, Error> {
+    fn settings_layers(&self, own: &Path) -> Result<Vec<Layer>, Error> {
         let mut layers = Vec::new();
         for (directory, patterns) in &self.from_settings {
-            if host_path::is_within(own, directory) {
+            if is_within(own, directory) {
                 layers.push((directory.to_path_buf(), patterns.clone()));
                 continue;
             }
             let mut patterns = patterns.clone();
-            if let Some(way_down) = host_path::below(directory, own) {
-                for pattern in patterns
-                    .iter_mut()
-                    .filter(|pattern| !pattern.outline.floating)
-                {
+            if let Some(way_down) = below(directory, own) {
+                let is_relative = |pattern: &&mut Arc<Pattern>| {
+                    !pattern.outline.floating && !self.reload.host_paths.is_one(pattern)
+                };
+                for pattern in patterns.iter_mut().filter(is_relative) {
                     if let Some(moved) = pattern.seen_from_above(way_down)? {
                         *pattern = Arc::new(moved);
                     }
@@ -141,33 +188,36 @@ impl<'a> Sources<'a> {
         Ok(layers)
     }
 
-    fn read_local(&mut self, path: PathBuf) -> Result<Patterns, Error> {
-        let Some((mut patterns, content)) = read(&path)? else {
+    fn read_local(&mut self, path: &Path) -> Result<Patterns, Error> {
+        let Some((mut patterns, content)) = read(path)? else {
             return Ok(Vec::new());
         };
         if patterns.iter().any(|pattern| pattern.is_negation()) {
-            match self.request.records.author_of(&path, &content) {
+            match self.request.records.author_of(path, &content) {
                 Author::Approved => {}
                 Author::User { approval } => self.new_approvals.push(approval),
                 Author::PossiblySandbox => {
                     patterns.retain(|pattern| !pattern.is_negation());
-                    self.distrusted.push(path.clone());
+                    self.distrusted.push(path.to_owned());
                 }
             }
         }
-        self.files.push(path);
+        self.files.push(path.to_owned());
         Ok(patterns)
     }
 }
 
 /// A pattern that is an option's value. Unlike a line of a file, it must not be blank.
-fn parse_option(text: &str, origin: Origin) -> Result<Arc<Pattern>, Error> {
-    let pattern = Pattern::parse(text, origin.clone())?;
-    pattern.map(Arc::new).ok_or_else(|| Error::Pattern {
-        origin,
-        pattern: text.to_owned(),
-        cause: "it is empty or a comment; write \\# for a name that starts with #".to_owned(),
-    })
+fn parse_option(text: &str, origin: Origin) -> Result<Patterns, Error> {
+    let patterns = Pattern::parse_line(text, origin.clone())?;
+    if patterns.is_empty() {
+        return Err(Error::Pattern {
+            origin,
+            pattern: text.to_owned(),
+            cause: "it is empty or a comment; write \\# for a name that starts with #".to_owned(),
+        });
+    }
+    Ok(patterns)
 }
 
 /// Of `directories`, which are at or above `own` and innermost first, leaves out those whose files
@@ -209,21 +259,4 @@ fn ancestors_with<'a>(directory: &'a Path, name: &str) -> Result<Vec<&'a Path>, 
         found.extend(host_path::status(&ancestor.join(name))?.map(|_| ancestor));
     }
     Ok(found)
-}
-
-/// The patterns at `path`, and the bytes that they came from. A dangling link is an error.
-pub(super) fn read(path: &Path) -> Result<Option<(Patterns, Vec<u8>)>, Error> {
-    match user_file::read(path, LARGEST_FILE) {
-        Ok((content, _)) => Ok(Some((Pattern::parse_file(path, &content)?, content))),
-        Err(error)
-            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-                && host_path::status(path)?.is_none() =>
-        {
-            Ok(None)
-        }
-        Err(source) => Err(Error::Unreadable {
-            path: path.to_owned(),
-            source,
-        }),
-    }
 }

@@ -68,10 +68,15 @@ pub(super) fn list<E>(
 /// Runs `visit` on `first` and on every job that a visit adds, and returns all that they found.
 pub(super) fn run<Job: Send, Found: Send, E: Send>(
     first: Job,
+    uses_threads: bool,
     visit: impl Fn(Job, &mut Vec<Job>, &mut Vec<Found>) -> Result<(), E> + Sync,
 ) -> Result<Vec<Found>, E> {
     let (mut jobs, mut found) = (vec![first], Vec::new());
-    for _ in 0..READ_WITHOUT_THREADS {
+    for _ in 0..if uses_threads {
+        READ_WITHOUT_THREADS
+    } else {
+        usize::MAX
+    } {
         match jobs.pop() {
             Some(job) => visit(job, &mut jobs, &mut found)?,
             None => return Ok(found),

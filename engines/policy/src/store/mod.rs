@@ -19,6 +19,7 @@
 //! copies are in use.
 
 mod changes;
+mod late;
 mod lock;
 mod prune;
 

@@ -13,11 +13,13 @@ use std::path::{Path, PathBuf};
 use orka_host::host_path::{self, is_within};
 
 use crate::etc::EtcCopy;
+use crate::files::record::Cache;
+use crate::git::overview::Overview;
 use crate::merged_file::MergedFile;
 use crate::scratch::{self, ScratchTree};
 use crate::shadow::{Reason, Shadows};
 use crate::trees::Tree;
-use crate::{Caller, Error, Job, PackageCache, PendingWrite, PrivateCopies};
+use crate::{Caller, Error, Job, PackageCache, PendingWrite, PrivateCopies, files, git};
 
 pub use shares::MountedTree;
 
@@ -59,7 +61,14 @@ pub struct View {
 pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
     let mut pending_writes = job.pending_writes.clone();
     let mut trees = shares::resolve(job, caller, caller.notify)?;
-    let mut shadows = shadows::find(job, caller, &trees, &mut pending_writes)?;
+    let hosts = Vec::from_iter(trees.iter().map(|tree| tree.host.real.as_path()));
+    let cache = job
+        .temporary_state
+        .clone()
+        .unwrap_or_else(|| caller.cache_home().join("orka"));
+    let cache = Cache::new(files::real_path(&cache.join(git::CACHE_DIRECTORY))?);
+    let overview = Overview::of(&hosts, cache)?;
+    let mut shadows = shadows::find(job, caller, &trees, &overview.known()?, &mut pending_writes)?;
     for path in &job.read_only {
         let found = host_path::resolve_as_far_as_it_exists(path)?;
         shadows.protect_symlink_chain(&found);
@@ -78,6 +87,7 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
         caller,
         by_host_path.collect(),
         is_project_moved,
+        overview,
         &mut shadows,
     )?;
     add_outside_git_directories(&mut trees, &copies, job);

@@ -3,23 +3,25 @@
 use std::path::Path;
 
 use orka_host::Printable;
-use orka_host::host_path::below;
 
 use super::own_files;
 use super::shares::{self, MountedTree};
-use crate::shadow::{Reason, Request, Shadows};
+use crate::shadow::{Known, Reason, Request, Shadows, literal_pattern};
 use crate::{Caller, Error, Job, PendingWrite};
 
 pub(super) fn find(
     job: &Job,
     caller: &Caller,
     trees: &[MountedTree],
+    known: &Known,
     pending_writes: &mut Vec<PendingWrite>,
 ) -> Result<Shadows, Error> {
     let hosts: Vec<&Path> = trees.iter().map(|tree| tree.host.real.as_path()).collect();
-    refuse_host_paths(&job.shadows, &hosts)?;
+
     let request = Request {
         global_file: &caller.config_home().join("orka/orkashadow"),
+        home: &caller.home,
+        known,
         command_line: &job.shadows,
         settings_files: &job.settings_files,
         records: &caller.records(),
@@ -32,6 +34,12 @@ pub(super) fn find(
         ));
     }
     unasked_for(&shadows).inspect(|notice| (caller.notify)(notice));
+    for tree in trees
+        .iter()
+        .filter(|tree| tree.host.real != caller.current_directory)
+    {
+        shadowed_share(&tree.host.real, &shadows).inspect(|notice| (caller.notify)(notice));
+    }
     let approvals = shadows
         .new_approvals()
         .iter()
@@ -52,24 +60,26 @@ pub(super) fn find(
     Ok(shadows)
 }
 
-/// `--shadow $PWD/key` would hide nothing, since a leading slash means the root of each tree.
-fn refuse_host_paths(patterns: &[String], trees: &[&Path]) -> Result<(), Error> {
-    let can_match = |prefix: &Path| {
-        let relative = prefix.strip_prefix("/").unwrap_or(prefix);
-        trees.iter().any(|tree| tree.join(relative).exists())
-    };
-    for pattern in patterns {
-        let meant = trees.iter().find_map(|tree| {
-            below(Path::new(pattern), tree).filter(|rest| *rest != "" && !can_match(tree))
-        });
-        if let Some(rest) = meant {
-            return Err(Error::HostPathAsPattern {
-                pattern: pattern.clone(),
-                meant: rest.to_owned(),
-            });
+/// The user has named `path`, and so expects to see it.
+fn shadowed_share(path: &Path, shadows: &Shadows) -> Option<String> {
+    let (hidden_path, hidden) = shadows
+        .covering(path)
+        .filter(|(_, hidden)| hidden.reason.is_secret())?;
+    let remedy = match &hidden.reason {
+        Reason::Pattern(_) => {
+            let name = literal_pattern(Path::new(hidden_path.file_name()?));
+            format!(
+                "; to show it, add --shadow '!{}'",
+                name[1..].replace('\'', "?")
+            )
         }
-    }
-    Ok(())
+        _ => String::new(),
+    };
+    Some(format!(
+        "{} is shared but reads as empty, because it is shadowed: {}{remedy}",
+        Printable(path),
+        hidden.reason
+    ))
 }
 
 /// What is hidden with no pattern to show for it would otherwise be a puzzle.

@@ -1,15 +1,17 @@
 //! The `.orkashadow` that `orka-run init` writes, for the secrets that the project has now.
 //!
 //! A usual pattern is written if all that it matches looks secret. Otherwise the secrets are named
-//! one by one. For example, `*.pem` would also hide a virtual environment's `cacert.pem` and so
-//! break pip, and therefore a project that has one gets `/certs/server.pem`.
+//! one by one. For example, `*.pem` would also hide a public certificate that
+//! the build needs, and therefore a project that has one gets `/certs/server.pem`.
 
 use std::path::Path;
 
 use orka_host::{host_path, user_file};
 use orka_policy::Caller;
 use orka_policy::credentials::has_literal_credential;
-use orka_policy::shadow::{Error, Reason, Request, Shadows, literal_pattern};
+use orka_policy::shadow::{
+    Error, Known, Reason, Request, Shadows, holds_no_secrets, is_sample, literal_pattern,
+};
 
 const HEADER: &str = "\
 # Files that read as empty in the sandbox, in .gitignore syntax.
@@ -23,11 +25,6 @@ const BY_NAME: &str = ".env .env.* id_rsa id_ecdsa id_ed25519 *.p12 *.pfx .netrc
 /// Patterns for files that are secret only if they hold a key or a token.
 const BY_CONTENT: &str =
     "*.pem *.key *.env .envrc .npmrc .yarnrc.yml .pypirc *.tfvars *service-account*.json";
-/// The endings of files that only show the form of a secret one.
-const SAMPLE_ENDINGS: &str = "example sample template dist defaults";
-/// Directories of other people's files and of test data, which builds need and which hold no secret of the user's.
-const NOT_SECRET: &str = "node_modules site-packages vendor target testdata fixtures";
-
 const LARGEST_READ: u64 = 1 << 20;
 
 pub(super) fn text_for(caller: &Caller) -> Result<String, Error> {
@@ -41,6 +38,8 @@ pub(super) fn text_for(caller: &Caller) -> Result<String, Error> {
     );
     let request = Request {
         global_file: &caller.config_home().join("orka/orkashadow"),
+        home: &caller.home,
+        known: &Known::default(),
         command_line: &candidates,
         settings_files: &[],
         records: &caller.records(),
@@ -70,12 +69,10 @@ pub(super) fn text_for(caller: &Caller) -> Result<String, Error> {
 /// `relative` is a path in `project` that `pattern` matches.
 fn looks_secret(project: &Path, relative: &Path, pattern: &str) -> bool {
     let path = project.join(relative);
-    let is_sample = SAMPLE_ENDINGS
-        .split(' ')
-        .any(|ending| relative.extension().is_some_and(|own| own == ending));
-    let is_others = NOT_SECRET
-        .split(' ')
-        .any(|name| relative.iter().any(|part| part == name));
+    let is_sample = is_sample(relative.file_name().unwrap_or_default().as_encoded_bytes());
+    let is_others = relative
+        .iter()
+        .any(|part| part == "vendor" || holds_no_secrets(part.as_encoded_bytes()));
     // A directory called `.env` is a virtual environment.
     if is_sample || is_others || path.is_dir() {
         return false;

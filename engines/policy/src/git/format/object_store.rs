@@ -195,13 +195,16 @@ impl ObjectStore {
         }))
     }
 
+    /// The top tree of `commit`; `None` if that is missing.
+    pub(crate) fn root_tree(&mut self, commit: Id) -> io::Result<Option<Id>> {
+        let commit = self.read(commit)?;
+        Ok(commit.and_then(|commit| commit.ids(b"tree ", self.hash_length).next()))
+    }
+
     /// The mode and the object that `commit` has at `path`.
     pub(crate) fn entry_at(&mut self, commit: Id, path: &Path) -> io::Result<Option<(u32, Id)>> {
         let hash_length = self.hash_length;
-        let root = self
-            .read(commit)?
-            .and_then(|commit| commit.ids(b"tree ", hash_length).next());
-        let mut found = root.map(|root| (tree::DIRECTORY, root));
+        let mut found = self.root_tree(commit)?.map(|root| (tree::DIRECTORY, root));
         for name in path {
             let directory = found.filter(|(mode, _)| mode & tree::KIND == tree::DIRECTORY);
             let Some(tree) = directory

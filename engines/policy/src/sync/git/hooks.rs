@@ -21,7 +21,7 @@ const OURS_END: &[u8] = b"# End of what orka-run has added.\n";
 impl Repo<'_> {
     pub(super) fn sync_hooks(&mut self, stamps: &mut Stamps, base: &mut Base) -> io::Result<()> {
         let shadows = self.pass.context.shadows;
-        let mut shadow_rules = ShadowRules::default();
+        let (mut shadow_rules, late) = (ShadowRules::default(), self.late_shadows(stamps)?);
         for work_tree in self
             .paths
             .work_trees
@@ -29,6 +29,8 @@ impl Repo<'_> {
             .filter(|work_tree| **work_tree != self.paths.host)
         {
             shadow_rules.add(shadows, work_tree);
+            late.iter()
+                .for_each(|path| shadow_rules.add_exclusion(path, work_tree));
         }
         if !shadow_rules.are_empty() {
             stamps.add(&self.paths.state);

@@ -369,6 +369,17 @@ impl<'a> Repo<'a> {
         }
     }
 
+    /// The paths that have been shadowed during the runs that are going on.
+    fn late_shadows(&self, stamps: &mut Stamps) -> io::Result<Vec<PathBuf>> {
+        let listed = self.layout.late_shadows(stamps)?;
+        // What is listed for an idle copy is from a run that was killed.
+        Ok(if self.pass.is_in_use() {
+            listed
+        } else {
+            Vec::new()
+        })
+    }
+
     /// Whether objects may be absent because a remote has promised them.
     fn is_partial(&self) -> bool {
         let mut settings = self.config.settings.iter();

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::judge::Verdict;
-use super::{STAND_IN, Stages};
+use super::{Marks, STAND_IN, Stages};
 use crate::files::{self, path_of};
 use crate::git::format::index::{ASSUME_UNCHANGED, Entry, SKIP_WORKTREE};
 use crate::git::format::tree::GITLINK;
@@ -34,7 +34,7 @@ impl Repo<'_> {
         &mut self,
         git_dir: &GitDir,
         sides: &[Vec<Entry<'e>>; 3],
-        marked: &BTreeSet<Vec<u8>>,
+        marked: &Marks<'_>,
         is_private_newer: bool,
         may_deliver: bool,
     ) -> io::Result<Merged<'e>> {
@@ -75,11 +75,12 @@ impl Repo<'_> {
                 rest.split_off(..count).unwrap_or_default()
             });
             let has_host_changed = !are_alike(host, agreed);
-            let is_secret = match has_host_changed || !are_alike(private, agreed) {
-                true => self.visible_objects()?.secrets.include(path_of(name))?,
-                false => marked.contains(name),
-            };
-            let own: Stages<'e, '_> = if is_secret {
+            let is_secret = marked.late.contains(name)
+                || (has_host_changed || !are_alike(private, agreed) || marked.contains(name))
+                    && self.visible_objects()?.secrets.include(path_of(name))?;
+            // A mark of ours never reaches the host, even if its path is no longer shadowed.
+            let is_marked = is_secret || marked.contains(name);
+            let own: Stages<'e, '_> = if is_marked {
                 let kept = host
                     .first()
                     .or(agreed.first())
@@ -97,7 +98,7 @@ impl Repo<'_> {
 
             let (start, mut stays_private) = (merged.host.len(), false);
             if are_alike(own, host) {
-                merged.host.extend(if is_private_newer && !is_secret {
+                merged.host.extend(if is_private_newer && !is_marked {
                     own
                 } else {
                     host

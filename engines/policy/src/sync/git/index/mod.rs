@@ -22,6 +22,7 @@ use std::io;
 use std::path::Path;
 
 use orka_host::Printable;
+use orka_host::host_path::below;
 use serde::{Deserialize, Serialize};
 
 use super::{GitDir, Repo, legacy};
@@ -44,6 +45,20 @@ pub(super) struct Base {
     marked: BTreeSet<Vec<u8>>,
     /// The stamp of the host's index when its stat data was last imported.
     imported: Option<Stamp>,
+}
+
+/// The paths whose skip-worktree marks have to be looked at, even if their entries are unchanged.
+struct Marks<'a> {
+    /// See [`Base::marked`].
+    earlier: &'a BTreeSet<Vec<u8>>,
+    /// Those that have been shadowed during a run.
+    late: BTreeSet<&'a [u8]>,
+}
+
+impl Marks<'_> {
+    fn contains(&self, name: &[u8]) -> bool {
+        self.earlier.contains(name) || self.late.contains(name)
+    }
 }
 
 impl Repo<'_> {
@@ -75,14 +90,24 @@ impl Repo<'_> {
             .as_ref()
             .is_some_and(|private| private.modified > host.modified);
         let may_deliver = git_dir.is_writable && !self.pass.staging.has_written(&private_file);
-        let mut merged =
-            self.merge(git_dir, &sides, &base.marked, is_private_newer, may_deliver)?;
+        let late = self.late_shadows(stamps)?;
+        let late = BTreeSet::from_iter(late.iter().filter_map(|path| below(path, git_dir.top())));
+        let is_late = |entry: &&Entry<'_>| entry.path().ancestors().any(|path| late.contains(path));
+        let late = sides[2]
+            .iter()
+            .take_while(|_| !late.is_empty())
+            .filter(is_late);
+        let marks = Marks {
+            earlier: &base.marked,
+            late: late.map(|entry| entry.name).collect(),
+        };
+        let mut merged = self.merge(git_dir, &sides, &marks, is_private_newer, may_deliver)?;
         if merged.changes_host && index::has_overlap(&merged.host) {
             self.pass.say(format!(
                 "{} was changed both on the host and in the sandbox, and keeps the host's entries",
                 Printable(&host_file)
             ));
-            merged = self.merge(git_dir, &sides, &base.marked, false, false)?;
+            merged = self.merge(git_dir, &sides, &marks, false, false)?;
         }
 
         // Git trusts an entry's stat data only if the index is newer than the file, so the index's

@@ -1,0 +1,122 @@
+//! Reading inotify's events, and sorting them by what has to be done.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+
+use orka_policy::shadow::is_anonymous_draft;
+use orka_runtime::failure::os_str;
+use rustix::fs::inotify::{self, ReadFlags};
+use rustix::io::Errno;
+
+use super::directories::{Directories, Level};
+use super::openings::Openings;
+use super::own_files::OwnFiles;
+
+/// A name that has been created in a watched directory, or moved there.
+pub(super) struct Arrival {
+    pub(super) path: PathBuf,
+    pub(super) is_directory: bool,
+    /// The file that it may be about to replace, if its own name does not say.
+    pub(super) draft_of: Option<PathBuf>,
+}
+
+pub(super) struct Events<'a> {
+    pub(super) inotify: Option<BorrowedFd<'a>>,
+    directories: &'a Directories<'a>,
+    own_files: &'a OwnFiles<'a>,
+    buffer: Vec<MaybeUninit<u8>>,
+    pub(super) openings: Openings,
+    /// Those in the directories that hold a secret or a mount.
+    pub(super) urgent: VecDeque<Arrival>,
+    pub(super) ordinary: VecDeque<Arrival>,
+    /// The files that have been written to, or have a new name somewhere. Only a search can tell more.
+    pub(super) changed: Vec<PathBuf>,
+    /// The command's files that the host has written to.
+    pub(super) taken_over: Vec<PathBuf>,
+    pub(super) has_overflowed: bool,
+}
+
+impl<'a> Events<'a> {
+    pub(super) fn new(
+        inotify: Option<BorrowedFd<'a>>,
+        directories: &'a Directories<'a>,
+        own_files: &'a OwnFiles<'a>,
+    ) -> Self {
+        let (openings, urgent, ordinary, changed, taken_over, has_overflowed) = Default::default();
+        let buffer = vec![MaybeUninit::uninit(); 64 * 1024];
+        Self {
+            inotify,
+            directories,
+            own_files,
+            buffer,
+            openings,
+            urgent,
+            ordinary,
+            changed,
+            taken_over,
+            has_overflowed,
+        }
+    }
+
+    /// Reads one buffer, so that a flood of events cannot put off the first. Returns whether there were any.
+    pub(super) fn read(&mut self) -> rustix::io::Result<bool> {
+        let Some(inotify) = self.inotify else {
+            return Ok(false);
+        };
+        let (mut reader, mut is_first) = (inotify::Reader::new(inotify, &mut self.buffer), true);
+        while is_first || !reader.is_buffer_empty() {
+            let event = match reader.next() {
+                Err(Errno::AGAIN) => return Ok(false),
+                other => other?,
+            };
+            if std::mem::take(&mut is_first) {
+                self.own_files.update();
+            }
+            let (watch, kind, name) = (event.wd(), event.events(), event.file_name().map(os_str));
+            self.has_overflowed |= kind.contains(ReadFlags::QUEUE_OVERFLOW);
+            self.taken_over.extend(
+                name.is_none()
+                    .then(|| self.own_files.note(watch, kind))
+                    .flatten(),
+            );
+            if kind.contains(ReadFlags::IGNORED) {
+                self.directories.forget(watch);
+            }
+            let is_directory = kind.contains(ReadFlags::ISDIR);
+            let is_arrival = kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
+            let paths =
+                (is_arrival || !is_directory).then(|| self.directories.paths_of(watch, name));
+            let Some((paths, level)) = paths.flatten() else {
+                continue;
+            };
+            for path in paths {
+                if level == Level::Secret && !is_directory {
+                    self.openings.note(&path, kind, event.cookie());
+                }
+                if is_arrival {
+                    let is_draft = kind.contains(ReadFlags::CREATE)
+                        && name.is_some_and(|name| is_anonymous_draft(name.as_encoded_bytes()));
+                    let open = path
+                        .parent()
+                        .filter(|_| is_draft)
+                        .and_then(|directory| self.openings.open_in(directory));
+                    let queue = if level == Level::Ordinary {
+                        &mut self.ordinary
+                    } else {
+                        &mut self.urgent
+                    };
+                    queue.push_back(Arrival {
+                        draft_of: open.map(PathBuf::from),
+                        path,
+                        is_directory,
+                    });
+                } else if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB) {
+                    self.changed.push(path);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
