@@ -14,6 +14,7 @@ mod steady;
 #[path = "../tests/support/mod.rs"]
 mod support;
 mod task;
+mod watch;
 mod workloads;
 
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         scale::cases(),
         git::cases(),
         steady::cases(),
+        watch::cases(),
         task::cases(),
         bwrap::cases(),
         image::cases(),

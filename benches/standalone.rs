@@ -2,10 +2,9 @@
 
 use std::io::Seek;
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
 
 use crate::cases;
-use crate::measure::{Contender, LONG_TIME, compare, compare_for};
+use crate::measure::{Contender, LONG_TIME, compare_for};
 use crate::support::needs::{BWRAP, GIT, Need, PODMAN_PROFILE, find_program};
 use crate::support::{Case, Run, World};
 use crate::workloads::{LIBSECCOMP, agent_layout, masks, podman_filter};
@@ -17,10 +16,7 @@ pub fn cases() -> Vec<Case> {
             .needs(LIBSECCOMP)
             .needs(Need::File(PODMAN_PROFILE))
     });
-    start_up
-        .chain(cases![watching])
-        .map(Case::user_only)
-        .collect()
+    start_up.map(Case::user_only).collect()
 }
 
 /// 30 files, three patterns, one match.
@@ -89,43 +85,4 @@ fn against_bwrap(world: &World, title: &str) {
         ),
     ];
     compare_for(LONG_TIME, title, contenders);
-}
-
-/// What the watch adds to a run, and how long a file that is saved by rename stays readable.
-fn watching(world: &World) {
-    world.write(".env", "secret");
-    let sleep = |options: &[&str]| [world.orka_run(&[options, &["--", "sleep", "0.02"]].concat())];
-    let contenders = vec![
-        Contender::new("no patterns, no watch", sleep(&[])),
-        Contender::new("a shadow, watched", sleep(&["--shadow", ".env"])),
-    ];
-    compare("`sleep 0.02`", contenders);
-
-    let mut running = world
-        .sandboxed(&["--shadow", ".env"], "echo ready; cat")
-        .start();
-    running.line();
-    let child_of = |pid: &str| {
-        world
-            .host(&format!("cut -d' ' -f1 /proc/{pid}/task/{pid}/children"))
-            .ok()
-    };
-    let command = child_of(&child_of(&running.pid().to_string()));
-    let seen_inside = format!("/proc/{command}/root{}", world.text(".env"));
-    let mut windows: Vec<Duration> = (0..500)
-        .map(|_| {
-            std::thread::sleep(Duration::from_millis(10));
-            world.write("draft", "secret");
-            let start = Instant::now();
-            std::fs::rename(world.path("draft"), world.path(".env")).unwrap();
-            while std::fs::metadata(&seen_inside).unwrap().len() > 0 {}
-            start.elapsed()
-        })
-        .collect();
-    running.finish().ok();
-    windows.sort_unstable();
-    println!(
-        "From a save to the new mask: median {:.2?}, p95 {:.2?}, worst of 500 {:.2?}\n",
-        windows[250], windows[475], windows[499]
-    );
 }

@@ -11,7 +11,9 @@ use crate::support::{Case, World};
 pub fn cases() -> Vec<Case> {
     let cases = cases![
         compile.needs(CC).needs(Need::Program("make")),
-        test_run.needs(PYTHON)
+        test_run.needs(PYTHON),
+        copy_small_files,
+        npm_ci.needs(Need::Program("npm"))
     ];
     let cases = cases.into_iter();
     cases
@@ -28,7 +30,7 @@ fn inside_and_outside(world: &World, title: &str, script: &str) {
         Contender::new("in the sandbox", [world.sandboxed(&[], script)]),
     ];
     // One sample differs from the next by more than the sandbox costs.
-    compare_for(Duration::from_secs(240), title, contenders);
+    compare_for(Duration::from_secs(60), title, contenders);
 }
 
 fn compile(world: &World) {
@@ -75,5 +77,47 @@ class Files(unittest.TestCase):
         world,
         "60 Python tests that each write 20 files and start a program",
         script,
+    );
+}
+
+/// The worst case for the filter that holds each call which creates a file.
+fn copy_small_files(world: &World) {
+    (0..10_000).for_each(|file| {
+        world.write(
+            format!("tree/{}/{file}.js", file % 1000),
+            "text\n".repeat(400),
+        )
+    });
+    world.write(".gitignore", "tree\ncopy\n");
+    inside_and_outside(
+        world,
+        "`cp -r` and `rm -r` of 10,000 files of 2 kB",
+        "cp -r tree copy && rm -r copy",
+    );
+}
+
+fn npm_ci(world: &World) {
+    for package in 0..100 {
+        let manifest = format!(r#"{{"name": "p{package}", "version": "1.0.0"}}"#);
+        world.write(format!("~/{package}/package/package.json"), manifest);
+        (0..50).for_each(|file| {
+            world.write(
+                format!("~/{package}/package/lib/{}/{file}.js", file % 5),
+                "text\n".repeat(400),
+            )
+        });
+    }
+    world.write("package.json", "{}");
+    let pack =
+        "mkdir packs && for n in $(seq 0 99); do tar -C ~/$n -czf packs/$n.tgz package; done";
+    world
+        .host(&format!(
+            "{pack} && npm install --offline --no-audit packs/*.tgz"
+        ))
+        .ok();
+    inside_and_outside(
+        world,
+        "`npm ci` of 100 packages with 5,000 files",
+        "npm ci --offline --no-audit --silent",
     );
 }

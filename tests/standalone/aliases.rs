@@ -1,9 +1,10 @@
 //! Shadows on a secret that goes by several names: through links, and in several mounts.
 
+use super::changes::Inside;
 use super::shadows::{plant, visible};
 use crate::cases;
 use crate::support::needs::Need;
-use crate::support::{Case, World};
+use crate::support::{Case, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -125,8 +126,14 @@ fn a_pattern_reaches_through_a_link_on_its_way(world: &World) {
     for change in ["rm config", "rm v2/next", "mv v2 v4"] {
         world.sandbox(&options, change).fails(1, &["busy"]);
     }
-    let later = "echo secret >idle/key; while [ -s idle/key ]; do sleep 0.01; done; rm spare";
-    world.sandbox(&options, later).fails(1, &["busy"]);
+    let mut inside = Inside::new(world, &options);
+    plant(world, "idle/key");
+    inside.await_shadows("idle/key");
+    eventually("the link is guarded", || {
+        inside.ask("touch -h spare").contains("Read-only")
+    });
+    assert!(inside.ask("rm spare").contains("busy"));
+    inside.0.finish();
     // With no match beyond it, a link is the command's to change.
     world.host("rm idle/key").ok();
     world.sandbox(&options, "rm spare").ok();

@@ -81,7 +81,6 @@ fn misuse_is_explained(world: &World) {
     );
     let (host_path, nested) = (world.text("key"), format!(".{}", world.text("key")));
     let read_nested = || world.sandbox(&["--shadow", &host_path], &format!("cat {nested}"));
-    read_nested().fails(125, &["not at the host's root; write /key"]);
     world.write(&nested, "hidden");
     assert_eq!(read_nested().ok(), "");
     let nameless = world.sandbox(&["--env", "=hunter2"], "true");

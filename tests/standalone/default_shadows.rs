@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
             .needs(GIT)
             .needs(STRACE)
             .user_only(),
+        a_commit_can_neither_lift_nor_overwrite_a_secret.needs(GIT),
         copies_of_a_secret_are_shadowed,
         a_pattern_file_at_any_depth_covers_its_tree,
         another_branch_hides_no_less.needs(GIT),
@@ -123,6 +124,32 @@ fn an_env_file_that_was_once_committed_is_hidden_in_history(world: &World) {
             .ok(),
         ""
     );
+}
+
+fn a_commit_can_neither_lift_nor_overwrite_a_secret(world: &World) {
+    plant(world, ".env readme");
+    world.write(".gitignore", ".env\n");
+    world
+        .host(&format!("git init -qb main && git add -A && {COMMIT}"))
+        .ok();
+    let commit = |branch: &str, path: &str, content: &str| {
+        let script = format!(
+            "export GIT_INDEX_FILE=/tmp/index; git read-tree HEAD
+            git update-index --add --cacheinfo 100644,$(echo '{content}' | git hash-object -w --stdin),{path}
+            git branch {branch} $(git -c user.name=t -c user.email=t@example.com commit-tree -p HEAD -m x $(git write-tree))"
+        );
+        world.sandbox(&[], &script).stderr
+    };
+    assert!(commit("overwriting", ".env", "other").contains("would overwrite the shadowed .env"));
+    assert_eq!(commit("lifting", ".orkashadow", "!.env"), "");
+    assert_eq!(
+        world.host("git branch --format='%(refname:short)'").ok(),
+        "lifting\nmain"
+    );
+    world.host("sleep 0.1; git merge -q lifting").ok();
+    assert_eq!(visible(world, &[], ".env"), "");
+    world.host("orka-run trust").ok();
+    assert_eq!(visible(world, &[], ".env"), ".env");
 }
 
 fn a_large_tree_is_not_searched_again(world: &World) {

@@ -140,7 +140,7 @@ fn home_and_its_ancestors_are_not_mounted_unasked(world: &World) {
     world.write("~/secret", "text");
     for directory in [&world.home, &world.root, std::path::Path::new("/")] {
         let ran = world
-            .sandboxed(&[], "pwd; ls -A ~")
+            .sandboxed(&[], "pwd; ls -A -I go ~")
             .current_dir(directory)
             .run();
         assert_eq!(ran.ok(), world.text("~"));

@@ -28,6 +28,9 @@ const LONGEST_PATH: usize = 3000;
 const LONGEST_SEARCH: Duration = Duration::from_millis(500);
 const LONGEST_SEARCH_DURING_RUN: Duration = Duration::from_secs(5);
 
+/// Nothing stops a launch's search but its allowance.
+static NEVER: AtomicBool = AtomicBool::new(false);
+
 /// The files at the root of a package or a service, which is where people put a `.env`.
 const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.py requirements.txt go.mod Gemfile composer.json pom.xml build.gradle build.gradle.kts mix.exs deno.json project.json Dockerfile compose.yaml docker-compose.yml docker-compose.yaml .env.example .env.sample";
 
@@ -108,7 +111,7 @@ impl Survey {
         };
         if !pending.is_empty() {
             let listings = survey.listings()?;
-            survey.search(pending, listings, None, cache)?;
+            survey.search(pending, listings, LONGEST_SEARCH, &NEVER, cache)?;
         }
         Ok(survey)
     }
@@ -128,7 +131,7 @@ impl Survey {
         all.map(|(path, _, contents)| (path_of(path), *contents))
     }
 
-    /// Searches those of `directories` that the record lacks, because something else says that they matter.
+    /// Reads those of `directories` that the record lacks, because something else says that they matter.
     pub(crate) fn include(&mut self, directories: &[PathBuf], cache: &Cache) -> io::Result<()> {
         let known = BTreeSet::from_iter(self.directories().map(|(path, _)| path));
         let is_new =
@@ -137,7 +140,12 @@ impl Survey {
         if pending.is_empty() {
             return Ok(());
         }
-        self.search(pending, self.listings()?, None, cache)
+        let listings = self.listings()?;
+        let unread = pending
+            .iter()
+            .map(|path| (bytes_of(path).to_vec(), None, Contents::default()));
+        self.record.directories.extend(unread);
+        self.search(pending, listings, Duration::ZERO, &NEVER, cache)
     }
 
     /// Has later launches read `directory`, which this one did not.
@@ -166,7 +174,8 @@ impl Survey {
         self.search(
             [self.root.clone()].into(),
             Listings::new(),
-            Some(stop),
+            LONGEST_SEARCH_DURING_RUN,
+            stop,
             cache,
         )
     }
@@ -186,10 +195,10 @@ impl Survey {
         &mut self,
         mut pending: VecDeque<PathBuf>,
         mut listings: Listings,
-        stop: Option<&AtomicBool>,
+        mut allowance: Duration,
+        stop: &AtomicBool,
         cache: &Cache,
     ) -> io::Result<()> {
-        let mut allowance = stop.map_or(LONGEST_SEARCH, |_| LONGEST_SEARCH_DURING_RUN);
         let mut all = BTreeMap::from_iter(
             self.record
                 .directories
@@ -198,7 +207,7 @@ impl Survey {
         );
         let mut seen = BTreeSet::new();
         while let Some(directory) = pending.pop_front() {
-            if stop.is_some_and(|stop| stop.load(Ordering::Relaxed)) {
+            if stop.load(Ordering::Relaxed) {
                 return Ok(());
             }
             let key = bytes_of(&directory).to_vec();

@@ -2,7 +2,7 @@
 //! pattern file take effect.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Command, CommandFactory, Parser};
 use orka_cli_common::{message, project_settings};
@@ -69,7 +69,10 @@ fn approve(paths: &[PathBuf], report: &mut String) -> Result<(), Box<dyn std::er
         if absolute.is_dir() {
             trust_settings(&project::find(&absolute, &caller)?, &caller, report)?;
         }
-        for pattern in shadow::approve(&absolute, &records)? {
+        let is_from_sandbox = |file: &Path, content: &[u8]| {
+            orka_policy::view::is_from_sandbox(file, content, &caller)
+        };
+        for pattern in shadow::approve(&absolute, &records, &is_from_sandbox)? {
             *report += &format!("trusted {}: {}\n", pattern.origin, Printable(&pattern.text));
         }
     }

@@ -101,11 +101,19 @@ fn remotes_and_upstreams_cross(world: &World) {
 /// Does `meanwhile` on the host and `script` in a sandbox, neither seeing the other. Returns what was said.
 fn side_by_side(world: &World, script: &str, meanwhile: &str) -> String {
     let mut shell = Shell::start(world, &[]);
-    shell.0.signal(Signal::STOP);
+    let paused = pause_passes(world);
     shell.ok(script);
     host(world, meanwhile);
-    shell.0.signal(Signal::CONT);
+    drop(paused);
     shell.end()
+}
+
+/// Nothing crosses until the result is dropped, because it holds the locks that a pass takes.
+fn pause_passes(world: &World) -> Vec<std::fs::File> {
+    let locks = world.host("ls ~/.local/state/orka/private-v2/*/lock").ok();
+    let locks = Vec::from_iter(locks.lines().map(|lock| std::fs::File::open(lock).unwrap()));
+    locks.iter().for_each(|lock| lock.lock().unwrap());
+    locks
 }
 
 fn a_branch_that_both_sides_move_keeps_both(world: &World) {
@@ -176,10 +184,11 @@ fn a_killed_runs_work_is_delivered_whatever_the_next_runs_options(world: &World)
         fresh_repository(world, "");
         let mut shell = Shell::start(world, &[]);
         let watcher = watcher(world, &shell.0);
-        shell.0.signal(Signal::STOP);
+        let paused = pause_passes(world);
         shell.ok("git commit -q --allow-empty -m killed; git config user.name Held; touch .git/index.lock");
         rustix::process::kill_process(watcher, Signal::KILL).unwrap();
         shell.0.signal(Signal::KILL);
+        drop(paused);
         shell.0.finish();
         assert_eq!(
             host(world, "git gc -q --prune=now; git log --format=%s"),
@@ -195,9 +204,10 @@ fn a_killed_runs_work_is_delivered_whatever_the_next_runs_options(world: &World)
     // The watcher does it at once for a launcher that is killed alone.
     let mut shell = Shell::start(world, &[]);
     watcher(world, &shell.0);
-    shell.0.signal(Signal::STOP);
+    let paused = pause_passes(world);
     shell.ok("git commit -q --allow-empty -m last");
     shell.0.signal(Signal::KILL);
+    drop(paused);
     shell.0.finish();
     awaits(world, "git log -1 --format=%s", "last");
 }
@@ -228,9 +238,9 @@ fn only_true_and_whole_objects_cross(world: &World) {
         fresh_repository(world, "");
         let script = format!("{file}; {damage}");
         let mut shell = Shell::start(world, &[]);
-        shell.0.signal(Signal::STOP);
+        let paused = pause_passes(world);
         shell.ok(&script.replace('\n', ";"));
-        shell.0.signal(Signal::CONT);
+        drop(paused);
         assert!(shell.end().contains("refs/heads/bad stays in the sandbox"), "{damage}");
         assert_eq!(host(world, "git fsck --no-dangling 2>&1; git branch --list bad"), "", "{damage}");
         let unprotected = world.host(&format!("{script}; git fsck --no-dangling 2>&1"));

@@ -147,7 +147,7 @@ fn a_hostile_pointer_mounts_nothing(world: &World) {
             &format!("rm -rf ~/hostile; mkdir ~/hostile; cd ~/hostile; {planting}"),
         );
         assert_eq!(
-            run_in(world, "~/hostile", "ls -A ~ | grep -vx .gitconfig").ok(),
+            run_in(world, "~/hostile", "ls -A -I .gitconfig -I go ~").ok(),
             "hostile",
             "{planting}"
         );

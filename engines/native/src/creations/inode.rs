@@ -14,10 +14,10 @@ use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 pub(crate) struct Inode(pub(super) u64);
 
 impl Inode {
-    /// What is at `path`, without following a link there.
-    pub(crate) fn at(path: &Path) -> Option<Self> {
+    /// What is at `path`, without following a link there. `None` if the filesystem cannot identify it.
+    pub(crate) fn at(path: &Path) -> rustix::io::Result<Option<Self>> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Self::of(rustix::fs::open(path, flags, Mode::empty()).ok()?)
+        rustix::fs::open(path, flags, Mode::empty()).map(Self::of)
     }
 
     pub(super) fn of(file: impl AsFd) -> Option<Self> {

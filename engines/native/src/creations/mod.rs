@@ -136,7 +136,7 @@ impl Creations {
     /// It takes no lock, and does not follow a link at the end of the path.
     pub fn made(&self, host_path: &Path) -> bool {
         self.seen.get().is_some_and(|Seen { made, .. }| {
-            Inode::at(host_path).is_some_and(|inode| made.inodes.contains(&inode))
+            matches!(Inode::at(host_path), Ok(Some(inode)) if made.inodes.contains(&inode))
         })
     }
 }

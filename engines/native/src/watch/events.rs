@@ -76,11 +76,12 @@ impl<'a> Events<'a> {
             }
             let (watch, kind, name) = (event.wd(), event.events(), event.file_name().map(os_str));
             self.has_overflowed |= kind.contains(ReadFlags::QUEUE_OVERFLOW);
-            self.taken_over.extend(
-                name.is_none()
-                    .then(|| self.own_files.note(watch, kind))
-                    .flatten(),
-            );
+            if name.is_none()
+                && let Some(path) = self.own_files.note(watch, kind)
+            {
+                self.openings.restart(&path);
+                self.taken_over.push(path);
+            }
             if kind.contains(ReadFlags::IGNORED) {
                 self.directories.forget(watch);
             }

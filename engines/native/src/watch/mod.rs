@@ -206,7 +206,8 @@ fn watch(
     // The parent's pid would not tell: the sandbox dies with the first of the launcher's threads,
     // and that changes only with the last.
     let heard = rustix::io::retry_on_intr(|| rustix::io::read(launcher_socket, &mut [0u8; 1]));
-    if heard.during(Step::UpdateMounts)? == 0 {
+    // The connection is reset if the launcher has died before reading all that we sent.
+    if heard == Err(rustix::io::Errno::CONNRESET) || heard.during(Step::UpdateMounts)? == 0 {
         // What has a mount on it in our namespace could not be renamed or removed.
         root_mount.detach().during(Step::UpdateMounts)?;
         config.run.finish_in_fork();

@@ -67,6 +67,13 @@ impl Openings {
         }
     }
 
+    /// Forgets the opens so far of a file that has only now become a secret.
+    pub(super) fn restart(&mut self, path: &Path) {
+        if self.take(path).is_some() {
+            self.insert(path, Count::default());
+        }
+    }
+
     /// The older file that is open in `directory`, which a new one there may be a draft of.
     pub(super) fn open_in(&self, directory: &Path) -> Option<&Path> {
         self.open.get(directory).map(PathBuf::as_path)

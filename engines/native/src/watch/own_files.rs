@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use orka_host::waiting;
 use rustix::fs::Mode;
 use rustix::fs::inotify::{self, ReadFlags};
+use rustix::io::Errno;
 
 use super::directories::{Directories, locked};
 use super::quota::Pool;
@@ -114,11 +115,13 @@ impl<'a> OwnFiles<'a> {
         locked(&self.state).has_declined
     }
 
+    /// It is also true if nothing is at `path`. What comes there next may be the command's, and is
+    /// announced by an event of its own.
     pub(super) fn contain(&self, path: &Path) -> bool {
         // The inode comes first. If it is the command's, the supervisor has said by now that it is busy.
-        let (Some(inode), Some(name)) = (Inode::at(path), path.file_name().map(news::digest_of))
-        else {
-            return false;
+        let (inode, name) = match (Inode::at(path), path.file_name()) {
+            (Ok(Some(inode)), Some(name)) => (inode, news::digest_of(name)),
+            (found, _) => return found == Err(Errno::NOENT),
         };
         let deadline = Instant::now() + PATIENCE;
         loop {

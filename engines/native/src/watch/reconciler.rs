@@ -128,6 +128,16 @@ impl<'a> MountReconciler<'a> {
         }
     }
 
+    /// Watches the directories above the launch's mounts at or below `within`.
+    pub(super) fn watch_mounts(&self, within: &Path) {
+        let mut watched = BTreeSet::new();
+        for (host, mounts) in self.table.mounted_on(within) {
+            for (index, place) in mounts {
+                self.watch_parents(host, place, self.table.is_shadow(*index), &mut watched);
+            }
+        }
+    }
+
     /// The kernel drops a mount when the host removes or replaces the file under it. This puts back
     /// those of the launch at or below `within`, except a shadow on a file that `is_commands`.
     pub(super) fn restore(
@@ -135,21 +145,22 @@ impl<'a> MountReconciler<'a> {
         within: &Path,
         is_commands: impl Fn(&Path) -> bool,
     ) -> Result<Vec<Restored>> {
-        let (mut candidates, mut watched) = (Vec::new(), BTreeSet::new());
-        for (host, mounts) in self.table.mounted_on(within) {
-            for (index, place) in mounts {
-                let is_shadow = self.table.is_shadow(*index);
-                // The directories above `within` are watched already.
-                if host != within {
-                    self.watch_parents(host, place, is_shadow, &mut watched);
-                }
-                candidates.push((host.to_owned(), *index, place.clone(), is_shadow));
-            }
-        }
+        let mounted = self.table.mounted_on(within);
+        let mut candidates = Vec::from_iter(mounted.flat_map(|(host, mounts)| {
+            mounts
+                .iter()
+                .map(|(index, place)| (host.to_owned(), *index, place.clone()))
+        }));
+        // The nearest are the likeliest to have been replaced.
+        candidates.sort_by_key(|(host, ..)| host.iter().count());
         let mut restored = Vec::new();
-        for (host, index, place, is_shadow) in candidates {
-            if !self.root.is_bare(&place.dest)? || is_commands(&host) {
+        for (host, index, place) in candidates {
+            let is_shadow = self.table.is_shadow(index);
+            if !self.root.is_bare(&place.dest)? || is_shadow && is_commands(&host) {
                 continue;
+            }
+            if host.parent() != Some(within) && host != within {
+                self.watch_parents(&host, &place, is_shadow, &mut BTreeSet::new());
             }
             if let Some(copy) = self.substitutes.get(&index) {
                 self.root.mount_again(copy, &place.dest)?;

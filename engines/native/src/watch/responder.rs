@@ -51,6 +51,7 @@ impl Responder<'_> {
         trees
             .iter()
             .for_each(|tree| self.directories.watch(tree, Level::Secret));
+        self.mounts.watch_mounts(Path::new("/"));
         self.restore(Path::new("/"))?;
         Ok(self.mounts.keep_substitutes()?)
     }
@@ -116,7 +117,10 @@ impl Responder<'_> {
             paths.push(arrival.path);
         }
         for path in std::mem::take(&mut self.events.taken_over) {
-            if let Some(reason) = self.matcher.reason_for(&path, false) {
+            // The command may have put another file there since.
+            if let Some(reason) = self.matcher.reason_for(&path, false)
+                && !self.own_files.contain(&path)
+            {
                 self.hide(&path, Mount::EmptyFile, &reason, Cause::HostsWrite)?;
             }
             paths.push(path);
@@ -124,6 +128,7 @@ impl Responder<'_> {
         if std::mem::take(&mut self.events.has_overflowed) {
             self.events.openings = Default::default();
             self.own_files.forget_files();
+            self.mounts.watch_mounts(Path::new("/"));
             self.restore(Path::new("/"))?;
             self.look_at_all_in(&self.directories.guarded())?;
             paths = vec!["/".into()];
@@ -190,6 +195,7 @@ impl Responder<'_> {
     ) -> Result<(), Error> {
         if *is_directory {
             self.mounts.forget_pins(path);
+            self.mounts.watch_mounts(path);
         }
         if self.mounts.has_mounts_in(path) {
             self.restore(path)?;
@@ -264,29 +270,32 @@ impl Responder<'_> {
             return Ok(());
         };
         let dest = Printable(&dest);
+        let secret = match cause {
+            Cause::Arrival(original) => original,
+            Cause::HostsWrite => path,
+        };
+        let doubt = if is_file {
+            self.check_exposure(path, secret)?
+        } else {
+            ""
+        };
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         let line = match cause {
             Cause::HostsWrite => Some(format!(
-                "shadowed {dest}, which the command had made, because the host has written to it: {reason}"
+                "shadowed {dest}, which the command had made, because the host has written to it: {reason}{doubt}"
             )),
-            Cause::Arrival(original) => {
-                let doubt = if is_file {
-                    self.check_exposure(path, original)?
-                } else {
-                    ""
-                };
-                let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-                // An editor makes several copies at each save.
-                let is_copy = original != path
-                    || shadow::is_copy_of(name, |original| self.matcher.may_hide(original));
-                match self.own_files.are_incomplete() {
-                    true => Some(format!(
-                        "shadowed {dest}, which appeared during the run: {reason}; the command may have made it, but that cannot be told here"
-                    )),
-                    false => (!is_copy).then(|| {
-                        format!("shadowed {dest}, which appeared during the run: {reason}{doubt}")
-                    }),
-                }
+            _ if self.own_files.are_incomplete() => Some(format!(
+                "shadowed {dest}, which appeared during the run: {reason}; the command may have made it, but that cannot be told here"
+            )),
+            // An editor makes several copies at each save.
+            _ if secret != path
+                || shadow::is_copy_of(name, |original| self.matcher.may_hide(original)) =>
+            {
+                None
             }
+            _ => Some(format!(
+                "shadowed {dest}, which appeared during the run: {reason}{doubt}"
+            )),
         };
         line.into_iter().for_each(|line| self.messages.say(line));
         self.run.note_shadowed(path);

@@ -29,6 +29,27 @@ pub(crate) fn delivered_file(store: &Path) -> PathBuf {
     store.join("delivered")
 }
 
+/// The ids that a file with this `content` may have been checked out from, which can change line endings.
+fn blob_ids(content: &[u8], hash_length: usize) -> [Id; 2] {
+    let bytes = content.iter().enumerate();
+    let plain = Vec::from_iter(
+        bytes
+            .filter(|&(at, _)| !content[at..].starts_with(b"\r\n"))
+            .map(|(_, byte)| *byte),
+    );
+    [content, &plain].map(|data| Id::of(Kind::Blob, data, hash_length))
+}
+
+/// Whether a sandbox has sent a blob with this `content` to the repository of `store`.
+pub(crate) fn was_delivered(content: &[u8], store: &Path, hash_length: usize) -> io::Result<bool> {
+    let delivered = files::read(&delivered_file(store), LARGEST_DATA)?.unwrap_or_default();
+    let (prefixes, _) = delivered.as_chunks::<PREFIX>();
+    let ids = blob_ids(content, hash_length);
+    Ok(prefixes
+        .iter()
+        .any(|prefix| ids.iter().any(|id| id.0.starts_with(prefix))))
+}
+
 /// The repository that a held directory is tracked in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OwningRepository {
@@ -117,14 +138,7 @@ impl Committed {
             Item::Link { target } => (SYMLINK, target),
             Item::Directory => return Ok(false),
         };
-        // A checkout may have changed the line endings.
-        let plain = Vec::from_iter(
-            data.iter()
-                .enumerate()
-                .filter(|&(at, _)| !data[at..].starts_with(b"\r\n"))
-                .map(|(_, byte)| *byte),
-        );
-        let ids = [data, &plain].map(|data| Id::of(Kind::Blob, data, self.objects.hash_length));
+        let ids = blob_ids(data, self.objects.hash_length);
         let ids = Vec::from_iter(ids.into_iter().filter(|id| !self.came_from_sandbox(*id)));
         let name = below(path, &self.work_tree).unwrap_or(path);
         if self.objects.lacking(ids.iter().copied())?.len() < ids.len() {

@@ -9,6 +9,7 @@ use orka_host::host_path::is_within;
 use super::Run;
 use crate::copies::Original;
 use crate::files::record::Cache;
+use crate::survey::Survey;
 
 impl Run<'_> {
     /// Keeps git in the sandbox from committing the empty file that has just been mounted on the real
@@ -32,15 +33,19 @@ impl Run<'_> {
         }
     }
 
-    /// The directories in which the launch has checked for new pattern files and `.env` files, of the
-    /// trees that have too many for it to check them all.
+    /// The directories in which the launch has checked for new pattern files and `.env` files. There are
+    /// none unless a tree has too many for it to check them all.
     pub fn checked_directories(&self) -> impl Iterator<Item = &Path> {
-        let surveys = self.view.copies.discovery.overview.surveys.iter();
-        let partial = surveys.filter(|survey| survey.is_partial());
-        partial.flat_map(|survey| survey.directories().map(|(path, _)| path))
+        let surveys = &self.view.copies.discovery.overview.surveys;
+        let is_partial = surveys.iter().any(Survey::is_partial);
+        surveys
+            .iter()
+            .filter(move |_| is_partial)
+            .flat_map(Survey::directories)
+            .map(|(path, _)| path)
     }
 
-    /// Searches the rest of those trees, until `stop` is set. Returns the directories there that hold
+    /// Searches the rest of such trees, until `stop` is set. Returns the directories there that hold
     /// such a file, which later launches will check.
     pub fn search_unchecked(&self, stop: &AtomicBool) -> Vec<PathBuf> {
         let overview = &self.view.copies.discovery.overview;

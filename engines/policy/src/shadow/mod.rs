@@ -69,8 +69,12 @@ pub use watching::{Need, Watching};
 
 pub const PATTERN_FILE: &str = ".orkashadow";
 
+/// Whether this content of a pattern file is from a commit that a sandbox has made.
+pub type FromSandbox<'a> = &'a dyn Fn(&Path, &[u8]) -> bool;
+
 /// Where patterns come from, besides each tree's own files.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations)]
 pub struct Request<'a> {
     pub global_file: &'a Path,
     /// What `~/` stands for.
@@ -80,6 +84,7 @@ pub struct Request<'a> {
     pub settings_files: &'a [SettingsFile],
     /// Says whose negations count.
     pub records: &'a Records,
+    pub is_from_sandbox: FromSandbox<'a>,
 }
 
 /// Host paths to hide or guard. All are absolute, with no links in their parents.
@@ -106,10 +111,10 @@ impl Shadows {
                 .pattern_files
                 .iter()
                 .filter(|file| !sources.files.contains(file));
+            let before = sources.nested.len();
             let unread = Vec::from_iter(unread.filter_map(|file| Some(file.parent()?.to_owned())));
-            if !unread.into_iter().fold(false, |is_new, directory| {
-                sources.nested.insert(directory) || is_new
-            }) {
+            sources.nested.extend(unread);
+            if sources.nested.len() == before {
                 break (search, found);
             }
         };

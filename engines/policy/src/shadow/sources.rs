@@ -195,8 +195,10 @@ impl<'a> Sources<'a> {
         if patterns.iter().any(|pattern| pattern.is_negation()) {
             match self.request.records.author_of(path, &content) {
                 Author::Approved => {}
-                Author::User { approval } => self.new_approvals.push(approval),
-                Author::PossiblySandbox => {
+                Author::User { approval } if !(self.request.is_from_sandbox)(path, &content) => {
+                    self.new_approvals.push(approval)
+                }
+                _ => {
                     patterns.retain(|pattern| !pattern.is_negation());
                     self.distrusted.push(path.to_owned());
                 }

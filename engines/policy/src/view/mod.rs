@@ -3,6 +3,7 @@
 //! [`plan`] finds the trees to mount, the paths to hide or guard in them, and the directories that
 //! get a private copy. It reads the host and changes nothing there.
 
+mod checked_out;
 mod own_files;
 mod shadows;
 pub mod shares;
@@ -21,6 +22,7 @@ use crate::shadow::{Reason, Shadows};
 use crate::trees::Tree;
 use crate::{Caller, Error, Job, PackageCache, PendingWrite, PrivateCopies, files, git};
 
+pub use checked_out::is_from_sandbox;
 pub use shares::MountedTree;
 
 /// Who commits, for those who say it in the environment.

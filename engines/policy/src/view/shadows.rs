@@ -4,6 +4,7 @@ use std::path::Path;
 
 use orka_host::Printable;
 
+use super::checked_out::is_from_sandbox;
 use super::own_files;
 use super::shares::{self, MountedTree};
 use crate::shadow::{Known, Reason, Request, Shadows, literal_pattern};
@@ -25,6 +26,7 @@ pub(super) fn find(
         command_line: &job.shadows,
         settings_files: &job.settings_files,
         records: &caller.records(),
+        is_from_sandbox: &|file, content| is_from_sandbox(file, content, caller),
     };
     let mut shadows = Shadows::find(&hosts, request)?;
     for file in shadows.distrusted() {

@@ -43,6 +43,7 @@ pub(super) fn text_for(caller: &Caller) -> Result<String, Error> {
         command_line: &candidates,
         settings_files: &[],
         records: &caller.records(),
+        is_from_sandbox: &|file, content| orka_policy::view::is_from_sandbox(file, content, caller),
     };
     let shadows = Shadows::find(&[project], request)?;
     let mut text = format!("{HEADER}\n");

@@ -6,6 +6,7 @@
 //! the command can read it.
 
 use std::io;
+use std::path::PathBuf;
 
 use super::Repo;
 use crate::files::{self, path_of};
@@ -20,6 +21,8 @@ pub(super) enum Check {
     Incomplete,
     /// It would put content that the command cannot read at this visible path.
     ExposesSecret(Vec<u8>),
+    /// A checkout would put content of the command's in place of the shadowed file at this path.
+    OverwritesSecret(Vec<u8>),
 }
 
 impl Repo<'_> {
@@ -89,6 +92,8 @@ impl Repo<'_> {
             for &id in ids {
                 if !self.is_readable_at(path, id)? {
                     return Ok(Check::ExposesSecret(path.clone()));
+                } else if self.overwrites_secret(path, id)? {
+                    return Ok(Check::OverwritesSecret(path.clone()));
                 }
             }
         }
@@ -122,6 +127,23 @@ impl Repo<'_> {
             !visible.redacts || visible.store.contains(id)? || !visible.host.contains(id)?
         };
         Ok(is_verified || is_known || self.has_own_copy(id)?)
+    }
+
+    /// Git overwrites an ignored file without asking, and the user may have no other copy of a secret.
+    fn overwrites_secret(&mut self, path: &[u8], id: Id) -> io::Result<bool> {
+        let shadows = self.pass.context.shadows;
+        let is_secret = |work_tree: &PathBuf| {
+            let file = work_tree.join(path_of(path));
+            shadows
+                .covering(&file)
+                .is_some_and(|(_, hidden)| hidden.reason.is_secret())
+                && file.exists()
+        };
+        if self.copy.shows_history || !self.paths.work_trees.iter().any(is_secret) {
+            return Ok(false);
+        }
+        let versions = self.visible_objects()?.state.redaction.paths.get(path);
+        Ok(!versions.is_some_and(|ids| ids.contains(&id)) && self.has_own_copy(id)?)
     }
 
     /// Whether the command has the true content of the blob `id`, as when it has written the same.

@@ -73,6 +73,7 @@ impl Repo<'_> {
                 Check::ExposesSecret(_) => {
                     return Ok(Verdict::Undo("it has the content of a shadowed file"));
                 }
+                Check::OverwritesSecret(_) => return Ok(Verdict::Undo(SHADOWED)),
                 Check::Passed if !is_secret => continue,
                 Check::Passed => {}
             }

@@ -193,6 +193,10 @@ impl Repo<'_> {
                 let path = Printable(path_of(&path));
                 self.pass.say(format!("{label} stays in the sandbox, because its commit {hex} puts hidden content at {path}; the host has the commit, unnamed"));
                 return Ok(Decision::Refuse);
+            } else if let Check::OverwritesSecret(path) = check {
+                let path = Printable(path_of(&path));
+                self.pass.say(format!("{label} stays in the sandbox, because checking out its commit {hex} would overwrite the shadowed {path}; the host has the commit, unnamed"));
+                return Ok(Decision::Refuse);
             } else if check == Check::Incomplete
                 || must_be_commit && self.visible_objects()?.host.kind_of(id)? != Some(Kind::Commit)
             {
