@@ -11,6 +11,7 @@ mod address;
 mod dial;
 mod http;
 mod inside;
+mod intercept;
 mod link;
 mod proxy;
 mod serve;
@@ -29,9 +30,11 @@ use orka_policy::network::Allowed;
 use orka_runtime::sandbox::{Handle, Kinds};
 
 use inside::Inside;
+use intercept::Interceptors;
 use proxy::HttpProxy;
 use serve::Service;
 
+pub use intercept::{Intercepted, Interceptor};
 pub use serve::Running;
 pub use traffic::Refusal;
 pub use upstream::Upstream;
@@ -80,6 +83,7 @@ fn loopback(port: u16) -> [SocketAddr; 2] {
 pub struct Egress {
     allowed: Allowed,
     upstream: Upstream,
+    interceptors: Interceptors,
     proxy: Option<SocketAddr>,
     /// Where the host's ports appear in the sandbox.
     forwarded: Vec<SocketAddr>,
@@ -114,7 +118,13 @@ impl Egress {
                 .collect(),
             allowed,
             upstream,
+            interceptors: Interceptors::default(),
         })
+    }
+
+    /// Has `interceptor` serve the connections to its targets. Call it before [`Egress::handles`].
+    pub fn intercept(&mut self, interceptor: Arc<dyn Interceptor>) {
+        self.interceptors.0.push(interceptor);
     }
 
     /// Where the proxy is in the sandbox, if any host is allowed.
@@ -160,6 +170,7 @@ impl Bound<'_> {
         let Egress {
             allowed,
             upstream,
+            interceptors,
             proxy,
             forwarded,
         } = self.egress;
@@ -173,6 +184,7 @@ impl Bound<'_> {
             let http_proxy = HttpProxy {
                 rules: allowed.hosts.clone(),
                 upstream: upstream.clone(),
+                interceptors: interceptors.clone(),
             };
             listeners.push((next()?.into(), Service::Proxy(http_proxy)));
         }

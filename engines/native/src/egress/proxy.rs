@@ -10,6 +10,7 @@ use orka_policy::network::{Host, Rule, Target};
 use orka_runtime::sys;
 
 use super::http::{self, Body, Plain, Request, Response};
+use super::intercept::{Intercepted, Interceptors};
 use super::link::{self, Flow, Reader};
 use super::traffic::{PendingUpload, Refusal, Traffic};
 use super::upstream::Proxy;
@@ -26,6 +27,7 @@ const LONGEST_CHUNK_LINE: u64 = 4096;
 pub(super) struct HttpProxy {
     pub(super) rules: Vec<Rule>,
     pub(super) upstream: Upstream,
+    pub(super) interceptors: Interceptors,
 }
 
 /// Why a request goes no further.
@@ -109,6 +111,25 @@ impl HttpProxy {
             Err(denial) => return denial.deliver(traffic, Some(pending_upload), client),
         };
 
+        if let (Some((interceptor, target)), None) = (self.interceptors.find(&target), &plain) {
+            drop(pending_upload);
+            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
+            client.set_read_timeout(None)?;
+            let dial = || {
+                self.dial(target).map_err(|denial| {
+                    traffic.notify_once(&denial.subject, &denial.text);
+                    io::Error::other(denial.text)
+                })
+            };
+            let served = interceptor.serve(&Intercepted {
+                inside: client,
+                target,
+                dial: &dial,
+                notify: &|text| traffic.notify_once(text, text),
+            });
+            return served.inspect_err(|_| link::reset(client));
+        }
+
         // A client that waits for its tunnel has sent nothing that the exit should wait for.
         let pending_upload =
             (plain.is_some() || !inside.buffer().is_empty()).then_some(pending_upload);
@@ -157,6 +178,19 @@ impl HttpProxy {
             return Err(Denial::malformed("TRACE is not passed on"));
         }
         Ok(request)
+    }
+
+    /// A stream to an allowed target, by a tunnel through the caller's proxy if there is one.
+    fn dial(&self, target: &Target) -> Result<TcpStream, Denial> {
+        let (server, proxy) = self.connect(target, true)?;
+        if let Some(proxy) = proxy {
+            // A larger buffer could take the first bytes that the server sends.
+            open_tunnel(proxy, target, &mut Reader::with_capacity(1, &server))
+                .and_then(|()| server.set_read_timeout(None))
+                .map_err(|error| failed_through(proxy, target, &error))?;
+        }
+        let _ = server.set_nodelay(true);
+        Ok(server)
     }
 
     /// Connects to an allowed target, or to the caller's proxy for it.
