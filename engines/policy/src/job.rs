@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::merged_file::MergedFile;
 use crate::network::Allowed;
 use crate::pending::PendingWrite;
+use crate::secrets::SecretRule;
 use crate::settings_file::SettingsFile;
 
 /// A command, and what it may reach. The default is the current directory and the host's network.
@@ -51,6 +52,8 @@ pub struct Job {
     #[serde(with = "os_path")]
     pub temporary_state: Option<PathBuf>,
     pub variables: Vec<Variable>,
+    /// What a broker outside the sandbox adds to requests. Only the native engine has one.
+    pub secrets: Vec<SecretRule>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
     /// The project's settings files that the job was made from, outermost first.

@@ -42,6 +42,7 @@ mod package_cache;
 mod pending;
 mod run;
 pub mod scratch;
+pub mod secrets;
 mod set_aside;
 mod settings_file;
 pub mod shadow;
