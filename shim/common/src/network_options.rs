@@ -2,16 +2,16 @@
 
 use clap::{Args, ValueEnum};
 use orka_policy::Network;
-use orka_policy::network::{Allowed, Rule, parse_port};
+use orka_policy::network::{Allowed, Rules, parse_port};
 
 #[derive(Debug, Default, Args)]
 pub struct NetworkOptions {
     /// Which network the command has [default: host]
     #[arg(long, value_name = "MODE")]
     net: Option<Mode>,
-    /// Reach only these hosts, through a proxy; *.NAME works; the ports default to 80 and 443
+    /// Reach only these hosts, through a proxy; *.NAME and lists such as @npm work; the ports default to 80 and 443
     #[arg(long, value_name = "NAME[:PORT]")]
-    allow_host: Vec<Rule>,
+    allow_host: Vec<Rules>,
     /// Reach this port of the host's loopback, from a private network
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     allow_port: Vec<u16>,
@@ -29,7 +29,7 @@ enum Mode {
 impl NetworkOptions {
     pub fn into_network(self) -> Result<Network, &'static str> {
         let allowed = Allowed {
-            hosts: self.allow_host,
+            hosts: Rules::flatten(self.allow_host),
             host_ports: self.allow_port,
             published: self.publish,
         };

@@ -1,7 +1,9 @@
 //! The network allow-list as data: which hosts and ports a job may reach. An engine enforces it.
 
+mod lists;
 mod rule;
 mod target;
 
+pub use lists::Rules;
 pub use rule::{Allowed, Rule};
 pub use target::{Host, Target, parse_authority, parse_port};

@@ -10,7 +10,7 @@
 
 use orka_config::{Config, Error, Setting};
 use orka_policy::Network;
-use orka_policy::network::{Allowed, parse_port};
+use orka_policy::network::{Allowed, Rules, parse_port};
 
 use super::given::GivenOptions;
 use super::value::parse_each;
@@ -31,7 +31,9 @@ impl NetworkSettings {
             _ => Err("write host or none"),
         };
         match setting.key.as_str() {
-            "allow-host" => self.allowed.hosts = parse_each(config, setting, str::parse)?,
+            "allow-host" => {
+                self.allowed.hosts = Rules::flatten(parse_each(config, setting, str::parse)?)
+            }
             "allow-port" => self.allowed.host_ports = parse_each(config, setting, parse_port)?,
             "publish" => self.allowed.published = parse_each(config, setting, parse_port)?,
             _ => self.mode = parse_each(config, setting, mode)?.pop(),
