@@ -45,7 +45,11 @@ const KEYS: [(Role, Shape, &str); 10] = [
     ),
     (Role::Grants, Shape::Switch, "repo git-history"),
     (Role::Grants, Shape::Value, "workdir seccomp-profile"),
-    (Role::Grants, Shape::List, "preset volume ro rw env device"),
+    (
+        Role::Grants,
+        Shape::List,
+        "preset volume ro rw env secret device",
+    ),
     (Role::GrantsToCommand, Shape::Switch, "allow-nested"),
     (
         Role::Agent,

@@ -25,6 +25,7 @@ pub(crate) fn describe(job: &Job, view: &View, plan: &Plan, as_json: bool) -> St
         "environment": sandbox.process.environment.iter().map(|(name, _)| text(name)).collect::<Vec<_>>(),
         "mounts": sandbox.filesystem.iter().flat_map(|operation| mounts(operation, view)).collect::<Vec<_>>(),
         "shadowed": shadowed(&view.shadows),
+        "secrets": job.secrets.iter().map(|rule| json!({ "name": text(&rule.label), "sent_to": text(rule.scope.to_string()) })).collect::<Vec<_>>(),
         "layers": {
             "namespaces": namespaces.map(|(_, name)| name).collect::<Vec<_>>(),
             "network": network,
@@ -164,6 +165,10 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
             word(&hidden["path"]),
             word(&hidden["reason"])
         );
+    }
+    for secret in items(&description["secrets"]) {
+        let (name, scope) = (word(&secret["name"]), word(&secret["sent_to"]));
+        let _ = writeln!(out, "secret: {name}, for {scope}");
     }
     let layers = &description["layers"];
     let _ = write!(

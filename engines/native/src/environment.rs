@@ -103,6 +103,12 @@ fn setting(name: &[u8], value: &[u8], is_visible: impl Fn(&Path) -> bool) -> Opt
     cleaned.get(name.len() + 1..).map(<[u8]>::to_vec)
 }
 
+/// Gives `name` this value, in place of any that it has.
+pub(super) fn set(environment: &mut Environment, name: &str, value: OsString) {
+    environment.retain(|(other, _)| other != name);
+    environment.push((name.into(), value));
+}
+
 /// The `PATH` that the command will have.
 pub(super) fn search_path<'a>(job: &'a Job, caller: &Caller) -> &'a OsStr {
     let chosen = job

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use orka_host::{FileError, Printable, host_path};
 use orka_runtime::{Failure, Step, advice};
 
-use crate::{egress, watch};
+use crate::{egress, secrets, watch};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -21,6 +21,8 @@ pub enum Error {
     Seccomp { path: PathBuf, cause: String },
     #[error(transparent)]
     Network(#[from] egress::Error),
+    #[error(transparent)]
+    Secrets(#[from] secrets::Error),
     #[error(transparent)]
     Watch(#[from] watch::Error),
     #[error("{}", advice::with_remedy(.0))]

@@ -42,6 +42,7 @@ mod lower;
 mod network;
 mod scratch;
 mod seccomp;
+pub mod secrets;
 mod session;
 mod shadows;
 mod system;

@@ -9,6 +9,7 @@ use orka_runtime::sandbox::{
 
 use crate::egress::Egress;
 use crate::layout::Layout;
+use crate::secrets::Secrets;
 use crate::{Error, host, image, limits, network, seccomp, watch};
 
 /// Adds to `view` what the host's toolchains and the package caches call for. It writes nothing.
@@ -16,15 +17,19 @@ pub(crate) fn lower(
     job: &Job,
     caller: &Caller,
     view: &mut View,
-) -> Result<(Sandbox, Option<Egress>), Error> {
+) -> Result<(Sandbox, Option<Egress>, Option<Secrets>), Error> {
     let seccomp = seccomp::filters(job, caller.notify)?;
     let mut layout = Layout::new(view.trees.clone());
-    let (environment, workdir) = match &job.root {
+    let (mut environment, workdir) = match &job.root {
         Some(root) => image::add_to(&mut layout, job, root, caller, view)?,
         None => host::add_to(&mut layout, job, caller, view)?,
     };
     layout.add_internal_mounts(&job.internal_mounts);
-    let egress = network::add_to(&mut layout, job, caller)?;
+    let mut egress = network::add_to(&mut layout, job, caller)?;
+    let secrets = Secrets::add_to(&mut layout, &mut environment, job, caller, view)?;
+    if let (Some(egress), Some(secrets)) = (&mut egress, &secrets) {
+        egress.intercept(secrets.interceptor());
+    }
     let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
         filesystem: layout.into_operations(view),
@@ -69,7 +74,7 @@ pub(crate) fn lower(
         .supervision
         .handles
         .extend(watch::HANDLES.into_iter().filter(|_| watched));
-    Ok((sandbox, egress))
+    Ok((sandbox, egress, secrets))
 }
 
 fn namespaces(job: &Job, caller: &Caller) -> Namespaces {

@@ -14,6 +14,7 @@ use crate::explain::locate::Locator;
 use crate::explain::opened::{self, OpenedShadow};
 use crate::explain::report::Report;
 use crate::scratch::{self, OnDisk};
+use crate::secrets::{self, Secrets};
 use crate::watch::{Watcher, WatcherConfig};
 use crate::{Error, describe, lower};
 
@@ -24,6 +25,7 @@ pub struct Session {
     view: View,
     plan: Plan,
     egress: Option<Egress>,
+    secrets: Option<Secrets>,
     creations: Creations,
     on_disk: OnDisk,
     /// Kept only for `--explain` and `--report`.
@@ -39,11 +41,12 @@ impl Session {
 
     /// As [`Session::new`], but `customize` may change the sandbox before it is checked.
     pub fn customized<E: From<Error>>(
-        job: Job,
+        mut job: Job,
         caller: &Caller,
         customize: impl FnOnce(&Job, &View, &mut Sandbox) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let (mut view, (mut sandbox, egress)) = host_path::remembering(|| {
+        secrets::resolve(&mut job, caller).map_err(Error::from)?;
+        let (mut view, (mut sandbox, egress, secrets)) = host_path::remembering(|| {
             let mut view = orka_policy::plan(&job, caller)?;
             lower::lower(&job, caller, &mut view).map(|lowered| (view, lowered))
         })?;
@@ -74,6 +77,7 @@ impl Session {
             job,
             view,
             egress,
+            secrets,
         })
     }
 
@@ -191,6 +195,10 @@ impl Session {
     }
 
     fn run_and_deliver(&mut self, findings: &mut Findings) -> Result<Outcome, Error> {
+        let secrets = self.secrets.as_ref();
+        let _broker = secrets
+            .map(|secrets| secrets.start(&mut self.plan))
+            .transpose()?;
         let run = Run::begin(&self.view)?;
         if let directories @ [_, ..] = run.scratch_directories() {
             self.plan
@@ -220,6 +228,7 @@ impl Session {
     ) -> Result<Outcome, Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
+        self.secrets.iter().try_for_each(Secrets::send_values)?;
         let _supervising = self.creations.supervise(&mut child)?;
         if self
             .plan

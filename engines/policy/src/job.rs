@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::merged_file::MergedFile;
 use crate::network::Allowed;
 use crate::pending::PendingWrite;
-use crate::secrets::SecretRule;
+use crate::secrets::{SecretRule, SecretVariable};
 use crate::settings_file::SettingsFile;
 
 /// A command, and what it may reach. The default is the current directory and the host's network.
@@ -54,6 +54,8 @@ pub struct Job {
     pub variables: Vec<Variable>,
     /// What a broker outside the sandbox adds to requests. Only the native engine has one.
     pub secrets: Vec<SecretRule>,
+    /// The caller's variables whose values go to the broker too. The command gets placeholders.
+    pub secret_variables: Vec<SecretVariable>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
     /// The project's settings files that the job was made from, outermost first.

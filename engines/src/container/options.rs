@@ -51,6 +51,10 @@ pub(crate) fn refuse_unenforceable(
             "--allow-host, --allow-port or --publish",
             matches!(job.network, Network::Allowed(_)),
         ),
+        (
+            "--secret",
+            !job.secret_variables.is_empty() || !job.secrets.is_empty(),
+        ),
         ("--discard-writes", job.discard_writes),
         ("--allow-nested", job.allow_nested),
         ("--device", !job.devices.is_empty()),

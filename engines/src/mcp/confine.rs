@@ -44,6 +44,8 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
         policy: Job {
             shares: Vec::new(),
             variables: Vec::new(),
+            secrets: Vec::new(),
+            secret_variables: Vec::new(),
             internal_mounts: Vec::new(),
             must_not_exist: Vec::new(),
             watched: Vec::new(),

@@ -9,3 +9,4 @@ mod network_options;
 pub mod policy_options;
 pub mod project_settings;
 pub mod report_options;
+mod secret_parser;

@@ -2,9 +2,11 @@
 
 use clap::Args;
 use orka_policy::Job;
+use orka_policy::secrets::SecretVariable;
 
 use super::limits::LimitOptions;
 use super::network_options::NetworkOptions;
+use super::secret_parser::SecretParser;
 
 #[derive(Debug, Default, Args)]
 #[group(skip)]
@@ -17,6 +19,9 @@ pub struct PolicyOptions {
     git_history: bool,
     #[command(flatten)]
     network: NetworkOptions,
+    /// Give the command a placeholder for the variable NAME; its value goes only into HTTPS headers for HOST
+    #[arg(long, value_name = "NAME@HOST[:PORT]", value_parser = SecretParser)]
+    secret: Vec<SecretVariable>,
     #[command(flatten)]
     limits: LimitOptions,
 }
@@ -28,6 +33,7 @@ impl PolicyOptions {
             shadows: self.shadow,
             git_history: self.git_history,
             network: self.network.into_network()?,
+            secret_variables: self.secret,
             limits: self.limits.into(),
             ..Job::default()
         })

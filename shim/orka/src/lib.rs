@@ -84,6 +84,10 @@ enum Command {
 pub fn run(arguments: Arguments) -> u8 {
     message::set_program_name("orka");
     #[cfg(feature = "native")]
+    if let Some(status) = orka_broker::run_if_asked(&arguments) {
+        return status;
+    }
+    #[cfg(feature = "native")]
     if let [_, only] = arguments[..]
         && let Some(status) = only
             .to_str()

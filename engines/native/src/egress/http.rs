@@ -9,7 +9,7 @@ use orka_host::Printable;
 use orka_policy::network::{Target, parse_authority};
 
 const LONGEST_HEAD: u64 = 64 * 1024;
-const MOST_HEADERS: usize = 256;
+pub const MOST_HEADERS: usize = 256;
 
 /// These concern one hop only.
 const HOP_HEADERS: [&str; 7] = [
@@ -44,7 +44,7 @@ pub(super) struct Plain {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Body {
+pub enum Body {
     None,
     Length(u64),
     Chunked,
@@ -56,12 +56,12 @@ pub(super) struct Response {
     pub(super) head: Vec<u8>,
 }
 
-pub(super) fn malformed(why: &str) -> io::Error {
+pub fn malformed(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why)
 }
 
 /// Appends one line, of at most `limit` bytes with its end.
-pub(super) fn read_line(from: &mut impl BufRead, limit: u64, line: &mut Vec<u8>) -> io::Result<()> {
+pub fn read_line(from: &mut impl BufRead, limit: u64, line: &mut Vec<u8>) -> io::Result<()> {
     let length = from.take(limit).read_until(b'\n', line)?;
     match line.last() {
         Some(b'\n') if length > 0 => Ok(()),
@@ -71,7 +71,7 @@ pub(super) fn read_line(from: &mut impl BufRead, limit: u64, line: &mut Vec<u8>)
 }
 
 /// As [`read_head`], after the empty line that some clients send first.
-pub(super) fn read_request_head(from: &mut impl BufRead) -> io::Result<Vec<u8>> {
+pub fn read_request_head(from: &mut impl BufRead) -> io::Result<Vec<u8>> {
     match read_head(from)? {
         head if head.trim_ascii().is_empty() => read_head(from),
         head => Ok(head),
@@ -79,7 +79,7 @@ pub(super) fn read_request_head(from: &mut impl BufRead) -> io::Result<Vec<u8>> 
 }
 
 /// Reads up to and including the first empty line.
-pub(super) fn read_head(from: &mut impl BufRead) -> io::Result<Vec<u8>> {
+pub fn read_head(from: &mut impl BufRead) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     loop {
         let start = head.len();
@@ -164,13 +164,13 @@ impl Plain {
     }
 }
 
-fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
+pub fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
     let all = headers.iter();
     all.filter_map(move |one| one.name.eq_ignore_ascii_case(name).then_some(one.value))
 }
 
 /// Where the body ends. Any doubt is refused: a second request could hide in it.
-fn framing(headers: &[Header<'_>], minor_version: u8) -> Result<Body, &'static str> {
+pub fn framing(headers: &[Header<'_>], minor_version: u8) -> Result<Body, &'static str> {
     let values = |name| values(headers, name).collect::<Vec<_>>();
     let body = match (
         &values("content-length")[..],
@@ -238,7 +238,7 @@ impl Response {
 }
 
 /// A whole response of the proxy's own.
-pub(super) fn own_response(status: u16, text: &str) -> String {
+pub fn own_response(status: u16, text: &str) -> String {
     let reason = match status {
         400 => "Bad Request",
         403 => "Forbidden",

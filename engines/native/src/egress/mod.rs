@@ -9,7 +9,7 @@
 
 mod address;
 mod dial;
-mod http;
+pub mod http;
 mod inside;
 mod intercept;
 mod link;

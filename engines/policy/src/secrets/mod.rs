@@ -23,6 +23,8 @@
 
 mod rule;
 mod scope;
+mod variable;
 
 pub use rule::{Injection, SecretRule, SecretValue};
-pub use scope::Scope;
+pub use scope::{LOOPBACK, Scope};
+pub use variable::SecretVariable;

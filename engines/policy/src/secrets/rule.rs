@@ -35,21 +35,32 @@ pub enum Injection {
 
 /// Bytes that fit in an HTTP header. `Debug` does not show them.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SecretValue(Cow<'static, [u8]>);
+pub struct SecretValue {
+    bytes: Cow<'static, [u8]>,
+    /// Whether the broker overwrites it in responses.
+    pub is_blanked: bool,
+}
 
 impl SecretValue {
     /// White space at either end is dropped, as HTTP drops it. The error completes "its value ...".
     pub fn new(value: impl AsRef<[u8]>) -> Result<Self, &'static str> {
-        check(value.as_ref()).map(|value| Self(value.to_vec().into()))
+        check(value.as_ref()).map(|value| Self::of(value.to_vec().into()))
     }
 
     /// For a variable's value. It is not copied, since the sandbox's init wipes only the original.
     pub fn borrowed(value: &'static [u8]) -> Result<Self, &'static str> {
-        check(value).map(|value| Self(value.into()))
+        check(value).map(|value| Self::of(value.into()))
+    }
+
+    fn of(bytes: Cow<'static, [u8]>) -> Self {
+        Self {
+            bytes,
+            is_blanked: true,
+        }
     }
 
     pub fn expose(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 

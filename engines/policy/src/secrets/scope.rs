@@ -5,7 +5,10 @@ use std::fmt;
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
-use crate::network::{Host, Target};
+use crate::network::{Host, Target, parse_authority};
+
+/// The spellings of the host's loopback, which all mean one server.
+pub const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// How many servers in a row, each decoding the path once more, are reckoned with.
 const MOST_DECODINGS: usize = 4;
@@ -35,6 +38,44 @@ impl Scope {
         }
     }
 
+    /// Reads `[https://|http://]HOST[:PORT][/PATH]`.
+    pub fn parse(url: &str) -> Result<Self, &'static str> {
+        let (is_plain_http, rest) = match url.split_once("://") {
+            None => (false, url),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (true, rest),
+            Some(_) => return Err("a URL must start with https:// or http://"),
+        };
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if authority.contains('@') {
+            return Err("the URL has a user name or a password");
+        }
+        if authority.contains(['*', ',', ' ']) {
+            return Err("give one host, without a wildcard");
+        }
+        if path.contains(['?', '#']) || may_climb(path) {
+            return Err("give a path without a query, a fragment or '..'");
+        }
+        let (host, port) = parse_authority(authority)?;
+        let path = path.trim_end_matches('/');
+        Ok(Self {
+            is_plain_http,
+            paths: Vec::from_iter((!path.is_empty()).then(|| path.to_owned())),
+            ..Self::https(host, port.unwrap_or(if is_plain_http { 80 } else { 443 }))
+        })
+    }
+
+    /// Whether its server is on the host's loopback.
+    pub fn is_on_loopback(&self) -> bool {
+        is_loopback(&self.host)
+    }
+
+    /// Whether `target` is its server.
+    pub fn is_for(&self, target: &Target) -> bool {
+        self.port == target.port
+            && (self.host == target.host || self.is_on_loopback() && is_loopback(&target.host))
+    }
+
     pub fn target(&self) -> Target {
         Target {
             host: self.host.clone(),
@@ -50,6 +91,11 @@ impl Scope {
             && (self.methods.is_empty() || self.methods.iter().any(|own| own == method))
             && (self.paths.is_empty() || self.paths.iter().any(|own| is_below(path, own)))
     }
+}
+
+fn is_loopback(host: &Host) -> bool {
+    let mut spellings = LOOPBACK.into_iter().flat_map(parse_authority);
+    spellings.any(|(spelling, _)| spelling == *host)
 }
 
 fn is_below(path: &str, prefix: &str) -> bool {

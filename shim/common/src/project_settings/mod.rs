@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use orka_config::keys::{self, Role, Shape};
 use orka_config::{Config, Error, ProjectFile, Setting, project};
 use orka_host::Printable;
+use orka_policy::secrets::SecretVariable;
 use orka_policy::{Caller, Job, Project, SettingsFile};
 
 use crate::{job_options, limits};
@@ -190,6 +191,11 @@ impl Entry<'_> {
             "repo" => job.whole_repository = true,
             "git-history" => job.git_history = true,
             "allow-nested" => job.allow_nested = true,
+            "secret" => job.secret_variables.extend(parse_each(
+                config,
+                self.setting,
+                SecretVariable::parse,
+            )?),
             "device" => job.devices.extend(paths()?),
             "workdir" if !self.is_given => job.workdir = paths()?.pop(),
             "seccomp-profile" if !self.is_given => job.seccomp_profile = paths()?.pop(),

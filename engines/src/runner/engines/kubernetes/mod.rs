@@ -96,6 +96,7 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
             "--memory, --cpus or --pids",
             policy.limits != Limits::default(),
         ),
+        ("--secret", !policy.secret_variables.is_empty()),
         ("an interactive run", settings.interactive),
         ("Tasks from an agent", settings.for_agent),
         (
