@@ -16,7 +16,7 @@ mod lifecycle;
 mod memory;
 mod network;
 mod network_clients;
-mod network_lab;
+pub mod network_lab;
 mod network_streams;
 mod package_managers;
 mod path;
@@ -25,6 +25,7 @@ mod project_settings;
 mod relaxations;
 mod run_record;
 mod scratch;
+pub mod secrets;
 mod shadows;
 mod terminal;
 mod toolchains;
@@ -59,6 +60,7 @@ pub fn cases() -> Vec<Case> {
         package_managers::cases(),
         path::cases(),
         scratch::cases(),
+        secrets::cases(),
         shadows::cases(),
         terminal::cases(),
         toolchains::cases(),
