@@ -57,6 +57,8 @@ pub enum Step {
     Loopback,
     /// Opening a [`crate::sandbox::Handle::Listener`].
     Listen,
+    /// Opening a [`crate::sandbox::Handle::Capture`].
+    Capture,
     /// Keeping the sandbox's mounts from propagating to the host.
     Propagation,
     /// Making the directory that becomes the root.
@@ -134,6 +136,7 @@ impl Step {
             Self::ProtectBinary => "restart from a read-only copy of this program",
             Self::Hostname => "set the host name to",
             Self::Loopback => "bring up the loopback interface",
+            Self::Capture => "route the sandbox's connections to the launcher",
             Self::Listen => "listen in the sandbox on",
             Self::Propagation => "detach the sandbox's mounts from the host's",
             Self::PrepareRoot => "prepare the new root",

@@ -32,6 +32,7 @@
 
 pub mod advice;
 mod apparmor;
+pub mod capture;
 pub mod cgroup;
 pub mod devices;
 pub mod failure;
@@ -39,6 +40,7 @@ pub mod identity;
 pub mod in_root;
 mod landlock;
 mod launch;
+pub mod netlink;
 pub mod own_binary;
 mod plan;
 mod rootfs;
@@ -49,7 +51,6 @@ pub use crate::landlock::Enforcement;
 pub use failure::{Failure, Step};
 pub use launch::{
     Child, NAMESPACE_NAMES, Observed, OomKills, PeakMemory, PendingListener, Starting,
-    socket_in_namespace,
 };
 pub use orka_host::Outcome;
 pub use plan::{DEFAULT_PATH, Kernel, Plan};

@@ -58,13 +58,15 @@ fn requests(world: &World) {
         hosts: vec![ALLOWED.parse().unwrap()],
         ..Allowed::default()
     };
-    let egress = Egress::new(allowed, Upstream::default()).unwrap();
-    let listener = TcpListener::bind(egress.proxy().unwrap()).unwrap();
-    let _running = egress
-        .bind()
-        .unwrap()
-        .start(&mut [listener.into()].into_iter(), |_| {})
-        .unwrap();
+    let mut egress = Egress::new(allowed, false, Upstream::default()).unwrap();
+    egress.fall_back_to_proxy();
+    // The harness's network stands for both sides, so the allowed port gets another listener.
+    let listeners = [egress.proxy().unwrap(), ([127, 0, 0, 1], 0).into()]
+        .map(|at| TcpListener::bind(at).unwrap().into());
+    let namespace = std::fs::File::open("/proc/self/ns/net").unwrap().into();
+    let mut handles = std::iter::once(namespace).chain(listeners);
+    let idle = egress.bind().unwrap().receive(&mut handles).unwrap();
+    let _running = idle.start(|_| {}).unwrap();
 
     let words = "@ : [ ] % 127.1 0x7f.0.0.1 localhost https TRACE OPTIONS * Upgrade identity gzip, +5 ffffffffffffffff";
     fuzzer.run(amount(1000, 400_000), &SEEDS, words, |input| {

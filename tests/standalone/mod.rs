@@ -17,6 +17,8 @@ mod memory;
 mod network;
 mod network_clients;
 pub mod network_lab;
+mod network_proxy;
+mod network_running;
 mod network_streams;
 mod package_managers;
 mod path;
@@ -51,6 +53,8 @@ pub fn cases() -> Vec<Case> {
         memory::cases(),
         network::cases(),
         network_clients::cases(),
+        network_proxy::cases(),
+        network_running::cases(),
         network_streams::cases(),
         patterns::cases(),
         project_settings::cases(),

@@ -1,339 +1,286 @@
-//! What `--allow-host` lets through, and the network options themselves.
+//! The default network, and what an allow-list lets through. Every address here is the lab's own.
 
 use std::io::{BufReader, Write};
 use std::net::TcpListener;
 
-use super::network_lab::{self as lab, SITE, greet, name_server, python, serve};
+use super::network_lab::{self as lab, SITE, greet, name_server, python, serve, serve_on};
 use crate::cases;
-use crate::support::needs::CC;
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
     lab::equipped(cases![
-        only_allowed_hosts_and_ports_are_reached,
-        the_proxy_is_the_only_way_out,
-        a_private_address_needs_its_own_rule,
-        an_address_is_allowed_in_plain_spellings_only,
-        a_name_is_resolved_once_and_only_if_allowed,
-        the_hosts_name_service_modules_are_not_loaded.needs(CC),
-        a_connection_carries_one_request_for_one_host,
-        a_broken_chunk_does_not_finish_the_body,
-        bad_requests_are_answered_and_notices_are_bounded,
-        the_sandboxs_own_loopback_is_direct,
-        the_callers_proxy_is_used_and_its_password_stays_outside,
-        interim_answers_of_the_callers_proxy_decide_nothing,
+        other_machines_are_reached_with_no_setting,
+        the_host_and_the_metadata_services_are_refused,
+        the_fallback_refuses_the_same.user_only(),
+        a_connection_fails_as_it_does_outside.user_only(),
+        a_server_inside_does_not_get_another_machines_connections.user_only(),
+        a_proxy_on_the_hosts_loopback_is_used.user_only(),
+        an_allow_list_needs_no_setting_and_lets_no_other_name_out,
+        a_nested_sandbox_has_a_network.user_only(),
         mistakes_are_named_before_the_command_runs,
         a_dry_run_lists_what_is_allowed,
     ])
 }
 
-/// Prints a line for each URL: the status as plain HTTP, and the status of a CONNECT.
-fn statuses(urls: &str) -> String {
+const HOST: [&str; 2] = ["--net", "host"];
+
+const ZONE: &str = "both.test 93.184.216.34 2606:2800::34
+    six.test 2606:2800::34
+    printer.corp.test 192.168.7.10
+    itself.test 192.168.7.2
+    cloud.test 169.254.169.254";
+
+/// Returns once the host has a name server, and the far machines a web server on each of `ports`.
+pub fn enter<const N: usize>(
+    world: &World,
+    has_ipv6: bool,
+    ports: [&str; N],
+) -> std::sync::mpsc::Receiver<String> {
+    for listener in lab::enter_with_internet(world, has_ipv6, ports) {
+        serve_on(listener, greet);
+    }
+    name_server(ZONE)
+}
+
+/// Prints what an attempt to connect to each of `targets` comes to.
+fn attempts(targets: &str) -> String {
+    format!("print(*(attempt(*to.rsplit(':', 1)) for to in '{targets}'.split()))")
+}
+
+/// Prints the code and the number of answers for a TXT question about each of `names`.
+fn txt_questions(names: &str) -> String {
     format!(
-        "for url in {urls}; do curl -gso /dev/null -w '%{{http_code}} ' $url; curl -gpso /dev/null -w '%{{http_connect}}\\n' $url; done; true"
+        r"server = open('/etc/resolv.conf').read().split()[1]
+for name in '{names}'.split():
+    s = socket.socket(type=socket.SOCK_DGRAM); s.connect((server, 53))
+    s.send(b'ab\1\0\0\1' + bytes(6) + b''.join(bytes([len(l)]) + l.encode() for l in name.split('.')) + b'\0\0\x10\0\1')
+    reply = s.recv(512); print(reply[3] & 15, reply[7])"
     )
 }
 
-fn only_allowed_hosts_and_ports_are_reached(world: &World) {
-    lab::enter(world);
-    let _servers = ["127.0.0.2:80", "127.0.0.2:443", "127.0.0.2:81"].map(|at| serve(at, greet));
-    assert_eq!(
-        world.sandbox(&[], "curl -s other.test site.test:81").ok(),
-        "hello\nhello"
-    );
-
-    let ran = world.sandbox(
-        &SITE,
-        &statuses("site.test SITE.test.:443 other.test other.test:443 site.test:81 a.site.test"),
-    );
-    assert_eq!(
-        ran.ok(),
-        "200 200\n200 200\n403 403\n403 403\n403 403\n403 403"
-    );
-    let refused = |target| format!("orka-run: refused {target}: no --allow-host covers it\n");
-    assert_eq!(
-        ran.stderr,
-        ["other.test:80", "site.test:81", "a.site.test:80"]
-            .map(refused)
-            .concat()
-    );
-
-    let wildcard = [
-        "--allow-host",
-        "*.Site.test:81",
-        "--allow-host",
-        "127.0.0.2",
-    ];
-    let ran = world.sandbox(
-        &wildcard,
-        &statuses("a.site.test:81 b.a.site.test:81 site.test:81 a.site.test"),
-    );
-    assert_eq!(ran.ok(), "200 200\n200 200\n403 403\n403 403");
-
-    let ran = world.sandbox(&["--allow-host", "127.0.0.2:82"], &statuses("127.0.0.2:82"));
-    assert_eq!(ran.ok(), "502 502");
-    assert_eq!(
-        ran.stderr,
-        "orka-run: cannot reach 127.0.0.2:82: Connection refused\n"
-    );
-}
-
-fn the_proxy_is_the_only_way_out(world: &World) {
-    lab::enter(world);
-    let (_site, asked) = (serve("127.0.0.2:80", greet), name_server(&[]));
-    let direct =
-        "curl -s --noproxy '*' 127.0.0.2; echo $?; curl -s --noproxy '*' secret.test; true";
-    assert_eq!(world.sandbox(&[], direct).ok(), "hello\n0");
-    assert!(asked.try_iter().count() > 0);
-    for options in [&SITE[..], &["--allow-port", "8000"], &["--publish", "8000"]] {
-        assert_eq!(world.sandbox(options, direct).ok(), "7");
-        assert_eq!(
-            world.sandbox(options, "ls /proc/self/fd | xargs").ok(),
-            "0 1 2 3"
-        );
-    }
-    assert_eq!(asked.try_iter().count(), 0);
-}
-
-fn a_private_address_needs_its_own_rule(world: &World) {
-    lab::enter(world);
-    let _servers = ["127.0.0.2:80", "[::1]:80"].map(|at| serve(at, greet));
-    for (name, address) in [("site.test", "127.0.0.2:80"), ("localhost", "[::1]:80")] {
-        let run = |other| {
-            world.sandbox(
-                &["--allow-host", name, "--allow-host", other],
-                &statuses(name),
-            )
-        };
-        let refused = run("127.0.0.2:81");
-        assert_eq!(refused.ok(), "403 403");
-        refused.fails(0, &[name, "local or private address", "add --allow-host"]);
-        assert_eq!(run(address).ok(), "200 200");
-    }
-}
-
-fn an_address_is_allowed_in_plain_spellings_only(world: &World) {
-    lab::enter(world);
-    let _servers = ["127.0.0.1:80", "[::1]:80"].map(|at| serve(at, greet));
-    let rule = ["--allow-host", "127.0.0.1"];
-    assert_eq!(world.sandbox(&rule, "curl -s 127.0.0.1").ok(), "hello");
-    let script = "
-for host in b'127.0.0.1. [::ffff:7f00:1] [::1] localhost 127.1 0x7f000001 2130706433 0177.0.0.1'.split():
-    s = proxy()
-    s.sendall(b'CONNECT %s:80 HTTP/1.1\\r\\n\\r\\n' % host)
-    print(int(s.recv(99).split()[1]), end=' ')";
-    assert_eq!(
-        python(world, &rule, script).ok(),
-        "200 200 403 403 400 400 400 400 "
-    );
-}
-
-fn a_name_is_resolved_once_and_only_if_allowed(world: &World) {
-    lab::enter(world);
-    let asked = name_server(&[[127, 0, 0, 2], [127, 0, 0, 4]]);
-    let (_vetted, other) = (serve("127.0.0.2:80", greet), serve("127.0.0.4:80", drop));
-    let options = ["--allow-host", "moving.test", "--allow-host", "127.0.0.2"];
+fn other_machines_are_reached_with_no_setting(world: &World) {
+    let _names = enter(world, true, ["[::]:80", "[::]:5432"]);
+    let urls = "both.test six.test printer 93.184.216.34:5432 [2606:2800::34] [fd07::10]:5432";
     let script = format!(
-        "{}; {}",
-        statuses("secret.moving.test moving.test:81"),
-        statuses("moving.test")
+        "curl -gsS {urls} && curl -sS4 both.test && curl -sS6 both.test; env | grep -i proxy"
+    );
+    let ran = world.sandbox(
+        &[],
+        &format!("{script} || getent ahostsv4 both.test >/dev/null"),
     );
     assert_eq!(
-        world.sandbox(&options, &script).ok(),
-        "403 403\n403 403\n200 403"
+        (ran.ok() + "\n", ran.stderr),
+        ("hello\n".repeat(8), String::new())
     );
-    assert_eq!(asked.try_iter().collect::<Vec<_>>(), ["moving.test"; 2]);
-    assert_eq!(other.try_iter().count(), 0);
-}
-
-fn the_hosts_name_service_modules_are_not_loaded(world: &World) {
-    lab::enter(world);
-    let _site = serve("127.0.0.2:80", greet);
-    world.write(
-        "module.c",
-        "void _exit(int);\n__attribute__((constructor)) void loaded(void) { _exit(77); }",
-    );
-    world
-        .host("cc -shared -fPIC -o libnss_fatal.so.2 module.c")
-        .ok();
-    world.write(
-        "~/etc/nsswitch.conf",
-        "hosts: fatal [NOTFOUND=return] files dns\n",
-    );
-    let run =
-        |mut command: std::process::Command| command.env("LD_LIBRARY_PATH", &world.project).run();
-    assert_eq!(run(world.shell("getent hosts site.test")).status, 77);
     assert_eq!(
-        run(world.sandboxed(&SITE, "curl -s site.test")).ok(),
-        "hello"
+        python(world, &[], &txt_questions("both.test absent.test")).ok(),
+        "0 1\n3 0"
+    );
+    let over_tcp = world.sandbox(&["--env", "RES_OPTIONS=use-vc"], "curl -sS both.test");
+    assert_eq!(over_tcp.ok(), "hello");
+    assert_eq!(
+        world.sandbox(&[], "ls /proc/self/fd | xargs").ok(),
+        "0 1 2 3"
     );
 }
 
-fn a_connection_carries_one_request_for_one_host(world: &World) {
-    lab::enter(world);
-    let site = serve("127.0.0.2:80", greet);
-    for (sent, passed_on) in [
-        (r"\r\n", "\r\n"),
-        (
-            r"Content-Length: 2\r\n\r\nab",
-            "Content-Length: 2\r\n\r\nab",
-        ),
-        (
-            r"Transfer-Encoding: chunked\r\n\r\n02;x=y\r\nab\r\n0\r\nHost: other.test\r\n\r\n",
-            "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n",
-        ),
+const ON_HOST: &str = "127.0.0.1:8000 localhost:8000 0.0.0.0:8000 127.9.9.9:8000 ::1:8000 192.168.7.2:8000 \
+    ::ffff:192.168.7.2:8000 fd07::2:8000 itself.test:8000";
+const METADATA: &str =
+    "169.254.169.254:80 2852039166:80 ::ffff:169.254.169.254:80 cloud.test:80 fd00:ec2::254:80";
+
+fn the_host_and_the_metadata_services_are_refused(world: &World) {
+    let _names = enter(world, true, ["[::]:80"]);
+    let reached = serve("[::]:8000", drop);
+    let all = |outcome, targets: &str| vec![outcome; targets.split(' ').count()].join(" ");
+    for (targets, hint) in [
+        (ON_HOST, "add --allow-port 8000, or use --net host"),
+        (METADATA, "use --net host"),
     ] {
-        let script = format!(
-            r"s = proxy()
-s.sendall(b'PUT http://site.test/1 HTTP/1.1\r\nHost: other.test\r\n{sent}GET http://other.test/2 HTTP/1.1\r\n\r\n')
-s.shutdown(socket.SHUT_WR)
-print(rest(s).decode())"
+        let ran = python(world, &[], &attempts(targets));
+        assert_eq!(ran.ok(), all("ECONNREFUSED", targets));
+        assert!(
+            ran.stderr.lines().count() > 1 && ran.stderr.lines().all(|line| line.ends_with(hint)),
+            "{ran:#?}"
         );
-        let response = "HTTP/1.1 200 OK\r\nContent-Length: 6\r\nConnection: close\r\n\r\nhello";
-        assert_eq!(python(world, &SITE, &script).ok(), response);
-        let start = "PUT /1 HTTP/1.1\r\nHost: site.test\r\nConnection: close\r\n";
-        assert_eq!(site.recv().unwrap(), format!("{start}{passed_on}"));
+        assert!(targets == METADATA || reached.try_iter().count() == 0);
+        assert_eq!(
+            python(world, &HOST, &attempts(targets)).ok(),
+            all("open", targets)
+        );
     }
-    let two = "curl -so /dev/null -o /dev/null -w '%{http_code} ' site.test other.test";
-    assert_eq!(world.sandbox(&SITE, two).ok(), "200 403 ");
+    let script = attempts("localhost:8000 itself.test:8000 both.test:80 cloud.test:80");
+    let with_port = python(world, &["--allow-port", "8000"], &script);
+    assert_eq!(with_port.ok(), "open open open ECONNREFUSED");
+    let only_port = python(world, &["--net", "none", "--allow-port", "8000"], &script);
+    assert_eq!(only_port.ok(), "open unknown unknown unknown");
+
+    // It ends before the launcher has started a thread.
+    let brief = world
+        .orka_run(&["--", "bash", "-c", ": </dev/tcp/127.0.0.1/8000"])
+        .run();
+    brief.fails(1, &["refused localhost:8000", "--allow-port 8000"]);
+    assert_eq!(python(world, &[], &attempts("localhost:8001")).stderr, "");
 }
 
-fn a_broken_chunk_does_not_finish_the_body(world: &World) {
-    lab::enter(world);
-    let site = serve("127.0.0.2:80", greet);
-    for (size, passed_on) in [("0", "0\r\n\r\n"), ("", ""), (";a=b", ""), (" ", "")] {
-        let script = format!(
-            r"s = proxy()
-s.sendall(b'PUT http://site.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n{size}\r\n\r\n')
-s.recv(1)"
-        );
-        python(world, &SITE, &script).ok();
-        let request = site.recv().unwrap();
-        let (_, body) = request.split_once("\r\n\r\n").unwrap();
-        assert_eq!(body, format!("2\r\nab\r\n{passed_on}"), "{size:?}");
-    }
+fn the_fallback_refuses_the_same(world: &World) {
+    let _names = enter(world, true, ["[::]:80"]);
+    let _host = serve("[::]:8000", greet);
+    let doctor = || world.orka_run(&["doctor"]).run().ok();
+    assert!(doctor().contains("ok    network: a namespace of its own"));
+    lab::deny_raw_sockets();
+    assert!(doctor().contains("warn  network: a namespace of its own, and an HTTP proxy"));
+    let urls = "both.test printer itself.test:8000 [fd07::2]:8000 127.0.0.2:8000 cloud.test [fd00:ec2::254]";
+    let script =
+        format!("for url in {urls}; do curl -gso /dev/null -w '%{{http_code}} ' $url; done");
+    assert_eq!(world.sandbox(&HOST, &script).ok(), "200 ".repeat(7));
+    let ran = world.sandbox(&[], &script);
+    assert_eq!(ran.ok(), "200 200 403 403 403 403 403 ");
+    ran.fails(0, &["--allow-port 8000", "metadata"]);
 }
 
-fn bad_requests_are_answered_and_notices_are_bounded(world: &World) {
-    lab::enter(world);
-    let script = r"
-def status(request):
-    s = proxy()
-    s.sendall(request + b' HTTP/1.1\r\n\r\n')
-    return int(rest(s).split()[1])
-for request in b'GET /', b'GET http://site.test/' + b'a' * 9**7, b'CONNECT \x1b[2J:1', b'CONNECT \xc2\x9b2J:1', b'TRACE http://site.test/':
-    print(status(request))
-print({status(b'CONNECT host%d.test:443' % n) for n in range(200)})";
-    let ran = python(world, &SITE, script);
-    assert_eq!(ran.ok(), "400\n400\n400\n400\n400\n{403}");
-    ran.fails(
-        0,
-        &[
-            "too long",
-            r"\u{9b}2J",
-            "further refused or failed connections",
-        ],
+fn a_connection_fails_as_it_does_outside(world: &World) {
+    let _names = enter(world, false, ["[::]:80"]);
+    let script =
+        attempts("both.test:80 93.184.216.34:81 2606:2800::34:80 six.test:80 absent.test:80")
+            + "; print(socket.getaddrinfo('both.test', 80)[0][4][0])";
+    for options in [&HOST[..], &[]] {
+        let ran = python(world, options, &script);
+        assert_eq!(
+            ran.ok(),
+            "open ECONNREFUSED ENETUNREACH ENETUNREACH unknown\n93.184.216.34"
+        );
+        assert_eq!(ran.stderr, "");
+    }
+    let udp = "attempt('both.test', 80); s = socket.socket(type=socket.SOCK_DGRAM); s.connect(('both.test', 123)); s.send(b'a'); s.recv(1)";
+    python(world, &[], udp).fails(
+        1,
+        &["ConnectionRefusedError", "UDP does not leave", "--net host"],
     );
-    assert_eq!(ran.stderr.lines().count(), 51);
-    assert!(!ran.stderr.replace('\n', "").contains(char::is_control));
 }
 
-fn the_sandboxs_own_loopback_is_direct(world: &World) {
-    lab::enter(world);
-    let _hosts = serve("127.0.0.1:8000", greet);
-    world.write("page", "inside\n");
-    let script = "(python3 -um http.server -b 127.0.0.1 8000 2>/dev/null &) | { read ready; curl -s localhost:8000/page 127.0.0.1:8000/page; }";
-    let ran = world.sandbox(&SITE, script);
+fn a_server_inside_does_not_get_another_machines_connections(world: &World) {
+    let _names = enter(world, true, ["[::]:3000"]);
+    let script = r"first = connect('both.test', 3000)
+server = socket.create_server(('::', 3000), family=socket.AF_INET6, dualstack_ipv6=True)
+for host in '93.184.216.34', 'six.test':
+    s = connect(host, 3000); s.send(b'\r\n\r\n'); print(s.recv(12))";
     assert_eq!(
-        (ran.ok().as_str(), ran.stderr.as_str()),
-        ("inside\ninside", "")
+        python(world, &[], script).ok(),
+        "b'HTTP/1.1 200'\nb'HTTP/1.1 200'"
     );
 }
 
-fn the_callers_proxy_is_used_and_its_password_stays_outside(world: &World) {
-    lab::enter(world);
-    let (_names, _site) = (name_server(&[]), serve("127.0.0.2:80", greet));
-    let corporate = serve("127.0.0.3:3128", |mut client| {
+fn a_proxy_on_the_hosts_loopback_is_used(world: &World) {
+    let _names = enter(world, true, ["[::]:22", "[::]:80"]);
+    let asked = serve("127.0.0.1:3128", |mut client| {
         let head = lab::read_head(&mut BufReader::new(&client));
-        let response = match head.split(' ').next().unwrap() {
-            _ if !head.contains("Proxy-Authorization: Basic bWU6czNjckB0\r\n") => {
-                "407 Who\r\n\r\n".to_owned()
-            }
-            "CONNECT" => "200 OK\r\n\r\n".to_owned(),
-            "GET" => "200 OK\r\n\r\nrelayed\n".to_owned(),
-            _ => format!("503 Failed\r\n\r\n{head}"),
-        };
-        write!(client, "HTTP/1.1 {response}").unwrap();
-        if head.starts_with("CONNECT") {
-            greet(client);
-        }
+        client
+            .write_all(b"HTTP/1.1 200 OK\r\n\r\nrelayed\n")
+            .unwrap();
         head.lines().next().unwrap().to_owned()
     });
-    let run = |url, script: &str| {
-        let more = [
-            "--allow-host",
-            "far.test",
-            "--allow-host",
-            "proxy.test",
-            "--env",
-            "HTTPS_PROXY",
-        ];
-        let mut command = world.sandboxed(&[&SITE[..], &more].concat(), script);
-        command.env("HTTPS_PROXY", url).env("http_proxy", url).run()
-    };
-    let url = "http://me:s3cr%40t@proxy.test:3128/";
-    let next = || corporate.recv().unwrap();
-    assert_eq!(run(url, "curl -s far.test/a").ok(), "relayed");
-    assert_eq!(next(), "GET http://far.test/a HTTP/1.1");
-    assert_eq!(run(url, "curl -sp far.test:443").ok(), "hello");
-    assert_eq!(next(), "CONNECT far.test:443 HTTP/1.1");
-    assert_eq!(run(url, "curl -s site.test").ok(), "hello");
-    assert_eq!(
-        run(url, &statuses("other.test proxy.test")).ok(),
-        "403 403\n403 403"
-    );
-    assert_eq!(corporate.try_iter().count(), 0);
-
-    let seen = run(
-        url,
-        "curl -siX PUT far.test; env; cat /proc/*/environ /proc/*/cmdline; true",
-    )
-    .ok();
-    assert!(
-        seen.contains("503") && !seen.contains("s3cr") && !seen.contains("bWU6"),
-        "{seen}"
-    );
-    let wrong = run("me:wrong@proxy.test:3128", &statuses("far.test"));
-    assert_eq!(wrong.ok(), "502 502");
-    wrong.fails(0, &["your proxy proxy.test:3128: it answered 407"]);
-    let unusable = run("socks5://me:s3cret@proxy.test:3128", "true");
-    unusable.fails(125, &["http_proxy", "only an http:// proxy"]);
-    assert!(!unusable.stderr.contains("s3cr") && !wrong.stderr.contains("wrong"));
-}
-
-fn interim_answers_of_the_callers_proxy_decide_nothing(world: &World) {
-    lab::enter(world);
-    let _names = name_server(&[]);
-    let _corporate = serve("127.0.0.3:3128", |mut client| {
-        let head = lab::read_head(&mut BufReader::new(&client));
-        let status = if head.contains("open.test") { 200 } else { 403 };
-        let interim = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nA: b\r\n\r\n";
-        let answer = format!("{interim}HTTP/1.1 {status} Final\r\n\r\n");
-        client.write_all(answer.as_bytes()).unwrap();
-        (status == 200).then(|| greet(client))
-    });
-    let run = |host| {
-        world
-            .sandboxed(&["--allow-host", host], &format!("curl -fsp {host}:443"))
-            .env("https_proxy", "proxy.test:3128")
+    let run = |options: &[&str], url: &str, script: &str| {
+        let mut command = lab::python_command(world, options, script);
+        command
+            .env("http_proxy", url)
+            .env("https_proxy", url)
+            .env("no_proxy", "corp.test")
             .run()
     };
-    assert_eq!(run("open.test").ok(), "hello");
-    let closed = run("closed.test");
-    assert!(
-        closed.status != 0 && closed.stderr.contains("it answered 403"),
-        "{closed:?}"
+    let url = "http://127.0.0.1:3128";
+    for (script, request) in [
+        (
+            "os.system('curl -s inner.test/a')",
+            "GET http://inner.test/a HTTP/1.1",
+        ),
+        (
+            "print(rest(connect('both.test', 443)).decode())",
+            "CONNECT both.test:443 HTTP/1.1",
+        ),
+        (
+            "print(rest(connect('inner.test', 22)).decode())",
+            "CONNECT inner.test:22 HTTP/1.1",
+        ),
+    ] {
+        assert_eq!(run(&[], url, script).ok(), "relayed");
+        assert_eq!(asked.recv().unwrap(), request);
+    }
+    let direct = attempts("both.test:22 printer.corp.test:80 cloud.test:80 127.0.0.1:3128");
+    assert_eq!(
+        run(&[], url, &direct).ok(),
+        "open open ECONNREFUSED ECONNREFUSED"
     );
+    assert_eq!(asked.try_iter().count(), 0);
+
+    let ssh = "print(rest(connect('both.test', 22)).decode())";
+    assert_eq!(
+        run(&["--allow-host", "both.test:22"], url, ssh).ok(),
+        "relayed"
+    );
+    assert_eq!(asked.recv().unwrap(), "CONNECT both.test:22 HTTP/1.1");
+
+    let socks = run(&[], "socks5://127.0.0.1:1080", &attempts("both.test:80"));
+    assert_eq!(socks.ok(), "open");
+    socks.fails(0, &["connecting directly", "http_proxy"]);
+}
+
+fn an_allow_list_needs_no_setting_and_lets_no_other_name_out(world: &World) {
+    let asked = enter(world, true, ["[::]:22", "[::]:80"]);
+    let _local = serve("127.0.0.1:8000", greet);
+    let refused = attempts(
+        "both.test:80 93.184.216.34:22 secret.both.test:22 printer.corp.test:80 site.test:80",
+    );
+    let questions = txt_questions("both.test secret.test");
+    let rules = [
+        "both.test:22",
+        "six.test",
+        "printer.corp.test",
+        "127.0.0.1:8000",
+    ];
+    let options = rules.map(|rule| ["--allow-host", rule]).concat();
+
+    let ran = python(world, &options, &format!("{refused}\n{questions}"));
+    assert_eq!(
+        ran.ok(),
+        "ECONNREFUSED ECONNREFUSED unknown ECONNREFUSED unknown\n0 0\n3 0"
+    );
+    assert_eq!(
+        ran.stderr.replace("orka-run: ", ""),
+        "refused both.test:80: no --allow-host covers it
+refused 93.184.216.34:22: no --allow-host covers it
+refused secret.both.test: no --allow-host covers it
+refused printer.corp.test:80: it resolves to a local or private address; if that is meant, add --allow-host 192.168.7.10:80
+refused site.test: no --allow-host covers it
+to allow the refused hosts, add --allow-host both.test --allow-host 93.184.216.34:22 --allow-host secret.both.test --allow-host site.test
+"
+    );
+    assert!(asked.try_iter().all(|name| !name.contains("secret")));
+    python(world, &[], &format!("{refused}\n{questions}")).ok();
+    assert_eq!(
+        asked
+            .try_iter()
+            .filter(|name| name == "secret.both.test" || name == "secret.test")
+            .count(),
+        2
+    );
+
+    let script = "curl -sS both.test:22 six.test 127.0.0.1:8000 && curl -sS6 six.test && getent hosts $(uname -n) >/dev/null && ! env | grep -i proxy";
+    let ran = world.sandbox(&options, script);
+    assert_eq!(
+        (ran.ok() + "\n", ran.stderr),
+        ("hello\n".repeat(4), String::new())
+    );
+}
+
+fn a_nested_sandbox_has_a_network(world: &World) {
+    let _names = enter(world, true, ["[::]:80"]);
+    let programs = world.programs.to_str().unwrap();
+    for options in [&[][..], &["--allow-host", "both.test"]] {
+        let outer = [options, &["--allow-nested", "--ro", programs]].concat();
+        let script = format!("orka-run {} -- curl -sS both.test", options.join(" "));
+        assert_eq!(world.sandbox(&outer, &script).ok(), "hello");
+    }
 }
 
 fn mistakes_are_named_before_the_command_runs(world: &World) {
@@ -348,6 +295,10 @@ fn mistakes_are_named_before_the_command_runs(world: &World) {
         ("--net host --allow-host site.test", "leave out --net host"),
         ("--net host --allow-port 8001", "leave out --net host"),
         ("--net host --publish 8001", "leave out --net host"),
+        (
+            "--net internet --allow-host site.test",
+            "leave out --net internet",
+        ),
         ("--allow-port 0", "from 1 to 65535"),
         ("--publish 80:80", "from 1 to 65535"),
         ("--allow-host https://site.test/", "without a scheme"),

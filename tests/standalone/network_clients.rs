@@ -1,4 +1,4 @@
-//! Real clients go through the proxy with no set-up, over HTTP and over TLS.
+//! Real clients reach an allowed name with no set-up, over HTTP and over TLS.
 
 use super::network_lab::{self as lab, SITE};
 use super::toolchains::toolchain;
@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         pip_downloads.needs(Need::Program("pip3")),
         npm_installs.needs(Need::Program("npm")),
         node_fetches.needs(NODE),
+        node_fetches_through_the_proxy.needs(NODE),
     ];
     let cargo = cases![
         cargo_fetches
@@ -80,7 +81,7 @@ fn check(world: &World, programs: &[&str], script: &str) {
     assert_eq!(
         refused
             .stderr
-            .matches("orka-run: refused site.test:443")
+            .matches("orka-run: refused site.test:")
             .count(),
         1,
         "{refused:#?}"
@@ -162,6 +163,11 @@ fn node_fetches(world: &World) {
     assert_eq!(world.sandbox(&options, &own_server).ok(), "own");
     let untrusted = world.sandbox(&SITE, "node -e 'fetch(\"https://site.test/page\")'");
     untrusted.fails(1, &["SELF_SIGNED_CERT"]);
+}
+
+fn node_fetches_through_the_proxy(world: &World) {
+    lab::deny_raw_sockets();
+    node_fetches(world);
 }
 
 fn cargo_fetches(world: &World) {

@@ -4,11 +4,11 @@ use std::io::{BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal};
 
 use super::network_lab::{self as lab, SITE, greet, python, serve};
 use crate::cases;
-use crate::support::{Case, Run, World, eventually};
+use crate::support::{Case, Ran, Run, World, eventually};
 
 pub fn cases() -> Vec<Case> {
     lab::equipped(cases![
@@ -17,7 +17,8 @@ pub fn cases() -> Vec<Case> {
         a_slow_peer_gets_the_last_bytes_too.user_only(),
         a_stuck_peer_does_not_hold_the_exit.user_only(),
         a_cut_connection_is_not_taken_for_a_finished_one,
-        connections_past_the_limit_wait_their_turn,
+        a_connection_past_the_limit_fails_and_says_why.user_only(),
+        closed_connections_do_not_use_up_the_limit.user_only(),
         a_host_port_is_forwarded_in,
         a_port_is_published_on_loopback_while_the_launcher_lives,
     ])
@@ -49,7 +50,7 @@ fn bulk_data_and_half_close_pass_both_ways(world: &World) {
             .unwrap();
     });
     let script = "data = os.urandom(20_000_003)
-for s in tunnel(b'site.test:443'), socket.create_connection(('127.0.0.1', 8000)):
+for s in connect('site.test', 443), socket.create_connection(('127.0.0.1', 8000)):
     s.sendall(data)
     s.shutdown(socket.SHUT_WR)
     print(rest(s) == data)
@@ -57,6 +58,18 @@ open('/tmp/data', 'wb').write(data)
 print(os.popen('curl -sT /tmp/data --expect100-timeout 999 site.test | cmp - /tmp/data && echo True').read())";
     let options = [&SITE[..], &["--allow-port", "8000"]].concat();
     assert_eq!(python(world, &options, script).ok(), "True\nTrue\nTrue");
+
+    lab::deny_raw_sockets();
+    let tunnel = r"def connect(*to):
+    s = socket.create_connection(os.environ['http_proxy'][7:].split(':'))
+    s.sendall(b'CONNECT site.test:443 HTTP/1.1\r\n\r\n')
+    assert s.recv(99).endswith(b'established\r\n\r\n')
+    return s
+";
+    assert_eq!(
+        python(world, &options, &format!("{tunnel}{script}")).ok(),
+        "True\nTrue\nTrue"
+    );
 }
 
 fn the_last_bytes_arrive(world: &World) {
@@ -69,7 +82,7 @@ fn the_last_bytes_arrive(world: &World) {
         serve("127.0.0.2:443", count_late),
         serve("127.0.0.1:8000", count_late),
     );
-    let script = "tunnel(b'site.test:443').sendall(bytes(30_000_000)); os._exit(0)";
+    let script = "connect('site.test', 443).sendall(bytes(30_000_000)); os._exit(0)";
     assert_eq!(python(world, &SITE, script).stderr, "");
     assert_eq!(site.recv().unwrap(), 30_000_000);
 
@@ -93,7 +106,7 @@ fn a_slow_peer_gets_the_last_bytes_too(world: &World) {
         }
         30 * piece.len() + read_all(&client).len()
     });
-    let fill_the_buffers = "s = tunnel(b'site.test:443'); s.settimeout(0.1); sent = 0
+    let fill_the_buffers = "s = connect('site.test', 443); s.settimeout(0.1); sent = 0
 try:
     while True: sent += s.send(bytes(100_000))
 except TimeoutError: print(sent)";
@@ -104,9 +117,9 @@ except TimeoutError: print(sent)";
 fn a_stuck_peer_does_not_hold_the_exit(world: &World) {
     lab::enter(world);
     let _never_reads = TcpListener::bind("127.0.0.2:443").unwrap();
-    let idle = python(world, &SITE, "s = tunnel(b'site.test:443'); s.send(b'a')");
+    let idle = python(world, &SITE, "s = connect('site.test', 443); s.send(b'a')");
     assert_eq!((idle.status, idle.stderr.as_str()), (0, ""));
-    let flood = "s = tunnel(b'site.test:443'); s.settimeout(0.2)
+    let flood = "s = connect('site.test', 443); s.settimeout(0.2)
 try: s.sendall(bytes(200_000_000))
 except TimeoutError: exit(3)";
     python(world, &SITE, flood).fails(3, &["gave up on a connection"]);
@@ -116,21 +129,51 @@ fn a_cut_connection_is_not_taken_for_a_finished_one(world: &World) {
     lab::enter(world);
     // Closing with a byte unread resets the connection.
     let _site = serve("127.0.0.2:443", |client| client.peek(&mut [0]).unwrap());
-    let script = "s = tunnel(b'site.test:443'); s.send(b'a'); rest(s)";
+    let script = "s = connect('site.test', 443); s.send(b'a'); rest(s)";
     python(world, &SITE, script).fails(1, &["ConnectionResetError"]);
 }
 
-fn connections_past_the_limit_wait_their_turn(world: &World) {
+/// The server closes nothing.
+fn serve_for_ever(world: &World) {
     lab::enter(world);
-    let _site = serve("127.0.0.2:80", greet);
-    let script = r"import select
-idle = [proxy() for _ in range(400)]
-s = proxy()
-s.sendall(b'GET http://site.test/ HTTP/1.1\r\n\r\n')
-print(select.select([s], [], [], 0.3)[0])
-idle.pop().close()
-print(s.recv(12).decode())";
-    assert_eq!(python(world, &SITE, script).ok(), "[]\nHTTP/1.1 200");
+    let listener = TcpListener::bind("127.0.0.2:443").unwrap();
+    std::thread::spawn(move || Vec::from_iter(listener.incoming()));
+    let mut limit = rustix::process::getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    rustix::process::setrlimit(Resource::Nofile, limit).unwrap();
+}
+
+fn with_descriptors(world: &World, limit: &str, script: &str) -> Ran {
+    let python = lab::python_command(world, &SITE, script);
+    let mut command = world.command("prlimit");
+    command
+        .arg(format!("--nofile={limit}"))
+        .arg(python.get_program())
+        .args(python.get_args())
+        .run()
+}
+
+fn a_connection_past_the_limit_fails_and_says_why(world: &World) {
+    serve_for_ever(world);
+    let script = "held = [connect('site.test', 443) for _ in range(400)]
+print(attempt('site.test', 443))
+held.pop().close()
+print(attempt('site.test', 443))";
+    let ran = with_descriptors(world, "1024:1024", script);
+    assert_eq!(ran.ok(), "ECONNREFUSED\nopen");
+    ran.fails(0, &["its limit of 400 open connections"]);
+    let raised = with_descriptors(world, "1024:2048", script);
+    assert_eq!(
+        (raised.ok().as_str(), raised.stderr.as_str()),
+        ("open\nopen", "")
+    );
+}
+
+fn closed_connections_do_not_use_up_the_limit(world: &World) {
+    serve_for_ever(world);
+    let script = "print({attempt('site.test', 443) for _ in range(900)})";
+    let ran = with_descriptors(world, "1024:1024", script);
+    assert_eq!((ran.ok().as_str(), ran.stderr.as_str()), ("{'open'}", ""));
 }
 
 fn a_host_port_is_forwarded_in(world: &World) {

@@ -50,15 +50,17 @@ fn text(name: impl AsRef<std::ffi::OsStr>) -> String {
 }
 
 fn network(network: &Network) -> (&'static str, Value) {
-    match network {
-        Network::Host => ("host", Value::Null),
-        Network::None => ("none", Value::Null),
-        Network::Allowed(allowed) => {
-            let hosts: Vec<_> = allowed.hosts.iter().map(ToString::to_string).collect();
-            let lists = json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": allowed.published });
-            ("allow-list", lists)
-        }
-    }
+    let mode = match network {
+        Network::Usual | Network::Internet(_) => "internet",
+        Network::Host => "host",
+        Network::None => "none",
+        Network::Allowed(_) => "allow-list",
+    };
+    let lists = network.allowed().map(|allowed| {
+        let hosts: Vec<_> = allowed.hosts.iter().map(ToString::to_string).collect();
+        json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": allowed.published })
+    });
+    (mode, lists.unwrap_or_default())
 }
 
 fn mounts(operation: &Operation, view: &View) -> Vec<Value> {

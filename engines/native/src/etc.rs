@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use orka_policy::etc::{self, Etc};
-use orka_policy::{Caller, Node, View, fits_in_database};
+use orka_policy::{Caller, Job, Node, View, fits_in_database};
 use orka_runtime::sandbox::{Action, Bind};
 
 use crate::layout::Layout;
+use crate::network::{RESOLVER_FILES, shares_resolver_file};
 use crate::{Error, system};
 
 /// What `/etc/gitconfig` leads to, since its content differs from job to job.
@@ -16,11 +17,10 @@ pub(crate) const GIT_CONFIG: &str = "/run/orka/gitconfig";
 /// The sandbox has no sockets for the host's other name services.
 const NAME_SERVICES: &str =
     "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
-/// These change with the network, so the host's own are mounted.
-const LIVE: [&str; 2] = ["resolv.conf", "hosts"];
 
 pub(crate) fn add_to(
     layout: &mut Layout,
+    job: &Job,
     caller: &Caller,
     home: &Path,
     shell: &Path,
@@ -32,7 +32,7 @@ pub(crate) fn add_to(
     let mut generated = accounts(caller, home, shell);
     generated.push(("nsswitch.conf", Node::text(NAME_SERVICES)));
     generated.push(("gitconfig", Node::Link(GIT_CONFIG.into())));
-    generated.extend(LIVE.map(|name| (name, Node::text(""))));
+    generated.extend(RESOLVER_FILES.map(|(name, text)| (name, Node::text(text))));
     match etc::plan(caller, generated)? {
         Etc::Copy(copy) => {
             layout.add_etc(copy.files());
@@ -42,7 +42,10 @@ pub(crate) fn add_to(
             .into_iter()
             .for_each(|(name, node)| layout.add_node(Path::new("/etc").join(name), node)),
     }
-    for path in LIVE.map(|name| Path::new("/etc").join(name)) {
+    // These change with the network, so the host's own are mounted.
+    let names = RESOLVER_FILES.map(|(name, _)| name).into_iter();
+    for name in names.filter(|name| shares_resolver_file(job, name)) {
+        let path = Path::new("/etc").join(name);
         if let Some(found) = system::find(&path)? {
             layout.add(path, Action::Bind(Bind::of(found.real, false)));
         }

@@ -106,7 +106,7 @@ pub(crate) fn add_to(
         .into_iter()
         .find(is_shell)
         .unwrap_or(Path::new("/bin/sh"));
-    etc::add_to(layout, caller, &home, shell, view)?;
+    etc::add_to(layout, job, caller, &home, shell, view)?;
     let environment = environment::build(job, caller, &home, variables, |file| layout.shows(file));
     Ok((environment, workdir))
 }

@@ -17,6 +17,7 @@ use super::layout::Layout;
 use super::{git, system};
 use crate::Error;
 use crate::environment::Environment;
+use crate::network::{RESOLVER_FILES, shares_resolver_file};
 
 /// Returns the environment and the working directory.
 pub(super) fn add_to(
@@ -38,8 +39,12 @@ pub(super) fn add_to(
         layout.add(directory, Action::Scratch { mode: 0o755 });
     }
     system::add_kernel_files(layout, job, caller)?;
-    for file in ["/etc/resolv.conf", "/etc/hosts"] {
-        let content = std::fs::read(file).unwrap_or_default().into();
+    for (name, text) in RESOLVER_FILES {
+        let file = Path::new("/etc").join(name);
+        let content = match shares_resolver_file(job, name) {
+            true => std::fs::read(&file).unwrap_or_default().into(),
+            false => text.as_bytes().into(),
+        };
         layout.add(
             file,
             Action::File {

@@ -1,7 +1,7 @@
 //! The native engine: the sandbox that `orka-run -- COMMAND` makes, as a library.
 //!
 //! A [`Job`] says what to run and what it may reach. By default that is the current directory, the
-//! system's programs and the network, and nothing else of the user's.
+//! system's programs and the internet, and nothing else of the user's.
 //!
 //! ```
 //! use orka_native::{Caller, Job, Outcome, Session};
@@ -22,9 +22,10 @@
 //!
 //! [`Session::new`] only reads the host. It gets a [`View`](orka_policy::View) from `orka-policy`,
 //! and turns that into a [`Sandbox`](orka_runtime::Sandbox) for `orka-runtime`. While the command
-//! runs, this crate keeps the shadows in place and serves the [network allow-list](egress).
+//! runs, this crate keeps the shadows in place and serves the [network](egress).
 
 mod caches;
+pub mod control;
 mod copies;
 pub mod creations;
 mod describe;

@@ -25,7 +25,7 @@ pub(crate) fn lower(
         None => host::add_to(&mut layout, job, caller, view)?,
     };
     layout.add_internal_mounts(&job.internal_mounts);
-    let mut egress = network::add_to(&mut layout, job, caller)?;
+    let mut egress = network::plan(job, caller)?;
     let secrets = Secrets::add_to(&mut layout, &mut environment, job, caller, view)?;
     if let (Some(egress), Some(secrets)) = (&mut egress, &secrets) {
         egress.intercept(secrets.interceptor());
@@ -68,7 +68,9 @@ pub(crate) fn lower(
     if let Some(root) = &job.root {
         image::use_as_root(&mut sandbox, root);
     }
-    network::connect(&mut sandbox, job, egress.as_ref());
+    if let Some(egress) = &egress {
+        network::connect(&mut sandbox, job, egress);
+    }
     let watched = view.shadows.need_watching();
     sandbox
         .supervision

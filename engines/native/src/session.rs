@@ -4,7 +4,7 @@ use orka_host::{Outcome, host_path};
 use orka_policy::etc::EtcCopy;
 use orka_policy::{Caller, Job, Run, View};
 use orka_runtime::sandbox::{Operation, Pause};
-use orka_runtime::{Enforcement, Plan, Sandbox};
+use orka_runtime::{Enforcement, Plan, Sandbox, Step};
 
 use crate::creations::{Creations, Use};
 use crate::egress::Egress;
@@ -16,7 +16,7 @@ use crate::explain::report::Report;
 use crate::scratch::{self, OnDisk};
 use crate::secrets::{self, Secrets};
 use crate::watch::{Watcher, WatcherConfig};
-use crate::{Error, describe, lower};
+use crate::{Error, describe, lower, network};
 
 /// A planned job. Nothing has been written to the host until [`Session::run`].
 #[derive(Debug)]
@@ -92,6 +92,13 @@ impl Session {
     /// How much of Landlock this kernel will enforce.
     pub fn landlock(&self) -> Enforcement {
         self.plan.landlock()
+    }
+
+    /// Whether the run has had to reach the network through the HTTP proxy, for want of a kernel feature.
+    pub fn has_fallen_back_to_proxy(&self) -> bool {
+        self.egress
+            .as_ref()
+            .is_some_and(|egress| !egress.captures())
     }
 
     /// The mounts, the shadowed paths and the layers, in words or as JSON. No variable's value is shown.
@@ -187,9 +194,10 @@ impl Session {
         let workdir = self.plan.sandbox().process.workdir.candidates.first();
         let obstacles = workdir
             .filter(|_| has_failed || explains)
-            .map(|workdir| findings.obstacle_lines(&self.job, workdir));
+            .map(|workdir| findings.shadows_line(&self.job, workdir));
         (findings.memory_line(&self.job).into_iter())
-            .chain(obstacles.into_iter().flatten())
+            .chain(obstacles.flatten())
+            .chain(findings.network_lines(&self.job))
             .chain(explains.then(|| findings.explanation(&self.job)))
             .for_each(|line| (self.notify)(&line));
     }
@@ -206,7 +214,22 @@ impl Session {
         }
         let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
         let mut watcher = None;
-        let ran = self.launch(&run, &mut watcher, findings);
+        let mut ran = self.launch(&run, &mut watcher, findings);
+        // To ask the kernel first would slow every launch. After this failure the command has not run.
+        if let (Err(Error::Launch(failure)), Some(egress)) = (&ran, &mut self.egress)
+            && failure.step == Step::Capture
+        {
+            let mut sandbox = self.plan.sandbox().clone();
+            network::fall_back_to_proxy(&mut sandbox, &self.job, egress);
+            self.creations.forget();
+            ran = match Plan::new(sandbox) {
+                Ok(plan) => {
+                    self.plan = plan;
+                    self.launch(&run, &mut watcher, findings)
+                }
+                Err(failure) => Err(failure.into()),
+            };
+        }
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
         let finished = run.finish(ran, &|path| self.creations.made(path));
@@ -228,7 +251,7 @@ impl Session {
     ) -> Result<Outcome, Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
-        self.secrets.iter().try_for_each(Secrets::send_values)?;
+
         let _supervising = self.creations.supervise(&mut child)?;
         if self
             .plan
@@ -245,8 +268,12 @@ impl Session {
         let (mut egress, mut received) = (None, None);
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();
-            egress = Some(ports.start(&mut handles, self.notify)?);
+            let idle = ports.receive(&mut handles)?;
             received = Some(handles.collect());
+            self.secrets.iter().try_for_each(Secrets::send_values)?;
+            if !child.ends_at_once_and_leaves_idle(&idle.sockets())? {
+                egress = Some(idle.start(self.notify)?);
+            }
         }
         *watcher = Watcher::start(
             &mut child,
@@ -270,11 +297,8 @@ impl Session {
             .shadows
             .extend(opened.filter_map(|operation| OpenedShadow::of(operation, &self.view)));
         findings.observed = observed;
-        findings
-            .refusals
-            .extend(egress.iter().flat_map(|egress| egress.refusals()));
-        if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
-            egress.finish();
+        if let Some(egress) = egress {
+            findings.network = egress.finish(outcome != Outcome::TimedOut);
         }
         Ok(outcome)
     }

@@ -13,10 +13,10 @@ use orka_policy::shadow::Reason;
 use orka_policy::{Caller, Job, Network, View};
 
 use crate::explain::credentials::risk_of;
-use crate::explain::flag::{self, Flag};
+use crate::explain::flag::Flag;
 use crate::explain::locate::{Content, Locator, Purpose, Writes};
 use crate::explain::rule::{self, Likeness};
-use crate::{Error, Session};
+use crate::{Error, Session, egress};
 
 /// The answer for each of `subjects`, which are paths, hosts or URLs. It writes nothing.
 pub fn why(job: &Job, caller: &Caller, subjects: &[impl AsRef<OsStr>]) -> Result<String, Error> {
@@ -58,7 +58,7 @@ fn about_host(job: &Job, host: Host, port: Option<u16>) -> Vec<String> {
         host,
         port: port.unwrap_or(443),
     };
-    let is_loopback = flag::is_loopback(&target.host);
+    let is_loopback = target.host.is_localhost();
     let allowed = match &job.network {
         Network::Host => {
             return vec![
@@ -67,8 +67,7 @@ fn about_host(job: &Job, host: Host, port: Option<u16>) -> Vec<String> {
                     .into(),
             ];
         }
-        Network::None => None,
-        Network::Allowed(allowed) => Some(allowed),
+        other => other.allowed(),
     };
     if is_loopback && allowed.is_some_and(|allowed| allowed.host_ports.contains(&target.port)) {
         return vec![format!(
@@ -76,12 +75,28 @@ fn about_host(job: &Job, host: Host, port: Option<u16>) -> Vec<String> {
             target.port
         )];
     }
+    if job.network.reaches_internet() && !is_loopback {
+        let allowed_ports = allowed.map_or(&[][..], |allowed| &allowed.host_ports);
+        return match egress::refusal_by_default(&target, allowed_ports, &[]) {
+            Some(refusal) => vec![format!(
+                "{target} is not reachable: {}",
+                refusal.explanation()
+            )],
+            None => vec![
+                format!(
+                    "{target} is reachable: the sandbox reaches any machine but the host itself and the metadata services"
+                ),
+                "to cut it off, add --net none, or --allow-host for each host that is needed"
+                    .into(),
+            ],
+        };
+    }
     let rules = allowed.map_or(&[][..], |allowed| &allowed.hosts);
     let is_name = matches!(target.host, Host::Name(_));
     let why_not = match rules.iter().find(|rule| rule.allows(&target)) {
         Some(rule) => {
             let mut lines = vec![format!(
-                "{target} is reachable through the proxy: --allow-host {rule} covers it"
+                "{target} is reachable: --allow-host {rule} covers it"
             )];
             lines.extend(is_name.then(|| {
                 "if it resolves to a local or private address, that needs an --allow-host too"

@@ -15,7 +15,7 @@ use crate::pending::PendingWrite;
 use crate::secrets::{SecretRule, SecretVariable};
 use crate::settings_file::SettingsFile;
 
-/// A command, and what it may reach. The default is the current directory and the host's network.
+/// A command, and what it may reach. The default is the current directory and the internet.
 ///
 /// Its serialized form is for handing a Task to another process, so it leaves out the fields
 /// that a Task lacks.
@@ -244,10 +244,36 @@ impl Variable {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Network {
+    /// The engine's usual one: [`Network::Internet`] on the native engine, and a container
+    /// engine's own default there.
     #[default]
+    Usual,
+    /// Any machine but the host and the metadata services, and these ways to and from the host.
+    Internet(Allowed),
     Host,
     /// Loopback only.
     None,
     /// Loopback, and these ways across its edge.
     Allowed(Allowed),
+}
+
+impl Network {
+    /// What is allowed by name, if the native engine carries connections for this network.
+    pub fn allowed(&self) -> Option<&Allowed> {
+        static NOTHING: Allowed = Allowed {
+            hosts: Vec::new(),
+            host_ports: Vec::new(),
+            published: Vec::new(),
+        };
+        match self {
+            Self::Usual => Some(&NOTHING),
+            Self::Internet(allowed) | Self::Allowed(allowed) => Some(allowed),
+            Self::Host | Self::None => None,
+        }
+    }
+
+    /// Whether other machines can be reached without a rule for them.
+    pub fn reaches_internet(&self) -> bool {
+        matches!(self, Self::Usual | Self::Internet(_) | Self::Host)
+    }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use orka_host::os_path;
+use orka_policy::network::Allowed;
 use orka_policy::{Caller, InternalMount, Job, Network};
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +50,14 @@ pub(crate) fn refuse_unenforceable(
     let asked = [
         (
             "--allow-host, --allow-port or --publish",
-            matches!(job.network, Network::Allowed(_)),
+            job.network
+                .allowed()
+                .is_some_and(|allowed| *allowed != Allowed::default()),
+        ),
+        // An engine's own network reaches the host through its gateway, and the metadata services.
+        (
+            "--net internet",
+            matches!(job.network, Network::Internet(_)),
         ),
         (
             "--secret",

@@ -59,7 +59,7 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
         for_agent: true,
         ..agent.clone()
     };
-    if let Network::Allowed(allowed) = &mut settings.policy.network {
+    if let Network::Allowed(allowed) | Network::Internet(allowed) = &mut settings.policy.network {
         allowed.published.clear();
     }
     match task

@@ -18,6 +18,7 @@ pub(super) fn open_and_send(
         Handle::Listener(address) => TcpListener::bind(address)
             .map(OwnedFd::from)
             .during_on(Step::Listen, address.to_string()),
+        Handle::Capture(capture) => capture.open(),
         Handle::Staging => staging
             .take()
             .ok_or(rustix::io::Errno::NOENT)

@@ -37,7 +37,6 @@ mod id_maps;
 mod init;
 mod listener;
 mod namespaces;
-mod network;
 mod observe;
 mod pid_one;
 mod procfs;
@@ -63,7 +62,6 @@ use signals::Blocked;
 
 pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
-pub use network::socket_in_namespace;
 pub use observe::{Observed, OomKills, PeakMemory};
 pub use start::Starting;
 
@@ -101,6 +99,7 @@ pub struct Child<'a> {
     pidfd: OwnedFd,
     channel: Channel,
     listener: Option<PendingListener>,
+    started: std::time::Instant,
     signals: Blocked,
     /// A pidfd of a process that the sandbox dies with.
     dies_with: Option<OwnedFd>,
@@ -197,6 +196,7 @@ impl Plan {
             pidfd,
             channel,
             listener: listener.map(PendingListener),
+            started: std::time::Instant::now(),
             signals,
             dies_with: parent,
             released: false,

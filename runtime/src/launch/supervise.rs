@@ -1,12 +1,12 @@
 //! The launcher's side of a running sandbox: forwarding signals and waiting for the end.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use orka_host::{Outcome, waiting};
-
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{PidfdFlags, getppid};
 
 use super::channel::Report;
@@ -46,11 +46,21 @@ struct Progress {
 }
 
 impl Child<'_> {
-    /// Waits up to five milliseconds for it to end, and says whether it has. A caller can so skip
-    /// work that only a lasting sandbox needs. Signals are not forwarded meanwhile.
+    /// Waits for it to end until it is five milliseconds old, and says whether it has. A caller can
+    /// so skip work that only a lasting sandbox needs. Signals are not forwarded meanwhile.
     pub fn ends_at_once(&self) -> Result<bool> {
-        let [ended] = waiting::for_any([&self.pidfd], Some(SHORT_RUN)).during(Step::Supervise)?;
-        Ok(ended)
+        self.ends_at_once_and_leaves_idle(&[])
+    }
+
+    /// As [`Child::ends_at_once`], but it is false as soon as one of `sources` has input.
+    pub fn ends_at_once_and_leaves_idle(&self, sources: &[BorrowedFd<'_>]) -> Result<bool> {
+        // The pidfd is polled first, so that input from just before the end is not missed.
+        let all = std::iter::once(self.pidfd.as_fd()).chain(sources.iter().copied());
+        let mut polled =
+            Vec::from_iter(all.map(|one| PollFd::from_borrowed_fd(one, PollFlags::IN)));
+        let limit = Timespec::try_from(SHORT_RUN.saturating_sub(self.started.elapsed())).ok();
+        let ready = rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, limit.as_ref()));
+        Ok(ready.during(Step::Supervise)? == 1 && !polled[0].revents().is_empty())
     }
 
     /// Has [`Child::wait`] kill the sandbox when the process behind `pidfd` ends.

@@ -207,6 +207,8 @@ pub struct Init {
 pub enum Handle {
     /// A TCP socket that listens on this address of the sandbox's network.
     Listener(SocketAddr),
+    /// A socket that sees what the sandbox sends to other machines.
+    Capture(crate::capture::Capture),
     /// One of the sandbox's namespaces.
     Namespace(Kinds),
     /// The directory in memory that set-up makes its own files in. See [`crate::LiveRoot::join`].

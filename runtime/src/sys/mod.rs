@@ -13,6 +13,7 @@ mod process;
 mod program;
 mod resolver;
 mod signals;
+mod sockets;
 mod tuning;
 
 pub use descriptors::{close_all_except, close_all_on_exec};
@@ -31,6 +32,7 @@ pub use resolver::resolve;
 pub(crate) use signals::{
     kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
 };
+pub use sockets::{SocketKind, attach_filter, sockets_in_namespace};
 pub(crate) use tuning::{
     join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
 };

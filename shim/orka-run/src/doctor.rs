@@ -14,6 +14,14 @@ const APPARMOR_PROFILE: &str = include_str!("../orka-run.apparmor");
 const LINKED_DYNAMICALLY: &str = "dynamically linked, which is as safe but slower to start
   for a static one, unset RUSTFLAGS and run `cargo install --locked --path .` in a checkout";
 
+const THROUGH_PROXY: &str =
+    "a namespace of its own, and an HTTP proxy in place of transparent connections
+  this is as safe, but a program that ignores http_proxy, such as ssh, has no network
+  the kernel or an outer sandbox denies routes, raw sockets or IP_TRANSPARENT in a new namespace";
+
+const NO_SOCK_DIAG: &str = "show on the host only with --publish
+  the kernel cannot list sockets; load its module tcp_diag";
+
 /// Check what this machine supports; the status is 1 if the default sandbox cannot start
 #[derive(Debug, Parser)]
 #[command(name = "doctor", bin_name = "orka-run doctor")]
@@ -52,10 +60,17 @@ fn examine() -> u8 {
     } else {
         line("warn", "program", &LINKED_DYNAMICALLY);
     }
-    let default = try_sandbox(Job::default());
-    match &default {
+    let internet = try_sandbox(Job::default());
+    let on_host = || Job {
+        network: Network::Host,
+        ..Job::default()
+    };
+    // A second try tells whether the network is all that is missing.
+    let without_network = internet.is_err().then(|| try_sandbox(on_host()));
+    match without_network.as_ref().unwrap_or(&internet) {
         Err(problem) => line("FAIL", "sandbox", problem),
-        Ok(landlock) => {
+        Ok(session) => {
+            let landlock = &session.landlock();
             line(
                 "ok",
                 "sandbox",
@@ -66,12 +81,28 @@ fn examine() -> u8 {
                 None => line("ok", "Landlock", &words),
                 Some(remedy) => line("warn", "Landlock", &format_args!("{words}\n  {remedy}")),
             }
-            match try_sandbox(Job {
-                network: Network::None,
-                ..Job::default()
-            }) {
-                Ok(_) => line("ok", "--net none", &"network namespace with loopback"),
-                Err(problem) => line("warn", "--net none", &problem),
+            match &internet {
+                Ok(session) if session.has_fallen_back_to_proxy() => {
+                    line("warn", "network", &THROUGH_PROXY)
+                }
+                Ok(_) => line(
+                    "ok",
+                    "network",
+                    &"a namespace of its own, whose connections need no proxy setting",
+                ),
+                Err(problem) => line(
+                    "FAIL",
+                    "network",
+                    &format_args!("{problem}\n  only --net host works here"),
+                ),
+            }
+            match orka_native::egress::can_find_listeners() {
+                true => line(
+                    "ok",
+                    "listening ports",
+                    &"show on the host's loopback by themselves",
+                ),
+                false => line("warn", "listening ports", &NO_SOCK_DIAG),
             }
             let limits = Limits {
                 memory: Some(1 << 30),
@@ -80,14 +111,14 @@ fn examine() -> u8 {
             };
             match try_sandbox(Job {
                 limits,
-                ..Job::default()
+                ..on_host()
             }) {
                 Ok(_) => line("ok", "--memory, --cpus, --pids", &"enforced by a cgroup"),
                 Err(problem) => line("warn", "--memory, --cpus, --pids", &problem),
             }
         }
     }
-    message::print(report).max(default.is_err().into())
+    message::print(report).max(internet.is_err().into())
 }
 
 fn landlock_remedy(landlock: Enforcement) -> Option<&'static str> {
@@ -99,14 +130,14 @@ fn landlock_remedy(landlock: Enforcement) -> Option<&'static str> {
             filesystem: false, ..
         } => Some("filesystem rules need Linux 5.19, and scopes 6.12"),
         Enforcement { scopes: false, .. } => Some(
-            "scopes need Linux 6.12; until then, --net none keeps the host's abstract sockets out of reach",
+            "scopes need Linux 6.12; until then, a command with --net host can reach the host's abstract sockets",
         ),
         _ => None,
     }
 }
 
 /// Runs `true` under `job`'s options, away from any project.
-fn try_sandbox(job: Job) -> Result<Enforcement, String> {
+fn try_sandbox(job: Job) -> Result<Session, String> {
     let job = Job {
         command: vec!["true".into()],
         ..job
@@ -115,7 +146,7 @@ fn try_sandbox(job: Job) -> Result<Enforcement, String> {
     caller.current_directory = "/".into();
     let mut session = Session::new(job, &caller).map_err(|error| error.to_string())?;
     match session.run().map_err(|error| error.to_string())?.status() {
-        0 => Ok(session.landlock()),
+        0 => Ok(session),
         status => Err(format!("`true` exited with status {status} in the sandbox")),
     }
 }

@@ -9,6 +9,8 @@ mod mcp;
 mod parse;
 #[cfg(feature = "native")]
 mod progress;
+#[cfg(feature = "native")]
+mod running;
 mod scratch;
 #[cfg(feature = "native")]
 mod task;
@@ -78,6 +80,12 @@ enum Command {
     #[cfg(feature = "native")]
     /// Offer container Tasks to an agent, as an MCP server on standard input and output
     Mcp(mcp::Options),
+    #[cfg(feature = "native")]
+    /// Let a running sandbox reach more hosts or ports
+    Allow(running::Allow),
+    #[cfg(feature = "native")]
+    /// List the connections and refusals of a running sandbox, or of the last run
+    Log(running::Log),
 }
 
 /// Runs the program, and returns the status to exit with.
@@ -116,5 +124,9 @@ pub fn run(arguments: Arguments) -> u8 {
         Some(Command::Task(command)) => task::run(&context, command),
         #[cfg(feature = "native")]
         Some(Command::Mcp(options)) => mcp::run(&context, options),
+        #[cfg(feature = "native")]
+        Some(Command::Allow(options)) => running::allow(&context, options),
+        #[cfg(feature = "native")]
+        Some(Command::Log(options)) => running::log(&context, options),
     }
 }

@@ -15,7 +15,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, ValueHint};
 use orka_cli_common::message;
 use orka_cli_common::project_settings::{self, ALLOW_LIST, GivenOptions};
 use orka_config::keys::{self, Role};
-use orka_config::{Access, Config, Error, project, yaml};
+use orka_config::{Access, Config, Error, Setting, project, yaml};
 use orka_engines::Engine;
 use orka_engines::agents::{Agent, IMAGE_OPTIONS};
 use orka_host::Printable;
@@ -51,8 +51,8 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     let mut caller = Caller::current().map_err(message::fail)?;
     caller.notify = |notice| message::say(notice);
     let first = subcommands.first().map(String::as_str);
-    // `orka config` must work while config.yaml is broken.
-    let config = if first == Some("config") {
+    // These must work while config.yaml is broken.
+    let config = if matches!(first, Some("config" | "allow" | "log")) {
         Config::default()
     } else {
         Config::load(&caller).map_err(message::fail)?
@@ -124,11 +124,13 @@ fn move_subcommands_first(
     }
 }
 
-/// `--net` and the allow-list make one choice between them, in which the command line wins.
-fn is_overridden(key: &str, given: &GivenOptions) -> bool {
+/// `--net` and the allow-list make one choice between them, in which the command line wins. But
+/// `net: none` goes with any list, and without it a port would come with the internet.
+fn is_overridden(setting: &Setting, given: &GivenOptions) -> bool {
+    let is_none = setting.values.iter().any(|(value, _)| value == "none");
     match given.has("net") {
-        true => ALLOW_LIST.contains(&key),
-        false => key == "net" && given.has_allow_list(),
+        true => ALLOW_LIST.contains(&setting.key.as_str()),
+        false => setting.key == "net" && !is_none && given.has_allow_list(),
     }
 }
 
@@ -176,7 +178,7 @@ fn options_of<'a>(
         };
         config.check_shape(setting, matches!(option.get_action(), ArgAction::Append))?;
         let is_passed_over = Access::KEYS.contains(&key)
-            || is_overridden(key, scope.given)
+            || is_overridden(setting, scope.given)
             || scope.is_native && IMAGE_OPTIONS.contains(&key);
         if is_passed_over || !(scope.runs_agent || option.is_global_set()) {
             continue;

@@ -66,6 +66,11 @@ impl Creations {
         sandbox.supervision.notifying_filter = call::filter(!self.watched.is_empty(), &calls);
     }
 
+    /// For a second launch, after one whose command never ran.
+    pub(crate) fn forget(&mut self) {
+        self.seen.take();
+    }
+
     /// `None` until [`Supervising`] is dropped, and if there was no listener to record them with.
     pub(crate) fn lookups(&self) -> Option<&Lookups> {
         self.seen.get()?.lookups.as_ref()

@@ -73,14 +73,17 @@ fn alternate_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     ranked.into_iter().map(|(_, address)| address).collect()
 }
 
-/// A TCP socket of the family of `address`.
-pub(super) fn socket_for(address: SocketAddr, flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
-    let family = match address {
+pub(super) fn family_of(address: SocketAddr) -> AddressFamily {
+    match address {
         SocketAddr::V4(_) => AddressFamily::INET,
         SocketAddr::V6(_) => AddressFamily::INET6,
-    };
+    }
+}
+
+/// A TCP socket of the family of `address`.
+fn socket_for(address: SocketAddr, flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
     let socket = rustix::net::socket_with(
-        family,
+        family_of(address),
         SocketType::STREAM,
         flags | SocketFlags::CLOEXEC,
         None,

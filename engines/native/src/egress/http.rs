@@ -3,10 +3,14 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
+use std::time::Duration;
 
 use httparse::{EMPTY_HEADER, Header, Status};
 use orka_host::Printable;
 use orka_policy::network::{Target, parse_authority};
+
+/// How long a client, or the caller's proxy, may be silent within a head.
+pub(super) const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 
 const LONGEST_HEAD: u64 = 64 * 1024;
 pub const MOST_HEADERS: usize = 256;

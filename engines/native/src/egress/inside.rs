@@ -1,24 +1,63 @@
-//! Connecting to a port of the sandbox's own loopback.
+//! Sockets in the sandbox's network namespace, which the launcher makes as it needs them.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Mutex;
+use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
+use orka_runtime::capture::MARK;
+use orka_runtime::sys::{self, SocketKind};
 use rustix::io::Errno;
-use rustix::net::AddressFamily;
+use rustix::net::SocketType;
 
-use super::{dial, loopback};
+use super::{dial, lock};
+
+/// Entering the namespace costs as much as making this many sockets there.
+const SOCKETS_AT_ONCE: usize = 8;
+
+/// How often, and how far apart, to try for a pair of ports that an ended connection still holds.
+const TRIES: u32 = 20;
+const RETRY_AFTER: Duration = Duration::from_millis(5);
 
 pub(super) struct Inside {
-    pub(super) user: OwnedFd,
-    pub(super) network: OwnedFd,
+    network: OwnedFd,
+    /// Unused TCP sockets, for IPv4 and for IPv6.
+    spare: [Mutex<Vec<OwnedFd>>; 2],
 }
 
 impl Inside {
-    pub(super) fn connect(&self, port: u16) -> io::Result<TcpStream> {
+    pub(super) fn new(network: OwnedFd) -> Self {
+        Self {
+            network,
+            spare: Default::default(),
+        }
+    }
+
+    pub(super) fn socket(&self, kind: SocketKind) -> io::Result<OwnedFd> {
+        let mut made = sys::sockets_in_namespace(self.network.as_fd(), kind, 1)?;
+        made.pop().ok_or(Errno::AGAIN.into())
+    }
+
+    fn stream_socket(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+        let mut spare = lock(&self.spare[usize::from(address.is_ipv6())]);
+        if spare.is_empty() {
+            let kind = (dial::family_of(address), SocketType::STREAM, None);
+            *spare = sys::sockets_in_namespace(self.network.as_fd(), kind, SOCKETS_AT_ONCE)?;
+        }
+        let socket = spare.pop().ok_or(Errno::AGAIN)?;
+        drop(spare);
+        dial::send_unpaced(&socket);
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+        Ok(socket)
+    }
+
+    /// Connects to the first of `addresses` at which a server in the sandbox listens.
+    pub(super) fn connect(&self, addresses: &[SocketAddr]) -> io::Result<TcpStream> {
         let mut failure = None;
-        for address in loopback(port) {
-            let connected = self.socket(address).and_then(|socket| {
+        for &address in addresses {
+            let connected = self.stream_socket(address).and_then(|socket| {
                 rustix::net::connect(&socket, &address)?;
                 Ok(socket)
             });
@@ -30,14 +69,40 @@ impl Inside {
         Err(failure.unwrap_or(Errno::CONNREFUSED.into()))
     }
 
-    fn socket(&self, address: SocketAddr) -> io::Result<OwnedFd> {
-        let family = match address {
-            SocketAddr::V4(_) => AddressFamily::INET,
-            SocketAddr::V6(_) => AddressFamily::INET6,
-        };
-        let socket =
-            orka_runtime::socket_in_namespace(self.user.as_fd(), self.network.as_fd(), family)?;
-        dial::send_unpaced(&socket);
-        Ok(socket)
+    pub(super) fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        let socket = self.stream_socket(address)?;
+        rustix::net::bind(&socket, &address)?;
+        rustix::net::listen(&socket, 1)?;
+        Ok(socket.into())
+    }
+
+    /// Completes the connection that `client` is trying to make to `server`, in the server's place.
+    ///
+    /// It connects back to the client, which TCP calls a simultaneous open. That takes no listener,
+    /// so the command can still listen on the same port itself.
+    pub(super) fn answer(&self, client: SocketAddr, server: SocketAddr) -> io::Result<TcpStream> {
+        let socket = self.stream_socket(server)?;
+        setsockopt(&socket, sockopt::IpTransparent, &true)?;
+        setsockopt(&socket, sockopt::Mark, &MARK)?;
+        match rustix::net::bind(&socket, &server) {
+            // The command listens on this port of every address. In repair mode that is no conflict.
+            Err(Errno::ADDRINUSE) => {
+                setsockopt(&socket, sockopt::TcpRepair, &1)?;
+                rustix::net::bind(&socket, &server)?;
+                setsockopt(&socket, sockopt::TcpRepair, &0)?;
+                rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+            }
+            bound => bound?,
+        }
+        let mut tries = 1..TRIES;
+        loop {
+            match rustix::net::connect(&socket, &client) {
+                // An earlier connection is in TIME_WAIT, until the client's next reset ends that.
+                Err(Errno::ADDRNOTAVAIL) if tries.next().is_some() => {
+                    std::thread::sleep(RETRY_AFTER)
+                }
+                connected => return Ok(connected.map(|()| socket.into())?),
+            }
+        }
     }
 }

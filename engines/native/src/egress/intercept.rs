@@ -10,6 +10,7 @@ use orka_policy::network::Target;
 /// Stands between the command and some of the servers that it connects to.
 ///
 /// It does not widen an allow-list: a connection that the job's rules refuse never gets here.
+/// Without an allow-list, its targets may be on the host itself.
 pub trait Interceptor: Send + Sync {
     /// The names or addresses, with their ports, whose connections it wants. They never change.
     ///
@@ -23,6 +24,7 @@ pub trait Interceptor: Send + Sync {
 }
 
 /// A connection that the command has made to one of an [`Interceptor`]'s targets.
+#[allow(missing_debug_implementations)]
 pub struct Intercepted<'a> {
     /// A blocking socket, from which none of the command's bytes has been read. It is shut down
     /// when the sandbox has ended.
@@ -41,9 +43,17 @@ pub struct Intercepted<'a> {
 pub(super) struct Interceptors(pub(super) Vec<Arc<dyn Interceptor>>);
 
 impl Interceptors {
+    pub(super) fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.0.iter().flat_map(|interceptor| interceptor.targets())
+    }
+
     pub(super) fn find(&self, target: &Target) -> Option<(&dyn Interceptor, &Target)> {
+        let is_meant = |one: &&Target| {
+            let are_local = one.host.is_localhost() && target.host.is_localhost();
+            one.port == target.port && (one.host == target.host || are_local)
+        };
         self.0.iter().find_map(|interceptor| {
-            let wanted = interceptor.targets().iter().find(|one| *one == target)?;
+            let wanted = interceptor.targets().iter().find(is_meant)?;
             Some((&**interceptor, wanted))
         })
     }
@@ -51,7 +61,6 @@ impl Interceptors {
 
 impl fmt::Debug for Interceptors {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let targets = self.0.iter().flat_map(|interceptor| interceptor.targets());
-        out.debug_list().entries(targets).finish()
+        out.debug_list().entries(self.targets()).finish()
     }
 }

@@ -1,42 +1,65 @@
 //! The ways out of, and into, a sandbox that has a network namespace of its own.
 //!
-//! The sandbox opens listeners on its loopback and hands them over. Threads of the launcher, which
-//! stays in the host's network, accept on them and make the outside connections.
+//! The namespace has only loopback. The sandbox hands over sockets that [show the launcher what it
+//! sends](orka_runtime::capture). Threads of the launcher, which stays in the host's network, make
+//! each connection outside, and then stand in for the server inside. Where the kernel cannot do
+//! that, variables point programs at an HTTP proxy in the launcher, under the same rules.
 //!
-//! - A name is looked up only after a rule has allowed it, and once for a connection.
-//! - A direct connection goes to an address from that answer which has been checked.
+//! - Under an allow-list, a name is looked up only after a rule has allowed it.
+//! - A direct connection goes to an address that has been checked.
+//! - A sandbox that ends at once, and sends nothing, costs no thread and no file.
 //! - Nothing outlives the launcher, and only undelivered bytes delay its exit.
 
 mod address;
+mod captured;
 mod dial;
+mod dns;
+mod forwarded;
+mod gateway;
 pub mod http;
 mod inside;
 mod intercept;
+mod journal;
 mod link;
+mod listening;
+mod names;
+mod packet;
 mod proxy;
+mod publish;
+mod raw;
+mod refusal;
 mod serve;
+mod service;
 #[cfg(test)]
 mod tests;
 mod traffic;
 mod upstream;
+mod widen;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use orka_host::describe;
-use orka_policy::network::Allowed;
+use orka_policy::network::{Allowed, Host, Target};
+use orka_runtime::capture::Capture;
 use orka_runtime::sandbox::{Handle, Kinds};
 
+use crate::control::Identity;
+use address::Routes;
+use gateway::Gateway;
 use inside::Inside;
 use intercept::Interceptors;
-use proxy::HttpProxy;
-use serve::Service;
+use journal::Journal;
+use serve::CaptureSockets;
+use service::{Listener, Service};
 
 pub use intercept::{Intercepted, Interceptor};
+pub use journal::Summary;
+pub use listening::can_find_listeners;
+pub use refusal::{Reason, Refusal};
 pub use serve::Running;
-pub use traffic::Refusal;
 pub use upstream::Upstream;
 
 /// Above the range that Linux picks ports from, and no well-known server's.
@@ -78,15 +101,44 @@ fn loopback(port: u16) -> [SocketAddr; 2] {
     ]
 }
 
+/// No thread leaves what it shares half changed, so one that has panicked does not stop the others.
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Why `--net internet` with these `--allow-port`s would refuse `target`, if it would. A name is
+/// judged by its `addresses`, since nothing is looked up here.
+pub fn refusal_by_default(
+    target: &Target,
+    host_ports: &[u16],
+    addresses: &[SocketAddr],
+) -> Option<Refusal> {
+    let literal = match target.host {
+        Host::Address(address) => Some(address),
+        Host::Name(_) => None,
+    };
+    let (routes, is_port_allowed) = (Routes::default(), host_ports.contains(&target.port));
+    let mut all = addresses.iter().map(SocketAddr::ip).chain(literal);
+    let reason = all.find_map(|address| {
+        address::outside_internet(
+            address,
+            routes.is_own(address).unwrap_or(true) && !is_port_allowed,
+        )
+    });
+    reason.map(|reason| Refusal::of(target, reason))
+}
+
 /// A plan for serving one sandbox.
 #[derive(Debug)]
 pub struct Egress {
     allowed: Allowed,
+    reaches_internet: bool,
     upstream: Upstream,
     interceptors: Interceptors,
-    proxy: Option<SocketAddr>,
-    /// Where the host's ports appear in the sandbox.
-    forwarded: Vec<SocketAddr>,
+    captures: bool,
+    identity: Option<Identity>,
+    /// Where the host's servers appear in the sandbox.
+    forwarded: Vec<(SocketAddr, Target)>,
 }
 
 /// An [`Egress`] that holds its ports on the host.
@@ -96,50 +148,94 @@ pub struct Bound<'a> {
     published: Vec<TcpListener>,
 }
 
+/// An [`Egress`] that has the sandbox's sockets. What arrives on them waits for [`Idle::start`].
+#[allow(missing_debug_implementations)]
+pub struct Idle<'a> {
+    egress: &'a Egress,
+    network: OwnedFd,
+    capture: Option<CaptureSockets>,
+    listeners: Vec<(TcpListener, Service)>,
+}
+
 impl Egress {
-    pub fn new(mut allowed: Allowed, upstream: Upstream) -> Result<Self, Error> {
-        for ports in [&mut allowed.host_ports, &mut allowed.published] {
-            ports.sort_unstable();
-            ports.dedup();
-        }
-        let (host_ports, published) = (&allowed.host_ports, &allowed.published);
-        if let Some(&port) = host_ports.iter().find(|port| published.contains(port)) {
+    /// If `reaches_internet`, other machines need no entry in `allowed`.
+    pub fn new(
+        mut allowed: Allowed,
+        reaches_internet: bool,
+        upstream: Upstream,
+    ) -> Result<Self, Error> {
+        allowed.published.sort_unstable();
+        allowed.published.dedup();
+        let forwarded = forwarded::addresses(&allowed, std::iter::empty());
+        let mut ports = forwarded.iter().map(|(address, _)| address.port());
+        if let Some(port) = ports.find(|port| allowed.published.contains(port)) {
             return Err(Error::BothWays(port));
         }
-        let is_free = |port: &u16| !host_ports.contains(port) && !published.contains(port);
-        let port = (1..=PROXY_PORT).rev().find(is_free).unwrap_or(PROXY_PORT);
-        // `localhost` may mean either address, but a kernel may have no IPv6.
-        let has_ipv6 = !host_ports.is_empty() && std::net::UdpSocket::bind(loopback(0)[1]).is_ok();
-        let forwarded = host_ports.iter().flat_map(|&port| loopback(port));
         Ok(Self {
-            proxy: (!allowed.hosts.is_empty()).then_some(loopback(port)[0]),
-            forwarded: forwarded
-                .filter(|address| address.is_ipv4() || has_ipv6)
-                .collect(),
             allowed,
+            reaches_internet,
             upstream,
             interceptors: Interceptors::default(),
+            captures: true,
+            identity: None,
+            forwarded,
         })
     }
 
     /// Has `interceptor` serve the connections to its targets. Call it before [`Egress::handles`].
     pub fn intercept(&mut self, interceptor: Arc<dyn Interceptor>) {
         self.interceptors.0.push(interceptor);
-    }
-
-    /// Where the proxy is in the sandbox, if any host is allowed.
-    pub fn proxy(&self) -> Option<SocketAddr> {
-        self.proxy
-    }
-
-    /// What the sandbox must hand over, for [`Bound::start`].
-    pub fn handles(&self) -> Vec<Handle> {
-        let listeners = self.proxy.iter().chain(&self.forwarded);
-        let mut handles: Vec<_> = listeners.copied().map(Handle::Listener).collect();
-        if !self.allowed.published.is_empty() {
-            handles.extend([Kinds::CLONE_NEWUSER, Kinds::CLONE_NEWNET].map(Handle::Namespace));
+        if self.reaches_internet {
+            self.forwarded = forwarded::addresses(&self.allowed, self.intercepted().cloned());
         }
-        handles
+    }
+
+    pub(crate) fn intercepted(&self) -> impl Iterator<Item = &Target> {
+        self.interceptors.targets()
+    }
+
+    /// Lets `orka allow` and `orka log` find the sandbox.
+    pub(crate) fn identify_as(&mut self, identity: Identity) {
+        self.identity = Some(identity);
+    }
+
+    /// Has programs use the HTTP proxy, for a kernel on which their connections cannot be captured.
+    pub fn fall_back_to_proxy(&mut self) {
+        self.captures = false;
+    }
+
+    /// Whether programs reach other machines with no setting.
+    pub fn captures(&self) -> bool {
+        self.captures
+    }
+
+    /// Where the HTTP proxy is in the sandbox, if there is one. A user who has a proxy gets it, so
+    /// that programs send to it just what they would send to the user's.
+    pub fn proxy(&self) -> Option<SocketAddr> {
+        let is_free = |port: &u16| {
+            !self.allowed.published.contains(port)
+                && self
+                    .forwarded
+                    .iter()
+                    .all(|(address, _)| address.port() != *port)
+        };
+        let port = (1..=PROXY_PORT).rev().find(is_free)?;
+        (!self.captures || self.upstream.is_set()).then_some(loopback(port)[0])
+    }
+
+    /// What the sandbox must hand over, for [`Bound::receive`].
+    pub fn handles(&self) -> Vec<Handle> {
+        let captures = [Capture::TcpV4, Capture::TcpV6, Capture::Dns].map(Handle::Capture);
+        let forwarded = self.forwarded.iter().map(|(address, _)| *address);
+        std::iter::once(Handle::Namespace(Kinds::CLONE_NEWNET))
+            .chain(captures.into_iter().filter(|_| self.captures))
+            .chain(
+                self.proxy()
+                    .into_iter()
+                    .chain(forwarded)
+                    .map(Handle::Listener),
+            )
+            .collect()
     }
 
     /// Call it before the spawn, so that a busy port keeps the command from running.
@@ -147,61 +243,79 @@ impl Egress {
         let bind = |&port| {
             TcpListener::bind(loopback(port)[0]).map_err(|source| Error::Publish { port, source })
         };
+        let published = self.allowed.published.iter().map(bind);
         Ok(Bound {
             egress: self,
-            published: self
-                .allowed
-                .published
-                .iter()
-                .map(bind)
-                .collect::<Result<_, _>>()?,
+            published: published.collect::<Result<_, _>>()?,
         })
     }
 }
 
-impl Bound<'_> {
-    /// Takes the descriptors for [`Egress::handles`] from the front of `handles`. Call it while the
-    /// [`orka_runtime::Child`] exists, so that the threads inherit its blocked signals.
-    pub fn start(
-        self,
-        handles: &mut impl Iterator<Item = OwnedFd>,
-        notify: fn(&str),
-    ) -> Result<Running, Error> {
-        let Egress {
-            allowed,
-            upstream,
-            interceptors,
-            proxy,
-            forwarded,
-        } = self.egress;
+impl<'a> Bound<'a> {
+    /// Takes the descriptors for [`Egress::handles`] from the front of `handles`.
+    pub fn receive(self, handles: &mut impl Iterator<Item = OwnedFd>) -> Result<Idle<'a>, Error> {
+        let egress = self.egress;
         let mut next = || {
             handles
                 .next()
                 .ok_or(Error::Start(rustix::io::Errno::BADF.into()))
         };
+        let network = next()?;
+        let mut capture = None;
+        if egress.captures {
+            let (tcp, dns) = ([next()?, next()?], next()?);
+            capture = Some(CaptureSockets { tcp, dns });
+        }
         let mut listeners = Vec::new();
-        if proxy.is_some() {
-            let http_proxy = HttpProxy {
-                rules: allowed.hosts.clone(),
-                upstream: upstream.clone(),
-                interceptors: interceptors.clone(),
-            };
-            listeners.push((next()?.into(), Service::Proxy(http_proxy)));
+        if egress.proxy().is_some() {
+            listeners.push((next()?.into(), Service::Proxy));
         }
-        for address in forwarded {
-            listeners.push((next()?.into(), Service::HostPort(address.port())));
+        for (_, target) in &egress.forwarded {
+            listeners.push((next()?.into(), Service::Forwarded(target.clone())));
         }
-        if !self.published.is_empty() {
-            let inside = Arc::new(Inside {
-                user: next()?,
-                network: next()?,
-            });
-            let services = allowed
-                .published
-                .iter()
-                .map(|&port| Service::Published(port, inside.clone()));
-            listeners.extend(self.published.into_iter().zip(services));
-        }
-        Running::start(listeners, notify).map_err(Error::Start)
+        let ports = egress.allowed.published.iter();
+        let services = ports.map(|&port| Service::Published(loopback(port).into()));
+        listeners.extend(self.published.into_iter().zip(services));
+        Ok(Idle {
+            egress,
+            network,
+            capture,
+            listeners,
+        })
+    }
+}
+
+impl Idle<'_> {
+    /// The sockets whose input calls for [`Idle::start`].
+    pub fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        let captures = self
+            .capture
+            .iter()
+            .flat_map(|all| all.tcp.iter().chain([&all.dns]));
+        let listeners = self.listeners.iter().map(|(socket, _)| socket.as_fd());
+        captures.map(AsFd::as_fd).chain(listeners).collect()
+    }
+
+    /// Call it while the [`orka_runtime::Child`] exists, so that the threads inherit its blocked signals.
+    pub fn start(self, notify: fn(&str)) -> Result<Running, Error> {
+        let egress = self.egress;
+        let gateway = Gateway {
+            allowed: Mutex::new(egress.allowed.clone()),
+            reaches_internet: egress.reaches_internet,
+            upstream: egress.upstream.clone(),
+            interceptors: egress.interceptors.clone(),
+            inside: Inside::new(self.network),
+            journal: Journal::new(notify),
+            names: Default::default(),
+            routes: Default::default(),
+        };
+        let listeners = self.listeners.into_iter();
+        listeners
+            .map(|(socket, service)| Listener::new(socket, service))
+            .collect::<io::Result<_>>()
+            .and_then(|listeners| {
+                Running::start(gateway, listeners, self.capture, egress.identity.clone())
+            })
+            .map_err(Error::Start)
     }
 }

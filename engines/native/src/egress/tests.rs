@@ -7,8 +7,11 @@ use orka_policy::network::{Host, Rule, Target, parse_authority};
 use proptest::prelude::*;
 
 use super::Upstream;
-use super::address::is_acceptable;
+use super::address::{is_acceptable, is_metadata};
+use super::dns::Question;
 use super::http::{self, Body, Request, Response};
+use super::names::NAME_SERVER;
+use super::packet::{self, Packet, Rejection};
 
 fn target(text: &str) -> Target {
     let (host, port) = parse_authority(text).unwrap();
@@ -100,7 +103,7 @@ fn names_may_lead_to_public_addresses_only() {
     for (list, expected) in [(special, false), (public, true)] {
         for text in list.split(' ') {
             assert_eq!(
-                is_acceptable(text.parse().unwrap(), 443, &[], &[]),
+                is_acceptable(text.parse().unwrap(), 443, &[], false),
                 expected,
                 "{text}"
             );
@@ -110,9 +113,10 @@ fn names_may_lead_to_public_addresses_only() {
 
 #[test]
 fn own_and_private_addresses_need_a_rule_of_their_own() {
-    let own: [IpAddr; 2] = ["1.1.1.1", "2606:4700::1"].map(|text| text.parse().unwrap());
-    let accepts =
-        |address: &str, text| is_acceptable(address.parse().unwrap(), 81, &[rule(text)], &own);
+    let is_own = |address: &str| !address.contains("10.0.0.");
+    let accepts = |address: &str, text| {
+        is_acceptable(address.parse().unwrap(), 81, &[rule(text)], is_own(address))
+    };
     for address in [
         "1.1.1.1",
         "::ffff:1.1.1.1",
@@ -128,11 +132,38 @@ fn own_and_private_addresses_need_a_rule_of_their_own() {
 }
 
 #[test]
-fn the_interfaces_are_listed() {
-    assert!(
-        super::address::own()
-            .unwrap()
-            .contains(&Ipv4Addr::LOCALHOST.into())
+fn metadata_addresses_are_known_in_every_form() {
+    let metadata = "169.254.169.254 169.254.0.1 168.63.129.16 100.100.100.200 192.0.0.192 fe80::1 febf::1 \
+        fd00:ec2::254 fd20:ce::254 ::ffff:169.254.169.254 ::169.254.169.254 ::ffff:0:169.254.169.254 \
+        64:ff9b::169.254.169.254 64:ff9b:1::169.254.169.254 2002:a9fe:a9fe::1 2001::5601:5601";
+    let others =
+        "169.253.0.1 10.0.0.1 100.100.100.100 192.168.0.1 fd00::1 2606:4700::1 64:ff9b::1.1.1.1";
+    for (list, expected) in [(metadata, true), (others, false)] {
+        for text in list.split(' ') {
+            assert_eq!(is_metadata(text.parse().unwrap()), expected, "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_sandboxs_resolver_asks_the_launcher() {
+    let (_, text) = crate::network::RESOLVER_FILES[0];
+    assert!(text.starts_with(&format!("nameserver {NAME_SERVER}\n")));
+}
+
+/// A question for the IPv4 addresses of `Ab.test`, with an EDNS record.
+const QUESTION: &[u8] =
+    b"\x12\x34\x01\0\0\x01\0\0\0\0\0\x01\x02Ab\x04test\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\0\0\0\0";
+
+#[test]
+fn an_answer_fits_a_small_datagram() {
+    let question = Question::parse(QUESTION).unwrap();
+    assert_eq!(question.name.as_deref(), Some("ab.test"));
+    let addresses = (0..100).map(|last| Ipv4Addr::new(192, 0, 2, last).into());
+    let reply = question.reply(Ok(addresses.collect())).unwrap();
+    assert_eq!(
+        (reply.len(), &reply[..2], reply[7]),
+        (505, &QUESTION[..2], 30)
     );
 }
 
@@ -256,6 +287,33 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
+    fn a_damaged_question_gives_a_host_name_or_none(
+        damage in prop::collection::vec((0..QUESTION.len(), any::<u8>()), 0..5),
+        tail in prop::collection::vec(any::<u8>(), 0..40),
+        length in 0..QUESTION.len() + 80,
+    ) {
+        let mut query = [QUESTION, &tail].concat();
+        damage.into_iter().for_each(|(place, byte)| query[place] = byte);
+        query.truncate(length);
+        if let Some(question) = Question::parse(&query) {
+            if let Some(name) = question.name.clone() {
+                prop_assert_eq!(parse_authority(&name), Ok((Host::Name(name.clone()), None)));
+            }
+            let reply = question.reply(Ok(vec![Ipv4Addr::LOCALHOST.into()]));
+            prop_assert!(reply.is_none_or(|reply| reply[..2] == query[..2] && Question::parse(&reply).is_none()));
+        }
+    }
+
+    #[test]
+    fn a_reset_answers_the_packet_that_was_read(mut bytes in prop::collection::vec(any::<u8>(), 10..90)) {
+        bytes[9] = packet::TCP;
+        if let Some(sent) = Packet::parse_v4(&bytes) {
+            let reset = Packet::parse_v4(&sent.rejection(Rejection::ConnectionRefused)).unwrap();
+            prop_assert_eq!((reset.from, reset.to, reset.flags), (sent.to, sent.from, packet::RST | packet::ACK));
+        }
+    }
+
+    #[test]
     fn a_rule_reads_back_as_itself(text in HOSTLIKE) {
         if let Ok(parsed) = text.parse::<Rule>() {
             prop_assert_eq!(rule(&parsed.to_string()), parsed);
@@ -277,7 +335,7 @@ proptest! {
     #[test]
     fn an_embedded_address_is_judged_as_itself(bits: u32) {
         let address = Ipv4Addr::from_bits(bits);
-        let accepts = |address: IpAddr| is_acceptable(address, 443, &[], &[]);
+        let accepts = |address: IpAddr| is_acceptable(address, 443, &[], false);
         let translated: Ipv6Addr = format!("64:ff9b::{address}").parse().unwrap();
         prop_assert_eq!(accepts(address.to_ipv6_mapped().into()), accepts(address.into()));
         prop_assert_eq!(accepts(translated.into()), accepts(address.into()));

@@ -1,25 +1,34 @@
 //! What the connections of one sandbox share: their number, their pipes, and how they end.
 
+use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
-use orka_policy::network::Target;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// Each takes two descriptors, and the usual limit is 1,024. Further ones wait to be accepted.
-const MOST_CONNECTIONS: usize = 400;
+use super::lock;
+
+/// Each takes two threads and two descriptors, so the limit on those can lower this one.
+const MOST_CONNECTIONS: u64 = 4096;
+
+/// The descriptors that are kept for all else. With the usual limit of 1,024, that leaves room for
+/// 400 connections.
+const OTHER_DESCRIPTORS: u64 = 224;
+
+/// How many closed connections are ended in one search for room.
+const MOST_RECLAIMED: usize = 64;
 
 /// Pipes count against a quota that all of the user's processes share.
 const MOST_PIPES: usize = 16;
-
-const MOST_NOTICES: usize = 50;
 
 /// Once the command has ended, how long its last bytes may stand still, and take in all.
 const LONGEST_STALL: Duration = Duration::from_secs(1);
 const LONGEST_DELIVERY: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Traffic {
     state: Mutex<State>,
     changed: Condvar,
@@ -27,30 +36,30 @@ pub(super) struct Traffic {
     writes_begun: AtomicU64,
     writes_ended: AtomicU64,
     pipes: AtomicUsize,
-    /// What the notices so far were about.
-    subjects: Mutex<Vec<String>>,
-    refusals: Mutex<Vec<Refusal>>,
-    notify: fn(&str),
-}
-
-/// A connection that the proxy has refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub target: Target,
-    /// Whether a rule allows the name, and it was refused for the address that it leads to.
-    pub is_for_address: bool,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    connections: usize,
+    /// By their numbers, and so from the oldest on.
+    connections: BTreeMap<u64, Sockets>,
+    last_number: u64,
+    /// How many connections the descriptors were last found to suffice for.
+    room: usize,
     pending_uploads: usize,
-    sockets: Vec<Weak<TcpStream>>,
     closed: bool,
 }
 
+#[derive(Debug, Default)]
+struct Sockets {
+    inside: Weak<TcpStream>,
+    outside: Weak<TcpStream>,
+}
+
 /// One of the limited connections.
-pub(super) struct Slot(pub(super) Arc<Traffic>);
+pub(super) struct Slot {
+    traffic: Arc<Traffic>,
+    number: u64,
+}
 
 /// Held while there may be bytes from the sandbox to pass on.
 pub(super) struct PendingUpload(Arc<Traffic>);
@@ -62,31 +71,25 @@ pub(super) struct Sending<'a>(&'a Traffic);
 pub(super) struct PipePermit<'a>(&'a Traffic);
 
 impl Traffic {
-    pub(super) fn new(notify: fn(&str)) -> Arc<Self> {
-        Arc::new(Self {
-            state: Mutex::default(),
-            changed: Condvar::new(),
-            writes_begun: AtomicU64::new(0),
-            writes_ended: AtomicU64::new(0),
-            pipes: AtomicUsize::new(0),
-            subjects: Mutex::default(),
-            refusals: Mutex::default(),
-            notify,
-        })
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
-    /// Waits for room for another connection; `None` if there will be no more.
-    pub(super) fn slot(self: &Arc<Self>) -> Option<Slot> {
-        let is_full = |state: &mut State| state.connections >= MOST_CONNECTIONS && !state.closed;
-        let mut state = self.changed.wait_while(self.state(), is_full).ok()?;
-        (!state.closed).then(|| {
-            state.connections += 1;
-            Slot(self.clone())
-        })
+    /// Room for another connection. The error is the limit that has been reached.
+    pub(super) fn slot(self: &Arc<Self>) -> Result<Slot, usize> {
+        let mut state = self.state();
+        let count = state.connections.len();
+        if count >= state.room {
+            state.room = room_beyond(count);
+        }
+        if count >= state.room && !state.reclaim_closed() {
+            return Err(state.room);
+        }
+        state.last_number += 1;
+        let number = state.last_number;
+        state.connections.insert(number, Sockets::default());
+        let traffic = self.clone();
+        Ok(Slot { traffic, number })
     }
 
     pub(super) fn pending_upload(self: &Arc<Self>) -> PendingUpload {
@@ -104,48 +107,8 @@ impl Traffic {
         (self.pipes.fetch_add(1, Ordering::Relaxed) < MOST_PIPES).then_some(lease)
     }
 
-    /// Has `socket` shut down by [`Traffic::close`], which ends the threads that wait on it.
-    pub(super) fn adopt(&self, socket: TcpStream) -> Arc<TcpStream> {
-        // Whatever could be gathered into larger segments has been, by the sender.
-        let _ = socket.set_nodelay(true);
-        let socket = Arc::new(socket);
-        let mut state = self.state();
-        if state.closed {
-            let _ = socket.shutdown(Shutdown::Both);
-        }
-        state.sockets.retain(|socket| socket.strong_count() > 0);
-        state.sockets.push(Arc::downgrade(&socket));
-        socket
-    }
-
-    /// Tells the user `text`, unless they have heard about `subject`, or about too many others.
-    pub(super) fn notify_once(&self, subject: &str, text: &str) {
-        let mut subjects = self.subjects.lock().unwrap_or_else(PoisonError::into_inner);
-        if subjects.len() > MOST_NOTICES || subjects.iter().any(|known| known == subject) {
-            return;
-        }
-        subjects.push(subject.to_owned());
-        (self.notify)(if subjects.len() > MOST_NOTICES {
-            "further refused or failed connections are not shown"
-        } else {
-            text
-        });
-    }
-
-    /// Keeps `refusal` for the summary of the run, unless it is known or there are too many.
-    pub(super) fn record(&self, refusal: Refusal) {
-        let mut known = self.refusals();
-        if known.len() < MOST_NOTICES && !known.contains(&refusal) {
-            known.push(refusal);
-        }
-    }
-
-    pub(super) fn refusals(&self) -> MutexGuard<'_, Vec<Refusal>> {
-        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Waits until no upload is pending, for as long as bytes keep moving.
-    pub(super) fn wait_for_uploads(&self) {
+    /// Waits until no upload is pending, for as long as bytes keep moving. Returns whether none is.
+    pub(super) fn wait_for_uploads(&self) -> bool {
         let start = Instant::now();
         loop {
             let ended_before = self.writes_ended.load(Ordering::SeqCst);
@@ -154,32 +117,109 @@ impl Traffic {
                 .changed
                 .wait_timeout_while(self.state(), LONGEST_STALL, owes);
             if !waited.is_ok_and(|(_, waited)| waited.timed_out()) {
-                return;
+                return true;
             }
             if self.writes_begun.load(Ordering::SeqCst) == ended_before
                 || start.elapsed() > LONGEST_DELIVERY
             {
-                return (self.notify)(
-                    "gave up on a connection that did not take the command's last bytes",
-                );
+                return false;
             }
         }
     }
 
+    /// Shuts down every adopted socket, which ends the threads that wait on them.
     pub(super) fn close(&self) {
         let mut state = self.state();
         state.closed = true;
-        for socket in state.sockets.iter().filter_map(Weak::upgrade) {
+        let sockets = state
+            .connections
+            .values()
+            .flat_map(|both| [&both.inside, &both.outside]);
+        for socket in sockets.filter_map(Weak::upgrade) {
             let _ = socket.shutdown(Shutdown::Both);
         }
-        self.changed.notify_all();
+    }
+}
+
+/// How many connections there are descriptors for. The launcher's soft limit is raised only if it
+/// allows no more than `count`, since a process that it starts later inherits that limit.
+fn room_beyond(count: usize) -> usize {
+    let room = |limit: Option<u64>| {
+        let spare = limit.unwrap_or(u64::MAX).saturating_sub(OTHER_DESCRIPTORS);
+        (spare / 2).clamp(1, MOST_CONNECTIONS) as usize
+    };
+    let mut limit = getrlimit(Resource::Nofile);
+    if room(limit.current) <= count {
+        limit.current = limit.maximum;
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+    room(getrlimit(Resource::Nofile).current)
+}
+
+impl State {
+    /// Ends the oldest connections that the command has closed, and whose peers keep them open.
+    /// TCP does not tell those from ones on which it has only finished sending, so this is done
+    /// only for want of room, and with a reset. Returns whether there were any.
+    fn reclaim_closed(&mut self) -> bool {
+        let mut reclaimed = 0;
+        self.connections.retain(|_, sockets| {
+            let inside = sockets.inside.upgrade();
+            let Some(inside) =
+                inside.filter(|inside| reclaimed < MOST_RECLAIMED && is_read_to_end(inside))
+            else {
+                return true;
+            };
+            let _ = rustix::net::connect_unspec(&*inside);
+            let _ = (sockets.outside.upgrade()).map(|outside| outside.shutdown(Shutdown::Read));
+            reclaimed += 1;
+            false
+        });
+        reclaimed > 0
+    }
+}
+
+fn is_read_to_end(socket: &TcpStream) -> bool {
+    let mut polled = [PollFd::new(socket, PollFlags::RDHUP)];
+    rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(1)
+        && rustix::io::ioctl_fionread(socket) == Ok(0)
+}
+
+impl Slot {
+    pub(super) fn traffic(&self) -> &Arc<Traffic> {
+        &self.traffic
+    }
+
+    /// Makes `socket` this connection's end in the sandbox, for [`Traffic::close`] to shut down.
+    pub(super) fn adopt_inside(&self, socket: TcpStream) -> Arc<TcpStream> {
+        self.adopt(socket, |sockets| &mut sockets.inside)
+    }
+
+    /// The same for its end on the host.
+    pub(super) fn adopt_outside(&self, socket: TcpStream) -> Arc<TcpStream> {
+        self.adopt(socket, |sockets| &mut sockets.outside)
+    }
+
+    fn adopt(
+        &self,
+        socket: TcpStream,
+        end: fn(&mut Sockets) -> &mut Weak<TcpStream>,
+    ) -> Arc<TcpStream> {
+        // Whatever could be gathered into larger segments has been, by the sender.
+        let _ = socket.set_nodelay(true);
+        let socket = Arc::new(socket);
+        let mut state = self.traffic.state();
+        let is_open = !state.closed;
+        match state.connections.get_mut(&self.number).filter(|_| is_open) {
+            Some(sockets) => *end(sockets) = Arc::downgrade(&socket),
+            None => drop(socket.shutdown(Shutdown::Both)),
+        }
+        socket
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.state().connections -= 1;
-        self.0.changed.notify_all();
+        self.traffic.state().connections.remove(&self.number);
     }
 }
 

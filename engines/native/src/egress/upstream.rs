@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::net::IpAddr;
+use std::io::{self, BufReader, Write};
+use std::net::{IpAddr, TcpStream};
 
 use base64::Engine;
 use orka_policy::network::{Host, Target, parse_authority};
 
 use super::Error;
+use super::http::{HEADER_TIMEOUT, Response};
 
 #[derive(Clone, Debug, Default)]
 pub struct Upstream {
@@ -15,6 +17,8 @@ pub struct Upstream {
     for_tunnels: Option<Proxy>,
     /// The value of `no_proxy`.
     exceptions: String,
+    /// Why connections are made directly although a variable names a proxy.
+    pub(super) unusable: Option<String>,
 }
 
 #[derive(Clone)]
@@ -51,7 +55,20 @@ impl Upstream {
             for_plain: proxy("http_proxy", "HTTP_PROXY")?,
             for_tunnels: proxy("https_proxy", "HTTPS_PROXY")?,
             exceptions: exceptions.unwrap_or_default(),
+            unusable: None,
         })
+    }
+
+    /// No proxy, in place of one that cannot be used. The user hears of `error` at the first connection.
+    pub fn ignoring(error: Error) -> Self {
+        Self {
+            unusable: Some(format!("connecting directly, since orka {error}")),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        self.for_plain.is_some() || self.for_tunnels.is_some()
     }
 
     pub(super) fn proxy_for(&self, target: &Target, is_tunnel: bool) -> Option<&Proxy> {
@@ -89,7 +106,36 @@ fn covers(entry: &str, target: &Target) -> bool {
         })
 }
 
+/// The error for a final answer of the proxy's that is no success.
+pub(super) fn answered(status: u16) -> io::Error {
+    let hint = if status == 407 {
+        "; put a valid USER:PASSWORD@ in its URL"
+    } else {
+        ""
+    };
+    io::Error::other(format!("it answered {status}{hint}"))
+}
+
 impl Proxy {
+    /// Asks the proxy at the other end of `socket` to join it to `target`.
+    pub(super) fn open_tunnel(&self, mut socket: &TcpStream, target: &Target) -> io::Result<()> {
+        socket.set_read_timeout(Some(HEADER_TIMEOUT))?;
+        let head = format!(
+            "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n",
+            self.authorization
+        );
+        socket.write_all(head.as_bytes())?;
+        // A larger buffer could take the first bytes that the server sends.
+        let mut answers = BufReader::with_capacity(1, socket);
+        loop {
+            match Response::read(&mut answers)?.status {
+                100..200 => {}
+                200..300 => return socket.set_read_timeout(None),
+                status => return Err(answered(status)),
+            }
+        }
+    }
+
     /// The errors never quote `url`, which may hold a password.
     fn parse(url: &str) -> Result<Self, &'static str> {
         let url = url.trim();

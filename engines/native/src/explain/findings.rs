@@ -4,15 +4,18 @@ use std::path::{Path, PathBuf};
 
 use orka_host::Printable;
 use orka_policy::Job;
+use orka_policy::network::Target;
 use orka_runtime::{Observed, OomKills};
 
 use super::flag::Flag;
 use super::hidden::{HiddenPath, HiddenPaths};
 use super::opened::OpenedShadow;
-use crate::egress::Refusal;
+use crate::egress::{Reason, Refusal, Summary};
 
-/// How many shadows or hosts one line names.
+/// How many shadows one line names.
 const MOST_IN_A_LINE: usize = 3;
+/// How many refusals, and how many failures, the summary of the network shows.
+const MOST_NETWORK_LINES: usize = 10;
 /// How many lines each list of `--explain` has.
 const MOST_LINES: usize = 20;
 
@@ -22,7 +25,7 @@ const NO_LISTENER: &str = "--explain could not record what the command looked fo
 pub(crate) struct Findings {
     pub(crate) observed: Observed,
     pub(crate) shadows: Vec<OpenedShadow>,
-    pub(crate) refusals: Vec<Refusal>,
+    pub(crate) network: Summary,
     pub(crate) lost_writes: Vec<PathBuf>,
     /// `None` unless the command's lookups were recorded.
     pub(crate) hidden: Option<HiddenPaths>,
@@ -59,8 +62,8 @@ impl Findings {
         })
     }
 
-    /// One line for the shadows that were opened, and one for the hosts that were refused.
-    pub(crate) fn obstacle_lines(&self, job: &Job, workdir: &Path) -> impl Iterator<Item = String> {
+    /// Names the shadows that were opened.
+    pub(crate) fn shadows_line(&self, job: &Job, workdir: &Path) -> Option<String> {
         let most = if job.reporting.explain {
             MOST_LINES
         } else {
@@ -78,16 +81,37 @@ impl Findings {
                 shadow.reason
             )
         });
-        // The proxy has already said what it refused and why, so this line adds only the flags.
+        some_of(shadows.collect(), most, "; ")
+            .map(|list| format!("the command opened what is shadowed, and found it empty: {list}"))
+    }
+
+    /// Sums up what the network has refused, or could not do, whether the command failed or not.
+    pub(crate) fn network_lines(&self, job: &Job) -> Vec<String> {
+        let Summary {
+            refusals,
+            notices,
+            is_truncated,
+        } = &self.network;
+        let refused = refusals
+            .iter()
+            .map(Refusal::to_string)
+            .take(MOST_NETWORK_LINES);
+        let mut lines =
+            Vec::from_iter(refused.chain(notices.iter().take(MOST_NETWORK_LINES).cloned()));
+        if lines.len() < refusals.len() + notices.len() || *is_truncated {
+            lines.push("more connections were refused or failed; orka log lists them".into());
+        }
+        // The lines of the other refusals have their flags in them.
+        let unlisted = refusals
+            .iter()
+            .filter(|refusal| refusal.reason == Reason::NotListed);
         let mut flags = Vec::new();
-        for flag in self.refusals.iter().filter_map(flag_for) {
+        for flag in unlisted.filter_map(flag_for) {
             flags.extend(Some(flag.spelt_for(job)).filter(|flag| !flags.contains(flag)));
         }
-        let shadows = some_of(shadows.collect(), most, "; ")
-            .map(|list| format!("the command opened what is shadowed, and found it empty: {list}"));
-        let hosts =
-            some_of(flags, most, " ").map(|list| format!("to allow the refused hosts, add {list}"));
-        shadows.into_iter().chain(hosts)
+        let flags = some_of(flags, MOST_NETWORK_LINES, " ");
+        lines.extend(flags.map(|list| format!("to allow the refused hosts, add {list}")));
+        lines
     }
 
     /// What `--explain` prints.
@@ -138,9 +162,15 @@ impl Findings {
     }
 }
 
-/// `None` for a name that was refused for its address: the proxy's own message has that flag.
+/// `None` if it takes more than a flag for this destination: the refusal's own words say what.
 pub(crate) fn flag_for(refusal: &Refusal) -> Option<Flag> {
-    (!refusal.is_for_address).then(|| Flag::to_reach(&refusal.target))
+    // A lookup does not tell the port, which is most often the web's.
+    let (host, port) = (refusal.host.clone(), refusal.port.unwrap_or(443));
+    match refusal.reason {
+        Reason::NotListed => Some(Flag::to_reach(&Target { host, port })),
+        Reason::HostItself => Some(Flag::AllowPort(port)),
+        Reason::PrivateAddress(_) | Reason::Metadata | Reason::Udp => None,
+    }
 }
 
 /// The first `most` of `items`, and how many more there are. `None` if there are none at all.

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use orka_host::ShellWord;
-use orka_policy::network::{Host, Target};
+use orka_policy::network::Target;
 use orka_policy::{Caller, Job, Share};
 
 use super::locate::{Content, Locator};
@@ -59,7 +59,7 @@ impl Flag {
     /// The flag that lets the command connect to `target`. The loopback has a flag of its own.
     pub(crate) fn to_reach(target: &Target) -> Self {
         match target.port {
-            port if is_loopback(&target.host) => Self::AllowPort(port),
+            port if target.host.is_localhost() => Self::AllowPort(port),
             80 | 443 => Self::AllowHost(target.host.to_string()),
             _ => Self::AllowHost(target.to_string()),
         }
@@ -87,11 +87,6 @@ impl Flag {
         };
         format!("{name}{separator}{}", ShellWord(value))
     }
-}
-
-/// Whether `host` is one of the names by which a sandbox means itself.
-pub(crate) fn is_loopback(host: &Host) -> bool {
-    ["localhost", "127.0.0.1", "[::1]"].contains(&host.to_string().as_str())
 }
 
 fn text_of(share: &Share) -> OsString {

@@ -142,9 +142,9 @@ impl Report {
             .shadows
             .iter()
             .map(|shadow| json!({ "path": text(&shadow.path), "reason": shadow.reason }));
-        let hosts = findings.refusals.iter().map(|refusal| {
+        let hosts = findings.network.refusals.iter().map(|refusal| {
             let flag = findings::flag_for(refusal).map(|flag| flag.spelt_for(job));
-            json!({ "host": refusal.target.host.to_string(), "port": refusal.target.port, "flag": flag })
+            json!({ "host": refusal.host.to_string(), "port": refusal.port, "flag": flag })
         });
         let hidden = findings.hidden.as_ref().map(|hidden| {
             let paths = hidden.paths.iter().map(|hidden| {

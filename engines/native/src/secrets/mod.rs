@@ -101,6 +101,7 @@ fn allow(network: &mut Network, secret: &SecretRule) -> Result<(), Error> {
     match network {
         Network::Host => return Err(Error::HostNetwork(secret.label.clone())),
         Network::None => return Err(Error::NoNetwork(secret.label.clone())),
+        Network::Usual | Network::Internet(_) => {}
         Network::Allowed(allowed) if secret.scope.is_on_loopback() => {
             allowed.host_ports.push(target.port);
         }

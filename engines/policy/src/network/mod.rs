@@ -5,5 +5,5 @@ mod rule;
 mod target;
 
 pub use lists::Rules;
-pub use rule::{Allowed, Rule};
+pub use rule::{Allowed, Rule, WEB_PORTS};
 pub use target::{Host, Target, parse_authority, parse_port};

@@ -11,7 +11,7 @@ use super::target::{Host, Target, parse_authority};
 /// What may cross the edge of the sandbox's network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowed {
-    /// Reachable through the proxy.
+    /// The names and addresses that can be reached.
     pub hosts: Vec<Rule>,
     /// Ports of the host's loopback that appear on the sandbox's.
     pub host_ports: Vec<u16>,
@@ -20,7 +20,7 @@ pub struct Allowed {
 }
 
 /// What a rule without a port allows.
-const WEB_PORTS: [u16; 2] = [80, 443];
+pub const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// `NAME[:PORT]`, `*.NAME[:PORT]` or `ADDRESS[:PORT]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,12 +33,33 @@ pub struct Rule {
 
 impl Rule {
     pub fn allows(&self, target: &Target) -> bool {
-        let is_host = match &self.host {
-            Host::Name(domain) if self.wildcard => target.host.is_below(domain),
-            host => *host == target.host,
-        };
-        let usual = WEB_PORTS.contains(&target.port);
-        is_host && self.port.map_or(usual, |port| port == target.port)
+        self.covers(&target.host) && self.ports().contains(&target.port)
+    }
+
+    /// Whether it allows `host` on any port.
+    pub fn covers(&self, host: &Host) -> bool {
+        match &self.host {
+            Host::Name(domain) if self.wildcard => host.is_below(domain),
+            own => own == host,
+        }
+    }
+
+    /// Whether it is for an address, and so can lead to the host or into a private network.
+    pub fn is_for_address(&self) -> bool {
+        matches!(self.host, Host::Address(_))
+    }
+
+    fn ports(&self) -> &[u16] {
+        self.port.as_ref().map_or(&WEB_PORTS, std::slice::from_ref)
+    }
+
+    /// All that it allows. A wildcard, which has no such list, gives nothing.
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        let ports = self.ports().iter().filter(|_| !self.wildcard);
+        ports.map(|&port| Target {
+            host: self.host.clone(),
+            port,
+        })
     }
 
     /// Whether it lets a name that is allowed on `port` lead to `address`.

@@ -1,7 +1,7 @@
 //! Hosts and ports, in the one spelling that is checked, resolved and passed on.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,16 @@ impl Host {
             .map_err(|_| "write an IPv4 address as four decimal numbers, without leading zeros")
     }
 
+    /// Whether this is one of the three usual ways for a machine to mean itself.
+    pub fn is_localhost(&self) -> bool {
+        match self {
+            Self::Name(name) => name == "localhost",
+            Self::Address(address) => {
+                *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST
+            }
+        }
+    }
+
     /// Whether this is a name below `domain`, at any depth.
     pub fn is_below(&self, domain: &str) -> bool {
         matches!(self, Self::Name(name) if name.strip_suffix(domain).is_some_and(|start| start.ends_with('.')))
@@ -78,6 +88,15 @@ pub fn parse_port(text: &str) -> Result<u16, &'static str> {
     let port = text.parse().ok();
     port.filter(|&port| port != 0 && !text.starts_with('+'))
         .ok_or("a port is a number from 1 to 65535")
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self {
+            host: Host::Address(address.ip().to_canonical()),
+            port: address.port(),
+        }
+    }
 }
 
 impl fmt::Display for Host {

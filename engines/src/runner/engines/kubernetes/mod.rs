@@ -82,7 +82,7 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
         ("--workspace", settings.workspace.is_some()),
         (
             "--net, --allow-host, --allow-port or --publish",
-            policy.network != Network::Host,
+            !matches!(policy.network, Network::Usual | Network::Host),
         ),
         (
             "--shadow",
