@@ -8,6 +8,7 @@ mod network;
 mod oci;
 mod orka;
 mod scale;
+mod secrets;
 mod standalone;
 mod steady;
 #[allow(dead_code, unused_imports)]
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         bwrap::cases(),
         image::cases(),
         network::cases(),
+        secrets::cases(),
         oci::cases(),
         orka::cases(),
     ];

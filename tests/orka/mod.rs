@@ -3,6 +3,7 @@
 mod command_lines;
 mod config;
 mod containers;
+mod keys;
 mod misuse;
 mod native;
 mod peers;
@@ -29,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         command_lines::cases(),
         config::cases(),
         containers::cases(),
+        keys::cases(),
         misuse::cases(),
         native::cases(),
         project_settings::cases(),

@@ -57,11 +57,11 @@ fn only_keys_and_own_files_are_inherited(world: &World) {
         world.write(format!("~/{name}"), "");
     }
     let script = "echo $OPEN_ROUTER_KEY $PASSED $SET ${OTHER-none} ${OPENAI_API_KEY-none}; cd; ls .pi/a .codex/b .agents/c .ssh/d; true";
-    let mut command = orka(world, "--env PASSED --env SET=3 --");
+    let mut command = orka(world, "--net none --env PASSED --env SET=3 --");
     command.envs([("OPEN_ROUTER_KEY", "1"), ("PASSED", "2"), ("OTHER", "4")]);
     assert_eq!(
         command.arg(script).run().ok(),
-        "1 2 3 none none\n.agents/c\n.pi/a"
+        "orka-OPEN_ROUTER_KEY-placeholder 2 3 none none\n.agents/c\n.pi/a"
     );
 }
 

@@ -1,9 +1,10 @@
 //! Stand-ins on loopback: a model that asks for one shell command, and an npm registry.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
 
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::STAND_IN;
@@ -12,41 +13,57 @@ use crate::support::World;
 /// What the model says once it has the command's result.
 pub const FINAL_ANSWER: &str = "all done";
 
-/// Answers each request's path and body with a content type and a body. Returns the port.
-fn serve(answer: impl Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync + 'static) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let converse = Arc::new(move |mut stream: TcpStream| {
-        let mut reader = BufReader::new(&stream);
-        let head: Vec<String> = (&mut reader)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|line| !line.is_empty())
-            .collect();
-        let length = head.iter().find_map(|line| {
-            line.to_lowercase()
-                .strip_prefix("content-length: ")?
-                .parse()
-                .ok()
-        });
-        let mut body = vec![0; length.unwrap_or(0)];
-        reader.read_exact(&mut body).ok()?;
-        let (kind, body) = answer(head.first()?.split(' ').nth(1)?, &body);
-        write!(stream, "HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).ok()?;
-        stream.write_all(&body).ok()
-    });
+/// The heads of the requests that a stand-in has got.
+pub type Heads = Arc<Mutex<Vec<String>>>;
+
+/// Gives a content type and a body for a request's path and body.
+type Answer = dyn Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync;
+
+/// Returns the port.
+fn serve(address: &str, tls: Option<Arc<ServerConfig>>, answer: Arc<Answer>) -> (u16, Heads) {
+    let listener = TcpListener::bind(address).unwrap();
+    let (port, heads) = (listener.local_addr().unwrap().port(), Heads::default());
+    let log = heads.clone();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let converse = converse.clone();
-            std::thread::spawn(move || converse(stream));
+            let (tls, answer, log) = (tls.clone(), answer.clone(), log.clone());
+            std::thread::spawn(move || match tls {
+                None => converse(stream, &*answer, &log),
+                Some(tls) => {
+                    let stream = StreamOwned::new(ServerConnection::new(tls).unwrap(), stream);
+                    converse(stream, &*answer, &log)
+                }
+            });
         }
     });
-    port
+    (port, heads)
+}
+
+fn converse(mut stream: impl Read + Write, answer: &Answer, log: &Heads) -> Option<()> {
+    let mut reader = BufReader::new(&mut stream);
+    let head: Vec<String> = (&mut reader)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    log.lock().unwrap().push(head.join("\n"));
+    let header = |name: &str| {
+        head.iter()
+            .find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.to_owned()))
+    };
+    let length = header("content-length: ").and_then(|length| length.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body).ok()?;
+    let (kind, body) = answer(head.first()?.split(' ').nth(1)?, &body);
+    // Codex tries a WebSocket first, and this status makes it go on without one.
+    let status = header("upgrade: ").map_or("200 OK", |_| "426 Upgrade Required");
+    write!(stream, "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).ok()?;
+    stream.write_all(&body).ok()
 }
 
 /// Speaks Anthropic's Messages and OpenAI's Responses, both streamed.
-pub fn model(script: &'static str) -> u16 {
-    serve(move |path, body| {
+pub fn model(address: &str, tls: Option<Arc<ServerConfig>>, script: &'static str) -> (u16, Heads) {
+    let answer = move |path: &str, body: &[u8]| {
         let request: Value = serde_json::from_slice(body).unwrap_or_default();
         let events = match path.split('?').next() {
             Some("/v1/messages") => messages(&request, script),
@@ -60,7 +77,8 @@ pub fn model(script: &'static str) -> u16 {
             )
         });
         ("text/event-stream", frames.collect::<String>().into())
-    })
+    };
+    serve(address, tls, Arc::new(answer))
 }
 
 fn messages(request: &Value, script: &str) -> Vec<Value> {
@@ -132,7 +150,7 @@ pub fn registry(world: &World) -> u16 {
     let directory = world.path("~/npm");
     let origin = Arc::new(std::sync::OnceLock::new());
     let own = origin.clone();
-    let port = serve(move |path, _| {
+    let answer = move |path: &str, _: &[u8]| {
         if path.ends_with(".tgz") {
             return (
                 "application/gzip",
@@ -149,6 +167,7 @@ pub fn registry(world: &World) -> u16 {
         });
         let package = json!({"name": name, "dist-tags": {"latest": VERSIONS[1]}, "versions": Value::from_iter(versions)});
         ("application/json", package.to_string().into())
-    });
+    };
+    let (port, _) = serve("127.0.0.1:0", None, Arc::new(answer));
     *origin.get_or_init(|| port)
 }

@@ -4,29 +4,43 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::peers::{self, FINAL_ANSWER};
+use super::peers::{self, FINAL_ANSWER, Heads};
 use super::{AGENTS, NODE, REAL_AGENTS, orka};
 use crate::cases;
+use crate::standalone::{network_lab as lab, secrets};
+use crate::support::certificates::{make_certificates, server_config};
+use crate::support::needs::Need;
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
-    let cases = cases![pi, claude_code, codex].into_iter();
-    cases
+    let over_tls = cases![
+        pi_uses_a_key_that_it_cannot_read,
+        claude_code_uses_a_token_that_it_cannot_read,
+        codex_uses_a_key_that_it_cannot_read,
+    ];
+    let over_tls = lab::equipped(over_tls).into_iter();
+    (over_tls.map(|case| case.needs(Need::Program("openssl"))))
+        .chain(cases![pi, claude_code, codex])
         .map(|case| case.needs(REAL_AGENTS).user_only())
         .collect()
 }
 
-const SCRIPT: &str = "echo edited >>notes.txt; wc -c <.env >>notes.txt";
+const KEY: &str = "sk-ant-oat01-0123456789abcdef";
+
+/// It also saves the variables of each process that it can look into, the agent among them.
+const SCRIPT: &str = "echo edited >>notes.txt; wc -c <.env >>notes.txt; cat /proc/[0-9]*/environ >seen 2>/dev/null; true";
 
 /// Has the agent called `name` make one tool call. `start` gets the model's port, and gives `orka`
 /// with its engine's options.
 pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce(u16) -> Command) {
-    let port = peers::model(SCRIPT);
+    let (port, heads) = peers::model("127.0.0.1:0", None, SCRIPT);
     let url = format!("http://127.0.0.1:{port}");
     world.write(".orkashadow", ".env\n");
     world.write(".env", "secret");
     world.write("notes.txt", "");
-    world.host(SCRIPT).ok();
+    world
+        .host("echo edited >>notes.txt; wc -c <.env >>notes.txt")
+        .ok();
     let (variables, arguments) = match name {
         "pi" => {
             world.write(
@@ -39,7 +53,7 @@ pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce(u16) 
             )
         }
         "claude-code" => (
-            format!("ANTHROPIC_BASE_URL={url} CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"),
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1".to_owned(),
             "-p go --permission-mode default --allowedTools Bash",
         ),
         _ => {
@@ -52,7 +66,8 @@ pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce(u16) 
         }
     };
     let mut command = start(port);
-    command.envs([("ANTHROPIC_API_KEY", "dummy"), ("OPENAI_API_KEY", "dummy")]);
+    command.envs([("ANTHROPIC_API_KEY", KEY), ("OPENAI_API_KEY", KEY)]);
+    command.env("ANTHROPIC_BASE_URL", &url);
     command.args(
         variables
             .split_whitespace()
@@ -69,20 +84,81 @@ pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce(u16) 
         "{ran:#?}"
     );
     assert!(!ran.stderr.contains("orka: "), "{ran:#?}");
+    assert_model_got_the_key(&heads);
 }
 
+fn assert_model_got_the_key(heads: &Heads) {
+    let heads = heads.lock().unwrap();
+    let calls = Vec::from_iter(heads.iter().filter(|head| head.starts_with("POST /v1/")));
+    assert!(
+        calls.len() >= 2 && calls.iter().all(|head| head.contains(KEY)),
+        "{heads:#?}"
+    );
+    assert!(!heads.concat().contains("placeholder"), "{heads:#?}");
+}
+
+fn assert_agent_had_no_key(world: &World) {
+    let seen = world.read("seen");
+    assert!(
+        seen.contains("-placeholder\0") && !seen.contains(KEY),
+        "{seen}"
+    );
+}
+
+fn with_real_agents(world: &World, options: &str) -> Command {
+    let mut command = orka(world, options);
+    let programs = [format!("{AGENTS}/bin"), format!("{NODE}/bin")];
+    command.env("PATH", world.search_path(&[&programs[0], &programs[1]]));
+    command
+}
+
+/// The model is a gateway on loopback, without TLS.
 fn natively(world: &World, name: &str, history: &str) {
     completes_a_tool_call(world, name, |port| {
-        let mut command = orka(world, &format!("--net none --allow-port {port}"));
-        command.env(
-            "PATH",
-            world.search_path(&[&format!("{AGENTS}/bin"), &format!("{NODE}/bin")]),
-        );
-        command
+        with_real_agents(world, &format!("--net none --allow-port {port}"))
     });
+    assert_agent_had_no_key(world);
     world
         .host(&format!("grep -rq '{FINAL_ANSWER}' {history}"))
         .ok();
+}
+
+/// The model has the vendor's own name, in a network of the case's own. The agent has no settings.
+fn at_the_vendor(world: &World, host: &str, variable: &str, words: &str) {
+    lab::enter(world);
+    make_certificates(world, host);
+    secrets::give_site_the_name(world, host);
+    let (_, heads) = peers::model(
+        &format!("{}:443", secrets::ADDRESS),
+        Some(server_config(world)),
+        SCRIPT,
+    );
+    world.write(".env", "");
+    let mut command = with_real_agents(world, &format!("{} {words}", secrets::NETWORK));
+    let ran = command
+        .env(variable, KEY)
+        .env("SSL_CERT_FILE", world.path("~/ca.crt"))
+        .run();
+    assert_eq!(ran.ok(), FINAL_ANSWER);
+    assert_model_got_the_key(&heads);
+    assert_agent_had_no_key(world);
+}
+
+fn pi_uses_a_key_that_it_cannot_read(world: &World) {
+    let words =
+        "--env PI_OFFLINE=1 --env PI_TELEMETRY=0 -- --provider anthropic --model sonnet -p go";
+    at_the_vendor(world, "api.anthropic.com", "ANTHROPIC_API_KEY", words);
+}
+
+fn claude_code_uses_a_token_that_it_cannot_read(world: &World) {
+    let words = "--runtime claude -- -p go --permission-mode default --allowedTools Bash";
+    at_the_vendor(world, "api.anthropic.com", "CLAUDE_CODE_OAUTH_TOKEN", words);
+}
+
+fn codex_uses_a_key_that_it_cannot_read(world: &World) {
+    let words =
+        "--runtime codex -- -c features.plugins=false -m stand-in exec --skip-git-repo-check go";
+    at_the_vendor(world, "api.openai.com", "CODEX_API_KEY", words);
 }
 
 fn pi(world: &World) {

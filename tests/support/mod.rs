@@ -1,6 +1,7 @@
 //! What the tests and the benchmarks share.
 
 mod case;
+pub mod certificates;
 pub mod needs;
 pub mod podman;
 mod process;

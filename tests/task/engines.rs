@@ -57,6 +57,18 @@ fn assert_rules(world: &World, options: &str, base: &Value) {
     world.write("~/secret.yaml", SECRET);
     assert_eq!(go("", PROBE, json!({})).ok(), CONFINED);
     assert_guarded(world, |script| go("--workspace .", script, json!({})));
+    let ran = go(
+        "--secret USER@site.test",
+        "echo $USER; head -n 1 $SSL_CERT_FILE",
+        json!({}),
+    );
+    match options.contains("podman") {
+        true => ran.fails(125, &["--secret"]),
+        false => assert_eq!(
+            ran.ok(),
+            "orka-USER-placeholder\n-----BEGIN CERTIFICATE-----"
+        ),
+    }
     let spec = json!({ "secretRef": { "name": "keys" }, "env": [{ "name": "A", "value": "a b" }] });
     let ran = go(
         "../secret.yaml",

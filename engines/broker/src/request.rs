@@ -31,7 +31,7 @@ const NEGOTIATING_HEADERS: [&str; 5] = [
 ];
 
 /// What reading the response depends on.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Expectation {
     pub(crate) is_head: bool,
     pub(crate) is_websocket: bool,

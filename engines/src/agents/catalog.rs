@@ -6,6 +6,9 @@ use Rule::{Directory, File, Merged, Optional, Private};
 use orka_policy::merged_file::Flow;
 use serde_json::Value;
 
+use super::keys::{self, Keys, Sources};
+use crate::Error;
+
 #[derive(Debug)]
 pub struct Agent {
     pub name: &'static str,
@@ -17,6 +20,8 @@ pub struct Agent {
     /// Those to put before all others, given the project.
     pub(super) arguments: fn(&Path) -> Vec<String>,
     pub(super) variables: &'static [(&'static str, &'static str)],
+    /// Finds its API keys, and the servers that they are for.
+    pub(super) keys: fn(&Sources<'_>) -> Result<Keys, Error>,
     /// Its directory, both in the home and in a project.
     pub(super) directory: &'static str,
     /// Relative to the home.
@@ -49,6 +54,7 @@ pub static AGENTS: [Agent; 3] = [
         extra_packages: "chromium",
         arguments: |_| Vec::new(),
         variables: &[],
+        keys: keys::of_pi,
         directory: ".pi",
         home_entries: &[
             (".pi/agent/auth.json", Merged(pi_logins)),
@@ -75,6 +81,7 @@ pub static AGENTS: [Agent; 3] = [
         arguments: |_| Vec::new(),
         // Its installation is read-only.
         variables: &[("DISABLE_AUTOUPDATER", "1")],
+        keys: keys::of_claude_code,
         directory: ".claude",
         home_entries: &[
             (".claude.json", Merged(claude_state)),
@@ -108,6 +115,7 @@ pub static AGENTS: [Agent; 3] = [
         extra_packages: "",
         arguments: codex_arguments,
         variables: &[],
+        keys: keys::of_codex,
         directory: ".codex",
         home_entries: &[
             (".codex/config.toml", File("")),

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod image;
+mod keys;
 mod setup;
 mod state;
 
@@ -18,8 +19,6 @@ use crate::{Engine, Error};
 pub use catalog::{AGENTS, Agent};
 pub use image::Verbosity;
 pub use setup::{IMAGE_OPTIONS, ImageOptions, Setup};
-
-const KEYS: [&str; 3] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPEN_ROUTER_KEY"];
 
 /// Container engines pass on nothing by themselves; the native one has its own list.
 const TERMINAL: [&str; 3] = ["TERM", "COLORTERM", "NO_COLOR"];
@@ -51,6 +50,7 @@ impl Launch {
                 Engine::Native => self.find_program(job, caller)?.into(),
                 _ => self.agent.program.into(),
             };
+            keys::add_to(job, self.agent.keys, &self.arguments, self.engine, caller)?;
             job.command = [program]
                 .into_iter()
                 .chain(
@@ -60,7 +60,7 @@ impl Launch {
                 )
                 .chain(self.arguments)
                 .collect();
-            let inherited = KEYS.iter().chain(&TERMINAL).map(|&name| (name, None));
+            let inherited = TERMINAL.iter().map(|&name| (name, None));
             let fixed = self
                 .agent
                 .variables

@@ -42,6 +42,11 @@ pub fn run(context: &Context, options: Options) -> u8 {
             offered_images: options.images.task_image,
             ..task::settings(context, options.policy, None)?
         };
+        if !settings.policy.secret_variables.is_empty() {
+            return Err(Error::Refused(
+                "an agent's Tasks get no secrets; leave out --secret".into(),
+            ));
+        }
         Stop::on_signals();
         Server(runner(context, &settings, &Silent)).serve(io::stdin(), io::stdout());
         Ok(())

@@ -71,11 +71,7 @@ require("https").get(url, options, answer => answer.pipe(process.stdout));'
 fn gh(world: &World) {
     make_certificates(world, "api.github.com");
     let _site = serve_site(world);
-    let hosts = world.read("~/etc/hosts");
-    world.write(
-        "~/etc/hosts",
-        hosts.replace(" site.test", " api.github.com"),
-    );
+    give_site_the_name(world, "api.github.com");
     let options = SECRET.replace("TOKEN@site.test", "GH_TOKEN@api.github.com");
     let mut command = sandboxed(world, &options, "gh auth token && gh api page");
     assert_eq!(

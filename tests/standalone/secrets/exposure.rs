@@ -27,7 +27,7 @@ for process in glob.glob('/proc/[0-9]*'):
     for line in read(f'{process}/maps').decode().splitlines():
         start, end = (int(address, 16) for address in line.split()[0].split('-'))
         if ' rw' in line and has(read(f'{process}/mem', start, end - start)): found.add('memory')
-for top in '/run', '/tmp', '/dev/shm', '/etc/ssl':
+for top in '/run', os.environ['HOME'], '/dev/shm', '/etc/ssl':
     for directory, _, names in os.walk(top):
         found |= {name for name in names if has(read(f'{directory}/{name}'))}
 print(*sorted(found))

@@ -8,6 +8,7 @@ mod usage;
 use std::process::Command;
 
 use super::network_lab as lab;
+use crate::support::certificates::make_certificates;
 use crate::support::needs::Need;
 use crate::support::{Case, Ran, Run, Running, World};
 
@@ -16,6 +17,10 @@ const STARS: &str = "*************************";
 const PLACEHOLDER: &str = "orka-TOKEN-placeholder";
 
 const SECRET: &str = "--secret TOKEN@site.test --allow-host 127.0.0.2 --allow-host other.test";
+
+/// Where the lab's sites are.
+pub const ADDRESS: &str = "127.0.0.2";
+pub const NETWORK: &str = "--allow-host 127.0.0.2";
 
 /// A shell function that sends `$TOKEN` with curl.
 const GET: &str = r#"get() { curl -sS -H "Authorization: Bearer $TOKEN" "$@"; }"#;
@@ -34,16 +39,9 @@ pub fn cases() -> Vec<Case> {
     )
 }
 
-/// Makes the authority `~/ca.crt`, and `~/site.crt` with `~/site.key` for these names.
-pub fn make_certificates(world: &World, names: &str) {
-    let names = Vec::from_iter(names.split(' ').map(|name| format!("DNS:{name}"))).join(",");
-    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    let script = format!(
-        "cd && {new} -subj /CN=lab -addext keyUsage=keyCertSign -keyout ca.key -out ca.crt &&
-        {new} -subj /CN=site -CA ca.crt -CAkey ca.key -keyout site.key -out site.crt \
-            -addext basicConstraints=CA:FALSE -addext subjectAltName={names},IP:127.0.0.1"
-    );
-    world.host(&script).ok();
+pub fn give_site_the_name(world: &World, name: &str) {
+    let hosts = world.read("~/etc/hosts");
+    world.write("~/etc/hosts", format!("{hosts}{ADDRESS} {name}\n"));
 }
 
 /// Enters the lab, and starts `server.py` there.
@@ -55,7 +53,7 @@ pub fn serve_site(world: &World) -> Running {
     world.write("~/site/page", "hello\n");
     world.write("~/requests", "");
     let mut command = world.command("python3");
-    command.args(["-c", include_str!("server.py"), "127.0.0.2", VALUE]);
+    command.args(["-c", include_str!("server.py"), ADDRESS, VALUE]);
     let mut server = command.current_dir(world.path("~/site")).start();
     assert_eq!(server.line(), "ready");
     server

@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::cases;
+use crate::support::podman::BUSYBOX;
+use crate::task::fixture;
 
 const WEBSOCKETS: Need = Need::File("/usr/lib/python3/dist-packages/websockets");
 
@@ -18,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         large_bodies_cross_whole,
         websockets_work.needs(WEBSOCKETS),
         a_server_on_loopback_gets_it,
+        a_task_can_use_a_secret.needs(BUSYBOX),
     ];
     let for_users = for_users.into_iter().map(Case::user_only);
     for_users
@@ -228,4 +231,16 @@ fn a_server_on_loopback_gets_it(world: &World) {
     )
     .run();
     ran.fails(22, &["401", "only for https://localhost:8080"]);
+}
+
+fn a_task_can_use_a_secret(world: &World) {
+    let _site = serve_site(world);
+    let script =
+        r#"echo $TOKEN; wget -qO- --header "Authorization: $TOKEN" http://127.0.0.1:8080/page"#;
+    let spec = fixture::shell(script, serde_json::json!({}));
+    let mut task = fixture::task(world, "--quiet --secret TOKEN@http://localhost:8080", spec);
+    assert_eq!(
+        task.env("TOKEN", VALUE).run().ok(),
+        format!("{PLACEHOLDER}\nhello")
+    );
 }

@@ -55,7 +55,12 @@ impl TrustFiles {
             java: covered(JAVA_FILE, &java_stores),
         };
         for path in files.pem.iter().chain(&files.java) {
-            layout.add(path, read_only_file(&[])).then_some(())?;
+            let empty = Action::BoundFile {
+                mode: 0o644,
+                content: Vec::new().into(),
+                read_only: true,
+            };
+            layout.add(path, empty).then_some(())?;
         }
 
         for name in authorities::FILE_VARIABLES {
@@ -85,20 +90,18 @@ impl TrustFiles {
     }
 
     pub(super) fn fill(&self, operations: &mut [Operation], stores: &TrustStores) {
-        for operation in operations {
-            if self.pem.contains(&operation.dest) {
-                operation.action = read_only_file(stores.pem.as_bytes());
-            } else if self.java.contains(&operation.dest) {
-                operation.action = read_only_file(&stores.java);
+        for Operation { dest, action, .. } in operations {
+            // For another OCI runtime, the files have been moved into its bundle.
+            let is_dest = |path: &PathBuf| dest.ends_with(path.strip_prefix("/").unwrap_or(path));
+            match action {
+                Action::BoundFile { content, .. } if self.pem.iter().any(is_dest) => {
+                    *content = stores.pem.as_bytes().into()
+                }
+                Action::BoundFile { content, .. } if self.java.iter().any(is_dest) => {
+                    *content = stores.java[..].into()
+                }
+                _ => {}
             }
         }
-    }
-}
-
-fn read_only_file(content: &[u8]) -> Action {
-    Action::BoundFile {
-        mode: 0o644,
-        content: content.into(),
-        read_only: true,
     }
 }

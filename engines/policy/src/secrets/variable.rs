@@ -9,7 +9,7 @@ use super::{Injection, Scope, SecretRule, SecretValue};
 use crate::Caller;
 
 /// Clients tell Anthropic's kinds of token by how they start, so a placeholder starts alike.
-const PUBLIC_PREFIXES: [&str; 2] = ["sk-ant-oat", "sk-ant-"];
+const PUBLIC_PREFIXES: [&str; 3] = ["sk-ant-oat01-", "sk-ant-oat", "sk-ant-"];
 
 /// A shorter key of an agent's is a word such as `ollama`, for a local server that needs none.
 /// Blanking it would damage the model's answers.

@@ -1,0 +1,202 @@
+//! An agent's API keys: which variables are its own, and which server each of them is for.
+//!
+//! The servers come from the user's variables and from the agent's settings in the home, which the
+//! sandbox cannot change. A project's settings have no say, or a repository could ask for the key.
+
+mod claude_code;
+mod codex;
+mod pi;
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use orka_host::{Printable, host_path, user_file};
+use orka_policy::secrets::{Scope, SecretVariable};
+use orka_policy::{Caller, Job, Network, Variable};
+
+use crate::{Engine, Error};
+
+pub(super) use claude_code::find as of_claude_code;
+pub(super) use codex::find as of_codex;
+pub(super) use pi::find as of_pi;
+
+const LARGEST_SETTINGS: u64 = 16 << 20;
+
+/// What decides an agent's keys.
+pub(super) struct Sources<'a> {
+    job: &'a Job,
+    caller: &'a Caller,
+    /// The user's arguments for the agent.
+    arguments: &'a [OsString],
+}
+
+#[derive(Default)]
+pub(super) struct Keys {
+    /// Variables, each with a URL of a server that it is for.
+    bound: Vec<(String, String)>,
+    /// The variables that choose a provider, a server or a model. They hold no secret.
+    settings: Vec<String>,
+}
+
+impl Keys {
+    fn bind(&mut self, names: impl IntoIterator<Item = impl Into<String>>, url: &str) {
+        self.bound
+            .extend(names.into_iter().map(|name| (name.into(), url.to_owned())));
+    }
+}
+
+impl Sources<'_> {
+    /// The value that the agent would see, unless it is empty.
+    fn variable(&self, name: &str) -> Option<String> {
+        let given = self
+            .given(name)
+            .and_then(|variable| variable.value.as_deref());
+        let value = given.or(self.caller.variable(name))?;
+        (!value.is_empty()).then(|| value.to_string_lossy().into_owned())
+    }
+
+    /// What `--env` says of it.
+    fn given(&self, name: &str) -> Option<&Variable> {
+        self.job
+            .variables
+            .iter()
+            .rfind(|variable| variable.name == name)
+    }
+
+    /// The caller's variables with one of these names, in which a `*` stands for any text.
+    fn matching(&self, patterns: &str) -> Vec<String> {
+        let matches = |name: &&str| {
+            patterns
+                .split_whitespace()
+                .any(|pattern| match pattern.split_once('*') {
+                    Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+                    None => *name == pattern,
+                })
+        };
+        let names = self
+            .caller
+            .variables()
+            .filter_map(|(name, _)| name.to_str());
+        names.filter(matches).map(str::to_owned).collect()
+    }
+
+    /// The default if the file is missing, or if `parse` refuses it, which the agent will do too.
+    fn settings<T: Default>(
+        &self,
+        path: impl AsRef<Path>,
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<T, Error> {
+        let path = self.caller.home.join(path);
+        let content = match user_file::read(&path, LARGEST_SETTINGS) {
+            // Too large, or of the wrong kind, to be settings.
+            Err(error) if error.raw_os_error().is_none() => None,
+            read => host_path::if_reachable(&path, read)?,
+        };
+        let content = content.map(|(bytes, _)| bytes).unwrap_or_default();
+        let text = String::from_utf8_lossy(&content);
+        Ok(parse(text.trim_start_matches('\u{feff}')).unwrap_or_default())
+    }
+}
+
+/// Gives `job` the keys that `find` names: through the broker where there is one, otherwise in clear.
+pub(super) fn add_to(
+    job: &mut Job,
+    find: fn(&Sources<'_>) -> Result<Keys, Error>,
+    arguments: &[OsString],
+    engine: Engine,
+    caller: &Caller,
+) -> Result<(), Error> {
+    let sources = Sources {
+        job,
+        caller,
+        arguments,
+    };
+    let Keys {
+        mut bound,
+        mut settings,
+    } = find(&sources)?;
+    // The user's own `--env` or `--secret` decides for that variable.
+    let is_left_to_us = |name: &str| {
+        SecretVariable::is_name(name)
+            && caller.variable(name).is_some_and(|value| !value.is_empty())
+            && sources.given(name).is_none()
+            && !job
+                .secret_variables
+                .iter()
+                .any(|secret| secret.name == name)
+    };
+    bound.retain(|(name, _)| is_left_to_us(name));
+    settings.retain(|name| is_left_to_us(name));
+    if let Some(name) = settings
+        .iter()
+        .find(|name| caller.variable(name).is_some_and(has_login))
+    {
+        return Err(Error::Refused(format!(
+            "{name} has a user name or a password, which the agent could read; take that out, or pass it in clear with --env {name}"
+        )));
+    }
+
+    if engine == Engine::Native && job.network != Network::Host {
+        for (name, url) in bound {
+            let key = key_for(name, &url)?;
+            if !job.secret_variables.contains(&key) {
+                job.secret_variables.push(key);
+            }
+        }
+    } else {
+        let mut names = Vec::from_iter(bound.into_iter().map(|(name, _)| name));
+        names.sort();
+        names.dedup();
+        if engine == Engine::Native && !names.is_empty() {
+            let names = names.join(", ");
+            (caller.notify)(&format!(
+                "with --net host the agent can read {names}; leave that option out to keep its keys outside"
+            ));
+        }
+        settings.append(&mut names);
+    }
+    let passed = settings.into_iter().map(|name| Variable {
+        name: name.into(),
+        value: None,
+    });
+    job.variables.splice(..0, passed);
+    Ok(())
+}
+
+/// The key is for the whole server, since agents also ask for paths beside the one that they are given.
+fn key_for(name: String, url: &str) -> Result<SecretVariable, Error> {
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or(("https", url));
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let server = format!(
+        "{scheme}://{}",
+        authority.rsplit('@').next().unwrap_or_default()
+    );
+    match Scope::parse(&server) {
+        Ok(scope) => Ok(SecretVariable {
+            name,
+            scope,
+            is_agents_key: true,
+        }),
+        Err(why) => Err(Error::Refused(format!(
+            "cannot keep {name} for the agent's server {}: {why}; correct that setting, or name the server with --secret {name}@HOST",
+            Printable(server)
+        ))),
+    }
+}
+
+fn has_login(value: &OsStr) -> bool {
+    let value = value.to_string_lossy();
+    let authority = value
+        .split_once("://")
+        .and_then(|(_, rest)| rest.split('/').next());
+    authority.is_some_and(|authority| authority.contains('@'))
+}
+
+/// Where Amazon Bedrock runs models, unless a setting names another server.
+fn bedrock_url(variable: impl Fn(&str) -> Option<String>, service: &str) -> String {
+    let region = variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION"));
+    format!(
+        "https://{service}.{}.amazonaws.com",
+        region.as_deref().unwrap_or("us-east-1")
+    )
+}
