@@ -215,8 +215,15 @@ fn a_key_can_be_passed_in_clear(world: &World) {
 }
 
 fn a_key_opens_no_closed_network(world: &World) {
-    for options in ["--net none", "--net none --allow-port 4000"] {
-        assert_eq!(bound(world, KEYS, options), [""; 0]);
+    for options in [
+        "--dry-run --net none",
+        "--dry-run --net none --allow-port 4000",
+    ] {
+        assert!(
+            !launch(world, KEYS, options, "")
+                .ok()
+                .contains("allowed host")
+        );
     }
     let plan = launch(
         world,

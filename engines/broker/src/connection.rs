@@ -12,6 +12,7 @@ use orka_native::egress::http;
 use orka_native::secrets::protocol::{self, Event, Handover};
 use orka_policy::network::{Host, Target, parse_authority};
 use orka_policy::secrets::SecretRule;
+use rustix::event::{PollFd, PollFlags};
 use rustls::pki_types::ServerName;
 use rustls::server::{Accepted, Acceptor};
 use rustls::{CertificateError, ClientConfig, ClientConnection, ServerConfig};
@@ -81,13 +82,20 @@ impl Broker {
     ) -> io::Result<()> {
         inside.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let mut first = [0];
-        if inside.peek(&mut first)? == 0 {
-            return Ok(());
-        }
-        if first != [HANDSHAKE_RECORD] {
-            exchange.is_plain = true;
-            return exchange.run(&Stream::plain(inside), &Stream::plain(server));
+        match first_byte(inside, server)? {
+            Some(HANDSHAKE_RECORD) => {}
+            Some(letter) if letter.is_ascii_alphabetic() => {
+                exchange.is_plain = true;
+                return exchange.run(&Stream::plain(inside), &Stream::plain(server));
+            }
+            Some(_) => {
+                let target = exchange.target;
+                (exchange.notify)(format!(
+                    "a connection to {target} gets no secret, because it is not HTTP; pass the value with --env"
+                ));
+                return tunnel(&[], inside, server);
+            }
+            None => return tunnel(&[], inside, server),
         }
         let (accepted, hello) = read_hello(inside)?;
         let Some(accepted) = accepted.filter(|accepted| is_for_broker(accepted, &exchange)) else {
@@ -132,6 +140,16 @@ impl Broker {
         let stream = Stream::secure(socket, tls.map_err(io::Error::other)?.into())?;
         socket.set_read_timeout(None).map(|()| stream)
     }
+}
+
+/// What the command starts with. `None` if it closes the connection, or if the server is the first to
+/// speak or to close.
+fn first_byte(inside: &TcpStream, server: &TcpStream) -> io::Result<Option<u8>> {
+    let mut polled = [inside, server].map(|socket| PollFd::new(socket, PollFlags::IN));
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
+    let mut first = [0];
+    let has_spoken = !polled[0].revents().is_empty() && inside.peek(&mut first)? > 0;
+    Ok(has_spoken.then_some(first[0]))
 }
 
 /// Returns the client's greeting if rustls understands it, and the bytes that have been read.

@@ -139,6 +139,12 @@ impl Exchange<'_> {
                         .map(|()| Next::Close);
                 }
             };
+            if response.is_unpacked() && !expectation.takes_gzip {
+                let target = self.target;
+                (self.notify)(format!(
+                    "{target} sent a compressed response unasked; the command got it unpacked"
+                ));
+            }
             let next = response.next;
             response.pass_on(relay, self.patterns)?;
             if next != Next::SameRequest {

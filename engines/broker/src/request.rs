@@ -36,6 +36,7 @@ pub(crate) struct Expectation {
     pub(crate) is_head: bool,
     pub(crate) is_websocket: bool,
     pub(crate) takes_chunks: bool,
+    pub(crate) takes_gzip: bool,
 }
 
 pub(crate) struct Request<'a> {
@@ -80,6 +81,9 @@ impl<'a> Request<'a> {
             is_head: method == "HEAD",
             is_websocket: items(headers, "upgrade") == ["websocket"],
             takes_chunks: minor_version > 0,
+            takes_gzip: items(headers, "accept-encoding")
+                .iter()
+                .any(|item| item.starts_with("gzip") && !item.ends_with("q=0")),
         };
 
         let mut head = format!("{method} {resource} HTTP/1.{minor_version}\r\n").into_bytes();
@@ -134,11 +138,8 @@ fn is_addressed_to(rule: &SecretRule, resource: &str, headers: &[Header<'_>]) ->
 
 /// The broker unpacks gzip to search it, which it cannot do for a part of a file.
 fn accepted_encoding(headers: &[Header<'_>], expectation: Expectation) -> &'static [u8] {
-    let takes_gzip = items(headers, "accept-encoding")
-        .iter()
-        .any(|item| item == "gzip");
     let is_whole = http::values(headers, "range").next().is_none();
-    match takes_gzip && is_whole && expectation.takes_chunks && !expectation.is_head {
+    match expectation.takes_gzip && is_whole && expectation.takes_chunks && !expectation.is_head {
         true => b"gzip",
         false => b"identity",
     }

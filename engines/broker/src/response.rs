@@ -102,6 +102,10 @@ impl Response {
         })
     }
 
+    pub(crate) fn is_unpacked(&self) -> bool {
+        self.decoder.is_some()
+    }
+
     /// Sends the head, and then the body as it comes.
     pub(crate) fn pass_on(
         mut self,

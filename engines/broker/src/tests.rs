@@ -86,6 +86,7 @@ fn to_command(input: &[u8], step: usize) -> Vec<u8> {
         is_head: false,
         is_websocket: true,
         takes_chunks: true,
+        takes_gzip: true,
     };
     (0..4).for_each(|_| announce.send(Pending::Response(expectation)).unwrap());
     let rules = [rule(Injection::Placeholder("HOLDER".into()))];

@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         the_users_own_authorities_count,
         a_self_signed_server_can_be_trusted,
         other_hosts_are_left_alone,
+        other_protocols_are_passed_on,
         events_stream_and_connections_are_kept,
         large_bodies_cross_whole,
         websockets_work.needs(WEBSOCKETS),
@@ -104,6 +105,9 @@ fn an_echo_is_blanked(world: &World) {
     assert_eq!(in_clear(world, script).ok(), "1\n1\n1");
     assert_eq!(with_secret(world, script).ok(), "0\n0\n0");
 
+    let ran = with_secret(world, "get https://site.test/gzip");
+    ran.fails(0, &["the command got it unpacked"]);
+    assert!(ran.stdout.contains(STARS), "{ran:#?}");
     with_secret(world, "get -f https://site.test/brotli").fails(22, &["502", "compressed"]);
 }
 
@@ -168,6 +172,23 @@ fn other_hosts_are_left_alone(world: &World) {
     assert_eq!(with_secret(world, script).ok(), expected);
     let authority = || with_secret(world, "openssl x509 -in $SSL_CERT_FILE -noout -pubkey").ok();
     assert_ne!(authority(), authority());
+}
+
+fn other_protocols_are_passed_on(world: &World) {
+    let _site = serve_site(world);
+    let _greeter = lab::serve("127.0.0.1:2525", |mut client| {
+        std::io::Write::write_all(&mut client, b"220 hello\n").unwrap()
+    });
+    let script = r#"python3 -c 'import socket; print(socket.create_connection(("127.0.0.1", 2525)).makefile().read(), end="")'
+        openssl s_client -alpn h2 -connect site.test:443 </dev/null 2>&1 | grep ^issuer | tr -d ' '"#;
+    let ran = sandboxed(
+        world,
+        &format!("{SECRET} --secret TOKEN@localhost:2525"),
+        script,
+    )
+    .run();
+    ran.fails(0, &["site.test:443 gets no secret", "HTTP/1.1"]);
+    assert_eq!(ran.ok(), "220 hello\nissuer=CN=lab");
 }
 
 fn events_stream_and_connections_are_kept(world: &World) {

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use orka_host::Printable;
 use orka_policy::network::Rule;
-use orka_policy::secrets::{SecretRule, SecretVariable};
-use orka_policy::{Caller, Job, Network, View};
+use orka_policy::secrets::SecretRule;
+use orka_policy::{Caller, Job, Network, Variable, View};
 use orka_runtime::Plan;
 
 use crate::egress::Interceptor;
@@ -25,7 +25,7 @@ use crate::environment::Environment;
 use crate::layout::Layout;
 use broker::{Broker, BrokerProcess};
 use protocol::Setup;
-use trust::TrustFiles;
+use trust::CoveredStores;
 
 pub use broker::use_this_program_as_broker;
 
@@ -61,39 +61,32 @@ pub enum Error {
 
 /// Moves the job's secret variables to its rules and its plain variables, and lets it reach their servers.
 pub(crate) fn resolve(job: &mut Job, caller: &Caller) -> Result<(), Error> {
-    let mut placeholders = Vec::new();
-    let variables = std::mem::take(&mut job.secret_variables);
-    for variable in &variables {
+    for rule in &job.secrets {
+        allow(&mut job.network, rule)?;
+    }
+    let (is_offline, is_local) = match &job.network {
+        Network::Allowed(allowed) => (false, allowed.hosts.is_empty()),
+        network => (*network == Network::None, false),
+    };
+    for variable in std::mem::take(&mut job.secret_variables) {
         let (rule, placeholder) = variable.resolve(caller).map_err(|problem| Error::Value {
             name: variable.name.clone(),
             problem,
         })?;
-        placeholders.push(orka_policy::Variable {
-            name: variable.name.clone().into(),
+        job.variables.retain(|other| other.name != *variable.name);
+        job.variables.push(Variable {
+            name: variable.name.into(),
             value: Some(placeholder.into()),
         });
-        if variable.is_agents_key && !reaches_by_default(variable, &job.network) {
-            continue;
+        // An agent's key does not open the internet to a sandbox that the user has closed to it.
+        match variable.is_agents_key {
+            true if is_offline => continue,
+            true if is_local && !rule.scope.host.is_localhost() => {}
+            _ => allow(&mut job.network, &rule)?,
         }
         job.secrets.push(rule);
     }
-    for placeholder in placeholders {
-        job.variables.retain(|other| other.name != placeholder.name);
-        job.variables.push(placeholder);
-    }
-    for rule in &job.secrets {
-        allow(&mut job.network, rule)?;
-    }
     Ok(())
-}
-
-/// An agent's key does not open the internet to a sandbox that may reach only local ports.
-fn reaches_by_default(key: &SecretVariable, network: &Network) -> bool {
-    match network {
-        Network::None => false,
-        Network::Allowed(allowed) => key.scope.is_on_loopback() || !allowed.hosts.is_empty(),
-        _ => true,
-    }
 }
 
 fn allow(network: &mut Network, secret: &SecretRule) -> Result<(), Error> {
@@ -118,7 +111,7 @@ fn allow(network: &mut Network, secret: &SecretRule) -> Result<(), Error> {
 #[derive(Debug)]
 pub(crate) struct Secrets {
     broker: Arc<Broker>,
-    files: TrustFiles,
+    covered: CoveredStores,
     setup: Setup,
 }
 
@@ -136,8 +129,7 @@ impl Secrets {
         }
         warn_of_clear_values(job, environment, caller);
         let broker = Broker::new(broker::find_program()?, job.secrets.clone());
-        let (files, mut setup) =
-            TrustFiles::add_to(layout, environment, job, caller, view).ok_or(Error::NoRoom)?;
+        let (covered, mut setup) = CoveredStores::plan(layout, environment, job, caller, view)?;
         setup.hosts = job
             .secrets
             .iter()
@@ -145,7 +137,7 @@ impl Secrets {
             .collect();
         Ok(Some(Self {
             broker: Arc::new(broker),
-            files,
+            covered,
             setup,
         }))
     }
@@ -157,7 +149,7 @@ impl Secrets {
     /// Starts the broker, and puts the run's authority in the files of `plan`.
     pub(crate) fn start(&self, plan: &mut Plan) -> Result<BrokerProcess, Error> {
         let (process, stores) = self.broker.start(&self.setup)?;
-        plan.edit_filesystem(|operations| self.files.fill(operations, &stores));
+        plan.edit_filesystem(|operations| self.covered.apply(operations, &stores));
         Ok(process)
     }
 

@@ -9,30 +9,33 @@ use std::path::PathBuf;
 use orka_policy::{Caller, Job, View};
 use orka_runtime::sandbox::{Action, Operation};
 
-use super::authorities;
 use super::protocol::{Setup, TrustStores};
+use super::{Error, authorities};
 use crate::environment::{self, Environment};
 use crate::layout::Layout;
 
 const PEM_FILE: &str = "/run/orka/trust/ca-certificates.crt";
 const JAVA_FILE: &str = "/run/orka/trust/cacerts";
 
-/// Where the stores show in the sandbox. Their content is known only when the broker has started.
+/// The host's own stores that ours cover, by their real paths.
 #[derive(Debug)]
-pub(super) struct TrustFiles {
+pub(super) struct CoveredStores {
     pem: Vec<PathBuf>,
     java: Vec<PathBuf>,
 }
 
-impl TrustFiles {
-    /// Adds empty files to `layout`, and returns the user's authorities too. `None` if there is no room for the files.
-    pub(super) fn add_to(
+impl CoveredStores {
+    /// Adds our stores to `layout`, empty for now. Also returns where the user's authorities are.
+    pub(super) fn plan(
         layout: &mut Layout,
         environment: &mut Environment,
         job: &Job,
         caller: &Caller,
         view: &View,
-    ) -> Option<(Self, Setup)> {
+    ) -> Result<(Self, Setup), Error> {
+        if !(layout.add(PEM_FILE, file(&[])) && layout.add(JAVA_FILE, file(&[]))) {
+            return Err(Error::NoRoom);
+        }
         let system = authorities::system_files();
         let java_stores = authorities::java_stores(job, caller);
         let chosen_store = authorities::chosen_java_store(job, caller);
@@ -42,26 +45,10 @@ impl TrustFiles {
                 && layout.is_free(path)
                 && (path.starts_with("/etc") || layout.shows_by_default(path))
         };
-        let covered = |own: &str, hosts: &[PathBuf]| -> Vec<PathBuf> {
-            hosts
-                .iter()
-                .filter(is_shown)
-                .cloned()
-                .chain([own.into()])
-                .collect()
+        let covered = Self {
+            pem: system.iter().filter(is_shown).cloned().collect(),
+            java: java_stores.iter().filter(is_shown).cloned().collect(),
         };
-        let files = Self {
-            pem: covered(PEM_FILE, &system),
-            java: covered(JAVA_FILE, &java_stores),
-        };
-        for path in files.pem.iter().chain(&files.java) {
-            let empty = Action::BoundFile {
-                mode: 0o644,
-                content: Vec::new().into(),
-                read_only: true,
-            };
-            layout.add(path, empty).then_some(())?;
-        }
 
         for name in authorities::FILE_VARIABLES {
             environment::set(environment, name, PEM_FILE.into());
@@ -86,22 +73,33 @@ impl TrustFiles {
             authority_directories: authorities::users_directories(job, caller),
             java_stores: java_stores.into_iter().chain(chosen_store).collect(),
         };
-        Some((files, setup))
+        Ok((covered, setup))
     }
 
-    pub(super) fn fill(&self, operations: &mut [Operation], stores: &TrustStores) {
-        for Operation { dest, action, .. } in operations {
-            // For another OCI runtime, the files have been moved into its bundle.
-            let is_dest = |path: &PathBuf| dest.ends_with(path.strip_prefix("/").unwrap_or(path));
-            match action {
-                Action::BoundFile { content, .. } if self.pem.iter().any(is_dest) => {
-                    *content = stores.pem.as_bytes().into()
-                }
-                Action::BoundFile { content, .. } if self.java.iter().any(is_dest) => {
-                    *content = stores.java[..].into()
-                }
-                _ => {}
+    /// Fills our stores, and mounts copies over the host's.
+    pub(super) fn apply(&self, operations: &mut Vec<Operation>, stores: &TrustStores) {
+        for (own, content, covered) in [
+            (PEM_FILE, stores.pem.as_bytes(), &self.pem),
+            (JAVA_FILE, &stores.java, &self.java),
+        ] {
+            // For another OCI runtime, the file has been moved into its bundle.
+            let is_own = |operation: &&mut Operation| operation.dest.ends_with(&own[1..]);
+            for operation in operations.iter_mut().filter(is_own) {
+                operation.action = file(content);
             }
+            operations.extend(covered.iter().map(|path| Operation {
+                parent_mode: None,
+                is_optional: true,
+                ..Operation::new(path, file(content))
+            }));
         }
+    }
+}
+
+fn file(content: &[u8]) -> Action {
+    Action::BoundFile {
+        mode: 0o644,
+        content: content.into(),
+        read_only: true,
     }
 }
