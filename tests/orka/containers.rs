@@ -204,7 +204,7 @@ impl Engine<'_> {
     /// From a volume, which saves installing them again.
     fn runs_real_agents(&self) {
         for name in ["pi", "claude-code", "codex"] {
-            real_agents::completes_a_tool_call(self.world, name, |_| {
+            real_agents::completes_a_tool_call(self.world, name, || {
                 self.orka(&format!(
                     "-q --volume {AGENTS}:ro --env PATH={AGENTS}/bin:/usr/local/bin:/usr/bin"
                 ))

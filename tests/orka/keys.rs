@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         pis_keys_follow_its_models,
         a_key_can_be_passed_in_clear,
         a_key_opens_no_closed_network,
+        a_local_model_needs_no_option,
         a_bad_endpoint_stops_the_launch,
     ];
     all.into_iter().map(Case::user_only).collect()
@@ -233,6 +234,22 @@ fn a_key_opens_no_closed_network(world: &World) {
     )
     .ok();
     assert!(plan.contains("allowed host: api.openai.com:443"), "{plan}");
+}
+
+fn a_local_model_needs_no_option(world: &World) {
+    let (port, heads) = super::peers::model("127.0.0.1:0", None, "");
+    let script = format!(
+        "bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port} && printf \"GET / HTTP/1.1\\r\\n\\r\\n\" >&3 && cat <&3'"
+    );
+    launch(world, "", "--runtime claude", &script).fails(1, &["refused"]);
+    launch(
+        world,
+        &format!("ANTHROPIC_BASE_URL=http://localhost:{port}"),
+        "--runtime claude",
+        &script,
+    )
+    .ok();
+    assert_eq!(*heads.lock().unwrap(), ["GET / HTTP/1.1"]);
 }
 
 fn a_bad_endpoint_stops_the_launch(world: &World) {

@@ -13,16 +13,21 @@ use crate::support::needs::Need;
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
-    let over_tls = cases![
+    let all = cases![
+        pi,
+        claude_code,
+        codex,
         pi_uses_a_key_that_it_cannot_read,
         claude_code_uses_a_token_that_it_cannot_read,
         codex_uses_a_key_that_it_cannot_read,
     ];
-    let over_tls = lab::equipped(over_tls).into_iter();
-    (over_tls.map(|case| case.needs(Need::Program("openssl"))))
-        .chain(cases![pi, claude_code, codex])
-        .map(|case| case.needs(REAL_AGENTS).user_only())
-        .collect()
+    let all = lab::equipped(all).into_iter();
+    all.map(|case| {
+        case.needs(REAL_AGENTS)
+            .needs(Need::Program("openssl"))
+            .user_only()
+    })
+    .collect()
 }
 
 const KEY: &str = "sk-ant-oat01-0123456789abcdef";
@@ -30,9 +35,8 @@ const KEY: &str = "sk-ant-oat01-0123456789abcdef";
 /// It also saves the variables of each process that it can look into, the agent among them.
 const SCRIPT: &str = "echo edited >>notes.txt; wc -c <.env >>notes.txt; cat /proc/[0-9]*/environ >seen 2>/dev/null; true";
 
-/// Has the agent called `name` make one tool call. `start` gets the model's port, and gives `orka`
-/// with its engine's options.
-pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce(u16) -> Command) {
+/// Has the agent called `name` make one tool call. `start` gives `orka` with its engine's options.
+pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce() -> Command) {
     let (port, heads) = peers::model("127.0.0.1:0", None, SCRIPT);
     let url = format!("http://127.0.0.1:{port}");
     world.write(".orkashadow", ".env\n");
@@ -65,7 +69,7 @@ pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce(u16) 
             (String::new(), "exec --skip-git-repo-check go")
         }
     };
-    let mut command = start(port);
+    let mut command = start();
     command.envs([("ANTHROPIC_API_KEY", KEY), ("OPENAI_API_KEY", KEY)]);
     command.env("ANTHROPIC_BASE_URL", &url);
     command.args(
@@ -114,9 +118,8 @@ fn with_real_agents(world: &World, options: &str) -> Command {
 
 /// The model is a gateway on loopback, without TLS.
 fn natively(world: &World, name: &str, history: &str) {
-    completes_a_tool_call(world, name, |port| {
-        with_real_agents(world, &format!("--net none --allow-port {port}"))
-    });
+    lab::enter(world);
+    completes_a_tool_call(world, name, || with_real_agents(world, ""));
     assert_agent_had_no_key(world);
     world
         .host(&format!("grep -rq '{FINAL_ANSWER}' {history}"))
@@ -134,7 +137,7 @@ fn at_the_vendor(world: &World, host: &str, variable: &str, words: &str) {
         SCRIPT,
     );
     world.write(".env", "");
-    let mut command = with_real_agents(world, &format!("{} {words}", secrets::NETWORK));
+    let mut command = with_real_agents(world, words);
     let ran = command
         .env(variable, KEY)
         .env("SSL_CERT_FILE", world.path("~/ca.crt"))

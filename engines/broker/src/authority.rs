@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use orka_host::user_file;
-use orka_policy::network::{Host, Target, parse_authority};
-use orka_policy::secrets::{LOOPBACK, Scope};
+use orka_policy::network::Host;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -71,13 +70,18 @@ impl Identity {
 
 /// Each host once. A server on loopback has all the names of that.
 fn with_other_spellings(hosts: &[Host]) -> Vec<Host> {
-    let loopback = LOOPBACK.into_iter().flat_map(parse_authority);
+    let loopback = [
+        Host::Name("localhost".into()),
+        Host::Address(Ipv4Addr::LOCALHOST.into()),
+        Host::Address(Ipv6Addr::LOCALHOST.into()),
+    ];
+    let others = loopback
+        .iter()
+        .filter(|_| hosts.iter().any(Host::is_localhost));
     let mut all = Vec::new();
-    for host in hosts.iter().cloned().chain(loopback.map(|(host, _)| host)) {
-        let target = Target { host, port: 443 };
-        let is_wanted = |own: &Host| Scope::https(own.clone(), target.port).is_for(&target);
-        if hosts.iter().any(is_wanted) && !all.contains(&target.host) {
-            all.push(target.host);
+    for host in hosts.iter().chain(others) {
+        if !all.contains(host) {
+            all.push(host.clone());
         }
     }
     all

@@ -2,6 +2,7 @@
 
 mod clients;
 mod exposure;
+mod networks;
 mod requests;
 mod usage;
 
@@ -20,7 +21,6 @@ const SECRET: &str = "--secret TOKEN@site.test --allow-host 127.0.0.2 --allow-ho
 
 /// Where the lab's sites are.
 pub const ADDRESS: &str = "127.0.0.2";
-pub const NETWORK: &str = "--allow-host 127.0.0.2";
 
 /// A shell function that sends `$TOKEN` with curl.
 const GET: &str = r#"get() { curl -sS -H "Authorization: Bearer $TOKEN" "$@"; }"#;
@@ -29,6 +29,7 @@ pub fn cases() -> Vec<Case> {
     let all = [
         clients::cases(),
         exposure::cases(),
+        networks::cases(),
         requests::cases(),
         usage::cases(),
     ];

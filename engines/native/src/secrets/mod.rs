@@ -95,7 +95,7 @@ fn allow(network: &mut Network, secret: &SecretRule) -> Result<(), Error> {
         Network::Host => return Err(Error::HostNetwork(secret.label.clone())),
         Network::None => return Err(Error::NoNetwork(secret.label.clone())),
         Network::Usual | Network::Internet(_) => {}
-        Network::Allowed(allowed) if secret.scope.is_on_loopback() => {
+        Network::Allowed(allowed) if target.host.is_localhost() => {
             allowed.host_ports.push(target.port);
         }
         Network::Allowed(allowed) => {

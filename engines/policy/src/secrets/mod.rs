@@ -26,5 +26,5 @@ mod scope;
 mod variable;
 
 pub use rule::{Injection, SecretRule, SecretValue};
-pub use scope::{LOOPBACK, Scope};
+pub use scope::Scope;
 pub use variable::SecretVariable;

@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::network::{Host, Target, parse_authority};
 
-/// The spellings of the host's loopback, which all mean one server.
-pub const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
-
 /// How many servers in a row, each decoding the path once more, are reckoned with.
 const MOST_DECODINGS: usize = 4;
 
@@ -65,15 +62,10 @@ impl Scope {
         })
     }
 
-    /// Whether its server is on the host's loopback.
-    pub fn is_on_loopback(&self) -> bool {
-        is_loopback(&self.host)
-    }
-
     /// Whether `target` is its server.
     pub fn is_for(&self, target: &Target) -> bool {
         self.port == target.port
-            && (self.host == target.host || self.is_on_loopback() && is_loopback(&target.host))
+            && (self.host == target.host || self.host.is_localhost() && target.host.is_localhost())
     }
 
     pub fn target(&self) -> Target {
@@ -91,11 +83,6 @@ impl Scope {
             && (self.methods.is_empty() || self.methods.iter().any(|own| own == method))
             && (self.paths.is_empty() || self.paths.iter().any(|own| is_below(path, own)))
     }
-}
-
-fn is_loopback(host: &Host) -> bool {
-    let mut spellings = LOOPBACK.into_iter().flat_map(parse_authority);
-    spellings.any(|(spelling, _)| spelling == *host)
 }
 
 fn is_below(path: &str, prefix: &str) -> bool {

@@ -41,6 +41,7 @@ pub(in crate::agents) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
         };
         match (rest, value) {
             (["env_key"] | ["env_http_headers", _], Value::String(name)) => keys.bind([name], url),
+            (["base_url"], _) => keys.servers.push(url.to_owned()),
             (["requires_openai_auth"], Value::Boolean(true)) => keys.bind(OWN_KEYS, url),
             _ => {}
         }

@@ -11,6 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use orka_host::{Printable, host_path, user_file};
+use orka_policy::network::Allowed;
 use orka_policy::secrets::{Scope, SecretVariable};
 use orka_policy::{Caller, Job, Network, Variable};
 
@@ -34,12 +35,15 @@ pub(super) struct Sources<'a> {
 pub(super) struct Keys {
     /// Variables, each with a URL of a server that it is for.
     bound: Vec<(String, String)>,
+    /// The URLs of all its servers, with a key or without.
+    servers: Vec<String>,
     /// The variables that choose a provider, a server or a model. They hold no secret.
     settings: Vec<String>,
 }
 
 impl Keys {
     fn bind(&mut self, names: impl IntoIterator<Item = impl Into<String>>, url: &str) {
+        self.servers.push(url.to_owned());
         self.bound
             .extend(names.into_iter().map(|name| (name.into(), url.to_owned())));
     }
@@ -113,6 +117,7 @@ pub(super) fn add_to(
     };
     let Keys {
         mut bound,
+        servers,
         mut settings,
     } = find(&sources)?;
     // The user's own `--env` or `--secret` decides for that variable.
@@ -137,6 +142,7 @@ pub(super) fn add_to(
     }
 
     if engine == Engine::Native && job.network != Network::Host {
+        reach_local_servers(&mut job.network, &servers);
         for (name, url) in bound {
             let key = key_for(name, &url)?;
             if !job.secret_variables.contains(&key) {
@@ -163,14 +169,24 @@ pub(super) fn add_to(
     Ok(())
 }
 
+/// The default network leaves out the host's loopback, but the agent cannot work without its model.
+fn reach_local_servers(network: &mut Network, urls: &[String]) {
+    let servers = urls.iter().flat_map(|url| Scope::parse(&origin(url)));
+    for server in servers.filter(|server| server.host.is_localhost()) {
+        if *network == Network::Usual {
+            *network = Network::Internet(Allowed::default());
+        }
+        if let Network::Internet(allowed) = network
+            && !allowed.host_ports.contains(&server.port)
+        {
+            allowed.host_ports.push(server.port);
+        }
+    }
+}
+
 /// The key is for the whole server, since agents also ask for paths beside the one that they are given.
 fn key_for(name: String, url: &str) -> Result<SecretVariable, Error> {
-    let (scheme, rest) = url.trim().split_once("://").unwrap_or(("https", url));
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    let server = format!(
-        "{scheme}://{}",
-        authority.rsplit('@').next().unwrap_or_default()
-    );
+    let server = origin(url);
     match Scope::parse(&server) {
         Ok(scope) => Ok(SecretVariable {
             name,
@@ -182,6 +198,16 @@ fn key_for(name: String, url: &str) -> Result<SecretVariable, Error> {
             Printable(server)
         ))),
     }
+}
+
+/// `SCHEME://HOST[:PORT]`, without any password.
+fn origin(url: &str) -> String {
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or(("https", url));
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    format!(
+        "{scheme}://{}",
+        authority.rsplit('@').next().unwrap_or_default()
+    )
 }
 
 fn has_login(value: &OsStr) -> bool {
