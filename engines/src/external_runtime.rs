@@ -68,6 +68,9 @@ pub(crate) fn hand_to(
     if job.seccomp_profile.is_some() {
         return Err(Error::Refused("an external runtime takes only the default seccomp profile; leave out --seccomp-profile".into()));
     }
+    if job.credentials.git || job.credentials.signing {
+        return Err(Error::Refused("an external runtime cannot reach git's credentials; leave out --git-credentials and --sign".into()));
+    }
     let root = std::mem::replace(&mut sandbox.filesystem, runtime_filesystem(runtime));
     sandbox
         .filesystem

@@ -12,6 +12,8 @@ mod target;
 
 pub use engine::Engine;
 pub use error::Error;
+#[cfg(feature = "native")]
+pub use orka_native::run_git_stub_if_meant;
 pub use target::{Format, Session, Target};
 
 // Tasks need Linux.

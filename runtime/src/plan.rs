@@ -165,7 +165,8 @@ fn used_descriptors(sandbox: &Sandbox) -> Vec<RawFd> {
             | Action::BoundFile {
                 content: Content::Descriptor(number),
                 ..
-            } => Some(*number),
+            }
+            | Action::Socket(number) => Some(*number),
             _ => None,
         });
     let mut used: Vec<RawFd> = sources.collect();

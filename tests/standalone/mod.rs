@@ -11,8 +11,10 @@ mod explain;
 mod filesystem;
 mod foreground;
 mod git;
+mod host_lists;
 mod init;
 mod lifecycle;
+mod logins;
 mod memory;
 mod network;
 mod network_clients;
@@ -48,8 +50,10 @@ pub fn cases() -> Vec<Case> {
         filesystem::cases(),
         foreground::cases(),
         git::cases(),
+        host_lists::cases(),
         init::cases(),
         lifecycle::cases(),
+        logins::cases(),
         memory::cases(),
         network::cases(),
         network_clients::cases(),

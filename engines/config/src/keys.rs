@@ -43,7 +43,11 @@ const KEYS: [(Role, Shape, &str); 10] = [
         Shape::List,
         "shadow allow-host allow-port publish",
     ),
-    (Role::Grants, Shape::Switch, "repo git-history"),
+    (
+        Role::Grants,
+        Shape::Switch,
+        "repo git-history git-credentials registry-credentials sign",
+    ),
     (Role::Grants, Shape::Value, "workdir seccomp-profile"),
     (
         Role::Grants,

@@ -12,7 +12,13 @@ use serde_json::{Value, json};
 
 use crate::copies;
 
-pub(crate) fn describe(job: &Job, view: &View, plan: &Plan, as_json: bool) -> String {
+pub(crate) fn describe(
+    job: &Job,
+    view: &View,
+    plan: &Plan,
+    for_git: &[String],
+    as_json: bool,
+) -> String {
     let sandbox = plan.sandbox();
     let namespaces = NAMESPACE_NAMES
         .iter()
@@ -26,6 +32,7 @@ pub(crate) fn describe(job: &Job, view: &View, plan: &Plan, as_json: bool) -> St
         "mounts": sandbox.filesystem.iter().flat_map(|operation| mounts(operation, view)).collect::<Vec<_>>(),
         "shadowed": shadowed(&view.shadows),
         "secrets": job.secrets.iter().map(|rule| json!({ "name": text(&rule.label), "sent_to": text(rule.scope.to_string()) })).collect::<Vec<_>>(),
+        "git_outside": for_git,
         "layers": {
             "namespaces": namespaces.map(|(_, name)| name).collect::<Vec<_>>(),
             "network": network,
@@ -94,6 +101,7 @@ fn mounts(operation: &Operation, view: &View) -> Vec<Value> {
         Action::Mount(filesystem) => (filesystem.kind.as_str(), None),
         Action::Overlay(overlay) => ("overlay", overlay.lower.first().map(text)),
         Action::Scratch { .. } => ("private", None),
+        Action::Socket(_) => ("socket", None),
         Action::File { .. } | Action::BoundFile { .. } => ("generated", None),
         Action::Symlink { target } => ("link", Some(text(target))),
         Action::Rebind { read_only: true } | Action::Restrict(_) => ("read-only", None),
@@ -171,6 +179,9 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
     for secret in items(&description["secrets"]) {
         let (name, scope) = (word(&secret["name"]), word(&secret["sent_to"]));
         let _ = writeln!(out, "secret: {name}, for {scope}");
+    }
+    for line in items(&description["git_outside"]) {
+        let _ = writeln!(out, "done outside for git: {}", word(line));
     }
     let layers = &description["layers"];
     let _ = write!(

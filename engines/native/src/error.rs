@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use orka_host::{FileError, Printable, host_path};
 use orka_runtime::{Failure, Step, advice};
 
-use crate::{egress, secrets, watch};
+use crate::{egress, logins, secrets, watch};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -23,6 +23,8 @@ pub enum Error {
     Network(#[from] egress::Error),
     #[error(transparent)]
     Secrets(#[from] secrets::Error),
+    #[error(transparent)]
+    Logins(#[from] logins::Error),
     #[error(transparent)]
     Watch(#[from] watch::Error),
     #[error("{}", advice::with_remedy(.0))]

@@ -128,7 +128,7 @@ fn mount_points(operations: &[Operation]) -> Vec<TreeEntry> {
         is_directory.extend(dest.ancestors().skip(1).map(|parent| (parent, true)));
         let wants_directory = match action {
             Action::Symlink { .. } => continue,
-            Action::File { .. } | Action::BoundFile { .. } => false,
+            Action::File { .. } | Action::BoundFile { .. } | Action::Socket(_) => false,
             Action::Bind(Bind {
                 source: Source::Path(host) | Source::Resolved(host),
                 ..

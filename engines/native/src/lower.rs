@@ -9,6 +9,7 @@ use orka_runtime::sandbox::{
 
 use crate::egress::Egress;
 use crate::layout::Layout;
+use crate::logins::GitService;
 use crate::secrets::Secrets;
 use crate::{Error, host, image, limits, network, seccomp, watch};
 
@@ -17,6 +18,7 @@ pub(crate) fn lower(
     job: &Job,
     caller: &Caller,
     view: &mut View,
+    git: Option<&GitService>,
 ) -> Result<(Sandbox, Option<Egress>, Option<Secrets>), Error> {
     let seccomp = seccomp::filters(job, caller.notify)?;
     let mut layout = Layout::new(view.trees.clone());
@@ -25,11 +27,14 @@ pub(crate) fn lower(
         None => host::add_to(&mut layout, job, caller, view)?,
     };
     layout.add_internal_mounts(&job.internal_mounts);
+
+    git.map_or(Ok(()), |git| git.add_to(&mut layout))?;
     let mut egress = network::plan(job, caller)?;
     let secrets = Secrets::add_to(&mut layout, &mut environment, job, caller, view)?;
     if let (Some(egress), Some(secrets)) = (&mut egress, &secrets) {
         egress.intercept(secrets.interceptor());
     }
+
     let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
         filesystem: layout.into_operations(view),

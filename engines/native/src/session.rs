@@ -13,6 +13,7 @@ use crate::explain::hidden::Search;
 use crate::explain::locate::Locator;
 use crate::explain::opened::{self, OpenedShadow};
 use crate::explain::report::Report;
+use crate::logins::{self, GitService};
 use crate::scratch::{self, OnDisk};
 use crate::secrets::{self, Secrets};
 use crate::watch::{Watcher, WatcherConfig};
@@ -26,6 +27,7 @@ pub struct Session {
     plan: Plan,
     egress: Option<Egress>,
     secrets: Option<Secrets>,
+    git: Option<GitService>,
     creations: Creations,
     on_disk: OnDisk,
     /// Kept only for `--explain` and `--report`.
@@ -46,9 +48,10 @@ impl Session {
         customize: impl FnOnce(&Job, &View, &mut Sandbox) -> Result<(), E>,
     ) -> Result<Self, E> {
         secrets::resolve(&mut job, caller).map_err(Error::from)?;
-        let (mut view, (mut sandbox, egress, secrets)) = host_path::remembering(|| {
+        let (mut view, git, (mut sandbox, egress, secrets)) = host_path::remembering(|| {
             let mut view = orka_policy::plan(&job, caller)?;
-            lower::lower(&job, caller, &mut view).map(|lowered| (view, lowered))
+            let git = logins::plan(&mut job, caller, &mut view)?;
+            lower::lower(&job, caller, &mut view, git.as_ref()).map(|lowered| (view, git, lowered))
         })?;
         customize(&job, &view, &mut sandbox)?;
         let mut on_disk = OnDisk::default();
@@ -59,7 +62,7 @@ impl Session {
                 &[&home.real, &caller.current_directory],
             );
         }
-        if view.etc.as_ref().is_some_and(EtcCopy::needs_check) {
+        if git.is_some() || view.etc.as_ref().is_some_and(EtcCopy::needs_check) {
             sandbox.supervision.pauses.push(Pause::Mounted);
         }
         opened::watch(&mut sandbox.filesystem, &view);
@@ -78,6 +81,7 @@ impl Session {
             view,
             egress,
             secrets,
+            git,
         })
     }
 
@@ -103,7 +107,12 @@ impl Session {
 
     /// The mounts, the shadowed paths and the layers, in words or as JSON. No variable's value is shown.
     pub fn describe(&self, as_json: bool) -> String {
-        describe::describe(&self.job, &self.view, &self.plan, as_json)
+        let for_git = self
+            .git
+            .as_ref()
+            .map(GitService::describe)
+            .unwrap_or_default();
+        describe::describe(&self.job, &self.view, &self.plan, &for_git, as_json)
     }
 
     /// Says what the sandbox would have at a path. It is right only before [`Session::run`].
@@ -265,6 +274,7 @@ impl Session {
             child.reach(Pause::Mounted)?;
             child.resume()?;
         }
+        let _serving_git = self.git.as_ref().map(GitService::start).transpose()?;
         let (mut egress, mut received) = (None, None);
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();

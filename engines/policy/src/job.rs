@@ -62,6 +62,7 @@ pub struct Job {
     pub settings_files: Vec<SettingsFile>,
     /// Show the committed versions of shadowed files, and objects that nothing leads to.
     pub git_history: bool,
+    pub credentials: Credentials,
     /// In a subdirectory of a repository, take its whole work tree for the project.
     pub whole_repository: bool,
     /// Give the command a throwaway overlay of the current directory.
@@ -87,6 +88,27 @@ pub struct Job {
     /// For the native engine.
     #[serde(skip)]
     pub reporting: Reporting,
+}
+
+/// Which of the user's credentials are used on the command's behalf. None enters the sandbox, and
+/// only the native engine can do this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Those for the project's own remotes.
+    pub git: bool,
+    /// Those for the package managers' registries.
+    pub registries: bool,
+    /// The key that signs commits and tags.
+    pub signing: bool,
+}
+
+impl Credentials {
+    /// The options that ask for these, for a message.
+    pub const OPTIONS: &str = "--git-credentials, --registry-credentials or --sign";
+
+    pub fn any(self) -> bool {
+        self != Self::default()
+    }
 }
 
 /// What the user wants to learn about a run.

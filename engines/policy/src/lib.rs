@@ -58,8 +58,8 @@ pub use context::Substitute;
 pub use copies::{PrivateCopies, Replacement};
 pub use error::Error;
 pub use job::{
-    ImageRoot, InternalMount, Job, Limits, Network, Project, Reporting, SecretFiles, Share,
-    Variable,
+    Credentials, ImageRoot, InternalMount, Job, Limits, Network, Project, Reporting, SecretFiles,
+    Share, Variable,
 };
 pub use node::Node;
 pub use package_cache::PackageCache;

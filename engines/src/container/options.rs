@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use orka_host::os_path;
 use orka_policy::network::Allowed;
-use orka_policy::{Caller, InternalMount, Job, Network};
+
+use orka_policy::{Caller, Credentials, InternalMount, Job, Network};
 use serde::{Deserialize, Serialize};
 
 use super::{CommandLine, Tool};
@@ -63,6 +64,7 @@ pub(crate) fn refuse_unenforceable(
             "--secret",
             !job.secret_variables.is_empty() || !job.secrets.is_empty(),
         ),
+        (Credentials::OPTIONS, job.credentials.any()),
         ("--discard-writes", job.discard_writes),
         ("--allow-nested", job.allow_nested),
         ("--device", !job.devices.is_empty()),

@@ -5,7 +5,7 @@ use std::path::Path;
 use orka_host::Printable;
 use orka_host::host_path::{below, join};
 use orka_image::Reference;
-use orka_policy::{Caller, InternalMount, Job, Network, Share, plan};
+use orka_policy::{Caller, Credentials, InternalMount, Job, Network, Share, plan};
 
 use crate::Error;
 use crate::runner::{Runner, Settings};
@@ -52,6 +52,12 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
             devices: Vec::new(),
             descriptors: Vec::new(),
             allow_nested: false,
+            // Git's credentials are used by programs on the host, which are kept from what the job
+            // can write to. A Task's job does not know all that the agent can.
+            credentials: Credentials {
+                registries: agent.policy.credentials.registries,
+                ..Credentials::default()
+            },
             ..agent.policy.clone()
         },
         workspace: None,

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 
-use super::overlay::name_of;
+use super::resolve::name_of;
 use super::{Builder, READ_ONLY, copy_up, mount};
 use crate::failure::{During, Result, Step};
 use crate::landlock::Grant;

@@ -193,6 +193,13 @@ impl<'a> Builder<'a> {
                 let file = mount::clone_tree(file, "").during_on(Step::Mount, dest)?;
                 self.mount_own(file, FileType::RegularFile, *read_only, operation)
             }
+            Action::Socket(number) => {
+                let staging = self.staging()?;
+                let socket = crate::sys::with_inherited(*number, |socket| staging.listen(socket));
+                let socket = socket.flatten().during_on(Step::Listen, dest)?;
+                self.rules.allow(&socket, FileType::Socket, Grant::Use)?;
+                self.mount_own(socket, FileType::Socket, true, operation)
+            }
             Action::Directory { mode } => self
                 .resolver
                 .ensure(dest, Node::directory(*mode), operation.parent_mode)
@@ -214,7 +221,7 @@ impl<'a> Builder<'a> {
             Action::Chmod { mode } => {
                 // fchmod(2) does not take a descriptor that is open only as a path.
                 let file = self.existing(dest)?;
-                rustix::fs::chmod(overlay::name_of(&file), Mode::from_raw_mode(*mode))
+                rustix::fs::chmod(resolve::name_of(&file), Mode::from_raw_mode(*mode))
                     .during_on(Step::Chmod, dest)
             }
             Action::Restrict(attributes) => {

@@ -20,8 +20,7 @@ use orka_host::tree::TreeEntry;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::mount;
-use super::overlay::name_of;
-use super::resolve::{Node, open_path};
+use super::resolve::{Node, name_of, open_path};
 use super::staging::Staging;
 use crate::sandbox::{Action, Operation};
 

@@ -2,13 +2,13 @@
 //!
 //! Layers are named as `/proc/self/fd/N`, so a comma or colon in a path cannot become an option.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::CWD;
 use rustix::mount::MountFlags;
 
-use super::resolve::open_path;
+use super::resolve::{name_of, open_path};
 use super::staging::Staging;
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Overlay, Upper};
@@ -69,8 +69,4 @@ pub(super) fn mount(
     mount()
         .during_on(Step::Overlay, dest)
         .map_err(|failure| failure.explained(&options))
-}
-
-pub(super) fn name_of(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

@@ -14,7 +14,7 @@
 //! unmounted. The numbered files can then be reached only through the mounts made of them.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use orka_host::tree::TreeEntry;
@@ -23,7 +23,7 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{chroot, fchdir};
 
 use super::mount;
-use super::resolve::{Node, open_path};
+use super::resolve::{Node, name_of, open_path};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Content, Filesystem};
 
@@ -127,6 +127,16 @@ impl Staging {
             Mode::empty(),
         )?;
         super::write_all(file, content)
+    }
+
+    /// Makes `socket` listen at a new name, and returns a detached mount of that.
+    pub(super) fn listen(&mut self, socket: BorrowedFd<'_>) -> rustix::io::Result<OwnedFd> {
+        self.nodes_made += 1;
+        let name = self.nodes_made.to_string();
+        let path = format!("{}/{name}", name_of(&self.directory));
+        rustix::net::bind(socket, &rustix::net::SocketAddrUnix::new(path)?)?;
+        rustix::net::listen(socket, libc::SOMAXCONN)?;
+        mount::clone_tree(&self.directory, name)
     }
 
     /// A detached mount of the one empty file that each unwatched `Action::EmptyFile` shares.

@@ -89,6 +89,9 @@ pub enum Action {
         /// Whether the mount is read-only.
         read_only: bool,
     },
+    /// Mounts a Unix socket that only this sandbox can reach. The inherited descriptor is an unbound
+    /// stream socket, which is bound there and made to listen, for its other holder to accept on.
+    Socket(RawFd),
     /// Makes a directory, unless there is one.
     Directory {
         /// The permissions of a new directory.

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod bpf;
+mod command;
 mod descriptors;
 mod inherited;
 mod kernel;
@@ -16,6 +17,7 @@ mod signals;
 mod sockets;
 mod tuning;
 
+pub use command::detach;
 pub use descriptors::{close_all_except, close_all_on_exec};
 pub(crate) use descriptors::{
     close_range, continue_on_input, mount_namespace_of, owner_of_namespace, replace,

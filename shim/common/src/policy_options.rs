@@ -1,8 +1,9 @@
 //! The options that confine a command, an agent and a Task alike.
 
 use clap::Args;
-use orka_policy::Job;
+
 use orka_policy::secrets::SecretVariable;
+use orka_policy::{Credentials, Job};
 
 use super::limits::LimitOptions;
 use super::network_options::NetworkOptions;
@@ -17,6 +18,15 @@ pub struct PolicyOptions {
     /// Show the committed versions of shadowed files, which otherwise read as empty
     #[arg(long)]
     git_history: bool,
+    /// Let git fetch and push to the project's own remotes, with credentials that stay outside
+    #[arg(long)]
+    git_credentials: bool,
+    /// Let package managers download from your registries, with tokens that stay outside
+    #[arg(long)]
+    registry_credentials: bool,
+    /// Sign commits and tags with your ssh or gpg key, which stays outside
+    #[arg(long)]
+    sign: bool,
     #[command(flatten)]
     network: NetworkOptions,
     /// Give the command a placeholder for the variable NAME; its value goes only into HTTPS headers for HOST
@@ -32,6 +42,11 @@ impl PolicyOptions {
         Ok(Job {
             shadows: self.shadow,
             git_history: self.git_history,
+            credentials: Credentials {
+                git: self.git_credentials,
+                registries: self.registry_credentials,
+                signing: self.sign,
+            },
             network: self.network.into_network()?,
             secret_variables: self.secret,
             limits: self.limits.into(),

@@ -32,6 +32,9 @@ pub fn run(arguments: Arguments) -> u8 {
             "refusing to run setuid, which it never needs; remove that bit with chmod u-s",
         );
     }
+    if let Some(status) = orka_native::run_git_stub_if_meant(&arguments) {
+        return status;
+    }
     if bwrap::is_meant(&arguments) {
         return bwrap::main(&arguments);
     }

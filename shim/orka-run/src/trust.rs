@@ -2,12 +2,14 @@
 //! pattern file take effect.
 
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use clap::{Command, CommandFactory, Parser};
 use orka_cli_common::{message, project_settings};
 use orka_config::{ProjectFile, project};
 use orka_host::{Printable, describe};
+use orka_policy::git::ProjectRepository;
 use orka_policy::{Caller, shadow};
 
 use crate::held;
@@ -19,6 +21,9 @@ struct Options {
     /// A held file or directory, such as .git/config; a .orka.yaml; a pattern file; or a directory for those files in it and above it
     #[arg(value_name = "PATH", default_value = ".")]
     paths: Vec<PathBuf>,
+    /// Instead, let --git-credentials and --sign use the remotes and settings that a sandbox wrote in the repository at PATH
+    #[arg(long)]
+    remotes: bool,
 }
 
 pub fn command() -> Command {
@@ -31,6 +36,11 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         Err(error) => return message::usage(&error),
     };
     let mut report = String::new();
+    let approve = if options.remotes {
+        approve_remotes
+    } else {
+        approve
+    };
     match approve(&options.paths, &mut report) {
         // What was trusted before the error has to be shown all the same.
         Err(error) => message::print(report).max(message::fail(error)),
@@ -71,6 +81,44 @@ fn approve(paths: &[PathBuf], report: &mut String) -> Result<(), Box<dyn std::er
         }
         for pattern in shadow::approve(&absolute, &records)? {
             *report += &format!("trusted {}: {}\n", pattern.origin, Printable(&pattern.text));
+        }
+    }
+    Ok(())
+}
+
+/// Adds to `report` a line for each repository, and for each URL that now gets credentials.
+fn approve_remotes(
+    paths: &[PathBuf],
+    report: &mut String,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let records = Caller::current()?.records();
+    for path in paths {
+        let failed = |error| {
+            format!(
+                "cannot trust the remotes of {}: {}",
+                Printable(path),
+                describe(&error)
+            )
+        };
+        let found = path
+            .canonicalize()
+            .and_then(|real| ProjectRepository::around(&real, &records));
+        let repository = found.map_err(failed)?.ok_or_else(|| {
+            format!(
+                "{} is in no git repository of its own; name one's work tree",
+                Printable(path)
+            )
+        })?;
+        let urls = repository.approve().map_err(failed)?;
+        *report += &format!(
+            "trusted the settings in {}\n",
+            Printable(&repository.config)
+        );
+        for url in urls {
+            *report += &format!(
+                "trusted the remote {}\n",
+                Printable(OsStr::from_bytes(&url))
+            );
         }
     }
     Ok(())

@@ -96,6 +96,10 @@ pub fn run(arguments: Arguments) -> u8 {
         return status;
     }
     #[cfg(feature = "native")]
+    if let Some(status) = orka_engines::run_git_stub_if_meant(&arguments) {
+        return status;
+    }
+    #[cfg(feature = "native")]
     if let [_, only] = arguments[..]
         && let Some(status) = only
             .to_str()

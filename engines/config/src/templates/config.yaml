@@ -22,7 +22,7 @@
 
 ## The native engine: an agent that is not on PATH, and the only hosts to reach.
 #claude-path: ~/.local/bin/claude
-#allow-host: [api.anthropic.com]
+#allow-host: ["@claude-code", "@npm"]
 
 ## Container engines: the agent's version in the image.
 #harness-version: latest

@@ -39,7 +39,7 @@ use crate::git::format::config::Setting;
 use crate::git::repository::Repository;
 use crate::git::secrets::Secrets;
 use crate::git::user::UserConfig;
-use crate::git::{UserFiles, shadow_rules};
+use crate::git::{ProjectRepository, UserFiles, shadow_rules};
 use crate::shadow::{Reason, Shadows};
 use crate::sync::directory::{Directory, Purpose};
 use crate::sync::git::GitCopy;
@@ -66,7 +66,8 @@ pub struct PrivateCopies {
     /// The work tree that the project is part of, if its git data is not in the sandbox.
     pub(crate) outer_work_tree: Option<PathBuf>,
 
-    filters: Vec<Setting>,
+    /// Our filters, and the other settings that win over a repository's own.
+    overrides: Vec<Setting>,
     /// Repositories come first, because judging a change in a held directory needs the commits that
     /// they deliver.
     pub(crate) copies: Vec<PrivateCopy>,
@@ -125,15 +126,30 @@ impl PrivateCopies {
         for tree in &discovery.trees_without_git {
             global_rules.add_for_future_repository(shadows, tree);
         }
-        let filters = if git_originals.iter().any(has_secrets) || !global_rules.are_empty() {
+        let mut overrides = if git_originals.iter().any(has_secrets) || !global_rules.are_empty() {
             shadow_rules::settings()
         } else {
             Vec::new()
         };
         let project = discovery.repository_of(&caller.current_directory);
+        let can_sign = job.credentials.signing;
         let moved = project.filter(|_| is_project_moved);
         let (mut user, user_files, hooks) =
-            UserConfig::read(caller, moved, shadows, &global_rules, &filters)?;
+            UserConfig::read(caller, moved, shadows, &global_rules, &overrides, can_sign)?;
+        // The private copy of a repository's own settings keeps these, so they are switched off.
+        let copied = discovery
+            .repositories
+            .iter()
+            .filter(|found| trees.overlap(&found.work_tree));
+        for setting in copied.flat_map(|found| &found.config.settings) {
+            if setting.needs_missing_key(can_sign) && setting.is_true() {
+                user.signs_commits |= setting.section == "commit";
+                let off = Setting::new(&setting.section, None, &setting.key, b"false");
+                if !overrides.contains(&off) {
+                    overrides.push(off);
+                }
+            }
+        }
         say(&mut user.notices);
         let outer = project.filter(|project| {
             !trees.contain(&project.work_tree) && !git_dirs.contains(&project.common_dir)
@@ -200,7 +216,7 @@ impl PrivateCopies {
             substitutes,
             user,
             outer_work_tree,
-            filters,
+            overrides,
             copies,
             git_dirs,
             discovery,
@@ -208,6 +224,21 @@ impl PrivateCopies {
             is_root_temporary,
             is_root_private: is_root_temporary || job.temporary_state.is_some(),
         })
+    }
+
+    /// The repository that the project is in, if the sandbox has a copy of its git directory.
+    pub fn project_repository(&self) -> Result<Option<ProjectRepository>, Error> {
+        let is_copied = |found: &&Repository| {
+            (self.git_dirs.iter()).any(|git_dir| is_within(&found.common_dir, git_dir))
+        };
+        match self
+            .discovery
+            .repository_of(&self.project)
+            .filter(is_copied)
+        {
+            Some(found) => Ok(ProjectRepository::of(found, &self.records)?),
+            None => Ok(None),
+        }
     }
 
     /// Whether other runs can use one of these copies too.
@@ -218,16 +249,20 @@ impl PrivateCopies {
     /// The environment variables that define our git filters. Neither a repository's own settings
     /// nor `GIT_CONFIG_NOSYSTEM` can override these.
     pub(crate) fn variables(&self) -> Vec<(&'static str, OsString)> {
-        const NAMES: [[&str; 2]; 6] = [
+        const NAMES: [[&str; 2]; 10] = [
             ["GIT_CONFIG_KEY_0", "GIT_CONFIG_VALUE_0"],
             ["GIT_CONFIG_KEY_1", "GIT_CONFIG_VALUE_1"],
             ["GIT_CONFIG_KEY_2", "GIT_CONFIG_VALUE_2"],
             ["GIT_CONFIG_KEY_3", "GIT_CONFIG_VALUE_3"],
             ["GIT_CONFIG_KEY_4", "GIT_CONFIG_VALUE_4"],
             ["GIT_CONFIG_KEY_5", "GIT_CONFIG_VALUE_5"],
+            ["GIT_CONFIG_KEY_6", "GIT_CONFIG_VALUE_6"],
+            ["GIT_CONFIG_KEY_7", "GIT_CONFIG_VALUE_7"],
+            ["GIT_CONFIG_KEY_8", "GIT_CONFIG_VALUE_8"],
+            ["GIT_CONFIG_KEY_9", "GIT_CONFIG_VALUE_9"],
         ];
         let mut variables = Vec::new();
-        for ([key, value], setting) in NAMES.into_iter().zip(&self.filters) {
+        for ([key, value], setting) in NAMES.into_iter().zip(&self.overrides) {
             let text = setting.value.clone().unwrap_or_default();
             variables.push((key, OsString::from_vec(setting.name())));
             variables.push((value, OsString::from_vec(text)));

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::files::{self, name_of, record};
+use crate::git::Authorship;
 use crate::store::{self, Changes, Layout, StoreLock, UNDELIVERED};
 use crate::sync::directory::Directory;
 use crate::sync::git::{self, GitCopy};
@@ -123,6 +124,10 @@ impl PrivateCopy {
         if is_first {
             let (original, trees) = (self.original.clone(), context.trees.0.to_vec());
             lock.record_host_path(original.host())?;
+            if let Original::Git(git) = &original {
+                Authorship::if_lasting(&git.host, &self.layout.store, context.records)?
+                    .map_or(Ok(()), |authorship| authorship.settle())?;
+            }
             // What is made in it inherits this mode, which a container that runs as another user
             // needs. The store around it stays closed to other users.
             files::make_own_directory(&self.layout.directory)?;

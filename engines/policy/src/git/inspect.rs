@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use orka_host::{Printable, describe};
 
+use super::authorship::Authorship;
 use super::committed::Committed;
 use super::discovery::Discovery;
 use super::repository::{Repository, is_git_dir};
@@ -111,17 +112,17 @@ fn dangerous_in(
         return Ok((!is_sound).then_some(entry));
     }
     discovery.remember(directory);
+    let config = repository.common_dir.join("config");
+    // A temporary workspace has no journal, and needs no record either.
+    if period.saw_change(&config)? && context.records.may_have_planted(&config) {
+        Authorship::of(&repository.common_dir, context.records)?.suspect_config()?;
+    }
     clones::complete(&repository.common_dir, repository.hash_length(), context)?;
     let Some(danger) = gitlinks::first_danger(&repository)? else {
         return Ok(None);
     };
     // A directory that is moved into place keeps the times of what is in it.
-    let mut changed = [
-        danger.clone(),
-        repository.common_dir.join("config"),
-        repository.common_dir.join("hooks"),
-    ]
-    .into_iter();
+    let mut changed = [danger.clone(), config, repository.common_dir.join("hooks")].into_iter();
     let has_changed = changed.try_fold(period.saw_birth(git_dir)?, |any, path| {
         io::Result::Ok(any || period.saw_change(&path)?)
     })?;

@@ -8,6 +8,7 @@
 //! program is run, no link in a git directory is followed, and what cannot be checked is hidden.
 
 pub(crate) mod alternates;
+pub(crate) mod authorship;
 pub(crate) mod clones;
 pub(crate) mod committed;
 pub(crate) mod discovery;
@@ -25,6 +26,7 @@ mod tests;
 pub(crate) mod user;
 pub(crate) mod visible_objects;
 
+pub use authorship::{Authorship, ProjectRepository, Submodule};
 pub use user::UserFiles;
 
 /// Where, in a private git directory, the host's objects are mounted.

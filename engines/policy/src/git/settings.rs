@@ -13,6 +13,16 @@ impl Config {
 }
 
 impl Setting {
+    /// Whether it makes git sign something that the sandbox has no key for. With `can_sign`, it has
+    /// one for commits and tags.
+    pub(crate) fn needs_missing_key(&self, can_sign: bool) -> bool {
+        match (&*self.section, &*self.key) {
+            ("commit" | "tag", "gpgsign") | ("tag", "forcesignannotated") => !can_sign,
+            ("push", "gpgsign") => true,
+            _ => false,
+        }
+    }
+
     /// Whether it is known to name no program and no file for git to use.
     pub(crate) fn is_inert(&self) -> bool {
         let keys = match &*self.section {

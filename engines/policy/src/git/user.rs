@@ -48,6 +48,7 @@ pub(crate) struct UserConfig<'a> {
     /// The project, if it shows at another place than the one that conditions name.
     moved_project: Option<&'a Repository>,
     shadows: &'a Shadows,
+    can_sign: bool,
     result: UserFiles,
     /// Rules to add to the user's own ignore and attributes files.
     rules: &'a shadow_rules::ShadowRules,
@@ -66,6 +67,7 @@ impl<'a> UserConfig<'a> {
         shadows: &'a Shadows,
         rules: &'a shadow_rules::ShadowRules,
         extra: &[Setting],
+        can_sign: bool,
     ) -> io::Result<(UserFiles, Vec<PathBuf>, Vec<Setting>)> {
         let (result, files, hooks) = Default::default();
         let mut config = Self {
@@ -73,6 +75,7 @@ impl<'a> UserConfig<'a> {
             moved_project,
             shadows,
             rules,
+            can_sign,
             result,
             files,
             hooks,
@@ -133,10 +136,7 @@ impl<'a> UserConfig<'a> {
                     let inner = self.add(&included, depth + 1)?;
                     settings.extend(self.include(&setting, file, inner));
                 }
-            } else if matches!(
-                (&*setting.section, &*setting.key),
-                ("commit" | "tag" | "push", "gpgsign") | ("tag", "forcesignannotated")
-            ) {
+            } else if setting.needs_missing_key(self.can_sign) {
                 // The key is a credential, and without it git would refuse to commit.
                 self.result.signs_commits |= setting.section == "commit" && setting.is_true();
             } else if setting.is("core", "hookspath") || setting.is("init", "templatedir") {

@@ -233,7 +233,7 @@ impl<'a> Run<'a> {
     pub(super) fn report(&self, progress: &Progress) {
         self.name_held(&progress.held);
         if progress.has_delivered_commits && self.view.copies.user.signs_commits {
-            self.notify("the sandbox has no signing key, so its commits are not signed; to sign the last one, run: git commit --amend --no-edit");
+            self.notify("the sandbox has no signing key, so its commits are not signed; pass --sign next time, or sign the last one with: git commit --amend --no-edit");
         }
     }
 

@@ -84,6 +84,19 @@ impl Records {
             .map_or(true, |file| self.suspects_file(path, &file))
     }
 
+    /// As [`Records::suspects`], for `path` and each link on the way to it. It suspects nothing that
+    /// is missing, or where no records can be kept.
+    pub fn may_have_planted(&self, path: &Path) -> bool {
+        let history = RunHistory::of(self);
+        let is_planted = Chain::of(path).is_ok_and(|chain| {
+            chain
+                .0
+                .iter()
+                .any(|(path, _)| history.may_have_planted(path))
+        });
+        is_planted || history.finish().is_err()
+    }
+
     fn suspects_file(&self, path: &Path, file: &Metadata) -> bool {
         let was_open = |place: &Path| match self.spans_of(place) {
             Ok(spans) => spans.iter().any(|&span| is_stamped_in(file, span)),

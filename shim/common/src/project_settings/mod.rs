@@ -190,6 +190,9 @@ impl Entry<'_> {
         match key {
             "repo" => job.whole_repository = true,
             "git-history" => job.git_history = true,
+            "git-credentials" => job.credentials.git = true,
+            "registry-credentials" => job.credentials.registries = true,
+            "sign" => job.credentials.signing = true,
             "allow-nested" => job.allow_nested = true,
             "secret" => job.secret_variables.extend(parse_each(
                 config,

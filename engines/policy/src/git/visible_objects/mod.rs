@@ -9,7 +9,7 @@
 //! blob that is stored under the real blob's id. See [`redaction`].
 
 mod inventory;
-mod lfs;
+pub(crate) mod lfs;
 mod link;
 mod redaction;
 

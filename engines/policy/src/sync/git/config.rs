@@ -13,6 +13,7 @@ use orka_host::host_path::{self, is_within};
 
 use super::{GitDir, Repo};
 use crate::files::{self, Draft, LARGEST_TEXT, StagingLog, Stamps, path_of};
+use crate::git::Authorship;
 use crate::git::format::config::{self, Config, DEEPEST_INCLUDE, Key, Setting, Values};
 use crate::git::settings::without_logins;
 use crate::store::{Change, Content};
@@ -87,6 +88,7 @@ impl Repo<'_> {
             }
         }
         if !edits.is_empty() {
+            self.note_new_urls(&edits, &visible)?;
             edit_file(&host_file, &edits, &self.pass.staging)?;
             visible = self.visible_settings(&host_file, &mut Stamps::default(), 0)?;
             self.config = Config::read(&self.paths.host.join("config"))?;
@@ -122,6 +124,24 @@ impl Repo<'_> {
                 .replace_if_unchanged(&private_file, draft, private_stamp)?;
         }
         *base = Some((visible, wanted)).filter(|(_, wanted)| !wanted.settings.is_empty());
+        Ok(())
+    }
+
+    /// Records the URLs in `edits` that the host's settings lack, so that they get no credentials.
+    fn note_new_urls(&self, edits: &[(Key, Values)], host: &Config) -> io::Result<()> {
+        let (store, records) = (&self.layout.store, self.pass.context.records);
+        let Some(authorship) = Authorship::if_lasting(&self.paths.host, store, records)? else {
+            return Ok(());
+        };
+        authorship.settle()?;
+        let known = Vec::from_iter(host.settings.iter().filter_map(Setting::remote_url));
+        for (key, values) in edits {
+            for setting in values.iter().map(|value| key.with_value(value.clone())) {
+                if let Some(url) = setting.remote_url().filter(|url| !known.contains(url)) {
+                    authorship.suspect_url(url)?;
+                }
+            }
+        }
         Ok(())
     }
 

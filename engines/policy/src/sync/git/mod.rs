@@ -34,7 +34,7 @@ use crate::git::format::id::IdSet;
 use crate::git::format::object_store::ObjectStore;
 use crate::git::format::refs as ref_format;
 use crate::git::secrets::Secrets;
-use crate::git::visible_objects::{RepoPaths, VisibleObjects};
+use crate::git::visible_objects::{RepoPaths, VisibleObjects, lfs};
 use crate::git::{HOST_OBJECTS, REACHABLE, UNREACHABLE, clones, repository};
 use crate::store::{Changes, Layout};
 use crate::sync::Pass;
@@ -267,11 +267,17 @@ impl<'a> Repo<'a> {
         let lines = [REACHABLE, UNREACHABLE]
             .map(|part| [b"../", bytes_of(&visible_inside.join(part)), b"\n"].concat())
             .concat();
+        // git-lfs leaves a setting when it is first used.
+        stamps.add(&host.join("config"));
+        let for_lfs = lfs::alternates(host, visible_inside)?;
         let (present, was_used) = (
             files::text(&alternates)?,
             files::exists(&bases.join("refs"))?,
         );
         if present.starts_with(&lines) && (!was_used || files::exists(&private.join("HEAD"))?) {
+            if present == lines && !for_lfs.is_empty() {
+                files::replace(&alternates, &[lines, for_lfs].concat())?;
+            }
             return Ok(true);
         } else if was_used && self.pass.is_in_use() {
             self.pass.wait_for_idle(&bases.join("removal"));
@@ -312,7 +318,7 @@ impl<'a> Repo<'a> {
         skeleton
             .iter()
             .try_for_each(|directory| files::make_directory(directory).map(drop))?;
-        files::replace(&alternates, &lines).map(|()| true)
+        files::replace(&alternates, &[lines, for_lfs].concat()).map(|()| true)
     }
 
     /// Removes the bases of the host's `git_dir`, so that neither side seems to have deleted

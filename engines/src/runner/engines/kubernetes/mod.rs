@@ -5,7 +5,7 @@ mod kubectl;
 mod objects;
 
 use orka_host::user_file;
-use orka_policy::{Limits, Network};
+use orka_policy::{Credentials, Limits, Network};
 
 use super::{Attempts, TaskEngine};
 use crate::runner::request::Request;
@@ -97,6 +97,7 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
             policy.limits != Limits::default(),
         ),
         ("--secret", !policy.secret_variables.is_empty()),
+        (Credentials::OPTIONS, policy.credentials.any()),
         ("an interactive run", settings.interactive),
         ("Tasks from an agent", settings.for_agent),
         (

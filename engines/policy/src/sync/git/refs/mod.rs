@@ -313,8 +313,23 @@ impl Repo<'_> {
             );
         }
         if decision == Decision::TakeCommands && name.starts_with(b"refs/heads/") {
-            let is_commit =
-                |entry: &LogEntry| entry.rest.windows(7).any(|word| word == b"\tcommit");
+            // How the reflog's messages start, or for a merge go on, when git has made a commit.
+            let marks = [
+                "\tcommit",
+                "\tcherry-pick:",
+                "\trevert:",
+                "\tam:",
+                "\trebase (finish)",
+                ": Merge made by",
+            ];
+            let is_commit = |entry: &LogEntry| {
+                marks.iter().any(|mark| {
+                    entry
+                        .rest
+                        .windows(mark.len())
+                        .any(|word| word == mark.as_bytes())
+                })
+            };
             self.pass.report.borrow_mut().has_delivered_commits |=
                 pair.added().iter().any(|entry| is_commit(entry));
         }
