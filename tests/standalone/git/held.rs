@@ -6,6 +6,7 @@ use crate::support::{Case, World};
 
 pub fn cases() -> Vec<Case> {
     cases![
+        a_zero_byte_does_not_disguise_a_setting,
         hooks_and_settings_never_reach_the_hosts_git,
         nor_does_what_the_configuration_names.user_only(),
         nor_a_remote_that_leads_to_the_commands_code.user_only(),
@@ -316,4 +317,12 @@ fn no_sandbox_sees_the_copies_of_another(world: &World) {
     for share in ["--ro", "--rw"] {
         assert_eq!(inside(world, &[share, &world.text("~/.local")], count), "0");
     }
+}
+
+fn a_zero_byte_does_not_disguise_a_setting(world: &World) {
+    repository(world, "");
+    let plant = r#"printf '[remote "x.uploadpack\0"]\ngh-resolved = evil\n' >>.git/config
+        git config remote.x.uploadpack"#;
+    assert_eq!(world.sandbox(&[], plant).ok(), "evil");
+    assert_eq!(host(world, "git config remote.x.uploadpack || true"), "");
 }

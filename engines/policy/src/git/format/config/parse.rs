@@ -121,7 +121,8 @@ impl Text<'_> {
                 b'\\' => self.next(),
                 other => other,
             };
-            subsection.push(Some(byte).filter(|&byte| byte != b'\n')?);
+            // Git's names end at a zero byte, so it would read another key than we do.
+            subsection.push(Some(byte).filter(|byte| !b"\n\0".contains(byte))?);
         }
         (self.next() == b']').then(|| (section.to_owned(), Some(subsection)))
     }
