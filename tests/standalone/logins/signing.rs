@@ -130,6 +130,7 @@ fn a_repository_that_always_signs_gets_unsigned_commits_and_a_line(world: &World
     for script in [
         "git revert --no-edit HEAD",
         "git commit -q --allow-empty -m two",
+        "git checkout -q --detach; git commit -q --allow-empty -m three",
     ] {
         world
             .sandbox(&[], script)

@@ -312,7 +312,9 @@ impl Repo<'_> {
                     .filter(|id| !id.is_null()),
             );
         }
-        if decision == Decision::TakeCommands && name.starts_with(b"refs/heads/") {
+        if decision == Decision::TakeCommands
+            && (name.starts_with(b"refs/heads/") || name == b"HEAD")
+        {
             // How the reflog's messages start, or for a merge go on, when git has made a commit.
             let marks = [
                 "\tcommit",
