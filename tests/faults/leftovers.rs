@@ -23,6 +23,7 @@ impl Inventory {
         for (records, most) in [
             ("~/.cache/orka/git-v2", 8),
             ("~/.local/state/orka/runs-v1", 8),
+            ("~/.local/state/orka/git-authors-v1", 8),
             // One for each run at a time, until they have been unused for a minute.
             ("~/.local/state/orka/running-v1", 80),
             ("~/.cache/orka/scratch-v1", 2000),
