@@ -22,7 +22,7 @@ use crate::progress::Bars;
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Run the Tasks in manifests, in order, until one fails
-    Run(RunOptions),
+    Run(Box<RunOptions>),
     /// Validate manifests and look for known mistakes; the status is 1 if there are any
     Check(Selection),
 }
@@ -118,7 +118,7 @@ pub fn settings(
 
 pub fn run(context: &Context, command: Command) -> u8 {
     let status = match command {
-        Command::Run(options) => run_all(context, options),
+        Command::Run(options) => run_all(context, *options),
         Command::Check(selection) => check(&selection),
     };
     status.unwrap_or_else(message::fail)
