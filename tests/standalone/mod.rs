@@ -12,12 +12,16 @@ mod explain;
 mod filesystem;
 mod foreground;
 mod git;
+mod host_lists;
 mod init;
 mod lifecycle;
+mod logins;
 mod memory;
 mod network;
 mod network_clients;
-mod network_lab;
+pub mod network_lab;
+mod network_proxy;
+mod network_running;
 mod network_streams;
 mod own_files;
 mod package_managers;
@@ -27,6 +31,7 @@ mod project_settings;
 mod relaxations;
 mod run_record;
 mod scratch;
+pub mod secrets;
 mod shadows;
 mod terminal;
 mod toolchains;
@@ -51,11 +56,15 @@ pub fn cases() -> Vec<Case> {
         filesystem::cases(),
         foreground::cases(),
         git::cases(),
+        host_lists::cases(),
         init::cases(),
         lifecycle::cases(),
+        logins::cases(),
         memory::cases(),
         network::cases(),
         network_clients::cases(),
+        network_proxy::cases(),
+        network_running::cases(),
         network_streams::cases(),
         patterns::cases(),
         project_settings::cases(),
@@ -65,6 +74,7 @@ pub fn cases() -> Vec<Case> {
         package_managers::cases(),
         path::cases(),
         scratch::cases(),
+        secrets::cases(),
         shadows::cases(),
         terminal::cases(),
         toolchains::cases(),

@@ -43,9 +43,17 @@ const KEYS: [(Role, Shape, &str); 10] = [
         Shape::List,
         "shadow allow-host allow-port publish",
     ),
-    (Role::Grants, Shape::Switch, "repo git-history"),
+    (
+        Role::Grants,
+        Shape::Switch,
+        "repo git-history git-credentials registry-credentials sign",
+    ),
     (Role::Grants, Shape::Value, "workdir seccomp-profile"),
-    (Role::Grants, Shape::List, "preset volume ro rw env device"),
+    (
+        Role::Grants,
+        Shape::List,
+        "preset volume ro rw env secret device",
+    ),
     (Role::GrantsToCommand, Shape::Switch, "allow-nested"),
     (
         Role::Agent,

@@ -12,7 +12,13 @@ use serde_json::{Value, json};
 
 use crate::copies;
 
-pub(crate) fn describe(job: &Job, view: &View, plan: &Plan, as_json: bool) -> String {
+pub(crate) fn describe(
+    job: &Job,
+    view: &View,
+    plan: &Plan,
+    for_git: &[String],
+    as_json: bool,
+) -> String {
     let sandbox = plan.sandbox();
     let namespaces = NAMESPACE_NAMES
         .iter()
@@ -25,6 +31,8 @@ pub(crate) fn describe(job: &Job, view: &View, plan: &Plan, as_json: bool) -> St
         "environment": sandbox.process.environment.iter().map(|(name, _)| text(name)).collect::<Vec<_>>(),
         "mounts": sandbox.filesystem.iter().flat_map(|operation| mounts(operation, view)).collect::<Vec<_>>(),
         "shadowed": shadowed(&view.shadows),
+        "secrets": job.secrets.iter().map(|rule| json!({ "name": text(&rule.label), "sent_to": text(rule.scope.to_string()) })).collect::<Vec<_>>(),
+        "git_outside": for_git,
         "layers": {
             "namespaces": namespaces.map(|(_, name)| name).collect::<Vec<_>>(),
             "network": network,
@@ -49,15 +57,17 @@ fn text(name: impl AsRef<std::ffi::OsStr>) -> String {
 }
 
 fn network(network: &Network) -> (&'static str, Value) {
-    match network {
-        Network::Host => ("host", Value::Null),
-        Network::None => ("none", Value::Null),
-        Network::Allowed(allowed) => {
-            let hosts: Vec<_> = allowed.hosts.iter().map(ToString::to_string).collect();
-            let lists = json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": allowed.published });
-            ("allow-list", lists)
-        }
-    }
+    let mode = match network {
+        Network::Usual | Network::Internet(_) => "internet",
+        Network::Host => "host",
+        Network::None => "none",
+        Network::Allowed(_) => "allow-list",
+    };
+    let lists = network.allowed().map(|allowed| {
+        let hosts: Vec<_> = allowed.hosts.iter().map(ToString::to_string).collect();
+        json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": allowed.published })
+    });
+    (mode, lists.unwrap_or_default())
 }
 
 fn mounts(operation: &Operation, view: &View) -> Vec<Value> {
@@ -91,6 +101,7 @@ fn mounts(operation: &Operation, view: &View) -> Vec<Value> {
         Action::Mount(filesystem) => (filesystem.kind.as_str(), None),
         Action::Overlay(overlay) => ("overlay", overlay.lower.first().map(text)),
         Action::Scratch { .. } => ("private", None),
+        Action::Socket(_) => ("socket", None),
         Action::File { .. } | Action::BoundFile { .. } => ("generated", None),
         Action::Symlink { target } => ("link", Some(text(target))),
         Action::Rebind { read_only: true } | Action::Restrict(_) => ("read-only", None),
@@ -164,6 +175,13 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
             word(&hidden["path"]),
             word(&hidden["reason"])
         );
+    }
+    for secret in items(&description["secrets"]) {
+        let (name, scope) = (word(&secret["name"]), word(&secret["sent_to"]));
+        let _ = writeln!(out, "secret: {name}, for {scope}");
+    }
+    for line in items(&description["git_outside"]) {
+        let _ = writeln!(out, "done outside for git: {}", word(line));
     }
     let layers = &description["layers"];
     let _ = write!(

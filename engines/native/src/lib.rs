@@ -1,7 +1,7 @@
 //! The native engine: the sandbox that `orka-run -- COMMAND` makes, as a library.
 //!
 //! A [`Job`] says what to run and what it may reach. By default that is the current directory, the
-//! system's programs and the network, and nothing else of the user's.
+//! system's programs and the internet, and nothing else of the user's.
 //!
 //! ```
 //! use orka_native::{Caller, Job, Outcome, Session};
@@ -22,9 +22,10 @@
 //!
 //! [`Session::new`] only reads the host. It gets a [`View`](orka_policy::View) from `orka-policy`,
 //! and turns that into a [`Sandbox`](orka_runtime::Sandbox) for `orka-runtime`. While the command
-//! runs, this crate keeps the shadows in place and serves the [network allow-list](egress).
+//! runs, this crate keeps the shadows in place and serves the [network](egress).
 
 mod caches;
+pub mod control;
 mod copies;
 pub mod creations;
 mod describe;
@@ -38,11 +39,13 @@ mod host;
 mod image;
 mod layout;
 mod limits;
+mod logins;
 mod lower;
 mod network;
 mod processes;
 mod scratch;
 mod seccomp;
+pub mod secrets;
 mod session;
 mod shadows;
 mod system;
@@ -52,6 +55,8 @@ mod why;
 pub use describe::landlock_in_words;
 pub use error::Error;
 pub use explain::report::report_failure;
+pub use logins::Error as LoginsError;
+pub use logins::stub::run_if_meant as run_git_stub_if_meant;
 pub use orka_host::Outcome;
 pub use orka_policy::{Caller, Job, Limits, Network, Project, Share, Variable};
 pub use session::Session;

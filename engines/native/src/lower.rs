@@ -9,6 +9,8 @@ use orka_runtime::sandbox::{
 
 use crate::egress::Egress;
 use crate::layout::Layout;
+use crate::logins::GitService;
+use crate::secrets::Secrets;
 use crate::{Error, host, image, limits, network, seccomp, watch};
 
 /// Adds to `view` what the host's toolchains and the package caches call for. It writes nothing.
@@ -16,15 +18,23 @@ pub(crate) fn lower(
     job: &Job,
     caller: &Caller,
     view: &mut View,
-) -> Result<(Sandbox, Option<Egress>), Error> {
+    git: Option<&GitService>,
+) -> Result<(Sandbox, Option<Egress>, Option<Secrets>), Error> {
     let seccomp = seccomp::filters(job, caller.notify)?;
     let mut layout = Layout::new(view.trees.clone());
-    let (environment, workdir) = match &job.root {
+    let (mut environment, workdir) = match &job.root {
         Some(root) => image::add_to(&mut layout, job, root, caller, view)?,
         None => host::add_to(&mut layout, job, caller, view)?,
     };
     layout.add_internal_mounts(&job.internal_mounts);
-    let egress = network::add_to(&mut layout, job, caller)?;
+
+    git.map_or(Ok(()), |git| git.add_to(&mut layout))?;
+    let mut egress = network::plan(job, caller)?;
+    let secrets = Secrets::add_to(&mut layout, &mut environment, job, caller, view)?;
+    if let (Some(egress), Some(secrets)) = (&mut egress, &secrets) {
+        egress.intercept(secrets.interceptor());
+    }
+
     let mut sandbox = Sandbox {
         namespaces: namespaces(job, caller),
         filesystem: layout.into_operations(view),
@@ -63,13 +73,15 @@ pub(crate) fn lower(
     if let Some(root) = &job.root {
         image::use_as_root(&mut sandbox, root);
     }
-    network::connect(&mut sandbox, job, egress.as_ref());
+    if let Some(egress) = &egress {
+        network::connect(&mut sandbox, job, egress);
+    }
     let watched = view.shadows.need_watching();
     sandbox
         .supervision
         .handles
         .extend(watch::HANDLES.into_iter().filter(|_| watched));
-    Ok((sandbox, egress))
+    Ok((sandbox, egress, secrets))
 }
 
 fn namespaces(job: &Job, caller: &Caller) -> Namespaces {

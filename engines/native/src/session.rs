@@ -4,7 +4,7 @@ use orka_host::{Outcome, host_path};
 use orka_policy::etc::EtcCopy;
 use orka_policy::{Caller, Job, Run, View};
 use orka_runtime::sandbox::{Operation, Pause};
-use orka_runtime::{Enforcement, Plan, Sandbox};
+use orka_runtime::{Enforcement, Plan, Sandbox, Step};
 
 use crate::creations::{Creations, Use};
 use crate::egress::Egress;
@@ -13,9 +13,11 @@ use crate::explain::hidden::Search;
 use crate::explain::locate::Locator;
 use crate::explain::opened::{self, OpenedShadow};
 use crate::explain::report::Report;
+use crate::logins::{self, GitService};
 use crate::scratch::{self, OnDisk};
+use crate::secrets::{self, Secrets};
 use crate::watch::{self, Watcher, WatcherConfig};
-use crate::{Error, describe, lower};
+use crate::{Error, describe, lower, network};
 
 /// A planned job. Nothing has been written to the host until [`Session::run`].
 #[derive(Debug)]
@@ -24,6 +26,8 @@ pub struct Session {
     view: View,
     plan: Plan,
     egress: Option<Egress>,
+    secrets: Option<Secrets>,
+    git: Option<GitService>,
     creations: Creations,
     on_disk: OnDisk,
     /// Kept only for `--explain` and `--report`.
@@ -39,13 +43,15 @@ impl Session {
 
     /// As [`Session::new`], but `customize` may change the sandbox before it is checked.
     pub fn customized<E: From<Error>>(
-        job: Job,
+        mut job: Job,
         caller: &Caller,
         customize: impl FnOnce(&Job, &View, &mut Sandbox) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let (mut view, (mut sandbox, egress)) = host_path::remembering(|| {
+        secrets::resolve(&mut job, caller).map_err(Error::from)?;
+        let (mut view, git, (mut sandbox, egress, secrets)) = host_path::remembering(|| {
             let mut view = orka_policy::plan(&job, caller)?;
-            lower::lower(&job, caller, &mut view).map(|lowered| (view, lowered))
+            let git = logins::plan(&mut job, caller, &mut view)?;
+            lower::lower(&job, caller, &mut view, git.as_ref()).map(|lowered| (view, git, lowered))
         })?;
         customize(&job, &view, &mut sandbox)?;
         let mut on_disk = OnDisk::default();
@@ -56,7 +62,7 @@ impl Session {
                 &[&home.real, &caller.current_directory],
             );
         }
-        if view.etc.as_ref().is_some_and(EtcCopy::needs_check) {
+        if git.is_some() || view.etc.as_ref().is_some_and(EtcCopy::needs_check) {
             sandbox.supervision.pauses.push(Pause::Mounted);
         }
         opened::watch(&mut sandbox.filesystem, &view);
@@ -75,6 +81,8 @@ impl Session {
             job,
             view,
             egress,
+            secrets,
+            git,
         })
     }
 
@@ -91,9 +99,21 @@ impl Session {
         self.plan.landlock()
     }
 
+    /// Whether the run has had to reach the network through the HTTP proxy, for want of a kernel feature.
+    pub fn has_fallen_back_to_proxy(&self) -> bool {
+        self.egress
+            .as_ref()
+            .is_some_and(|egress| !egress.captures())
+    }
+
     /// The mounts, the shadowed paths and the layers, in words or as JSON. No variable's value is shown.
     pub fn describe(&self, as_json: bool) -> String {
-        describe::describe(&self.job, &self.view, &self.plan, as_json)
+        let for_git = self
+            .git
+            .as_ref()
+            .map(GitService::describe)
+            .unwrap_or_default();
+        describe::describe(&self.job, &self.view, &self.plan, &for_git, as_json)
     }
 
     /// Says what the sandbox would have at a path. It is right only before [`Session::run`].
@@ -184,15 +204,20 @@ impl Session {
         let workdir = self.plan.sandbox().process.workdir.candidates.first();
         let obstacles = workdir
             .filter(|_| has_failed || explains)
-            .map(|workdir| findings.obstacle_lines(&self.job, workdir));
+            .map(|workdir| findings.shadows_line(&self.job, workdir));
         (findings.memory_line(&self.job).into_iter())
-            .chain(obstacles.into_iter().flatten())
+            .chain(obstacles.flatten())
+            .chain(findings.network_lines(&self.job))
             .chain(explains.then(|| findings.explanation(&self.job)))
             .chain(watch::rotation_advice(&findings.exposed))
             .for_each(|line| (self.notify)(&line));
     }
 
     fn run_and_deliver(&mut self, findings: &mut Findings) -> Result<Outcome, Error> {
+        let secrets = self.secrets.as_ref();
+        let _broker = secrets
+            .map(|secrets| secrets.start(&mut self.plan))
+            .transpose()?;
         let run = Run::begin(&self.view)?;
         if let directories @ [_, ..] = run.scratch_directories() {
             self.plan
@@ -200,7 +225,22 @@ impl Session {
         }
         let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
         let mut watcher = None;
-        let ran = self.launch(&run, &mut watcher, findings);
+        let mut ran = self.launch(&run, &mut watcher, findings);
+        // To ask the kernel first would slow every launch. After this failure the command has not run.
+        if let (Err(Error::Launch(failure)), Some(egress)) = (&ran, &mut self.egress)
+            && failure.step == Step::Capture
+        {
+            let mut sandbox = self.plan.sandbox().clone();
+            network::fall_back_to_proxy(&mut sandbox, &self.job, egress);
+            self.creations.forget();
+            ran = match Plan::new(sandbox) {
+                Ok(plan) => {
+                    self.plan = plan;
+                    self.launch(&run, &mut watcher, findings)
+                }
+                Err(failure) => Err(failure.into()),
+            };
+        }
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
         let finished = run.finish(ran, &|path| self.creations.made(path));
@@ -222,6 +262,7 @@ impl Session {
     ) -> Result<Outcome, Error> {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
+
         let _supervising = self.creations.supervise(&mut child)?;
         if self
             .plan
@@ -235,11 +276,16 @@ impl Session {
             child.reach(Pause::Mounted)?;
             child.resume()?;
         }
+        let _serving_git = self.git.as_ref().map(GitService::start).transpose()?;
         let (mut egress, mut received) = (None, None);
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();
-            egress = Some(ports.start(&mut handles, self.notify)?);
+            let idle = ports.receive(&mut handles)?;
             received = Some(handles.collect());
+            self.secrets.iter().try_for_each(Secrets::send_values)?;
+            if !child.ends_at_once_and_leaves_idle(&idle.sockets())? {
+                egress = Some(idle.start(self.notify)?);
+            }
         }
         *watcher = Watcher::start(
             &mut child,
@@ -265,11 +311,8 @@ impl Session {
             .shadows
             .extend(opened.filter_map(|operation| OpenedShadow::of(operation, &self.view)));
         findings.observed = observed;
-        findings
-            .refusals
-            .extend(egress.iter().flat_map(|egress| egress.refusals()));
-        if let (Some(egress), Outcome::Exited(_)) = (egress, outcome) {
-            egress.finish();
+        if let Some(egress) = egress {
+            findings.network = egress.finish(outcome != Outcome::TimedOut);
         }
         Ok(outcome)
     }

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use crate::merged_file::MergedFile;
 use crate::network::Allowed;
 use crate::pending::PendingWrite;
+use crate::secrets::{SecretRule, SecretVariable};
 use crate::settings_file::SettingsFile;
 
-/// A command, and what it may reach. The default is the current directory and the host's network.
+/// A command, and what it may reach. The default is the current directory and the internet.
 ///
 /// Its serialized form is for handing a Task to another process, so it leaves out the fields
 /// that a Task lacks.
@@ -51,12 +52,17 @@ pub struct Job {
     #[serde(with = "os_path")]
     pub temporary_state: Option<PathBuf>,
     pub variables: Vec<Variable>,
+    /// What a broker outside the sandbox adds to requests. Only the native engine has one.
+    pub secrets: Vec<SecretRule>,
+    /// The caller's variables whose values go to the broker too. The command gets placeholders.
+    pub secret_variables: Vec<SecretVariable>,
     /// Patterns in .gitignore syntax, applied to every share and to the current directory.
     pub shadows: Vec<String>,
     /// The project's settings files that the job was made from, outermost first.
     pub settings_files: Vec<SettingsFile>,
     /// Show the committed versions of shadowed files, and objects that nothing leads to.
     pub git_history: bool,
+    pub credentials: Credentials,
     /// In a subdirectory of a repository, take its whole work tree for the project.
     pub whole_repository: bool,
     /// Give the command a throwaway overlay of the current directory.
@@ -82,6 +88,27 @@ pub struct Job {
     /// For the native engine.
     #[serde(skip)]
     pub reporting: Reporting,
+}
+
+/// Which of the user's credentials are used on the command's behalf. None enters the sandbox, and
+/// only the native engine can do this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Those for the project's own remotes.
+    pub git: bool,
+    /// Those for the package managers' registries.
+    pub registries: bool,
+    /// The key that signs commits and tags.
+    pub signing: bool,
+}
+
+impl Credentials {
+    /// The options that ask for these, for a message.
+    pub const OPTIONS: &str = "--git-credentials, --registry-credentials or --sign";
+
+    pub fn any(self) -> bool {
+        self != Self::default()
+    }
 }
 
 /// What the user wants to learn about a run.
@@ -239,10 +266,36 @@ impl Variable {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Network {
+    /// The engine's usual one: [`Network::Internet`] on the native engine, and a container
+    /// engine's own default there.
     #[default]
+    Usual,
+    /// Any machine but the host and the metadata services, and these ways to and from the host.
+    Internet(Allowed),
     Host,
     /// Loopback only.
     None,
     /// Loopback, and these ways across its edge.
     Allowed(Allowed),
+}
+
+impl Network {
+    /// What is allowed by name, if the native engine carries connections for this network.
+    pub fn allowed(&self) -> Option<&Allowed> {
+        static NOTHING: Allowed = Allowed {
+            hosts: Vec::new(),
+            host_ports: Vec::new(),
+            published: Vec::new(),
+        };
+        match self {
+            Self::Usual => Some(&NOTHING),
+            Self::Internet(allowed) | Self::Allowed(allowed) => Some(allowed),
+            Self::Host | Self::None => None,
+        }
+    }
+
+    /// Whether other machines can be reached without a rule for them.
+    pub fn reaches_internet(&self) -> bool {
+        matches!(self, Self::Usual | Self::Internet(_) | Self::Host)
+    }
 }

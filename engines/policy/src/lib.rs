@@ -42,6 +42,7 @@ mod package_cache;
 mod pending;
 mod run;
 pub mod scratch;
+pub mod secrets;
 mod set_aside;
 mod settings_file;
 pub mod shadow;
@@ -58,8 +59,8 @@ pub use context::Substitute;
 pub use copies::{PrivateCopies, Replacement};
 pub use error::Error;
 pub use job::{
-    ImageRoot, InternalMount, Job, Limits, Network, Project, Reporting, SecretFiles, Share,
-    Variable,
+    Credentials, ImageRoot, InternalMount, Job, Limits, Network, Project, Reporting, SecretFiles,
+    Share, Variable,
 };
 pub use node::Node;
 pub use package_cache::PackageCache;

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use orka_host::os_path;
-use orka_policy::{Caller, InternalMount, Job, Network};
+use orka_policy::network::Allowed;
+
+use orka_policy::{Caller, Credentials, InternalMount, Job, Network};
 use serde::{Deserialize, Serialize};
 
 use super::{CommandLine, Tool};
@@ -49,8 +51,20 @@ pub(crate) fn refuse_unenforceable(
     let asked = [
         (
             "--allow-host, --allow-port or --publish",
-            matches!(job.network, Network::Allowed(_)),
+            job.network
+                .allowed()
+                .is_some_and(|allowed| *allowed != Allowed::default()),
         ),
+        // An engine's own network reaches the host through its gateway, and the metadata services.
+        (
+            "--net internet",
+            matches!(job.network, Network::Internet(_)),
+        ),
+        (
+            "--secret",
+            !job.secret_variables.is_empty() || !job.secrets.is_empty(),
+        ),
+        (Credentials::OPTIONS, job.credentials.any()),
         ("--discard-writes", job.discard_writes),
         ("--allow-nested", job.allow_nested),
         ("--device", !job.devices.is_empty()),

@@ -5,7 +5,7 @@ use std::path::Path;
 use orka_host::Printable;
 use orka_host::host_path::{below, join};
 use orka_image::Reference;
-use orka_policy::{Caller, InternalMount, Job, Network, Share, plan};
+use orka_policy::{Caller, Credentials, InternalMount, Job, Network, Share, plan};
 
 use crate::Error;
 use crate::runner::{Runner, Settings};
@@ -44,12 +44,20 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
         policy: Job {
             shares: Vec::new(),
             variables: Vec::new(),
+            secrets: Vec::new(),
+            secret_variables: Vec::new(),
             internal_mounts: Vec::new(),
             must_not_exist: Vec::new(),
             watched: Vec::new(),
             devices: Vec::new(),
             descriptors: Vec::new(),
             allow_nested: false,
+            // Git's credentials are used by programs on the host, which are kept from what the job
+            // can write to. A Task's job does not know all that the agent can.
+            credentials: Credentials {
+                registries: agent.policy.credentials.registries,
+                ..Credentials::default()
+            },
             ..agent.policy.clone()
         },
         workspace: None,
@@ -57,7 +65,7 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
         for_agent: true,
         ..agent.clone()
     };
-    if let Network::Allowed(allowed) = &mut settings.policy.network {
+    if let Network::Allowed(allowed) | Network::Internet(allowed) = &mut settings.policy.network {
         allowed.published.clear();
     }
     match task

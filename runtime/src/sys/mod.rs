@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod bpf;
+mod command;
 mod descriptors;
 pub mod dnotify;
 mod inherited;
@@ -14,8 +15,10 @@ mod process;
 mod program;
 mod resolver;
 mod signals;
+mod sockets;
 mod tuning;
 
+pub use command::detach;
 pub use descriptors::{close_all_except, close_all_on_exec};
 pub(crate) use descriptors::{
     close_range, continue_on_input, mount_namespace_of, owner_of_namespace, replace,
@@ -32,6 +35,7 @@ pub use resolver::resolve;
 pub(crate) use signals::{
     kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
 };
+pub use sockets::{SocketKind, attach_filter, sockets_in_namespace};
 pub use tuning::{Urgency, set_urgency};
 pub(crate) use tuning::{
     join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,

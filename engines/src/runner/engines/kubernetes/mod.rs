@@ -5,7 +5,7 @@ mod kubectl;
 mod objects;
 
 use orka_host::user_file;
-use orka_policy::{Limits, Network};
+use orka_policy::{Credentials, Limits, Network};
 
 use super::{Attempts, TaskEngine};
 use crate::runner::request::Request;
@@ -82,7 +82,7 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
         ("--workspace", settings.workspace.is_some()),
         (
             "--net, --allow-host, --allow-port or --publish",
-            policy.network != Network::Host,
+            !matches!(policy.network, Network::Usual | Network::Host),
         ),
         (
             "--shadow",
@@ -96,6 +96,8 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
             "--memory, --cpus or --pids",
             policy.limits != Limits::default(),
         ),
+        ("--secret", !policy.secret_variables.is_empty()),
+        (Credentials::OPTIONS, policy.credentials.any()),
         ("an interactive run", settings.interactive),
         ("Tasks from an agent", settings.for_agent),
         (
