@@ -157,6 +157,17 @@ fn codexs_keys_follow_its_providers(world: &World) {
         secrets("-c openai_base_url=https://gateway.test/v1"),
         ["OPENAI_API_KEY https://gateway.test:443"]
     );
+    assert_eq!(
+        bound(
+            world,
+            "CODEX_API_KEY OPENAI_BASE_URL=https://old.test/v1",
+            "--runtime codex"
+        ),
+        [
+            "CODEX_API_KEY https://api.openai.com:443",
+            "CODEX_API_KEY https://old.test:443"
+        ]
+    );
     let settings = "model_provider = 'own'\r\n[model_providers.own]\r\nbase_url = 'https://own.test/v1'\r\nenv_key = 'OWN_KEY'\r\n";
     world.write("~/.codex/config.toml", settings);
     assert_eq!(secrets(""), ["OWN_KEY https://own.test:443"]);

@@ -198,12 +198,7 @@ fn is_for_broker(accepted: &Accepted, exchange: &Exchange<'_>) -> bool {
 fn tunnel(start: &[u8], inside: &TcpStream, mut server: &TcpStream) -> io::Result<()> {
     server.write_all(start)?;
     let (inside, server) = (Stream::plain(inside), Stream::plain(server));
-    exchange::join(
-        &inside,
-        &server,
-        |relay| exchange::copy(relay),
-        |relay| exchange::copy(relay),
-    )
+    exchange::join(&inside, &server, exchange::copy, exchange::copy)
 }
 
 fn tls_error(error: &io::Error) -> Option<&rustls::Error> {

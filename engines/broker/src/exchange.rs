@@ -117,7 +117,7 @@ impl Exchange<'_> {
                     return outcome;
                 }
                 Next::Close => return Ok(()),
-                Next::SameRequest | Next::NextRequest => {}
+                Next::SameRequest | Next::NewRequest => {}
             }
         }
     }
@@ -180,11 +180,11 @@ pub(crate) fn copy(relay: &mut Relay<impl Read, impl Write>) -> io::Result<()> {
 }
 
 /// Runs both directions until the inward one has ended, and returns its outcome.
-pub(crate) fn join(
-    inside: &Stream<'_>,
-    server: &Stream<'_>,
-    outward: impl FnOnce(&mut StreamRelay<'_>) -> io::Result<()> + Send,
-    inward: impl FnOnce(&mut StreamRelay<'_>) -> io::Result<()>,
+pub(crate) fn join<'a>(
+    inside: &'a Stream<'a>,
+    server: &'a Stream<'a>,
+    outward: impl FnOnce(&mut StreamRelay<'a>) -> io::Result<()> + Send,
+    inward: impl FnOnce(&mut StreamRelay<'a>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (is_running, has_ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {

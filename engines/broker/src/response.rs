@@ -18,7 +18,7 @@ const OPAQUE_ENCODINGS: [&str; 6] = ["br", "compress", "dcb", "dcz", "x-compress
 pub(crate) enum Next {
     /// It was informational, so another answers the same request.
     SameRequest,
-    NextRequest,
+    NewRequest,
     WebSocket,
     Close,
 }
@@ -78,7 +78,7 @@ impl Response {
             }
             ..200 => Next::SameRequest,
             _ if sent == Framing::UntilClose => Next::Close,
-            _ => Next::NextRequest,
+            _ => Next::NewRequest,
         };
 
         // It would lead the client to HTTP/3 or another port, and so past the broker.
@@ -92,7 +92,9 @@ impl Response {
         }
         let mut head = format!("HTTP/1.{minor_version} {status:03} ").into_bytes();
         head.extend(patterns.blanked(&lines));
-        head.extend(has_body.then(|| sent.header()).unwrap_or_default());
+        if has_body {
+            head.extend(sent.header());
+        }
         Ok(Self {
             head,
             received,

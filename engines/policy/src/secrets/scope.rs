@@ -136,7 +136,21 @@ impl fmt::Display for Scope {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_scope_reads_back_as_itself(url in r"(https?://)?(a|\.|:|@|80|\[::1\]|é){0,4}(/|a|\.|%2e|%|\?|é){0,6}") {
+            if let Ok(scope) = Scope::parse(&url) {
+                prop_assert_eq!(Scope::parse(&scope.to_string()), Ok(scope));
+            }
+        }
+    }
 
     #[test]
     fn no_spelling_of_a_path_gets_round_a_prefix() {

@@ -50,9 +50,16 @@ pub(in crate::agents) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
         .text(&["model_provider"])
         .is_none_or(|provider| provider == "openai")
     {
-        let url = settings.text(&["openai_base_url"]).map(str::to_owned);
-        let url = url.or_else(|| sources.variable("OPENAI_BASE_URL"));
-        keys.bind(OWN_KEYS, url.as_deref().unwrap_or("https://api.openai.com"));
+        match settings.text(&["openai_base_url"]) {
+            Some(url) => keys.bind(OWN_KEYS, url),
+            // Only older releases of Codex obey the variable. Newer ones go to OpenAI all the same.
+            None => {
+                let urls = sources.variable("OPENAI_BASE_URL").into_iter();
+                for url in urls.chain(["https://api.openai.com".into()]) {
+                    keys.bind(OWN_KEYS, &url);
+                }
+            }
+        }
     }
     Ok(keys)
 }
