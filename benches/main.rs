@@ -5,6 +5,9 @@ mod git;
 mod image;
 mod measure;
 mod network;
+#[allow(dead_code)]
+#[path = "../tests/standalone/network_lab.rs"]
+mod network_lab;
 mod oci;
 mod orka;
 mod scale;

@@ -13,7 +13,8 @@ use crate::workloads::{LIBSECCOMP, agent_layout, masks, podman_filter};
 pub fn cases() -> Vec<Case> {
     let start_up = cases![small_project, small_repository.needs(GIT)];
     let start_up = start_up.into_iter().map(|case| {
-        case.needs(BWRAP)
+        case.seconds(300)
+            .needs(BWRAP)
             .needs(LIBSECCOMP)
             .needs(Need::File(PODMAN_PROFILE))
     });
@@ -76,7 +77,10 @@ fn against_bwrap(world: &World, title: &str) {
     );
 
     let contenders = vec![
-        Contender::new("orka-run, all layers", [world.orka_run(&["--", "true"])]),
+        Contender::new(
+            "orka-run, all layers, `--net host`",
+            [world.orka_run(&["--net", "host", "--", "true"])],
+        ),
         Contender::new(
             "bwrap with Podman's seccomp profile",
             [bwrap(&["--seccomp", &filter_number, "true"])],
@@ -89,6 +93,33 @@ fn against_bwrap(world: &World, title: &str) {
         ),
     ];
     compare_for(LONG_TIME, title, contenders);
+
+    // bwrap's namespace reaches nothing, so it does less than the default here.
+    let interfaces = "grep -c : /proc/net/dev";
+    assert_eq!(world.sandbox(&[], interfaces).ok(), "1");
+    assert_eq!(
+        bwrap(&["--unshare-net", "sh", "-c", interfaces]).run().ok(),
+        "1"
+    );
+    let contenders = vec![
+        Contender::new("orka-run, all layers", [world.orka_run(&["--", "true"])]),
+        Contender::new(
+            "bwrap with Podman's seccomp profile",
+            [bwrap(&[
+                "--unshare-net",
+                "--seccomp",
+                &filter_number,
+                "true",
+            ])],
+        )
+        .preparing(rewind),
+        Contender::new("bwrap with no filter", [bwrap(&["--unshare-net", "true"])]),
+    ];
+    compare_for(
+        LONG_TIME,
+        &format!("{title}, with a network namespace"),
+        contenders,
+    );
 }
 
 /// What the watch adds to a run, and how long a file that is saved by rename stays readable.

@@ -51,7 +51,7 @@ fn warm(world: &World) {
         world.write("task.yaml", task.to_string());
 
         let mut orka = world.command(world.programs.join("orka"));
-        orka.args(["task", "run", "task.yaml"]);
+        orka.args(["task", "run", "--net", "host", "task.yaml"]);
         let podman = without_setpriv(
             world,
             &with_crun(&format!("run --rm --network=host {image} true")),

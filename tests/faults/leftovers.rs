@@ -26,6 +26,8 @@ impl Inventory {
             ("~/.local/state/orka/git-authors-v1", 8),
             // One for each run at a time, until they have been unused for a minute.
             ("~/.local/state/orka/running-v1", 80),
+            // The last five, and one for each other run that was going on when the last began.
+            ("~/.local/state/orka/sandboxes-v1", 80),
             ("~/.cache/orka/scratch-v1", 2000),
             ("~/.cache/orka/toolchains-v1", 8),
             ("~/.cache/orka/etc-v1", 4 * entries_in_etc()),

@@ -186,7 +186,7 @@ fn is_promised(subject: &Subject<'_>, opening: &str) -> bool {
             interface == Interface::Memory || (interface.is_oci() && subject.world.is_root())
         }
         "landlock" | "namespace user" | "namespace cgroup" => interface.is_native(),
-        "namespace net" => matches!(interface, Interface::AllowHost | Interface::Bwrap),
+        "namespace net" => interface.is_native() || interface == Interface::Bwrap,
         _ if opening.starts_with("descriptor") => interface != Interface::Bwrap,
         _ => true,
     }

@@ -78,6 +78,11 @@ fn other_machines_are_reached_with_no_setting(world: &World) {
     );
     let over_tcp = world.sandbox(&["--env", "RES_OPTIONS=use-vc"], "curl -sS both.test");
     assert_eq!(over_tcp.ok(), "hello");
+    let hosts_own_file = world.sandbox(
+        &["--ro", "/etc/resolv.conf"],
+        "grep -o 127.0.0.53 /etc/resolv.conf && curl -sS printer",
+    );
+    assert_eq!(hosts_own_file.ok(), "127.0.0.53\nhello");
     assert_eq!(
         world.sandbox(&[], "ls /proc/self/fd | xargs").ok(),
         "0 1 2 3"
@@ -137,6 +142,8 @@ fn the_fallback_refuses_the_same(world: &World) {
     let ran = world.sandbox(&[], &script);
     assert_eq!(ran.ok(), "200 200 403 403 403 403 403 ");
     ran.fails(0, &["--allow-port 8000", "metadata"]);
+    python(world, &[], "connect('93.184.216.34', 80)")
+        .fails(1, &["only programs that use http_proxy"]);
 }
 
 fn a_connection_fails_as_it_does_outside(world: &World) {

@@ -19,6 +19,9 @@ use crate::secrets::{self, Secrets};
 use crate::watch::{Watcher, WatcherConfig};
 use crate::{Error, describe, lower, network};
 
+const ONLY_BY_PROXY: &str =
+    "on this machine, only programs that use http_proxy have a network; see orka-run doctor";
+
 /// A planned job. Nothing has been written to the host until [`Session::run`].
 #[derive(Debug)]
 pub struct Session {
@@ -207,6 +210,7 @@ impl Session {
         (findings.memory_line(&self.job).into_iter())
             .chain(obstacles.flatten())
             .chain(findings.network_lines(&self.job))
+            .chain((has_failed && self.has_fallen_back_to_proxy()).then(|| ONLY_BY_PROXY.into()))
             .chain(explains.then(|| findings.explanation(&self.job)))
             .for_each(|line| (self.notify)(&line));
     }
@@ -227,6 +231,7 @@ impl Session {
         // To ask the kernel first would slow every launch. After this failure the command has not run.
         if let (Err(Error::Launch(failure)), Some(egress)) = (&ran, &mut self.egress)
             && failure.step == Step::Capture
+            && ![libc::ENOMEM, libc::ENOBUFS, libc::EMFILE, libc::ENFILE].contains(&failure.errno)
         {
             let mut sandbox = self.plan.sandbox().clone();
             network::fall_back_to_proxy(&mut sandbox, &self.job, egress);

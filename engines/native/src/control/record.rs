@@ -220,15 +220,17 @@ impl Found {
     }
 }
 
-/// The sandboxes of the nearest project that has any, from `directory` upwards. Those that run come
-/// first, and the newer before the older.
+/// The sandboxes of the projects that `directory` is in. Those that run come first, then those of
+/// the nearer project, and then the newer.
 pub fn find_for_project(state_directory: &Path, directory: &Path) -> Vec<Found> {
-    let of_project = |project| {
-        let prefix = prefix_of(project);
-        find(state_directory, |name| name.starts_with(&prefix))
-    };
-    let mut all = directory.ancestors().map(of_project);
-    all.find(|found| !found.is_empty()).unwrap_or_default()
+    // A run in `/`, such as one of `doctor`, is not a run of every project.
+    let projects = directory
+        .ancestors()
+        .filter(|one| one.parent().is_some() || *one == directory);
+    let of_project = |prefix: String| find(state_directory, |name| name.starts_with(&prefix));
+    let mut found: Vec<_> = projects.map(prefix_of).flat_map(of_project).collect();
+    found.sort_by_key(|one| !one.is_running);
+    found
 }
 
 pub fn find_by_id(state_directory: &Path, id: &str) -> Vec<Found> {
@@ -240,6 +242,6 @@ pub fn find_by_id(state_directory: &Path, id: &str) -> Vec<Found> {
 fn find(state_directory: &Path, wanted: impl Fn(&str) -> bool) -> Vec<Found> {
     let paths = list(&state_directory.join(DIRECTORY), wanted);
     let mut found: Vec<_> = paths.iter().filter_map(|path| Found::read(path)).collect();
-    found.sort_by_key(|one| std::cmp::Reverse((one.is_running, one.header.time)));
+    found.sort_by_key(|one| std::cmp::Reverse(one.header.time));
     found
 }

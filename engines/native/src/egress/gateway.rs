@@ -2,14 +2,15 @@
 //!
 //! Every way out passes through here: captured connections, forwarded ports and the HTTP proxy.
 
-use std::fmt;
-use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Mutex;
+use std::time::Duration;
+use std::{fmt, io};
 
 use orka_host::describe;
 use orka_policy::network::{Allowed, Host, Target, WEB_PORTS};
 use orka_runtime::capture::OWN_V4;
+use rustix::net::sockopt;
 
 use super::address::{self, Routes};
 use super::inside::Inside;
@@ -23,6 +24,8 @@ use crate::control::Event;
 
 /// A proxy could resolve these where the host cannot.
 const METADATA_NAMES: [&str; 3] = ["metadata", "metadata.google.internal", "metadata.goog"];
+
+const PROBE_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Gateway {
     /// `orka allow` adds to it.
@@ -120,6 +123,9 @@ impl Gateway {
         }?;
         // Whatever could be gathered into larger segments has been, by the sender.
         let _ = server.set_nodelay(true);
+        // The command's own probes end at the launcher, and a router forgets a silent connection.
+        let _ = sockopt::set_socket_keepalive(&server, true)
+            .and_then(|()| sockopt::set_tcp_keepidle(&server, PROBE_AFTER));
         Ok((server, proxy))
     }
 
