@@ -138,6 +138,7 @@ fn paths_with_separators(world: &World) {
 fn what_cannot_be_enforced_is_refused(world: &World) {
     for (words, option) in [
         ("docker --allow-host a.example", "--allow-host"),
+        ("docker --net internet", "--net internet"),
         ("podman --discard-writes", "--discard-writes"),
         ("container --pids 9", "--pids"),
         ("kubernetes", "Tasks"),

@@ -60,6 +60,8 @@ fn the_command_line_chooses_the_network(world: &World) {
         (list, "scratchpad x --net host", "host"),
         ("net: host", "--allow-host b.test", "allow-list b.test"),
         ("net: none", "", "none"),
+        ("net: none", "--allow-port 81", "allow-list 81"),
+        ("net: host", "--allow-port 81", "internet 81"),
     ] {
         world.write(CONFIG, settings);
         let plan = orka(world, &format!("--dry-run {words}")).run().ok();

@@ -47,13 +47,12 @@ pub fn cases() -> Vec<Case> {
 
 fn namespaces_are_new(world: &World) {
     let script = "cd /proc/self/ns && readlink user mnt pid ipc uts cgroup net";
-    let (host, inside) = (world.host(script).ok(), world.sandbox(&[], script).ok());
-    let shared: Vec<&str> = inside
-        .lines()
-        .filter(|namespace| host.contains(namespace))
-        .map(|name| &name[..3])
-        .collect();
-    assert_eq!(shared, ["net"]);
+    let host = world.host(script).ok();
+    for (options, expected) in [(&[][..], &[][..]), (&["--net", "host"], &["net"])] {
+        let inside = world.sandbox(options, script).ok();
+        let shared = inside.lines().filter(|namespace| host.contains(namespace));
+        assert_eq!(Vec::from_iter(shared.map(|name| &name[..3])), expected);
+    }
     assert_eq!(
         world.sandbox(&[], "echo /proc/[0-9]*").ok(),
         "/proc/1 /proc/2"
@@ -281,7 +280,9 @@ fn abstract_sockets_are_scoped(world: &World) {
     let script =
         format!("python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"\\0{name}\")'");
     world.host(&script).ok();
-    world.sandbox(&[], &script).fails(1, &["PermissionError"]);
+    world
+        .sandbox(&["--net", "host"], &script)
+        .fails(1, &["PermissionError"]);
 }
 
 fn a_socket_in_a_read_only_directory_is_closed(world: &World) {
@@ -317,7 +318,7 @@ fn net_none_leaves_loopback_only(world: &World) {
         "python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {}))'",
         listener.local_addr().unwrap().port()
     );
-    world.sandbox(&[], &connect).ok();
+    world.sandbox(&["--net", "host"], &connect).ok();
     world
         .sandbox(&["--net", "none"], &connect)
         .fails(1, &["ConnectionRefusedError"]);

@@ -77,7 +77,10 @@ fn the_rest_of_the_host_is_invisible(world: &World) {
 fn etc_has_settings_and_no_credentials(world: &World) {
     let script = "for name in hosts resolv.conf ld.so.cache localtime alternatives/awk ssl/certs/ca-certificates.crt; do
         cksum /etc/$name 2>/dev/null || echo no $name; done";
-    assert_eq!(world.sandbox(&[], script).ok(), world.host(script).ok());
+    assert_eq!(
+        world.sandbox(&["--net", "host"], script).ok(),
+        world.host(script).ok()
+    );
     let found = world.sandbox(
         &[],
         "ls -d /etc/shadow /etc/gshadow /etc/ssh/*_key /etc/ssl/private /etc/sudoers /etc/environment",
@@ -98,7 +101,7 @@ fn etc_links_are_followed(world: &World) {
     let script = "mount -t tmpfs none /etc && mount -t tmpfs none /run && mkdir -p /run/resolve /run/static &&
         echo nameserver 127.0.0.53 >/run/resolve/stub && echo secret >/run/resolve/other && echo listed >/run/static/hosts &&
         ln -s ../run/resolve/stub /etc/resolv.conf && ln -s /run/static /etc/static && ln -s /etc/static/hosts /etc/hosts &&
-        orka-run -- sh -c 'cat /etc/resolv.conf /etc/hosts; ls /run/resolve 2>/dev/null; true'";
+        orka-run --net host -- sh -c 'cat /etc/resolv.conf /etc/hosts; ls /run/resolve 2>/dev/null; true'";
     let shown = world
         .command("unshare")
         .args(["-Urm", "sh", "-c", script])

@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         trust_is_of_that_content_in_that_project,
         a_named_profile_is_part_of_what_is_trusted,
         an_allow_list_widens_no_other,
+        what_leads_to_the_host_waits_for_trust,
         an_inner_file_only_tightens_an_outer_one.needs(GIT),
         paths_and_patterns_are_relative_to_the_file.needs(GIT),
         the_command_cannot_be_rid_of_it,
@@ -163,6 +164,60 @@ fn a_named_profile_is_part_of_what_is_trusted(world: &World) {
     assert_eq!(waiting(&world.sandbox(&[], "true")), "seccomp-profile");
 }
 
+fn what_leads_to_the_host_waits_for_trust(world: &World) {
+    for (settings, options, untrusted, waits, trusted) in [
+        (
+            "allow-port: 81",
+            "",
+            "internet",
+            "allow-port",
+            "internet 81",
+        ),
+        ("net: host", "", "internet", "net", "host"),
+        (
+            "allow-host: [a.test, 127.0.0.1]",
+            "",
+            "allow-list a.test",
+            "allow-host",
+            "allow-list a.test 127.0.0.1",
+        ),
+        (
+            "net: none\nallow-port: 81",
+            "",
+            "none",
+            "allow-port",
+            "allow-list 81",
+        ),
+        (
+            "net: none",
+            "--allow-port 82",
+            "allow-list 82",
+            "",
+            "allow-list 82",
+        ),
+        (
+            "net: internet",
+            "--allow-host a.test",
+            "allow-list a.test",
+            "",
+            "allow-list a.test",
+        ),
+    ] {
+        world.write(FILE, settings);
+        assert_eq!(
+            network(world, options),
+            (untrusted.into(), waits.into()),
+            "{settings}"
+        );
+        trust(world);
+        assert_eq!(
+            network(world, options),
+            (trusted.into(), "".into()),
+            "{settings}"
+        );
+    }
+}
+
 fn an_allow_list_widens_no_other(world: &World) {
     world.write(FILE, "allow-host: [a.test]\nallow-port: [81]\n");
     let expect = |options, network_is: &str, waits: &str| {
@@ -172,7 +227,7 @@ fn an_allow_list_widens_no_other(world: &World) {
             "{options}"
         );
     };
-    expect("", "allow-list a.test 81", "");
+    expect("", "allow-list a.test", "allow-port");
     expect("--net none", "none", "");
     expect(
         "--allow-host b.test",
@@ -184,7 +239,7 @@ fn an_allow_list_widens_no_other(world: &World) {
     expect("--allow-host b.test", "allow-list b.test a.test 81", "");
     expect("--net none", "none", "");
     world.write(FILE, "publish: [8080]\n");
-    expect("", "none", "publish");
+    expect("", "internet", "publish");
 }
 
 fn an_inner_file_only_tightens_an_outer_one(world: &World) {
@@ -329,7 +384,11 @@ fn files_as_people_save_them(world: &World) {
         format!("---\n{}", clean.replace('\n', "  \n\n")),
     ] {
         world.write(FILE, &text);
-        assert_eq!(network(world, "").0, "allow-list a.test 81", "{text:?}");
+        assert_eq!(
+            network(world, ""),
+            ("allow-list a.test".into(), "allow-port".into()),
+            "{text:?}"
+        );
     }
 }
 

@@ -170,7 +170,13 @@ fn the_copy_of_etc_is_explained(world: &World) {
 fn the_flag_for_a_host_reaches_it(world: &World) {
     lab::enter(world);
     let _servers = ["127.0.0.2:80", "127.0.0.2:81", "127.0.0.1:8000"].map(|at| serve(at, greet));
-    assert_says(world, &["site.test"], "shares the host's network");
+    assert_says(world, &["site.test"], "any machine but the host itself");
+    assert_says(world, &["169.254.169.254"], "metadata address");
+    assert_says(
+        world,
+        &["--net", "host", "site.test"],
+        "shares the host's network",
+    );
     assert_says(world, &["--net", "none", "site.test"], "has no network");
     assert_says(
         world,

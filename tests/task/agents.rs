@@ -90,7 +90,7 @@ fn both_kinds_of_client_run_tasks(world: &World) {
         call(&image, "echo '\x7f\u{9b}\u{ffff}\u{1f980}'", json!({})),
     ];
     for (mode, version) in [("auto", "2026-07-28"), ("legacy", "2025-11-25")] {
-        let answer = client(world, mode, "", &calls);
+        let answer = client(world, mode, "--net host", &calls);
         assert_eq!(answer["version"], version);
         assert!(
             answer["tools"][0]["description"]
@@ -159,7 +159,10 @@ fn a_task_gets_none_of_the_hosts_files(world: &World) {
         (true, "no argument"),
         (true, "subPath"),
     ];
-    assert_results(&client(world, "auto", "--shadow .env", &calls), &expected);
+    assert_results(
+        &client(world, "auto", "--net host --shadow .env", &calls),
+        &expected,
+    );
 }
 
 fn pulls_and_clones_keep_to_the_network_policy(world: &World) {
@@ -197,6 +200,10 @@ fn pulls_and_clones_keep_to_the_network_policy(world: &World) {
     assert_results(&client(world, "auto", "--net none", &calls), &[no_pull; 3]);
     assert_results(
         &client(world, "auto", "", &calls),
+        &[(true, "on the host itself"); 3],
+    );
+    assert_results(
+        &client(world, "auto", "--net host", &calls),
         &[(false, "reached"), (false, "two"), no_clone],
     );
     assert_results(
@@ -225,7 +232,12 @@ fn pulls_use_no_stored_login(world: &World) {
     );
     let image = closed.name("box");
     assert_results(
-        &client(world, "auto", "", &[call(&image, "true", json!({}))]),
+        &client(
+            world,
+            "auto",
+            "--net host",
+            &[call(&image, "true", json!({}))],
+        ),
         &[(true, "cannot pull")],
     );
     run(world, "", "true", json!({ "image": image })).ok();
@@ -235,7 +247,7 @@ fn pulls_use_no_stored_login(world: &World) {
         format!("--task-image {image}"),
     );
     for (options, expected) in [
-        ("", (true, &*offer)),
+        ("--net host", (true, &*offer)),
         ("--net none", (true, &offer)),
         ("--engine podman", (true, &offer)),
         (&format!("--net none {offer}:latest"), (false, "Succeeded")),
@@ -283,7 +295,7 @@ fn a_sandboxed_agent_gets_tasks_with_its_own_limits(world: &World) {
     };
     let (done, read_only) = ((false, "Succeeded"), (true, "Read-only"));
     assert_results(
-        &agent(""),
+        &agent("--net host"),
         &[(false, "plain hunter2 ."), done, done, (false, "reached")],
     );
     assert_results(
@@ -291,12 +303,15 @@ fn a_sandboxed_agent_gets_tasks_with_its_own_limits(world: &World) {
         &[(false, "plain ."), done, read_only, (true, "refused")],
     );
     world.host("rm made").ok();
-    assert_results(&agent("--discard-writes"), &[done; 4]);
+    assert_results(&agent("--net host --discard-writes"), &[done; 4]);
     assert!(!world.path("made").exists());
-    assert_results(&agent("--read-only"), &[done, read_only, read_only, done]);
+    assert_results(
+        &agent("--net host --read-only"),
+        &[done, read_only, read_only, done],
+    );
     let partial = (true, "not shared as a whole");
     assert_results(
-        &agent("-f client.mjs -f calls.json"),
+        &agent("--net host -f client.mjs -f calls.json"),
         &[partial, partial, partial, done],
     );
 
@@ -322,7 +337,7 @@ fn a_sandboxed_agent_gets_tasks_with_its_own_limits(world: &World) {
 
 fn bad_messages_are_answered_and_calls_can_be_cancelled(world: &World) {
     let (_registry, image) = registry(world);
-    let mut server = orka(world, "mcp").start();
+    let mut server = orka(world, "mcp --net host").start();
     for (line, code) in [
         ("{".to_owned(), -32700),
         ("[]".to_owned(), -32600),
@@ -372,7 +387,7 @@ fn a_call_that_is_cancelled_during_its_pull_stores_and_runs_nothing(world: &Worl
         false
     });
     let arguments = call(&registry.name(), "touch ran", json!({ "workspace": {} }));
-    let mut server = orka(world, "mcp").start();
+    let mut server = orka(world, "mcp --net host").start();
     server.send(&request(
         1,
         "tools/call",

@@ -206,7 +206,8 @@ fn the_network_policy_applies(world: &World) {
     let (port, other) = (server(), server());
     let script = format!("nc 127.0.0.1 {port}; nc 127.0.0.1 {other}");
     for (options, expected) in [
-        ("", "reachedreached"),
+        ("--net host", "reachedreached"),
+        ("", ""),
         ("--net none", ""),
         (&format!("--allow-port {port}"), "reached"),
     ] {

@@ -134,31 +134,31 @@ fn get_image(request: Request<'_>) -> Result<Image, Error> {
     let remote = Remote::parse(&task.image)?;
     let (store, name) = (Anonymous(store), Printable(&task.image));
     let offer = format!("if it needs a login, ask the user to add --task-image {name}");
-    match may_pull(&settings.policy.network, &remote) {
-        true => (store.get(&remote, progress))
+    match reason_not_to_pull(&settings.policy.network, &remote) {
+        None => (store.get(&remote, progress))
             .map_err(|error| Error::Refused(format!("{error}; {offer}"))),
-        false => store.find(&remote)?.ok_or_else(|| {
+        Some(reason) => store.find(&remote)?.ok_or_else(|| {
             Error::Refused(format!(
-                "{name} is not among the store's public images, and the network policy allows no pull; ask the user to run `orka image pull {name}`; {offer}"
+                "{name} is not among the store's public images, and {reason}; ask the user to run `orka image pull {name}`; {offer}"
             ))
         }),
     }
 }
 
 /// The pull is made on the host, so an agent must not aim it at what its own network leaves out.
-fn may_pull(network: &Network, remote: &Remote) -> bool {
-    let Some(allowed) = network.allowed().filter(|_| network.reaches_internet()) else {
-        return *network == Network::Host;
+fn reason_not_to_pull(network: &Network, remote: &Remote) -> Option<String> {
+    let internet = network.allowed().filter(|_| network.reaches_internet());
+    let (Some(allowed), Ok((host, port))) = (internet, parse_authority(&remote.registry)) else {
+        return (*network != Network::Host).then(|| "the network policy allows no pull".into());
     };
-    parse_authority(&remote.registry).is_ok_and(|(host, port)| {
-        let target = network::Target {
-            host,
-            port: port.unwrap_or(443),
-        };
-        let addresses = match &target.host {
-            Host::Name(name) => orka_runtime::sys::resolve(name, target.port).unwrap_or_default(),
-            Host::Address(_) => Vec::new(),
-        };
-        orka_native::egress::refusal_by_default(&target, &allowed.host_ports, &addresses).is_none()
-    })
+    let target = network::Target {
+        host,
+        port: port.unwrap_or(443),
+    };
+    let addresses = match &target.host {
+        Host::Name(name) => orka_runtime::sys::resolve(name, target.port).unwrap_or_default(),
+        Host::Address(_) => Vec::new(),
+    };
+    orka_native::egress::refusal_by_default(&target, &allowed.host_ports, &addresses)
+        .map(|refusal| format!("the network policy has {refusal}"))
 }
