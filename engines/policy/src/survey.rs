@@ -31,14 +31,31 @@ const LONGEST_SEARCH_DURING_RUN: Duration = Duration::from_secs(5);
 /// Nothing stops a launch's search but its allowance.
 static NEVER: AtomicBool = AtomicBool::new(false);
 
-/// The files at the root of a package or a service, which is where people put a `.env`.
-const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.py requirements.txt go.mod Gemfile composer.json pom.xml build.gradle build.gradle.kts mix.exs deno.json project.json Dockerfile compose.yaml docker-compose.yml docker-compose.yaml .env.example .env.sample";
-
+/// Whether this name marks the root of a package or a service, which is where people put a `.env`.
 pub(crate) fn is_manifest(name: &[u8]) -> bool {
-    MANIFESTS
-        .as_bytes()
-        .split(|&byte| byte == b' ')
-        .any(|listed| listed == name)
+    matches!(
+        name,
+        b"package.json"
+            | b"Cargo.toml"
+            | b"pyproject.toml"
+            | b"setup.py"
+            | b"requirements.txt"
+            | b"go.mod"
+            | b"Gemfile"
+            | b"composer.json"
+            | b"pom.xml"
+            | b"build.gradle"
+            | b"build.gradle.kts"
+            | b"mix.exs"
+            | b"deno.json"
+            | b"project.json"
+            | b"Dockerfile"
+            | b"compose.yaml"
+            | b"docker-compose.yml"
+            | b"docker-compose.yaml"
+            | b".env.example"
+            | b".env.sample"
+    )
 }
 
 /// What a directory holds.

@@ -56,12 +56,11 @@ impl CallingThread {
         let text = self.string(argument.address)?;
         // `Path` would overlook a final slash or dot, which the kernel does not.
         let mut names = text.as_encoded_bytes().rsplit(|&byte| byte == b'/');
-        match names.find(|name| !(is_directory && name.is_empty()))? {
-            b"" | b"." | b".." => None,
-            name => matters(name)
-                .then_some(())
-                .and_then(|()| self.locate(argument.directory, text.clone())),
+        let name = names.find(|name| !(is_directory && name.is_empty()))?;
+        if matches!(name, b"" | b"." | b"..") || !matters(name) {
+            return None;
         }
+        self.locate(argument.directory, text)
     }
 
     /// Where `text` leads from the caller's descriptor `directory`.

@@ -122,6 +122,7 @@ impl Creations {
         };
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
         let stop = Arc::new(stop);
+        let sandbox = child.pidfd().try_clone_to_owned().during(Step::Supervise)?;
         let (interest, link, stopped) = (self.interest.clone(), self.link.clone(), stop.clone());
         let records_lookups = self.records_lookups;
         let thread = std::thread::Builder::new()
@@ -131,6 +132,7 @@ impl Creations {
             creations: self,
             thread: Some(thread),
             stop,
+            sandbox,
         }))
     }
 
@@ -146,17 +148,19 @@ impl Creations {
     }
 }
 
-/// The supervisor's thread. Keep it until the sandbox has ended: once it is dropped, the calls
-/// that it would answer fail with `ENOSYS`.
+/// The supervisor's thread. Dropping it kills the sandbox, which could not create a file without it.
 #[derive(Debug)]
 pub struct Supervising<'a> {
     creations: &'a Creations,
     thread: Option<JoinHandle<Seen>>,
     stop: Arc<OwnedFd>,
+    /// A pidfd of its first process.
+    sandbox: OwnedFd,
 }
 
 impl Drop for Supervising<'_> {
     fn drop(&mut self) {
+        let _ = rustix::process::pidfd_send_signal(&self.sandbox, rustix::process::Signal::KILL);
         let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
         if let Some(Ok(seen)) = self.thread.take().map(JoinHandle::join) {
             let _ = self.creations.seen.set(seen);

@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use orka_runtime::PendingListener;
 use orka_runtime::sys::notify;
+use orka_runtime::{Kernel, PendingListener};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -51,8 +51,13 @@ pub(super) fn run(
         restricted,
         made,
     };
-    while has_input(listener, stop) {
-        let call = match notify::receive(listener) {
+    // Since Linux 6.11, receiving fails once the sandbox has ended. That saves a poll for each call.
+    let may_block = Kernel::running().version >= (6, 11);
+    let mut must_poll = true;
+    while !must_poll || has_input(listener, stop) {
+        let received = notify::receive(listener);
+        must_poll = !may_block || received.is_err();
+        let call = match received {
             Ok(call) => call,
             Err(Errno::NOENT | Errno::INTR) => continue,
             Err(_) => break,

@@ -2,8 +2,8 @@
 //!
 //! A copy of a secret is a secret. vim keeps all of `.env` in `.env.swp` for as long as it is open.
 
-/// What is added to the end of the name.
-const SUFFIXES: &str = "~ .bak .orig .old .backup .bk .bck .save .saved .tmp .temp .new .rej .copy .swp .crswap .vsctmp .kate-swp ___jb_tmp___ ___jb_old___ _bak _old _backup -bak -old -backup -e";
+/// What people and tools add to the end of a name, other than an extension.
+const SUFFIXES: &str = "___jb_tmp___ ___jb_old___ _bak _old _backup -bak -old -backup -e";
 /// Words that a number, a date or a random string follows, as in `.bak.2` and `.tmp.4711.1712`.
 const BEFORE_SERIAL: &str = ".bak .backup .old .orig .save .tmp .~";
 /// What file managers and `git mergetool` put before the extension. A number may follow.
@@ -39,7 +39,7 @@ fn find_within<T>(
     name: &[u8],
     each: &mut impl FnMut(&[u8]) -> Option<T>,
 ) -> Option<T> {
-    if steps == 0 || has_ordinary_ending(name) {
+    if steps == 0 {
         return None;
     }
     let mut try_name = |original: &[u8]| {
@@ -56,24 +56,38 @@ fn find_within<T>(
     try_name(&without_mark_before_extension(name)?)
 }
 
-/// A quick way out for the likes of `main.rs`, since a search asks about every name in a tree.
-fn has_ordinary_ending(name: &[u8]) -> bool {
-    let is_lower = u8::is_ascii_lowercase;
-    let is_plain_stem = |stem: &[u8]| stem.last().is_some_and(is_lower) && !stem.ends_with(b"opy");
-    match name {
-        [stem @ .., b'.', a] => is_lower(a) && is_plain_stem(stem),
-        [stem @ .., b'.', a, b] => {
-            is_lower(a) && is_lower(b) && (*a, *b) != (b'b', b'k') && is_plain_stem(stem)
-        }
-        _ => false,
-    }
-}
-
+/// A search asks this about every name in a tree, so most have to fail at a glance.
 fn without_ending(name: &[u8]) -> Option<&[u8]> {
-    if let [stem @ .., b'.', b's', b'w', b'a'..=b'p' | b'x'] | [stem @ .., b'.', b'u', b'n', b'~'] =
-        name
-    {
+    let (stem, extension) = match name.iter().rposition(|&byte| byte == b'.') {
+        Some(dot) => (&name[..dot], &name[dot + 1..]),
+        None => (name, &[][..]),
+    };
+    if matches!(
+        extension,
+        [b's', b'w', b'a'..=b'p' | b'x']
+            | b"un~"
+            | b"kate-swp"
+            | b"crswap"
+            | b"vsctmp"
+            | b"tmp"
+            | b"temp"
+            | b"new"
+    ) || matches!(
+        extension,
+        b"bak"
+            | b"backup"
+            | b"bk"
+            | b"bck"
+            | b"old"
+            | b"orig"
+            | b"rej"
+            | b"copy"
+            | b"save"
+            | b"saved"
+    ) {
         return Some(stem);
+    } else if !extension.is_empty() && extension.iter().all(u8::is_ascii_lowercase) {
+        return None;
     }
     let is_serial = |byte: &u8| byte.is_ascii_digit() || b".-_~".contains(byte);
     let serial = name.iter().rev().take_while(|byte| is_serial(byte)).count();
@@ -87,16 +101,20 @@ fn without_ending(name: &[u8]) -> Option<&[u8]> {
             return Some(&name[..before.len() + dot]);
         }
     }
-    let mut suffixes = SUFFIXES.as_bytes().split(|&byte| byte == b' ');
-    if let Some(stem) = suffixes.find_map(|suffix| name.strip_suffix(suffix)) {
+    let mut suffixes = SUFFIXES
+        .split(' ')
+        .take_while(|_| name.iter().any(|byte| matches!(byte, b'_' | b'-')));
+    if let Some(stem) = name
+        .strip_suffix(b"~")
+        .or_else(|| suffixes.find_map(|suffix| name.strip_suffix(suffix.as_bytes())))
+    {
         return Some(stem);
     }
     // The six characters of mkstemp(3) are hardly ever all small letters, as a word's are.
-    let (stem, random) = name.split_at(name.iter().rposition(|&byte| byte == b'.')?);
-    let random = random[1..]
+    let random = extension
         .strip_prefix(b"tmp")
         .filter(|rest| rest.len() >= 6)
-        .unwrap_or(&random[1..]);
+        .unwrap_or(extension);
     let is_random = random.len() >= 6
         && random.iter().all(u8::is_ascii_alphanumeric)
         && !random[1..].iter().all(u8::is_ascii_lowercase);
@@ -105,9 +123,16 @@ fn without_ending(name: &[u8]) -> Option<&[u8]> {
 
 /// `key.pem` for `key (1).pem` and `key_BACKUP_4711.pem`.
 fn without_mark_before_extension(name: &[u8]) -> Option<Vec<u8>> {
-    memchr::memchr2(b' ', b'_', name)?;
     let dot = name.iter().rposition(|&byte| byte == b'.');
     let (stem, extension) = name.split_at(dot.filter(|&dot| dot > 0).unwrap_or(name.len()));
+    let may_end_a_mark = |byte: &u8| byte.is_ascii_digit() || matches!(byte, b')' | b'y');
+    if !stem.last().is_some_and(may_end_a_mark)
+        || !stem
+            .iter()
+            .any(|byte| matches!(byte, b' ' | b'B' | b'L' | b'R'))
+    {
+        return None;
+    }
     let is_number = |byte: &&u8| byte.is_ascii_digit() || b" )".contains(byte);
     let unnumbered = &stem[..stem.len() - stem.iter().rev().take_while(is_number).count()];
     let marks = BEFORE_EXTENSION.split('|').map(str::as_bytes);

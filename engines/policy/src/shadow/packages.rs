@@ -10,28 +10,32 @@ use std::path::Path;
 
 use super::outline::{Outline, Part};
 
-/// One string, because each entry of an array would cost the launch a relocation.
-const PACKAGES: &str = "node_modules site-packages dist-packages bower_components jspm_packages __pypackages__ .pnpm-store";
-/// Tools keep downloads and clones of their own below these, and remove them whole, which a mount would prevent.
-const CACHES: &str = "target _deps .venv .tox .terraform .build .cache";
-const TEST_DATA: &str = "testdata fixtures __fixtures__";
-
-fn is_in(list: &str, name: &[u8]) -> bool {
-    list.split(' ').any(|listed| listed.as_bytes() == name)
-}
-
 pub(crate) fn is_package_directory(name: &[u8]) -> bool {
-    is_in(PACKAGES, name)
+    matches!(
+        name,
+        b"node_modules"
+            | b"site-packages"
+            | b"dist-packages"
+            | b"bower_components"
+            | b"jspm_packages"
+            | b"__pypackages__"
+            | b".pnpm-store"
+    )
 }
 
-/// Whether a tool fills a directory of this name. Only the user's own patterns lead a search there.
+/// Whether a tool fills a directory of this name, and removes it whole, which a mount would prevent.
+/// Only the user's own patterns lead a search there.
 pub(crate) fn is_generated(name: &[u8]) -> bool {
-    is_package_directory(name) || is_in(CACHES, name)
+    is_package_directory(name)
+        || matches!(
+            name,
+            b"target" | b"_deps" | b".venv" | b".tox" | b".terraform" | b".build" | b".cache"
+        )
 }
 
 /// Whether a directory of this name holds other people's files or test data, which builds need.
 pub fn holds_no_secrets(name: &[u8]) -> bool {
-    is_generated(name) || is_in(TEST_DATA, name)
+    is_generated(name) || matches!(name, b"testdata" | b"fixtures" | b"__fixtures__")
 }
 
 /// Whether a pattern with this outline hides nothing in a package directory.
