@@ -3,14 +3,21 @@
 //! In a directory that holds a secret, inotify reports each open and close, though not by whom. Whoever
 //! saves a file opens it once, for writing. Any further open may be the command's, and the count follows
 //! the file when it is renamed. An open of a covered file goes to the cover, and so is never counted.
+//!
+//! The kernel drops a cover shortly before it renames the new file over the old one. So an open of the
+//! old file counts too, if it comes just before that rename and after the draft was made.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::inotify::ReadFlags;
 
 /// Only the newest files can be drafts of a save, so when there are this many, the older half go.
 const MOST_FILES: usize = 4096;
+
+/// How long before a rename is reported the old file may have lost its cover.
+const EARLY: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Count {
@@ -18,6 +25,8 @@ pub(super) struct Count {
     opens: isize,
     /// The kernel merges two opens in a row into one event, but a reader's close is of its own kind.
     reads: isize,
+    /// The number of the event that created it, or 0.
+    created: u64,
 }
 
 impl Count {
@@ -39,29 +48,49 @@ pub(super) struct Openings {
     renamed: Option<(u32, Count)>,
     /// For each directory, the file that was opened last, until it is closed.
     open: BTreeMap<PathBuf, PathBuf>,
+    /// The older files that have just been opened, with the number of each event.
+    recent: VecDeque<(PathBuf, u64, Instant)>,
+    events: u64,
 }
 
 impl Openings {
     pub(super) fn note(&mut self, path: &Path, event: ReadFlags, cookie: u32) {
         let directory = path.parent().unwrap_or(path);
+        self.events += 1;
+        while self
+            .recent
+            .front()
+            .is_some_and(|(.., when)| when.elapsed() > EARLY)
+        {
+            self.recent.pop_front();
+        }
         if event.contains(ReadFlags::CREATE) {
             self.insert(
                 path,
                 Count {
                     opens: -1,
                     reads: 0,
+                    created: self.events,
                 },
             );
         } else if event.contains(ReadFlags::MOVED_FROM) {
             self.renamed = self.take(path).map(|count| (cookie, count));
         } else if event.contains(ReadFlags::MOVED_TO) {
             let renamed = self.renamed.take().filter(|(known, _)| *known == cookie);
-            self.insert(path, renamed.unwrap_or_default().1);
+            let (_, mut count) = renamed.unwrap_or_default();
+            let was_opened = self
+                .recent
+                .iter()
+                .any(|(opened, number, _)| opened == path && *number > count.created);
+            count.reads += isize::from(was_opened);
+            self.insert(path, count);
         } else if let Some(count) = self.newer.get_mut(path).or(self.older.get_mut(path)) {
             count.opens += isize::from(event.contains(ReadFlags::OPEN));
             count.reads += isize::from(event.contains(ReadFlags::CLOSE_NOWRITE));
         } else if event.contains(ReadFlags::OPEN) {
             self.open.insert(directory.to_owned(), path.to_owned());
+            self.recent
+                .push_back((path.to_owned(), self.events, Instant::now()));
         } else {
             self.open.remove(directory);
         }
