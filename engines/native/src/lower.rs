@@ -66,6 +66,7 @@ pub(crate) fn lower(
             }),
             die_with_launcher: true,
             leave_mounts_to_kernel: true,
+            network_in_parallel: true,
             ..Supervision::default()
         },
         ..Sandbox::default()

@@ -77,6 +77,11 @@ impl Launch<'_> {
         let namespaces = NAMES
             .iter()
             .fold(Kinds::empty(), |all, &(kind, _)| all | kind);
-        (self.plan.sandbox.namespaces.create & namespaces).bits() & !self.late_namespaces().bits()
+        let mut later = self.late_namespaces();
+        later.set(
+            Kinds::CLONE_NEWNET,
+            super::network::is_made_by_launcher(&self.plan.sandbox),
+        );
+        (self.plan.sandbox.namespaces.create & namespaces).bits() & !later.bits()
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use orka_host::waiting;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -109,6 +110,13 @@ impl Channel {
             Some(Report::Paused(at)) if at == pause => Ok(()),
             other => Err(Report::unexpected(other)),
         }
+    }
+
+    /// Whether the other side has closed its end, whatever is still to be read.
+    pub(super) fn is_closed(&self) -> Result<bool> {
+        let mut polled = [PollFd::new(&self.0, PollFlags::empty())];
+        let poll = || rustix::event::poll(&mut polled, Some(&Timespec::default()));
+        Ok(rustix::io::retry_on_intr(poll).during(Step::Supervise)? > 0)
     }
 
     /// Drops the report if the other side is gone or far behind.

@@ -7,7 +7,8 @@ use rustix::io::Errno;
 use super::command::Command;
 use super::procfs::Procfs;
 use super::{
-    Launch, credentials, descriptors, handles, init, namespaces, signals, start, terminal, tuning,
+    Launch, credentials, descriptors, handles, init, namespaces, network, signals, start, terminal,
+    tuning,
 };
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
@@ -122,6 +123,7 @@ unsafe fn set_up_new_sandbox(launch: &Launch<'_>, done: AlreadyDone) -> Result<R
     if let Some(terminal) = &terminal {
         root.show_console(&terminal.slave)?;
     }
+    let launcher_has_network = network::enter(launch)?;
     pause(launch, Pause::Mounted)?;
     sandbox
         .hooks
@@ -131,7 +133,7 @@ unsafe fn set_up_new_sandbox(launch: &Launch<'_>, done: AlreadyDone) -> Result<R
 
     namespaces::nest_user(&sandbox.namespaces, &procfs)?;
     procfs.set_exec_labels(&sandbox.process)?;
-    handles::open_and_send(launch, &procfs, staging)?;
+    handles::open_and_send(launch, &procfs, staging, launcher_has_network)?;
     if let Some(init) = &sandbox.supervision.init {
         // SAFETY: this is a child process, as the caller has promised.
         unsafe { init::hide_command_line(init, &procfs) }?;

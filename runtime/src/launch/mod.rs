@@ -37,6 +37,7 @@ mod id_maps;
 mod init;
 mod listener;
 mod namespaces;
+mod network;
 mod observe;
 mod pid_one;
 mod procfs;
@@ -100,6 +101,8 @@ pub struct Child<'a> {
     channel: Channel,
     listener: Option<PendingListener>,
     started: std::time::Instant,
+    /// The handles that the launcher has opened itself, as it made the network namespace.
+    network_handles: Option<Vec<OwnedFd>>,
     signals: Blocked,
     /// A pidfd of a process that the sandbox dies with.
     dies_with: Option<OwnedFd>,
@@ -197,6 +200,7 @@ impl Plan {
             channel,
             listener: listener.map(PendingListener),
             started: std::time::Instant::now(),
+            network_handles: None,
             signals,
             dies_with: parent,
             released: false,
@@ -207,6 +211,9 @@ impl Plan {
         };
         if needs_launcher {
             child.set_up_from_outside(attacher.as_ref())?;
+        }
+        if network::is_made_by_launcher(&self.sandbox) {
+            child.make_network()?;
         }
         Ok(child)
     }

@@ -90,7 +90,7 @@ pub(super) fn configure(launch: &Launch<'_>, procfs: &Procfs) -> Result<()> {
     if late.contains(TIME) {
         enter_time(&namespaces.time_offsets, procfs)?;
     }
-    if namespaces.create.contains(Kinds::CLONE_NEWNET) {
+    if launch.clone_flags() & libc::CLONE_NEWNET != 0 {
         sys::raise_loopback().during(Step::Loopback)?;
     }
     if let Some(hostname) = &sandbox.hostname {

@@ -92,8 +92,8 @@ pub(super) fn set_parent_death_signal(launch: &Launch<'_>) -> Result<()> {
     if launch.plan.sandbox.supervision.die_with_launcher {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
             .during(Step::Supervise)?;
-        // The launcher sends nothing unasked, so input means that it died before that call.
-        if launch.channel.is_ready()? {
+        // The launcher may have died before that call.
+        if launch.channel.is_closed()? {
             return Err(Errno::SRCH).during(Step::Supervise);
         }
     }

@@ -164,6 +164,10 @@ pub struct Supervision {
     pub enforce_fatal_signals: bool,
     /// Do not wait while the kernel takes the mounts down, which it does some milliseconds later.
     pub leave_mounts_to_kernel: bool,
+    /// The launcher makes the new network namespace while the child builds the root. Until the mounts
+    /// are made the child is in the host's, so there must be no sysfs among them, no sysctls,
+    /// and no [`Pause::Cloned`].
+    pub network_in_parallel: bool,
     /// The launcher closes the descriptors that it inherited, once the sandbox has its copies. They
     /// would keep the caller from seeing the end of a pipe. Only descriptors that a sandbox may name
     /// are closed, never one that the program owns.
@@ -213,6 +217,13 @@ pub enum Handle {
     Namespace(Kinds),
     /// The directory in memory that set-up makes its own files in. See [`crate::LiveRoot::join`].
     Staging,
+}
+
+impl Handle {
+    pub(crate) fn is_of_network(&self) -> bool {
+        matches!(self, Self::Listener(_) | Self::Capture(_))
+            || *self == Self::Namespace(Kinds::CLONE_NEWNET)
+    }
 }
 
 /// A point in set-up.

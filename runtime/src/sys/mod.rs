@@ -7,6 +7,7 @@
 pub(crate) mod bpf;
 mod command;
 mod descriptors;
+mod helper;
 mod inherited;
 mod kernel;
 pub mod notify;
@@ -22,6 +23,7 @@ pub use descriptors::{close_all_except, close_all_on_exec};
 pub(crate) use descriptors::{
     close_range, continue_on_input, mount_namespace_of, owner_of_namespace, replace,
 };
+pub(crate) use helper::in_helper_process;
 pub use inherited::{add_inherited, take_inherited};
 pub(crate) use inherited::{close_inherited, may_be_named, with_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
