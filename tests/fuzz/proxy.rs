@@ -66,7 +66,7 @@ fn requests(world: &World) {
     let namespace = std::fs::File::open("/proc/self/ns/net").unwrap().into();
     let mut handles = std::iter::once(namespace).chain(listeners);
     let idle = egress.bind().unwrap().receive(&mut handles).unwrap();
-    let _running = idle.start(|_| {}).unwrap();
+    let _running = idle.start(|_| {}, Default::default()).unwrap();
 
     let words = "@ : [ ] % 127.1 0x7f.0.0.1 localhost https TRACE OPTIONS * Upgrade identity gzip, +5 ffffffffffffffff";
     fuzzer.run(amount(1000, 400_000), &SEEDS, words, |input| {

@@ -39,6 +39,7 @@ mod host;
 mod image;
 mod layout;
 mod limits;
+mod listen_calls;
 mod logins;
 mod lower;
 mod network;

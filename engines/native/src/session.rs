@@ -289,7 +289,7 @@ impl Session {
             received = Some(handles.collect());
             self.secrets.iter().try_for_each(Secrets::send_values)?;
             if !child.ends_at_once_and_leaves_idle(&idle.sockets())? {
-                egress = Some(idle.start(self.notify)?);
+                egress = Some(idle.start(self.notify, self.creations.listen_calls.clone())?);
             }
         }
         *watcher = Watcher::start(

@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags, RenameFlags};
 
 /// Each call, with the index of the argument that has an open's flags. openat2 is missing because a
 /// filter cannot see its flags, and would have to hold every read as well.
-const INTERCEPTED: [(&str, Option<u8>); 11] = [
+const INTERCEPTED: [(&str, Option<u8>); 12] = [
     ("openat", Some(2)),
     ("open", Some(1)),
     ("creat", None),
@@ -19,6 +19,7 @@ const INTERCEPTED: [(&str, Option<u8>); 11] = [
     ("symlink", None),
     ("symlinkat", None),
     ("landlock_restrict_self", None),
+    ("listen", None),
 ];
 /// An open is held if it has any of these.
 const WRITING: [i32; 3] = [libc::O_CREAT, libc::O_WRONLY, libc::O_RDWR];
@@ -87,6 +88,10 @@ pub(super) enum Creation {
 /// landlock_restrict_self(2) has one number in every ABI, apart from x32's marking bit.
 pub(super) fn restricts_self(call: &libc::seccomp_data) -> bool {
     libc::c_long::from(call.nr & 0xffff) == libc::SYS_landlock_restrict_self
+}
+
+pub(super) fn listens(call: &libc::seccomp_data) -> bool {
+    number_if_native(call) == Some(libc::SYS_listen as u32)
 }
 
 pub(super) fn native_number(name: &str) -> Option<u32> {

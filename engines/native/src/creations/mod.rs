@@ -8,7 +8,7 @@
 //! is therefore no security boundary: a command can make a file that is not recorded.
 //!
 //! A filter chain can have only one listener, so the same thread records the command's lookups for
-//! `--explain`.
+//! `--explain`, and announces its calls of `listen`.
 
 mod call;
 mod caller;
@@ -31,6 +31,7 @@ use orka_runtime::sandbox::{Action, Source};
 use orka_runtime::{Child, Sandbox};
 use rustix::event::EventfdFlags;
 
+use crate::listen_calls::ListenCalls;
 use call::Held;
 use interest::Interest;
 use news::Link;
@@ -45,6 +46,7 @@ pub struct Creations {
     interest: Interest,
     held: Held,
     link: Arc<Link>,
+    pub(crate) listen_calls: Arc<ListenCalls>,
     records_lookups: bool,
     seen: OnceLock<Seen>,
 }
@@ -125,8 +127,18 @@ impl Creations {
         let sandbox = child.pidfd().try_clone_to_owned().during(Step::Supervise)?;
         let (interest, link, stopped) = (self.interest.clone(), self.link.clone(), stop.clone());
         let records_lookups = self.records_lookups;
+        let listen_calls = (self.held > Held::None).then(|| self.listen_calls.clone());
         let thread = std::thread::Builder::new()
-            .spawn(move || supervisor::run(listener, &stopped, interest, &link, records_lookups))
+            .spawn(move || {
+                supervisor::run(
+                    listener,
+                    &stopped,
+                    interest,
+                    &link,
+                    listen_calls.as_deref(),
+                    records_lookups,
+                )
+            })
             .during(Step::Supervise)?;
         Ok(Some(Supervising {
             creations: self,

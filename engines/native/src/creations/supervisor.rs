@@ -8,10 +8,12 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use super::call;
 use super::creator::{Creator, Made};
 use super::interest::Interest;
 use super::lookups::Lookups;
 use super::news::{Link, News};
+use crate::listen_calls::ListenCalls;
 
 /// What the supervisor has seen of one launch.
 #[derive(Debug, Default)]
@@ -27,6 +29,7 @@ pub(super) fn run(
     stop: &OwnedFd,
     interest: Interest,
     link: &Link,
+    listen_calls: Option<&ListenCalls>,
     records_lookups: bool,
 ) -> Seen {
     let is_prepared = prepare_thread().is_some();
@@ -42,6 +45,7 @@ pub(super) fn run(
     let mut lookups = (is_prepared && records_lookups).then(Lookups::new);
     let listener = listener.as_fd();
     let _ = notify::wake_synchronously(listener);
+    listen_calls.inspect(|calls| calls.start_hearing());
     let (restricted, made) = Default::default();
     let mut creator = Creator {
         listener,
@@ -68,6 +72,9 @@ pub(super) fn run(
         let value = is_prepared.then(|| creator.carry_out(&call)).flatten();
         // This fails only if the caller has been killed.
         let _ = rustix::io::retry_on_intr(|| notify::answer(listener, call.id, value));
+        listen_calls
+            .filter(|_| call::listens(&call.data))
+            .inspect(|calls| calls.announce());
     }
     Seen {
         made: creator.made,

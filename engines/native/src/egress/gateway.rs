@@ -3,7 +3,7 @@
 //! Every way out passes through here: captured connections, forwarded ports and the HTTP proxy.
 
 use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -21,6 +21,7 @@ use super::refusal::{Reason, Refusal};
 use super::upstream::{Proxy, Upstream};
 use super::{dial, link, lock, loopback};
 use crate::control::Event;
+use crate::listen_calls::ListenCalls;
 
 /// A proxy could resolve these where the host cannot.
 const METADATA_NAMES: [&str; 3] = ["metadata", "metadata.google.internal", "metadata.goog"];
@@ -36,6 +37,7 @@ pub(super) struct Gateway {
     pub(super) interceptors: Interceptors,
     pub(super) inside: Inside,
     pub(super) journal: Journal,
+    pub(super) listen_calls: Arc<ListenCalls>,
     pub(super) names: Names,
     pub(super) routes: Routes,
 }

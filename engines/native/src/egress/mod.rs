@@ -47,6 +47,7 @@ use orka_runtime::capture::Capture;
 use orka_runtime::sandbox::{Handle, Kinds};
 
 use crate::control::Identity;
+use crate::listen_calls::ListenCalls;
 use address::Routes;
 use gateway::Gateway;
 use inside::Inside;
@@ -297,7 +298,7 @@ impl Idle<'_> {
     }
 
     /// Call it while the [`orka_runtime::Child`] exists, so that the threads inherit its blocked signals.
-    pub fn start(self, notify: fn(&str)) -> Result<Running, Error> {
+    pub fn start(self, notify: fn(&str), listen_calls: Arc<ListenCalls>) -> Result<Running, Error> {
         let egress = self.egress;
         let gateway = Gateway {
             allowed: Mutex::new(egress.allowed.clone()),
@@ -306,6 +307,7 @@ impl Idle<'_> {
             interceptors: egress.interceptors.clone(),
             inside: Inside::new(self.network),
             journal: Journal::new(notify),
+            listen_calls,
             names: Default::default(),
             routes: Default::default(),
         };

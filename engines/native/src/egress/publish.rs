@@ -1,6 +1,7 @@
 //! Follows the command's servers, so that each port on which it listens shows on the host's loopback.
 //!
-//! The kernel announces no new listener, so the sandbox's sockets are listed again and again.
+//! The kernel announces no new listener, so the sandbox's sockets are listed again and again: often just
+//! after a [call of `listen`](crate::listen_calls), and then more and more seldom.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,17 +16,20 @@ use super::loopback;
 use super::service::{Listener, Service};
 use crate::control::Event;
 
-/// The pause between two listings grows with the sandbox's age, since most servers start early.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-const AGE_PER_PAUSE: u32 = 100;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+/// The longest pause if a server could start unannounced, or is waiting for its port on the host.
+const WHILE_IN_DOUBT: Duration = Duration::from_millis(100);
+/// The longest pause while there are servers, whose end is not announced.
+const WHILE_SERVING: Duration = Duration::from_millis(250);
+/// The longest pause otherwise. A call through another ABI than the native one is not announced.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// Each takes two of the launcher's descriptors.
 const MOST_PORTS: usize = 64;
 
 pub(super) struct Publisher {
     listening: Listening,
-    started: Instant,
+    last_call: Instant,
     due: Instant,
     /// The command's ports at the last listing, with the addresses to connect to.
     servers: BTreeMap<u16, Vec<SocketAddr>>,
@@ -36,10 +40,16 @@ impl Publisher {
         let now = Instant::now();
         Self {
             listening,
-            started: now,
-            due: now + SHORTEST_PAUSE,
+            last_call: now,
+            due: now + 10 * SHORTEST_PAUSE,
             servers: BTreeMap::new(),
         }
+    }
+
+    /// The command is about to listen.
+    pub(super) fn expect_server(&mut self) {
+        self.last_call = Instant::now();
+        self.due = self.due.min(self.last_call + SHORTEST_PAUSE);
     }
 
     pub(super) fn time_left(&self) -> Duration {
@@ -52,8 +62,7 @@ impl Publisher {
         gateway: &Gateway,
         listeners: &mut Vec<Listener>,
     ) -> io::Result<()> {
-        let pause = (self.started.elapsed() / AGE_PER_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        self.due = Instant::now() + pause;
+        self.due = Instant::now() + WHILE_IN_DOUBT;
         let fixed = listeners.iter().filter(|listener| !listener.is_automatic);
         let fixed: BTreeSet<u16> = fixed.map(|listener| listener.port).collect();
         let mut servers = BTreeMap::<_, Vec<_>>::new();
@@ -92,6 +101,14 @@ impl Publisher {
                 Err(_) => {}
             }
         }
+        let longest = match servers.keys().all(|port| shown.contains(port))
+            && gateway.listen_calls.are_heard()
+        {
+            false => WHILE_IN_DOUBT,
+            true if servers.is_empty() => LONGEST_PAUSE,
+            true => WHILE_SERVING,
+        };
+        self.due = Instant::now() + self.last_call.elapsed().clamp(SHORTEST_PAUSE, longest);
         self.servers = servers;
         Ok(())
     }

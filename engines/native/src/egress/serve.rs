@@ -121,6 +121,7 @@ enum Source {
     Raw(usize),
     Dns,
     Control,
+    ListenCall,
 }
 
 impl Server {
@@ -158,6 +159,10 @@ impl Server {
                     Source::Raw(index) => self.read_packets(index, is_over),
                     Source::Dns if !is_over => self.read_question(),
                     Source::Control if !is_over => self.obey(),
+                    Source::ListenCall if !is_over => {
+                        self.gateway.listen_calls.clear();
+                        self.publisher.iter_mut().for_each(Publisher::expect_server);
+                    }
                     _ => continue,
                 }
                 was_idle = false;
@@ -191,6 +196,12 @@ impl Server {
                 self.control
                     .iter()
                     .map(|control| (Source::Control, control.as_fd())),
+            )
+            .chain(
+                self.gateway
+                    .listen_calls
+                    .descriptor()
+                    .map(|calls| (Source::ListenCall, calls)),
             )
             .map(|(source, socket)| (source, PollFd::from_borrowed_fd(socket, PollFlags::IN)))
             .unzip();
