@@ -31,6 +31,10 @@ pub fn remedy(failure: &Failure) -> Option<&'static str> {
             "a limit on namespaces is reached. Raise the user.max_*_namespaces settings with sysctl, \
              or nest sandboxes less deeply"
         }
+        (Step::CreateNetwork, _) => {
+            "it needs CONFIG_NET_NS, and room under the sysctl user.max_net_namespaces; \
+             or give the command all of the host's network, with --net host"
+        }
         (Step::Clone, libc::EINVAL) => {
             "the kernel lacks a kind of namespace. It needs CONFIG_USER_NS, CONFIG_PID_NS, \
              CONFIG_IPC_NS, CONFIG_UTS_NS and CONFIG_NET_NS"

@@ -57,6 +57,9 @@ pub enum Step {
     Loopback,
     /// Opening a [`crate::sandbox::Handle::Listener`].
     Listen,
+    /// Making the network namespace after the others.
+    CreateNetwork,
+
     /// Opening a [`crate::sandbox::Handle::Capture`].
     Capture,
     /// Keeping the sandbox's mounts from propagating to the host.
@@ -137,6 +140,7 @@ impl Step {
             Self::Hostname => "set the host name to",
             Self::Loopback => "bring up the loopback interface",
             Self::Capture => "route the sandbox's connections to the launcher",
+            Self::CreateNetwork => "create a network namespace",
             Self::Listen => "listen in the sandbox on",
             Self::Propagation => "detach the sandbox's mounts from the host's",
             Self::PrepareRoot => "prepare the new root",

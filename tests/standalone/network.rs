@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         a_proxy_on_the_hosts_loopback_is_used.user_only(),
         an_allow_list_needs_no_setting_and_lets_no_other_name_out,
         a_nested_sandbox_has_a_network.user_only(),
+        without_network_namespaces_only_net_host_runs.user_only(),
         mistakes_are_named_before_the_command_runs,
         a_dry_run_lists_what_is_allowed,
     ])
@@ -288,6 +289,24 @@ fn a_nested_sandbox_has_a_network(world: &World) {
         let script = format!("orka-run {} -- curl -sS both.test", options.join(" "));
         assert_eq!(world.sandbox(&outer, &script).ok(), "hello");
     }
+}
+
+fn without_network_namespaces_only_net_host_runs(world: &World) {
+    let run = |words: &str| {
+        let script = format!("echo 0 >/proc/sys/user/max_net_namespaces && orka-run {words}");
+        world
+            .command("unshare")
+            .args(["-Ur", "sh", "-c", &script])
+            .run()
+    };
+    run("-- touch ran").fails(125, &["cannot create a network namespace", "--net host"]);
+    assert!(!world.path("ran").exists());
+    run("--net host -- true").ok();
+    let doctor = run("doctor");
+    assert!(
+        doctor.status == 1 && doctor.stdout.contains("FAIL  network"),
+        "{doctor:#?}"
+    );
 }
 
 fn mistakes_are_named_before_the_command_runs(world: &World) {

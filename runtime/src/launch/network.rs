@@ -20,7 +20,7 @@ pub(super) fn is_made_by_launcher(sandbox: &Sandbox) -> bool {
 }
 
 fn create() -> Result<()> {
-    nix::sched::unshare(Kinds::CLONE_NEWNET).during(Step::Clone)?;
+    nix::sched::unshare(Kinds::CLONE_NEWNET).during(Step::CreateNetwork)?;
     sys::raise_loopback().during(Step::Loopback)
 }
 

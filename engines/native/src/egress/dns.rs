@@ -12,24 +12,19 @@ use std::time::Duration;
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg,
 };
-use orka_policy::network::{Host, Target, parse_authority};
-use simple_dns::rdata::RData;
-use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use orka_policy::network::{Host, Target};
+use simple_dns::RCODE;
 
 use super::address::{self, Route};
 use super::gateway::Gateway;
 use super::names::NAME_SERVER;
+use super::question::Question;
 use super::refusal::{Reason, Refusal};
 use super::{dial, lock, loopback};
 
 pub(super) const PORT: u16 = 53;
 
-/// What every client takes over UDP. It has room for eight addresses at least.
-const LONGEST_OWN_ANSWER: usize = 512;
 const LONGEST_DATAGRAM: usize = 4096;
-
-/// The host's resolver does not tell the real one.
-const TIME_TO_LIVE: u32 = 30;
 
 /// How long each of the host's name servers has to answer, and a client over TCP to ask.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -210,65 +205,6 @@ fn addresses_of(gateway: &Gateway, name: &str) -> Result<Vec<IpAddr>, RCODE> {
     }
     gateway.names.remember(name, &found);
     Ok(found)
-}
-
-pub(super) struct Question<'a> {
-    packet: Packet<'a>,
-    /// `None` if it is not a host's name.
-    pub(super) name: Option<String>,
-    /// `None` if it does not ask for an address.
-    wants_ipv6: Option<bool>,
-}
-
-impl<'a> Question<'a> {
-    pub(super) fn parse(query: &'a [u8]) -> Option<Self> {
-        let packet = Packet::parse(query).ok()?;
-        let is_query =
-            !packet.has_flags(PacketFlag::RESPONSE) && packet.opcode() == OPCODE::StandardQuery;
-        let ([question], true) = (&packet.questions[..], is_query) else {
-            return None;
-        };
-        let labels: Vec<&[u8]> = question.qname.as_bytes().collect();
-        let text = String::from_utf8(labels.join(&b'.')).ok();
-        let text = text.filter(|_| !labels.iter().any(|label| label.contains(&b'.')));
-        Some(Self {
-            name: match text.as_deref().map(parse_authority) {
-                Some(Ok((Host::Name(name), None))) => Some(name),
-                _ => None,
-            },
-            wants_ipv6: match question.qtype {
-                QTYPE::TYPE(TYPE::A) => Some(false),
-                QTYPE::TYPE(TYPE::AAAA) => Some(true),
-                _ => None,
-            },
-            packet,
-        })
-    }
-
-    /// An answer with those of the addresses that are of the family asked for, or with an error.
-    pub(super) fn reply(self, outcome: Result<Vec<IpAddr>, RCODE>) -> Option<Vec<u8>> {
-        let mut reply = Packet::new_reply(self.packet.id());
-        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-        reply.questions = self.packet.questions;
-        *reply.rcode_mut() = *outcome.as_ref().err().unwrap_or(&RCODE::NoError);
-        for address in outcome.unwrap_or_default() {
-            let data = match (address, self.wants_ipv6) {
-                (IpAddr::V4(address), Some(false)) => RData::A(address.into()),
-                (IpAddr::V6(address), Some(true)) => RData::AAAA(address.into()),
-                _ => continue,
-            };
-            let name = reply.questions.first()?.qname.clone();
-            reply
-                .answers
-                .push(ResourceRecord::new(name, CLASS::IN, TIME_TO_LIVE, data));
-        }
-        loop {
-            let bytes = reply.build_bytes_vec_compressed().ok()?;
-            if bytes.len() <= LONGEST_OWN_ANSWER || reply.answers.pop().is_none() {
-                return Some(bytes);
-            }
-        }
-    }
 }
 
 /// The first three in the host's `/etc/resolv.conf`, as the C library takes them.

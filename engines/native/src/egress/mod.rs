@@ -26,6 +26,7 @@ mod names;
 mod packet;
 mod proxy;
 mod publish;
+mod question;
 mod raw;
 mod refusal;
 mod serve;

@@ -8,10 +8,10 @@ use proptest::prelude::*;
 
 use super::Upstream;
 use super::address::{is_acceptable, is_metadata};
-use super::dns::Question;
 use super::http::{self, Body, Request, Response};
 use super::names::NAME_SERVER;
 use super::packet::{self, Packet, Rejection};
+use super::question::Question;
 
 fn target(text: &str) -> Target {
     let (host, port) = parse_authority(text).unwrap();
