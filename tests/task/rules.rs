@@ -217,6 +217,11 @@ fn the_network_policy_applies(world: &World) {
             "{options}"
         );
     }
+    let log = world.host("orka log").ok();
+    assert!(
+        log.contains(&format!("connected  localhost:{port}")),
+        "{log}"
+    );
 }
 
 fn limits_are_enforced(world: &World) {

@@ -164,7 +164,17 @@ fn each_attempt_gets_a_fresh_workspace_that_is_removed(world: &World) {
 /// Under a schedule they would pile up.
 fn a_clone_leaves_no_records(world: &World) {
     let spec = json!({ "workspace": { "gitRepo": origin(world) } });
-    assert_eq!(run(world, "", "cat file", spec).ok(), "two");
-    let records = world.host("find ~/.local/state ~/.cache -type f");
-    assert_eq!(records.stdout, "");
+    for _ in 0..7 {
+        assert_eq!(
+            run(world, "", "sleep 0.01; cat file", spec.clone()).ok(),
+            "two"
+        );
+    }
+    let records = world.host("find ~/.local/state ~/.cache -type f").stdout;
+    // The logs of the network stay, but only the last five.
+    let is_log = |line: &str| line.contains("/sandboxes-v1/");
+    assert!(
+        records.lines().all(is_log) && records.lines().count() == 5,
+        "{records}"
+    );
 }

@@ -45,7 +45,10 @@ pub(super) fn plan(job: &Job, caller: &Caller) -> Result<Option<Egress>, Error> 
     let mut egress = Egress::new(allowed.clone(), job.network.reaches_internet(), upstream)?;
     egress.identify_as(Identity {
         state_directory: caller.state_directory(),
-        project: project_of(job, caller)?.to_owned(),
+        project: match &job.started_in {
+            Some(directory) => directory.clone(),
+            None => project_of(job, caller)?.to_owned(),
+        },
         program: Printable(job.command.first().unwrap_or(&OsString::new())).to_string(),
     });
     Ok(Some(egress))

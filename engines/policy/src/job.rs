@@ -51,6 +51,9 @@ pub struct Job {
     /// outside them that is removed too.
     #[serde(with = "os_path")]
     pub temporary_state: Option<PathBuf>,
+    /// The directory from which `orka log` and `orka allow` find the run, if that is not its project.
+    #[serde(with = "os_path")]
+    pub started_in: Option<PathBuf>,
     pub variables: Vec<Variable>,
     /// What a broker outside the sandbox adds to requests. Only the native engine has one.
     pub secrets: Vec<SecretRule>,

@@ -191,6 +191,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
                 secret_directory,
             },
         )?;
+        job.started_in = Some(self.request.caller.current_directory.clone());
         Ok(JobStep {
             // The workspace is the project, as far as git is concerned.
             project: workspace.unwrap_or(Path::new("/")).to_owned(),
