@@ -1,11 +1,14 @@
 //! A job that is ready to run, and running it.
 
+use std::sync::Arc;
+
 use orka_host::{Outcome, host_path};
 use orka_policy::etc::EtcCopy;
 use orka_policy::{Caller, Job, Run, View};
 use orka_runtime::sandbox::{Operation, Pause};
 use orka_runtime::{Enforcement, Plan, Sandbox, Step};
 
+use crate::creations::news::Link;
 use crate::creations::{Creations, Use};
 use crate::egress::Egress;
 use crate::explain::findings::Findings;
@@ -268,7 +271,10 @@ impl Session {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
 
-        let _supervising = self.creations.supervise(&mut child)?;
+        let link = Arc::<Link>::default();
+        let _supervising = self
+            .creations
+            .supervise_and_tell(&mut child, link.clone())?;
         if self
             .plan
             .sandbox()
@@ -298,7 +304,7 @@ impl Session {
             WatcherConfig {
                 view: &self.view,
                 run,
-                link: self.creations.link(),
+                link: &link,
             },
         )?;
         // A sandbox that has ended at once has no watcher, and needs no thread either.

@@ -45,7 +45,6 @@ pub(crate) use lookups::{Lookups, Use};
 pub struct Creations {
     interest: Interest,
     held: Held,
-    link: Arc<Link>,
     pub(crate) listen_calls: Arc<ListenCalls>,
     records_lookups: bool,
     seen: OnceLock<Seen>,
@@ -95,10 +94,6 @@ impl Creations {
         }
     }
 
-    pub(crate) fn link(&self) -> &Link {
-        &self.link
-    }
-
     /// Also records each path that the command looks up, which slows every such call.
     pub(crate) fn record_lookups(&mut self, sandbox: &mut Sandbox) {
         self.records_lookups = true;
@@ -119,13 +114,22 @@ impl Creations {
     /// Answers the command's calls until the result is dropped. Call this straight after the
     /// spawn, and from the same thread, whose blocked signals the new one must inherit.
     pub fn supervise(&self, child: &mut Child<'_>) -> Result<Option<Supervising<'_>>> {
+        self.supervise_and_tell(child, Arc::default())
+    }
+
+    /// As [`Creations::supervise`], with a `link` to the shadow watcher.
+    pub(crate) fn supervise_and_tell(
+        &self,
+        child: &mut Child<'_>,
+        link: Arc<Link>,
+    ) -> Result<Option<Supervising<'_>>> {
         let Some(listener) = child.take_listener() else {
             return Ok(None);
         };
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
         let stop = Arc::new(stop);
         let sandbox = child.pidfd().try_clone_to_owned().during(Step::Supervise)?;
-        let (interest, link, stopped) = (self.interest.clone(), self.link.clone(), stop.clone());
+        let (interest, stopped) = (self.interest.clone(), stop.clone());
         let records_lookups = self.records_lookups;
         let listen_calls = (self.held > Held::None).then(|| self.listen_calls.clone());
         let thread = std::thread::Builder::new()

@@ -32,6 +32,7 @@ use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use orka_host::waiting;
@@ -70,6 +71,8 @@ pub struct Watcher {
 
     /// The launcher's end of a socket, whose closing tells the process that the launcher has died.
     launcher_socket: OwnedFd,
+    /// Kept until the process has ended, which would otherwise have to wait for inotify to close.
+    _link: Arc<Link>,
 }
 
 /// What the watching process works with.
@@ -79,7 +82,7 @@ pub struct WatcherConfig<'a> {
     pub view: &'a View,
     /// If the launcher is killed, the watching process finishes this in its place.
     pub run: &'a Run<'a>,
-    pub(crate) link: &'a Link,
+    pub(crate) link: &'a Arc<Link>,
 }
 
 impl Watcher {
@@ -133,8 +136,8 @@ impl Watcher {
         let process = unsafe { sys::fork(run) }.during(Step::UpdateMounts)?;
         let watch = Self {
             process: Some(process),
-
             launcher_socket,
+            _link: config.link.clone(),
         };
         child.die_with(
             rustix::process::pidfd_open(process, PidfdFlags::empty()).during(Step::UpdateMounts)?,
