@@ -3,8 +3,8 @@
 //! Each gets an inotify watch while the [quota](super::quota) lasts. After that, one that holds a
 //! secret is watched with [signals](super::signals), and any other is polled.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::inotify::{self, WatchFlags};
 use rustix::io::Errno;
 
+use super::pace::Turn;
 use super::quota::{Pool, Quota};
 use super::signals::Signals;
 
@@ -56,7 +57,8 @@ pub(super) struct Directories<'a> {
 
 #[derive(Default)]
 struct State {
-    watches: HashMap<i32, Watch>,
+    /// A hash table would keep the lock for milliseconds each time that it grew.
+    watches: BTreeMap<i32, Watch>,
     polled: BTreeMap<PathBuf, Stamp>,
     /// Why a directory could not be watched, the first time that happened.
     shortage: Option<Errno>,
@@ -208,7 +210,9 @@ impl<'a> Directories<'a> {
     pub(super) fn poll(&self) -> Vec<PathBuf> {
         let (mut polled, mut changed) =
             (std::mem::take(&mut locked(&self.state).polled), Vec::new());
+        let mut turn = Turn::default();
         polled.retain(|directory, known| {
+            turn.end_if_long();
             let is_unchanged = known.is_some() && *known == stamp_of(directory);
             changed.extend((!is_unchanged).then(|| directory.clone()));
             is_unchanged

@@ -27,13 +27,29 @@ impl Pace {
     }
 }
 
+/// Lets the threads that wait for the processor run, during work that takes long. The kernel would
+/// otherwise leave them waiting until its next tick, and one of them may be answering a save.
+#[derive(Default)]
+pub(super) struct Turn(Option<Instant>);
+
+impl Turn {
+    const LONGEST: Duration = Duration::from_micros(500);
+
+    pub(super) fn end_if_long(&mut self) {
+        if self.0.get_or_insert_with(Instant::now).elapsed() > Self::LONGEST {
+            std::thread::yield_now();
+            self.0 = None;
+        }
+    }
+}
+
 /// While the command works, polling takes this fraction of a processor at most.
 const BUSY_SHARE: u32 = 20;
 /// A command that does nothing reads nothing, so then polling gets far less.
-const IDLE_SHARE: u32 = 20_000;
+const IDLE_SHARE: u32 = 40_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// How seldom to look whether an idle command has woken.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 /// When to poll the directories that have no watch.
 #[derive(Default)]

@@ -15,7 +15,7 @@ use orka_policy::shadow::{self, Guard, Hidden, Need, PathMatcher, Search, Watchi
 
 use super::directories::{Directories, Level, locked};
 use super::own_files::OwnFiles;
-use super::pace::PollingPace;
+use super::pace::{PollingPace, Turn};
 use crate::processes;
 
 /// How many directories one search enters for the sake of the built-in patterns alone.
@@ -119,10 +119,12 @@ struct Round<'a> {
     allowance: AtomicUsize,
     /// Whether to leave out the subdirectories that are polled anyway.
     skips_polled: bool,
+    turn: Mutex<Turn>,
 }
 
 impl Watching for Round<'_> {
     fn before_reading(&self, directory: &Path) {
+        locked(&self.turn).end_if_long();
         self.directories.watch(directory, Level::Ordinary);
     }
 
@@ -274,6 +276,7 @@ impl Searcher<'_> {
             own_files: self.own_files,
             stop: &self.queues.stop,
             allowance: allowance.into(),
+            turn: Mutex::default(),
             skips_polled,
         };
         let found = self.search.run(path, Some(&round))?;

@@ -15,7 +15,7 @@ const LONGEST_DELAY: Duration = Duration::from_millis(300);
 /// Where the kernel does not tell of changes, the stamps are checked this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Otherwise only for what it misses, such as another machine's writes to a network filesystem.
-const RARE_INTERVAL: Duration = Duration::from_secs(5);
+const RARE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Wakeup {
     /// Ends when the run does.
