@@ -27,6 +27,7 @@ pub fn cases() -> Vec<Case> {
         a_linked_worktree_hides_no_less.needs(GIT),
         a_line_does_what_was_meant_or_stops_the_launch,
         a_shadowed_share_gets_a_line,
+        another_users_files_do_not_stop_the_launch.root_only(),
     ]
 }
 
@@ -351,5 +352,19 @@ fn a_shadowed_share_gets_a_line(world: &World) {
             "~/notes.key"
         ),
         "~/notes.key"
+    );
+}
+
+fn another_users_files_do_not_stop_the_launch(world: &World) {
+    plant(world, "closed/deep/.env open/key open/plain");
+    world.write("open/.orkashadow", "[bad\nkey\n");
+    world
+        .host("chown -R 4711:4711 closed open && chmod 700 closed")
+        .ok();
+    let mut inside = Inside::new(world, &[]);
+    world.host("chmod 755 closed").ok();
+    assert_eq!(
+        inside.ask("cat closed/deep/.env open/key open/plain 2>/dev/null"),
+        "open/plain"
     );
 }

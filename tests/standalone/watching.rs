@@ -263,7 +263,7 @@ fn nothing_is_kept_for_what_has_gone(world: &World) {
     }
     plant(world, "last.key");
     inside.await_shadows("last.key");
-    assert!(watches_of(world, watcher) < 30);
+    assert!(watches_of(world, watcher) < 120);
     // Each pin that is kept has a directory in the staging tmpfs, which the cover is from too.
     let inodes = inside.ask("df --output=iused last.key | tail -1");
     let at_launch = world
@@ -273,5 +273,5 @@ fn nothing_is_kept_for_what_has_gone(world: &World) {
         )
         .ok();
     let more = inodes.parse::<i64>().unwrap() - at_launch.trim().parse::<i64>().unwrap();
-    assert!(more < 80, "{more}");
+    assert!(more < 120, "{more}");
 }

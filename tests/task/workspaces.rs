@@ -45,7 +45,7 @@ pub fn assert_guarded(world: &World, go: impl Fn(&str) -> crate::support::Ran) {
 }
 
 /// Git tracks its `.env`, so that only a pattern hides it.
-pub const PROJECT: &str = "git init -q . && mkdir app && echo plain >app/open && echo hunter2 >app/.env && git add app/.env";
+pub const PROJECT: &str = "git init -q . && mkdir app && echo plain >app/open && echo hunter2 >app/.env && git -c safe.directory='*' add app/.env";
 
 fn a_local_directory_has_its_settings(world: &World) {
     world.host(PROJECT).ok();

@@ -272,7 +272,7 @@ impl Session {
         let mut child = self.plan.spawn()?;
 
         let link = Arc::<Link>::default();
-        let _supervising = self
+        let supervising = self
             .creations
             .supervise_and_tell(&mut child, link.clone())?;
         if self
@@ -308,10 +308,14 @@ impl Session {
             },
         )?;
         // A sandbox that has ended at once has no watcher, and needs no thread either.
-        let (outcome, observed) = match watcher {
-            None => child.wait_and_observe()?,
-            Some(_) => run.keep_in_step(|| child.wait_and_observe())??,
+        let ended = match watcher {
+            None => child.wait_and_observe(),
+            Some(_) => run.keep_in_step(|| child.wait_and_observe())?,
         };
+        supervising
+            .into_iter()
+            .try_for_each(|mut supervising| supervising.finish())?;
+        let (outcome, observed) = ended?;
         findings.exposed = watcher.iter().flat_map(Watcher::exposed_files).collect();
         let operations = &self.plan.sandbox().filesystem;
         let opened = observed

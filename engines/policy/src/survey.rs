@@ -284,6 +284,8 @@ fn is_searched(directory: &Path) -> bool {
         && name != b".git"
         && !packages::is_generated(name)
         && !shadow::is_skipped(directory)
+// A sandbox that shares all of `/` has its own.
+&& directory != "/tmp"
 }
 
 fn those_that_matter(all: &BTreeMap<Vec<u8>, (Option<Stamp>, Contents)>) -> BTreeSet<Vec<u8>> {

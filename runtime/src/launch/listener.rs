@@ -35,8 +35,8 @@ pub struct PendingListener(pub(super) Channel);
 
 impl PendingListener {
     /// `None` if the command runs without the filter, or never starts.
-    pub fn receive(self) -> Option<OwnedFd> {
-        self.0.receive_with_descriptors().ok()?.descriptors.pop()
+    pub fn receive(self) -> Result<Option<OwnedFd>> {
+        Ok(self.0.receive_with_descriptors()?.descriptors.pop())
     }
 }
 

@@ -23,13 +23,13 @@ use super::resolve::{Target, kind_of};
 use super::staging::Staging;
 use super::{Builder, READ_ONLY, Resolver, mount};
 use crate::failure::{During, Failure, Result, Step};
-use crate::sandbox::{Attributes, Operation};
+use crate::sandbox::{Action, Attributes, Operation};
 
 impl Builder<'_> {
     pub(super) fn rebind(&mut self, dest: &Path, read_only: bool) -> Result<()> {
         retry_if_replaced(|| {
             let target = match self.resolver.open(dest, OFlags::PATH | OFlags::NOFOLLOW) {
-                Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(()),
                 other => other.during_on(Step::FindDestination, dest)?,
             };
             let tree = mount::clone_tree(&target, "").during_on(Step::Mount, dest)?;
@@ -58,7 +58,13 @@ impl Builder<'_> {
     ) -> Result<()> {
         let dest = operation.dest.as_path();
         retry_if_replaced(|| {
-            let Some(target) = self.resolver.open_exact(dest)? else {
+            let target = match self.resolver.open_exact(dest) {
+                Err(failure) if failure.errno == libc::EACCES => {
+                    return self.cover_closed_parent(dest);
+                }
+                other => other?,
+            };
+            let Some(target) = target else {
                 return Ok(());
             };
             let cover = match self
@@ -71,6 +77,19 @@ impl Builder<'_> {
             mount::restrict(&cover, READ_ONLY, false).during_on(Step::Attributes, dest)?;
             self.attach_over(&cover, target, dest)
         })
+    }
+
+    /// Root can find a secret in another user's private directory, which is closed to the sandbox. Its
+    /// owner could open it during the run, so it is covered whole.
+    fn cover_closed_parent(&mut self, dest: &Path) -> Result<()> {
+        let parent = dest
+            .parent()
+            .ok_or(Errno::ACCESS)
+            .during_on(Step::FindDestination, dest)?;
+        self.cover(
+            &Operation::new(parent, Action::EmptyTree(Vec::new())),
+            empty_directory,
+        )
     }
 
     /// `target` is `dest` itself, not what a link there leads to, so with a name it is not the root.
@@ -92,7 +111,7 @@ impl Builder<'_> {
 
     /// Pins `dest` too.
     fn pin_in_copy_of(&mut self, dest: &Path, directories: &[&Path]) -> Result<()> {
-        let Some(tree) = self.resolver.open_exact(dest)? else {
+        let Some(tree) = if_reachable(self.resolver.open_exact(dest))? else {
             return Ok(());
         };
         let staging = self.staging()?;
@@ -109,7 +128,7 @@ impl Builder<'_> {
         // The last one goes on the top of the copy, to hide the files that the copy leaves uncovered.
         for directory in directories.iter().copied().chain([Path::new("")]) {
             retry_if_replaced(|| {
-                let Some(target) = copy.open_exact(directory)? else {
+                let Some(target) = if_reachable(copy.open_exact(directory))? else {
                     return Ok(());
                 };
                 match mount::clone(&placeholder, "", false)
@@ -124,6 +143,21 @@ impl Builder<'_> {
         }
         Ok(())
     }
+}
+
+fn empty_directory(staging: &mut Staging) -> rustix::io::Result<OwnedFd> {
+    staging.new_directory_mount(0o555)
+}
+
+/// What is closed to the set-up is closed to the command too, which so cannot rename it.
+fn if_reachable(opened: Result<Option<OwnedFd>>) -> Result<Option<OwnedFd>> {
+    opened.or_else(|failure| {
+        if failure.errno == libc::EACCES {
+            Ok(None)
+        } else {
+            Err(failure)
+        }
+    })
 }
 
 /// What to copy, and the directories in it. Where one of them holds all the others, a copy that

@@ -38,7 +38,7 @@ fn git_and_git_lfs_use_the_credential_helper(world: &World) {
     let user = user(world);
     user.host("git lfs install; git lfs track big; echo large >big; git add .; git commit -qm two");
     user.sandbox(NETWORK, "git fetch").fails(128, &[NO_LOGIN]);
-    let script = "head -c 3000000 /dev/urandom >random; git add random; git commit -qm three; git push -qu origin main
+    let script = "head -c 3000000 /dev/urandom >random; git add random; git commit -qm three; git push -qu origin main >&2
         git clone -q https://site.test/own.git /tmp/again; cmp random /tmp/again/random; cat /tmp/again/big";
     assert_eq!(user.sandbox(GRANT, script).ok(), "large");
     assert_eq!(

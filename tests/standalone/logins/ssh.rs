@@ -118,8 +118,7 @@ fn git_lfs_gets_its_address_over_ssh(world: &World) {
         format!("#!/bin/sh\necho \"$*\" >>~/seen\necho '{answer}'\n"),
     );
     user.host("git lfs install; git lfs track big; echo large >big; git add .; git commit -qm two");
-    let script =
-        "git push -q origin main; git clone -q forge:srv/own.git /tmp/again; cat /tmp/again/big";
+    let script = "git push -q origin main >&2; git clone -q forge:srv/own.git /tmp/again; cat /tmp/again/big";
     assert_eq!(user.sandbox(&[GRANT, &SITE].concat(), script).ok(), "large");
     assert_eq!(
         user.host("sort -u ~/seen"),

@@ -127,28 +127,31 @@ impl Creations {
             return Ok(None);
         };
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
-        let stop = Arc::new(stop);
         let sandbox = child.pidfd().try_clone_to_owned().during(Step::Supervise)?;
-        let (interest, stopped) = (self.interest.clone(), stop.clone());
+        let stopper = Arc::new(Stopper { stop, sandbox });
+        let (interest, own) = (self.interest.clone(), stopper.clone());
         let records_lookups = self.records_lookups;
         let listen_calls = (self.held > Held::None).then(|| self.listen_calls.clone());
+        let supervise = move || {
+            let listen_calls = listen_calls.as_deref();
+            // The command's calls would otherwise wait for ever, or fail with `ENOSYS`.
+            supervisor::run(
+                listener,
+                &own.stop,
+                interest,
+                &link,
+                listen_calls,
+                records_lookups,
+            )
+            .inspect_err(|_| own.stop_all())
+        };
         let thread = std::thread::Builder::new()
-            .spawn(move || {
-                supervisor::run(
-                    listener,
-                    &stopped,
-                    interest,
-                    &link,
-                    listen_calls.as_deref(),
-                    records_lookups,
-                )
-            })
+            .spawn(supervise)
             .during(Step::Supervise)?;
         Ok(Some(Supervising {
             creations: self,
             thread: Some(thread),
-            stop,
-            sandbox,
+            stopper,
         }))
     }
 
@@ -168,18 +171,41 @@ impl Creations {
 #[derive(Debug)]
 pub struct Supervising<'a> {
     creations: &'a Creations,
-    thread: Option<JoinHandle<Seen>>,
-    stop: Arc<OwnedFd>,
-    /// A pidfd of its first process.
+    thread: Option<JoinHandle<Result<Seen>>>,
+    stopper: Arc<Stopper>,
+}
+
+#[derive(Debug)]
+struct Stopper {
+    /// An eventfd that ends the thread.
+    stop: OwnedFd,
+    /// A pidfd of the sandbox's first process.
     sandbox: OwnedFd,
+}
+
+impl Stopper {
+    fn stop_all(&self) {
+        let _ = rustix::process::pidfd_send_signal(&self.sandbox, rustix::process::Signal::KILL);
+        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+    }
+}
+
+impl Supervising<'_> {
+    /// Ends the thread, and returns the failure for which it has killed the sandbox, if there was one.
+    pub fn finish(&mut self) -> Result<()> {
+        if let Some(thread) = self.thread.take() {
+            self.stopper.stop_all();
+            let _ = self
+                .creations
+                .seen
+                .set(thread.join().unwrap_or(Ok(Seen::default()))?);
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Supervising<'_> {
     fn drop(&mut self) {
-        let _ = rustix::process::pidfd_send_signal(&self.sandbox, rustix::process::Signal::KILL);
-        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
-        if let Some(Ok(seen)) = self.thread.take().map(JoinHandle::join) {
-            let _ = self.creations.seen.set(seen);
-        }
+        let _ = self.finish();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use orka_runtime::failure::{During, Result, Step};
 use orka_runtime::sys::notify;
 use orka_runtime::{Kernel, PendingListener};
 use rustix::event::{PollFd, PollFlags};
@@ -31,16 +32,17 @@ pub(super) fn run(
     link: &Link,
     listen_calls: Option<&ListenCalls>,
     records_lookups: bool,
-) -> Seen {
+) -> Result<Seen> {
     let is_prepared = prepare_thread().is_some();
-    let Some(listener) = has_input(pending.as_fd(), stop).then(|| pending.receive()) else {
-        return Seen::default();
-    };
+    if !has_input(pending.as_fd(), stop)? {
+        return Ok(Seen::default());
+    }
+    let listener = pending.receive()?;
     if listener.is_none() || !is_prepared {
         link.send(News::Declined, stop);
     }
     let Some(listener) = listener else {
-        return Seen::default();
+        return Ok(Seen::default());
     };
     let mut lookups = (is_prepared && records_lookups).then(Lookups::new);
     let listener = listener.as_fd();
@@ -58,28 +60,31 @@ pub(super) fn run(
     // Since Linux 6.11, receiving fails once the sandbox has ended. That saves a poll for each call.
     let may_block = Kernel::running().version >= (6, 11);
     let mut must_poll = true;
-    while !must_poll || has_input(listener, stop) {
+    while !must_poll || has_input(listener, stop)? {
         let received = notify::receive(listener);
         must_poll = !may_block || received.is_err();
         let call = match received {
             Ok(call) => call,
             Err(Errno::NOENT | Errno::INTR) => continue,
-            Err(_) => break,
+            Err(errno) => return Err(errno).during(Step::Supervise),
         };
         if let Some(lookups) = &mut lookups {
             lookups.record(&call);
         }
         let value = is_prepared.then(|| creator.carry_out(&call)).flatten();
-        // This fails only if the caller has been killed.
-        let _ = rustix::io::retry_on_intr(|| notify::answer(listener, call.id, value));
+        match rustix::io::retry_on_intr(|| notify::answer(listener, call.id, value)) {
+            // The caller has been killed.
+            Err(Errno::NOENT) => {}
+            answered => answered.during(Step::Supervise)?,
+        }
         listen_calls
             .filter(|_| call::listens(&call.data))
             .inspect(|calls| calls.announce());
     }
-    Seen {
+    Ok(Seen {
         made: creator.made,
         lookups,
-    }
+    })
 }
 
 /// Gives this thread a umask of its own and no capabilities, which root's launcher would have.
@@ -97,10 +102,9 @@ fn prepare_thread() -> Option<()> {
 }
 
 /// Waits for input. It is false if `source` hangs up, or `stop` has some.
-fn has_input(source: BorrowedFd<'_>, stop: &OwnedFd) -> bool {
+fn has_input(source: BorrowedFd<'_>, stop: &OwnedFd) -> Result<bool> {
     let mut polled =
         [&source, &stop.as_fd()].map(|one| PollFd::from_borrowed_fd(*one, PollFlags::IN));
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).is_ok()
-        && polled[0].revents().contains(PollFlags::IN)
-        && polled[1].revents().is_empty()
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).during(Step::Supervise)?;
+    Ok(polled[0].revents().contains(PollFlags::IN) && polled[1].revents().is_empty())
 }

@@ -2,17 +2,19 @@
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use orka_policy::shadow::is_anonymous_draft;
 use orka_runtime::failure::os_str;
 use rustix::fs::inotify::{self, ReadFlags};
+use rustix::fs::{AtFlags, CWD, Mode, StatxFlags};
 use rustix::io::Errno;
 
 use super::directories::{Directories, Level};
 use super::openings::Openings;
 use super::own_files::OwnFiles;
+use crate::processes;
 
 /// A name that has been created in a watched directory, or moved there.
 pub(super) struct Arrival {
@@ -120,4 +122,44 @@ impl<'a> Events<'a> {
         }
         Ok(true)
     }
+
+    /// Whether `path`, which has just been covered, was opened before that. `None` if that cannot be told.
+    /// `procfs` is the sandbox's.
+    pub(super) fn was_opened(
+        &mut self,
+        path: &Path,
+        procfs: Option<&OwnedFd>,
+    ) -> rustix::io::Result<Option<bool>> {
+        self.read()?;
+        let when_covered = self.openings.count(path);
+        let is_still_open = |procfs| {
+            rustix::fs::lstat(path)
+                .is_ok_and(|file| processes::any_has_open(procfs, &file, Mode::empty()))
+        };
+        let mut was_opened = when_covered
+            .map_or_else(|| has_been_read(path), |count| count.has_stranger())
+            || procfs.is_some_and(is_still_open);
+        if let Some(when_covered) = when_covered.filter(|_| !was_opened) {
+            // A reader may have closed it while we were looking for one.
+            self.read()?;
+            was_opened = self
+                .openings
+                .count(path)
+                .is_some_and(|now| now.had_reader_at(when_covered));
+        }
+        if !self.urgent.iter().any(|arrival| arrival.path == path) {
+            self.openings.take(path);
+        }
+        Ok((was_opened || when_covered.is_some()).then_some(was_opened))
+    }
+}
+
+/// Whether the file has been read since it was last changed or renamed. Its access time misses a read
+/// within the same tick of the clock, and with `noatime` every read.
+fn has_been_read(path: &Path) -> bool {
+    let wanted = StatxFlags::ATIME | StatxFlags::CTIME;
+    rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).is_ok_and(|file| {
+        (file.stx_atime.tv_sec, file.stx_atime.tv_nsec)
+            > (file.stx_ctime.tv_sec, file.stx_ctime.tv_nsec)
+    })
 }

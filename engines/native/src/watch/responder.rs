@@ -12,7 +12,6 @@ use orka_host::{Printable, waiting};
 use orka_policy::Run;
 use orka_policy::shadow::{self, Mount, PathMatcher, Reason};
 use orka_runtime::failure::{During, Step};
-use rustix::fs::{AtFlags, CWD, Mode, StatxFlags};
 
 use super::Error;
 use super::directories::{Directories, Level};
@@ -23,7 +22,6 @@ use super::pace::Pace;
 use super::reconciler::{MountReconciler, Restored};
 use super::searcher::{Queues, Task};
 use super::tree_roots::TreeRoots;
-use crate::processes;
 
 /// How long less urgent work may keep this thread from the events.
 const LONGEST_STEP: Duration = Duration::from_micros(250);
@@ -321,40 +319,17 @@ impl Responder<'_> {
     /// Tells the user to rotate `secret` if `path`, which has just been covered, was opened before that.
     /// Returns what to add to a message if that cannot be ruled out.
     fn check_exposure(&mut self, path: &Path, secret: &Path) -> Result<&'static str, Error> {
-        self.events.read().during(Step::UpdateMounts)?;
-        let when_covered = self.events.openings.count(path);
-        let is_still_open = |procfs| {
-            rustix::fs::lstat(path)
-                .is_ok_and(|file| processes::any_has_open(procfs, &file, Mode::empty()))
-        };
-        let mut is_exposed = when_covered
-            .map_or_else(|| has_been_read(path), |count| count.has_stranger())
-            || self.procfs.is_some_and(is_still_open);
-        if let Some(when_covered) = when_covered.filter(|_| !is_exposed) {
-            // A reader may have closed it while we were looking for one.
-            self.events.read().during(Step::UpdateMounts)?;
-            is_exposed = self
-                .events
-                .openings
-                .count(path)
-                .is_some_and(|now| now.had_reader_at(when_covered));
-        }
-        if is_exposed {
+        let was_opened = self
+            .events
+            .was_opened(path, self.procfs)
+            .during(Step::UpdateMounts)?;
+        if was_opened == Some(true) {
             self.messages.report_exposed(secret);
         }
-        if !self
-            .events
-            .urgent
-            .iter()
-            .any(|arrival| arrival.path == path)
-        {
-            self.events.openings.take(path);
-        }
-        Ok(if is_exposed || when_covered.is_some() {
-            ""
-        } else {
-            "; a command that was waiting for it may have read it first"
-        })
+        Ok(was_opened.map_or(
+            "; a command that was waiting for it may have read it first",
+            |_| "",
+        ))
     }
 }
 
@@ -364,14 +339,4 @@ enum Cause<'a> {
     /// It is new, and is this secret or a draft of it.
     Arrival(&'a Path),
     HostsWrite,
-}
-
-/// Whether the file has been read since it was last changed or renamed. Its access time misses a read
-/// within the same tick of the clock, and with `noatime` every read.
-fn has_been_read(path: &Path) -> bool {
-    let wanted = StatxFlags::ATIME | StatxFlags::CTIME;
-    rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).is_ok_and(|file| {
-        (file.stx_atime.tv_sec, file.stx_atime.tv_nsec)
-            > (file.stx_ctime.tv_sec, file.stx_ctime.tv_nsec)
-    })
 }

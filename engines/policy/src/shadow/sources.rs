@@ -2,13 +2,14 @@
 //! project's settings, and `--shadow`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use orka_host::host_path::{self, below, is_within};
 
 use super::built_in::BuiltIn;
-use super::file::{Patterns, negations, read};
+use super::file::{Patterns, content_of, negations, read};
 use super::host_paths::HostPaths;
 use super::reload::Reload;
 use super::rules::{Layer, Rules};
@@ -112,7 +113,13 @@ impl<'a> Sources<'a> {
         for directory in directories {
             let file = directory.join(PATTERN_FILE);
             if !self.local.contains_key(&directory) {
-                let patterns = self.read_local(&file)?;
+                let patterns = match self.read_local(&file) {
+                    // Anyone can leave a bad file somewhere in a tree such as `/`.
+                    Err(_) if !is_within(own, &directory) && is_another_users(&file) => {
+                        usable_patterns(&file)
+                    }
+                    read => read?,
+                };
                 self.reload.note(&file, &directory, &patterns);
                 self.local.insert(directory.clone(), patterns);
             }
@@ -207,6 +214,19 @@ impl<'a> Sources<'a> {
         self.files.push(path.to_owned());
         Ok(patterns)
     }
+}
+
+fn is_another_users(file: &Path) -> bool {
+    file.symlink_metadata()
+        .is_ok_and(|found| found.uid() != rustix::process::geteuid().as_raw())
+}
+
+/// The lines of `file` that hide something, as far as it can be read.
+fn usable_patterns(file: &Path) -> Patterns {
+    let (mut patterns, _) =
+        Pattern::parse_file(file, &content_of(file).ok().flatten().unwrap_or_default());
+    patterns.retain(|pattern| !pattern.is_negation());
+    patterns
 }
 
 /// A pattern that is an option's value. Unlike a line of a file, it must not be blank.
