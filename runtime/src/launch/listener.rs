@@ -5,9 +5,11 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::io::Errno;
+
 use super::channel::{Channel, Report};
 use super::{Child, Launch};
-use crate::failure::Result;
+use crate::failure::{During, Result, Step};
 use crate::sys;
 
 /// Without the second flag, a signal could restart a call that the supervisor has carried out.
@@ -24,8 +26,10 @@ pub(super) fn load_and_send(launch: &Launch<'_>) -> Result<()> {
         Ok(Some(listener)) => {
             socket.send_with_descriptors(&Report::Descriptor, &[listener.as_fd()])
         }
-        // The kernel gives EBUSY under another supervisor, and EINVAL before Linux 5.19.
-        _ => Ok(()),
+        // The kernel gives EBUSY under another supervisor, and EINVAL before Linux 5.19. An outer
+        // sandbox's filter may give one of the others.
+        Err(Errno::BUSY | Errno::INVAL | Errno::PERM | Errno::ACCESS | Errno::NOSYS) => Ok(()),
+        other => other.map(drop).during(Step::Seccomp),
     }
 }
 

@@ -102,8 +102,10 @@ impl Cache {
             .lock()
             .map(|mut unsaved| std::mem::take(&mut *unsaved));
         for (file, content) in unsaved.unwrap_or_default() {
+            // A record may be missing for a moment. In return, a launch that is killed leaves no draft behind.
             let _ = super::make_own_directory(&self.directory)
-                .and_then(|()| super::replace(&file, &content));
+                .and_then(|()| super::Draft::holding(&file, 0o600, &content))
+                .and_then(|draft| super::remove(&file).and_then(|()| draft.link(&file)));
         }
     }
 }

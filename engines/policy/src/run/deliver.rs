@@ -126,8 +126,9 @@ impl<'a> Run<'a> {
             })?;
             drop(signals);
             let ended = wait();
-            // Closing is not enough, since a forked process may have the pipe open too.
+            // Closing alone is not enough, since a forked process may have the pipe open too.
             let _ = rustix::io::write(&stop, &[0]);
+            drop(stop);
             Ok(ended)
         })
         .map_err(Error::Prepare)
