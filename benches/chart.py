@@ -9,8 +9,8 @@ from html import escape
 
 # Each comparison's title in the results, and its heading in the chart.
 SHOWN = {
-    "`true` in a 30-file project": "The sandbox",
-    "`true` in the same project as a git repository": "The sandbox, in a git repository",
+    "`true` in a 30-file project, with a network namespace": "The sandbox",
+    "`true` in the same project as a git repository, with a network namespace": "The sandbox, in a git repository",
     "The agent layout": "As bwrap, the agent layout",
     "OCI `run`": "As an OCI runtime, run",
 }

@@ -112,7 +112,7 @@ fn npm_ci(world: &World) {
         "mkdir packs && for n in $(seq 0 99); do tar -C ~/$n -czf packs/$n.tgz package; done";
     world
         .host(&format!(
-            "{pack} && npm install --offline --no-audit packs/*.tgz"
+            "{pack} && npm install --offline --no-audit ./packs/*.tgz"
         ))
         .ok();
     inside_and_outside(

@@ -220,7 +220,12 @@ impl Searcher<'_> {
             self.watch_pattern_file(&file);
             self.reload(&file)?;
         }
-        self.examine(path, MOST_BY_CHANCE, false)
+        // A signal says only that something has arrived in that directory itself.
+        self.examine(
+            path,
+            MOST_BY_CHANCE,
+            self.directories.signals.is_watched(path),
+        )
     }
 
     /// The file may be outside the trees, and its directory may not exist yet.

@@ -71,6 +71,11 @@ impl Signals {
         has_room
     }
 
+    pub(super) fn is_watched(&self, directory: &Path) -> bool {
+        let directories = self.directories.lock();
+        directories.is_ok_and(|all| all.iter().any(|(_, path)| path == directory))
+    }
+
     /// The directories in which something has arrived since the last call.
     pub(super) fn changed(&self) -> Vec<PathBuf> {
         let (mut descriptors, mut has_overflowed) = (BTreeSet::new(), false);
