@@ -107,6 +107,8 @@ fn window(world: &World) {
     );
     time_saves(world, "A burst in the same directory", "true", burst("."));
     make_directories(world, "large0", 100_000);
+    // A rename would otherwise wait while the filesystem writes those out.
+    world.host("sync").ok();
     time_saves(
         world,
         "100,000 directories are renamed every half second",
