@@ -12,9 +12,10 @@ use orka_host::{Printable, host_path};
 use orka_native::ProcRule;
 use orka_policy::{Caller, Job, View};
 use orka_runtime::sandbox::{
-    Action, Attributes, Bind, Change, Credentials, Filesystem, IdMaps, IdRange, IdRanges, Landlock,
-    Operation, Process, Propagation, User, Workdir,
+    Action, Attributes, Bind, Change, Credentials, Filesystem, IdMaps, Landlock, Operation,
+    Process, Propagation, User, Workdir,
 };
+use orka_runtime::subordinate::SubordinateIds;
 use orka_runtime::{Kernel, Sandbox, devices};
 use orka_seccomp::{Action as Verdict, Arch, Comparison, Condition, Host, Profile, builtin};
 use serde_json::{Value, json};
@@ -28,11 +29,6 @@ const PROGRAM: &str = "/bundle/runtime";
 
 /// A manifest names the runtime, so it must not be able to name any program at all.
 const KNOWN: [&str; 5] = ["runsc", "crun", "runc", "youki", "orka-run"];
-
-/// Runtimes expect `nobody` to exist.
-const IDS: u32 = 65535;
-/// Root needs no allotment. These lie above the ranges that systemd and shadow-utils hand out.
-const FIRST_ID_FOR_ROOT: u32 = 0x7000_0000;
 
 /// The program of the runtime `name`.
 pub(crate) fn find(name: &OsStr, caller: &Caller) -> Result<PathBuf, Error> {
@@ -114,10 +110,9 @@ pub(crate) fn hand_to(
         },
         ..Process::default()
     };
-    sandbox.namespaces.id_maps = IdMaps::Ranges(IdRanges {
-        users: ranges("/etc/subuid", caller.uid, caller)?,
-        groups: ranges("/etc/subgid", caller.gid, caller)?,
-    });
+    let ids = SubordinateIds::of_caller()
+        .map_err(|missing| Error::Refused(format!("cannot use an external runtime: {missing}")))?;
+    sandbox.namespaces.id_maps = IdMaps::Ranges(ids.ranges(&User { uid: ID, gid: ID }));
     sandbox.credentials = Credentials {
         user: Some(User { uid: 0, gid: 0 }),
         groups: Some(Vec::new()),
@@ -296,43 +291,4 @@ fn seccomp() -> Result<Value, Error> {
     Ok(
         json!({ "defaultAction": action, "defaultErrnoRet": errno, "syscalls": rules.collect::<Value>() }),
     )
-}
-
-/// The caller's `own` id becomes the Task's, and those around it come from `file`.
-fn ranges(file: &str, own: u32, caller: &Caller) -> Result<Vec<IdRange>, Error> {
-    let allotment = |line: &str| {
-        let [owner, first, count] = line.trim().split(':').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let is_ours = caller.user == owner || owner.parse() == Ok(caller.uid);
-        first.parse::<u32>().ok().filter(|first| {
-            is_ours
-                && first.checked_add(IDS).is_some()
-                && count.parse::<u32>().is_ok_and(|count| count >= IDS)
-        })
-    };
-    let allotted = std::fs::read_to_string(file)
-        .unwrap_or_default()
-        .lines()
-        .find_map(allotment);
-    let first = allotted.or((caller.uid == 0).then_some(FIRST_ID_FOR_ROOT)).ok_or_else(|| {
-        Error::Refused(format!("an external runtime needs {IDS} subordinate ids in {file}; have root run: usermod --add-subuids FIRST-LAST --add-subgids FIRST-LAST {}", Printable(&caller.user)))
-    })?;
-    Ok(vec![
-        IdRange {
-            inside: 0,
-            outside: first,
-            count: ID,
-        },
-        IdRange {
-            inside: ID,
-            outside: own,
-            count: 1,
-        },
-        IdRange {
-            inside: ID + 1,
-            outside: first + ID,
-            count: IDS - ID,
-        },
-    ])
 }

@@ -20,6 +20,8 @@ pub use target::{Format, Session, Target};
 #[cfg(feature = "native")]
 mod external_runtime;
 #[cfg(feature = "native")]
+mod image_root;
+#[cfg(feature = "native")]
 pub mod mcp;
 #[cfg(feature = "native")]
 pub mod runner;

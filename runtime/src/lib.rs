@@ -45,6 +45,7 @@ pub mod own_binary;
 mod plan;
 mod rootfs;
 pub mod sandbox;
+pub mod subordinate;
 pub mod sys;
 
 pub use crate::landlock::Enforcement;

@@ -8,6 +8,7 @@ mod logins;
 pub mod mock;
 mod network;
 pub mod registry;
+mod roots;
 mod store;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ pub fn cases() -> Vec<Case> {
         layers::cases(),
         logins::cases(),
         network::cases(),
+        roots::cases(),
         store::cases(),
     ]
     .concat()

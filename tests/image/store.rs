@@ -98,7 +98,8 @@ fn a_present_image_needs_no_source(world: &World) {
             env,
             entrypoint: Vec::new(),
             cmd,
-            working_dir: "/work".into()
+            working_dir: "/work".into(),
+            ..Config::default()
         }
     );
     let requests = registry.count("");

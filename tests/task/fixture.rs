@@ -89,7 +89,7 @@ pub fn record(ran: &Ran) -> Value {
 /// Says who it runs as, and where it can write. Every engine must give [`CONFINED`].
 pub const PROBE: &str = r#"echo $(id -u):$(id -g) $(awk '/^(CapEff|CapBnd):/ { print $2 }' /proc/self/status)
 for place in / /bin /etc /run /var/tmp /tmp /workspace /home/worker; do touch $place/probe 2>/dev/null && rm $place/probe && echo $place; done; true"#;
-pub const CONFINED: &str = "1000:1000 0000000000000000 0000000000000000\n/tmp";
+pub const CONFINED: &str = "1000:1000 0000000000000000 0000000000000000\n/tmp\n/home/worker";
 
 pub const FILTERS: &str = "echo $(awk '/^(NoNewPrivs|Seccomp):/ { print $2 }' /proc/self/status)";
 

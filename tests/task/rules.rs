@@ -41,7 +41,7 @@ fn only_tmp_is_writable_and_nothing_of_the_host_shows(world: &World) {
     go("touch /dev/x").fails(1, &["Read-only"]);
     assert_eq!(
         go("echo $(ls /) $(env | sort) $(cat)").ok(),
-        "bin dev etc proc tmp work HOME=/ PATH=/bin PWD=/work SHLVL=1"
+        "bin dev etc home proc tmp work HOME=/home/worker PATH=/bin PWD=/work SHLVL=1"
     );
     assert_eq!(go("cat /etc/hosts").stdout, world.read("/etc/hosts"));
     run(world, "--workspace .", "true", json!({})).ok();

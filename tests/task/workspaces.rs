@@ -21,10 +21,7 @@ pub fn cases() -> Vec<Case> {
 
 /// Checks what every engine promises of the project as a workspace. `go` runs a script there.
 pub fn assert_guarded(world: &World, go: impl Fn(&str) -> crate::support::Ran) {
-    assert_eq!(
-        go(PROBE).ok(),
-        format!("{CONFINED}\n/workspace\n/home/worker")
-    );
+    assert_eq!(go(PROBE).ok(), CONFINED.replace("/tmp", "/tmp\n/workspace"));
     assert_eq!(
         go("echo $(pwd) $HOME $(cat app/open app/.env); echo made >app/new").ok(),
         "/workspace /home/worker plain"
@@ -171,10 +168,8 @@ fn a_clone_leaves_no_records(world: &World) {
         );
     }
     let records = world.host("find ~/.local/state ~/.cache -type f").stdout;
-    // The logs of the network stay, but only the last five.
-    let is_log = |line: &str| line.contains("/sandboxes-v1/");
-    assert!(
-        records.lines().all(is_log) && records.lines().count() == 5,
-        "{records}"
-    );
+    // The logs of the network stay, but only the last five. Each run takes the same run record.
+    let count = |part| records.lines().filter(|line| line.contains(part)).count();
+    let counts = ["/sandboxes-v1/", "/running-v1/", ""].map(count);
+    assert_eq!(counts, [5, 1, 6], "{records}");
 }

@@ -27,6 +27,8 @@ pub enum Error {
     Logins(#[from] logins::Error),
     #[error(transparent)]
     Watch(#[from] watch::Error),
+    #[error(transparent)]
+    SubordinateIds(#[from] orka_runtime::subordinate::Missing),
     #[error("{}", advice::with_remedy(.0))]
     Launch(#[from] Failure),
 }

@@ -3,15 +3,18 @@
 //! The image is the lower layer of an overlay whose upper layer, in memory, starts with every
 //! mount point and file of ours. So nothing is written to the image, and none of its symbolic
 //! links is followed during set-up.
+//!
+//! If the job may write to the image, the upper layer is on disk, and set-up makes the mount points
+//! in it. Only what is in their way is covered beforehand, so that directories keep their owners.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use orka_host::host_path::is_within;
 use orka_host::tree::TreeEntry;
-use orka_policy::{Caller, ImageRoot, Job, View};
+use orka_policy::{Caller, ImageRoot, ImageWrites, Job, View};
 use orka_runtime::Sandbox;
-use orka_runtime::sandbox::{Action, Attributes, Bind, IdMaps, Operation, Overlay, Source, Upper};
+use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 
 use super::layout::Layout;
 use super::{git, system};
@@ -27,8 +30,9 @@ pub(super) fn add_to(
     caller: &Caller,
     view: &View,
 ) -> Result<(Environment, PathBuf), Error> {
-    for temporary in ["/tmp", "/dev/shm"] {
-        layout.add(temporary, Action::Scratch { mode: 0o1777 });
+    layout.add("/dev/shm", Action::Scratch { mode: 0o1777 });
+    if root.writes.is_none() {
+        layout.add("/tmp", Action::Scratch { mode: 0o1777 });
     }
     for directory in root
         .scratch
@@ -52,6 +56,10 @@ pub(super) fn add_to(
                 content,
             },
         );
+    }
+    for (path, content) in &root.files {
+        let (mode, content) = (0o644, content[..].into());
+        layout.add(path, Action::File { mode, content });
     }
     if let Some(directory) = &root.new_workdir {
         layout.add(directory, Action::Directory { mode: 0o755 });
@@ -91,15 +99,15 @@ pub(super) fn add_to(
     Ok((environment.into_iter().collect(), workdir))
 }
 
-/// Puts the image beneath the sandbox's operations, and makes the caller its user.
+/// Puts the image beneath the sandbox's operations.
 pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot) {
-    let overlay = Overlay {
-        lower: vec![root.directory.clone()],
-        upper: Upper::Seeded(mount_points(&sandbox.filesystem)),
+    let upper = match &root.writes {
+        None => Upper::Seeded(tree_of(mount_points(&sandbox.filesystem))),
+        Some(writes) => open_for_writing(&mut sandbox.filesystem, &root.directory, writes),
     };
-    sandbox
-        .filesystem
-        .insert(0, Operation::new("/", Action::Overlay(overlay)));
+    let lower = Vec::from_iter(root.access_layer.iter().chain([&root.directory]).cloned());
+    let overlay = Action::Overlay(Overlay { lower, upper });
+    sandbox.filesystem.insert(0, Operation::new("/", overlay));
     let filled = root
         .secrets
         .iter()
@@ -108,17 +116,52 @@ pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot) {
     sandbox.filesystem.extend(filled.map(|directory| {
         Operation::new(directory, Action::Restrict(Attributes::MOUNT_ATTR_RDONLY))
     }));
-    sandbox.namespaces.id_maps = IdMaps::Caller {
-        uid: root.id,
-        gid: root.id,
-    };
     let process = &mut sandbox.process;
     process.look_up_home = !process.environment.iter().any(|(name, _)| name == "HOME");
     process.no_shell_fallback = true;
+    process.privileged_workdir = true;
 }
 
-/// What `operations` need in the root itself, as opposed to in one of their mounts.
-fn mount_points(operations: &[Operation]) -> Vec<TreeEntry> {
+/// Changes `operations` to leave the places of `writes` writable, and returns the upper layer.
+fn open_for_writing(operations: &mut Vec<Operation>, image: &Path, writes: &ImageWrites) -> Upper {
+    let (top, temporary) = (Path::new("/"), Path::new("/tmp"));
+    let mut places = BTreeSet::from_iter(writes.places.iter().map(PathBuf::as_path));
+    let is_whole = places.remove(top);
+    places.insert(temporary);
+    let make = |place| Operation::new(place, Action::Directory { mode: 0o755 });
+    operations.splice(..0, places.iter().map(make));
+
+    let mut needed = mount_points(operations);
+    let is_in_the_way = |path: &Path, wants_directory: bool| {
+        let found = image
+            .join(path.strip_prefix(top).unwrap_or(path))
+            .symlink_metadata();
+        found.is_ok_and(|found| found.is_symlink() || found.is_dir() != wants_directory)
+    };
+    let covered = needed
+        .iter()
+        .filter(|&(path, &kind)| is_in_the_way(path, kind));
+    let covered = BTreeSet::from_iter(covered.flat_map(|(path, _)| path.ancestors()));
+    needed.retain(|path, _| covered.contains(path));
+    let seed = tree_of(needed);
+
+    // A mount of its own keeps a place writable when the root is made read-only.
+    let mounts = places.iter().filter(|_| !is_whole);
+    let mounts = mounts.map(|place| Operation::new(place, Action::Rebind { read_only: false }));
+    let open = Operation::new(temporary, Action::Chmod { mode: 0o1777 });
+    operations.splice(places.len()..places.len(), mounts.chain([open]));
+    operations.retain(|operation| {
+        !(is_whole && operation.dest == top && matches!(operation.action, Action::Restrict(_)))
+    });
+    Upper::Throwaway {
+        directory: writes.directory.clone(),
+        seed,
+    }
+}
+
+/// What `operations` need in the root itself, as opposed to in one of their mounts, with whether
+/// each is a directory.
+fn mount_points(operations: &[Operation]) -> BTreeMap<&Path, bool> {
     let mut mounts: Vec<&Path> = Vec::new();
     let mut is_directory: BTreeMap<&Path, bool> = BTreeMap::new();
     for Operation { dest, action, .. } in operations {
@@ -138,6 +181,10 @@ fn mount_points(operations: &[Operation]) -> Vec<TreeEntry> {
         is_directory.insert(dest, wants_directory);
         mounts.extend((!matches!(action, Action::Directory { .. })).then_some(dest.as_path()));
     }
+    is_directory
+}
+
+fn tree_of(is_directory: BTreeMap<&Path, bool>) -> Vec<TreeEntry> {
     let entries = is_directory.into_iter().filter_map(|(path, is_directory)| {
         Some(TreeEntry {
             name: path.file_name()?.to_owned(),

@@ -37,6 +37,7 @@ mod explain;
 mod git;
 mod host;
 mod image;
+mod image_user;
 mod layout;
 mod limits;
 mod listen_calls;

@@ -7,8 +7,8 @@
 use std::path::{Path, PathBuf};
 
 use orka_host::host_path::below;
-use orka_policy::Node;
 use orka_policy::scratch::ScratchTree;
+use orka_policy::{ImageRoot, Node};
 use orka_runtime::sandbox::{Action, Bind, Content, Operation, Source};
 
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
@@ -82,6 +82,7 @@ pub(crate) fn plan(operations: &[Operation], places: &[&Path]) -> (Vec<ScratchTr
                 dest: dest.clone(),
                 mode,
                 is_temporary,
+                names_lost_work: true,
                 skeleton: Default::default(),
             });
         } else if is_mount {
@@ -90,6 +91,26 @@ pub(crate) fn plan(operations: &[Operation], places: &[&Path]) -> (Vec<ScratchTr
         roles.push(role);
     }
     (trees, OnDisk(roles))
+}
+
+/// The same for an image as the root, where users expect nothing to last.
+pub(crate) fn plan_for_image(
+    operations: &[Operation],
+    root: &ImageRoot,
+) -> (Vec<ScratchTree>, OnDisk) {
+    // Another OCI runtime has the image elsewhere, and makes files that the caller cannot remove.
+    if operations
+        .first()
+        .is_none_or(|first| first.dest != Path::new("/"))
+    {
+        return Default::default();
+    }
+    let places = Vec::from_iter(root.scratch.iter().map(PathBuf::as_path));
+    let (mut trees, on_disk) = plan(operations, &places);
+    trees
+        .iter_mut()
+        .for_each(|tree| tree.names_lost_work = false);
+    (trees, on_disk)
 }
 
 /// Returns false if the way to `relative` leads through anything but directories.

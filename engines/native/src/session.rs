@@ -60,8 +60,10 @@ impl Session {
             lower::lower(&job, caller, &mut view, git.as_ref()).map(|lowered| (view, git, lowered))
         })?;
         customize(&job, &view, &mut sandbox)?;
-        let mut on_disk = OnDisk::default();
-        if job.root.is_none() {
+        let on_disk;
+        if let Some(root) = &job.root {
+            (view.scratch, on_disk) = scratch::plan_for_image(&sandbox.filesystem, root);
+        } else {
             let home = host_path::resolve_as_far_as_it_exists(&caller.home).map_err(Error::from)?;
             (view.scratch, on_disk) = scratch::plan(
                 &sandbox.filesystem,

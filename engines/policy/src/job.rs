@@ -134,14 +134,23 @@ pub enum Project {
     Absent,
 }
 
-/// An unpacked image as a read-only root. Nothing of the caller's environment is passed on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An unpacked image as the root. Nothing of the caller's environment is passed on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ImageRoot {
     /// It is never written to.
     #[serde(with = "os_path")]
     pub directory: PathBuf,
-    /// The user and the group that the command runs as.
-    pub id: u32,
+    /// A directory to show above it, whose files have other owners or modes.
+    #[serde(with = "os_path")]
+    pub access_layer: Option<PathBuf>,
+    /// The user that the command runs as, and that the caller's files appear to belong to.
+    pub uid: u32,
+    pub gid: u32,
+    /// Files to show in place of the image's, with their content.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Without it, the image is read-only.
+    #[serde(skip)]
+    pub writes: Option<ImageWrites>,
     /// Empty writable directories, besides `/tmp`.
     #[serde(with = "os_path")]
     pub scratch: Vec<PathBuf>,
@@ -149,6 +158,20 @@ pub struct ImageRoot {
     #[serde(with = "os_path")]
     pub new_workdir: Option<PathBuf>,
     pub secrets: Option<SecretFiles>,
+}
+
+/// Writes to an image, which last as long as the job.
+#[derive(Clone, Debug, Default)]
+pub struct ImageWrites {
+    /// An empty host directory for them, which the job's owner removes. With `None` they are in memory.
+    pub directory: Option<PathBuf>,
+    /// The writable directories besides `/tmp`, by their real paths in the image. One may be `/`.
+    /// Those that the image lacks are made.
+    pub places: Vec<PathBuf>,
+    /// Whether the other users and groups exist too, with the caller's subordinate ids.
+    pub has_other_users: bool,
+    /// The supplementary groups of the command's user, if they exist.
+    pub groups: Vec<u32>,
 }
 
 /// Read-only files that exist only in memory.

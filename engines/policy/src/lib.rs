@@ -59,8 +59,8 @@ pub use context::Substitute;
 pub use copies::{PrivateCopies, Replacement};
 pub use error::Error;
 pub use job::{
-    Credentials, ImageRoot, InternalMount, Job, Limits, Network, Project, Reporting, SecretFiles,
-    Share, Variable,
+    Credentials, ImageRoot, ImageWrites, InternalMount, Job, Limits, Network, Project, Reporting,
+    SecretFiles, Share, Variable,
 };
 pub use node::Node;
 pub use package_cache::PackageCache;

@@ -38,6 +38,8 @@ pub struct ScratchTree {
     pub mode: u32,
     /// Whether users expect nothing in it to last, as in `/tmp`.
     pub is_temporary: bool,
+    /// Whether to name what looks like work when it is removed.
+    pub names_lost_work: bool,
     /// By relative path, with every parent. `None` is a mount point, which the engine makes.
     pub skeleton: BTreeMap<PathBuf, Option<Node>>,
 }

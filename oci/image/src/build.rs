@@ -19,7 +19,7 @@ use crate::source::{Blob, ImageBlobs, Source};
 use crate::store::{self, Area, Store};
 use crate::threads::join;
 use crate::unpack::{Budgets, Unpacker};
-use crate::{Digest, Image, Progress, entries, limits};
+use crate::{Digest, Image, Progress, entries, limits, owners};
 
 struct Build<'a> {
     store: &'a Store,
@@ -44,9 +44,51 @@ impl Store {
         document: Option<Vec<u8>>,
         progress: &dyn Progress,
     ) -> Result<Image> {
-        if let Some(image) = self.image(&blobs.id)? {
-            return Ok(image);
+        let image = match self.image(&blobs.id)? {
+            Some(image) => image,
+            None => self.build(source, blobs, document, progress)?,
+        };
+        self.add_missing_owners(&image, source, blobs, progress)?;
+        Ok(image)
+    }
+
+    /// Reads again the layers that an earlier release stored, for their lists of owners.
+    fn add_missing_owners(
+        &self,
+        image: &Image,
+        source: &dyn Source,
+        blobs: &ImageBlobs,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let budgets = Budgets::new();
+        for (blob, diff_id) in blobs.layers.iter().zip(&image.layers) {
+            let layer = self.path(Area::Layers, diff_id);
+            if layer.join(owners::FILE_NAME).exists() || !layer.exists() {
+                continue;
+            }
+            self.prepare()?;
+            let staging = self.staging(Area::Layers, diff_id, || ())?;
+            let unpacker = Unpacker {
+                blob,
+                diff_id,
+                budgets: &budgets,
+                advance: &|_| unless_cancelled(progress),
+            };
+            unpacker.run(source.open(blob)?, staging.lock().as_fd())?;
+            let list = staging.lock().path.join(owners::FILE_NAME);
+            std::fs::File::open(&list)?.sync_all()?;
+            std::fs::rename(list, layer.join(owners::FILE_NAME)).at(&layer)?;
         }
+        Ok(())
+    }
+
+    fn build(
+        &self,
+        source: &dyn Source,
+        blobs: &ImageBlobs,
+        document: Option<Vec<u8>>,
+        progress: &dyn Progress,
+    ) -> Result<Image> {
         self.prepare()?;
         let waiting = || progress.note("waiting for another pull of the same image");
         let staging = self.staging(Area::Images, &blobs.id, waiting)?;
@@ -86,18 +128,11 @@ impl Store {
         // One `syncfs` is far quicker than an `fsync` for each file.
         rustix::fs::syncfs(staging.lock()).at(directory)?;
         let lock = staging.publish(self.path(Area::Images, &blobs.id))?;
-        Ok(store::locked_image(
-            blobs.id.clone(),
-            configuration.config,
-            lock,
-        ))
+        Ok(store::locked_image(blobs.id.clone(), configuration, lock))
     }
 
     fn staging(&self, area: Area, digest: &Digest, waiting: impl Fn()) -> Result<StagingDirectory> {
-        let path = self
-            .area(Area::Staging)
-            .join(format!("{}-{}", area.name(), digest.hex()));
-        StagingDirectory::begin(&path, waiting).at(&path)
+        self.staging_named(&format!("{}-{}", area.name(), digest.hex()), waiting)
     }
 }
 

@@ -56,6 +56,12 @@ pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Defaul
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
+/// Reads a set, which Go writes as a map with empty values.
+fn keys<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let map: BTreeMap<String, serde::de::IgnoredAny> = or_default(input)?;
+    Ok(map.into_keys().collect())
+}
+
 /// How an image asks to be run. What it leaves out is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -69,6 +75,12 @@ pub struct Config {
     pub cmd: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub working_dir: String,
+    /// `USER[:GROUP]`, by name or id.
+    #[serde(deserialize_with = "or_default")]
+    pub user: String,
+    /// The directories that it expects to write to.
+    #[serde(deserialize_with = "keys")]
+    pub volumes: Vec<String>,
 }
 
 #[derive(Deserialize)]

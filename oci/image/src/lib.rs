@@ -20,6 +20,8 @@
 //!   with no extended attributes. It therefore looks the same through a bind mount and an overlay.
 //! - Every thread has been joined when a call returns.
 
+mod access;
+mod account;
 mod anonymous;
 mod archive;
 mod build;
@@ -31,6 +33,8 @@ mod limits;
 mod list;
 mod local;
 mod lock;
+mod owners;
+mod paths;
 mod pax;
 mod progress;
 mod public;
@@ -43,20 +47,24 @@ mod source;
 mod store;
 mod stream;
 mod threads;
+mod throwaway;
 mod unpack;
-mod workdir;
 
 use std::path::PathBuf;
 
+pub use access::Access;
+pub use account::Account;
 pub use anonymous::Anonymous;
 pub use digest::Digest;
 pub use documents::Config;
 pub use error::{Error, Result};
 pub use list::Listed;
+pub use paths::Place;
 pub use progress::{Progress, Silent};
 pub use reference::{Format, Local, Reference, Remote};
 pub use remove::Removed;
 pub use store::Store;
+pub use throwaway::ThrowawayDirectory;
 
 /// An image in the store. No process removes it while this value lives.
 #[derive(Debug)]
@@ -66,5 +74,7 @@ pub struct Image {
     pub config: Config,
     /// All layers, flattened. It shares files with other images: mount it read-only.
     pub root: PathBuf,
+    /// The diff ids, the lowest first.
+    layers: Vec<Digest>,
     _lock: lock::DirectoryLock,
 }

@@ -12,6 +12,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use orka_host::tree;
+use orka_runtime::sandbox::User;
+use orka_runtime::subordinate::SubordinateIds;
 use rustix::fs::{self, CWD, FlockOperation, Mode};
 use rustix::io::Errno;
 
@@ -70,7 +72,18 @@ impl DirectoryLock {
 
     /// Removes an exclusively held directory.
     pub fn remove(&self) -> io::Result<()> {
-        Ok(tree::remove(CWD, &self.path)?)
+        whoever_owns_it(|| tree::remove(CWD, &self.path))
+    }
+}
+
+/// Carries out a removal. Files that belong to subordinate ids take a user namespace with those ids.
+fn whoever_owns_it(remove: impl Fn() -> Result<(), Errno>) -> io::Result<()> {
+    match remove() {
+        Err(errno @ (Errno::ACCESS | Errno::PERM)) => SubordinateIds::of_caller()
+            .map_err(|_| errno)?
+            .with_privilege(&User { uid: 0, gid: 0 }, || Ok(remove()?))
+            .map_err(io::Error::other),
+        other => Ok(other?),
     }
 }
 
@@ -81,6 +94,7 @@ impl AsFd for DirectoryLock {
 }
 
 /// A directory under construction, which is removed unless it is published.
+#[derive(Debug)]
 pub struct StagingDirectory(Option<DirectoryLock>);
 
 impl StagingDirectory {
@@ -94,7 +108,7 @@ impl StagingDirectory {
             }
             if let Some(lock) = DirectoryLock::exclusive(path)? {
                 // A process that was killed may have left something.
-                tree::empty(&lock)?;
+                whoever_owns_it(|| tree::empty(&lock))?;
                 return Ok(Self(Some(lock)));
             }
             waiting();

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::documents::Configuration;
 use crate::error::{Context, Result, if_present, refuse};
 use crate::lock::{DirectoryLock, StagingDirectory};
-use crate::{Config, Digest, Image, entries};
+use crate::{Digest, Image, entries};
 
 const FORMAT_FILE: &str = "format";
 const FORMAT: &str = "1";
@@ -26,6 +26,7 @@ const FORMAT: &str = "1";
 pub const ROOT: &str = "root";
 pub const CONFIG: &str = "config.json";
 pub const SIZE: &str = "size";
+pub const ACCESS: &str = "access";
 /// In an image's or a layer's directory: the id of the boot in which it is known to be complete.
 pub const BOOT: &str = "boot";
 /// In a layer's directory: this file exists if a registry sent the layer with no login.
@@ -116,7 +117,7 @@ impl Store {
             // If this fails, the next use checks again.
             let _ = fs::write(path.join(BOOT), boot_id());
         }
-        Ok(Some(locked_image(id.clone(), configuration.config, lock)))
+        Ok(Some(locked_image(id.clone(), configuration, lock)))
     }
 
     /// The diff ids of the layers that any of `images` is made of.
@@ -149,7 +150,9 @@ impl Store {
             Err(rustix::io::Errno::EXIST) => {}
             other => other.at(&self.directory)?,
         }
-        self.remove_unused_staging()
+        // A leftover that resists is no reason to stop. A prune says what is wrong with it.
+        let _ = self.remove_unused_staging();
+        Ok(())
     }
 
     pub(crate) fn record(&self, name: &str) -> Result<Option<NameRecord>> {
@@ -168,10 +171,13 @@ impl Store {
     }
 
     pub(crate) fn staging_of_process(&self) -> Result<StagingDirectory> {
-        let path = self
-            .area(Area::Staging)
-            .join(format!("process-{}", std::process::id()));
-        StagingDirectory::begin(&path, || ()).at(&path)
+        self.staging_named(&format!("process-{}", std::process::id()), || ())
+    }
+
+    /// Calls `waiting` if another process has a directory of this name.
+    pub(crate) fn staging_named(&self, name: &str, waiting: impl Fn()) -> Result<StagingDirectory> {
+        let path = self.area(Area::Staging).join(name);
+        StagingDirectory::begin(&path, waiting).at(&path)
     }
 
     pub(crate) fn remove_unused_staging(&self) -> Result<()> {
@@ -222,10 +228,11 @@ impl Store {
     }
 }
 
-pub fn locked_image(id: Digest, config: Config, lock: DirectoryLock) -> Image {
+pub fn locked_image(id: Digest, configuration: Configuration, lock: DirectoryLock) -> Image {
     Image {
         id,
-        config,
+        config: configuration.config,
+        layers: configuration.rootfs.diff_ids,
         root: lock.path.join(ROOT),
         _lock: lock,
     }

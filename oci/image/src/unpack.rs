@@ -22,6 +22,7 @@ use crate::digest::Hasher;
 use crate::entries::{self, Entry, Kind};
 use crate::error::{Context, Result, refuse};
 use crate::limits::{self, Budget};
+use crate::owners::{self, Owner};
 use crate::pax::{Records, TAR_BLOCK};
 use crate::source::{Blob, Stream};
 use crate::stream::{CHUNK_BYTES, HeaderLimit, Watched, decompressed};
@@ -114,6 +115,7 @@ impl Unpacker<'_> {
             filler: &filler,
         };
         let mut list = BufWriter::new(create(directory, entries::FILE_NAME, 0o600)?);
+        let mut owners = BufWriter::new(create(directory, owners::FILE_NAME, 0o600)?);
         let mut buffer = vec![0; CHUNK_BYTES];
         let mut archive = tar::Archive::new(header_limit.watch(&mut input));
         let (mut members, mut index) = (archive.entries()?, 0u64);
@@ -134,6 +136,7 @@ impl Unpacker<'_> {
                         write_content(file, &entry, &mut member, &mut buffer)?;
                     }
                     entry.write(&mut list)?;
+                    Owner::of(member.header(), &records).write(&mut owners)?;
                     index += 1;
                 }
                 io::copy(&mut member, &mut io::sink())?;
@@ -149,6 +152,7 @@ impl Unpacker<'_> {
         drop(archive);
         Entry::default().write(&mut list)?;
         list.flush()?;
+        owners.flush()?;
         io::copy(&mut input, &mut io::sink())?;
         self.diff_id
             .check(&input.hasher.finish())

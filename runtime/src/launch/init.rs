@@ -21,7 +21,7 @@ use super::command::{Command, load_filters};
 use super::procfs::Procfs;
 use super::{Launch, credentials, signals};
 use crate::failure::{During, Result, Step};
-use crate::sandbox::{Capabilities, Init};
+use crate::sandbox::{Capabilities, IdMaps, Init, Sandbox};
 use crate::sys;
 
 /// A request to forward a signal counts as a duplicate if init got that signal itself this recently.
@@ -76,18 +76,15 @@ pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>)
         .collect();
     kept.push(launch.channel.as_fd().as_raw_fd());
     let sandbox = &launch.plan.sandbox;
-    let has_capabilities = sandbox
-        .credentials
-        .capabilities
-        .is_none_or(|held| held.permitted != 0);
+    let remaining = remaining_capabilities(sandbox);
     // SAFETY: this is a child process, as the caller has promised. From here on it uses only the
     // channel and `locks`, which are in `kept`.
     let command = unsafe {
         if init.inspectable && !sandbox.seccomp.is_empty() {
-            start_and_filter_self(launch, command, kept, has_capabilities)?
+            start_and_filter_self(launch, command, kept, remaining)?
         } else {
             let command = start(launch, command)?;
-            drop_capabilities_and_descriptors(kept, has_capabilities)?;
+            drop_capabilities_and_descriptors(kept, remaining)?;
             command
         }
     };
@@ -117,6 +114,21 @@ fn lock(path: &Path) -> Result<OwnedFd> {
     Ok(file)
 }
 
+/// The capabilities that init keeps once the command has started, or `None` if it has none to drop.
+fn remaining_capabilities(sandbox: &Sandbox) -> Option<Capabilities> {
+    let held = sandbox.credentials.capabilities.map(|held| held.permitted);
+    // Where there are several users, the command may become another, and must still get signals.
+    let kept = match sandbox.namespaces.id_maps {
+        IdMaps::Ranges(_) => held.unwrap_or(0) & rustix::thread::CapabilitySet::KILL.bits(),
+        _ => 0,
+    };
+    (held != Some(0)).then_some(Capabilities {
+        effective: kept,
+        permitted: kept,
+        ..Capabilities::default()
+    })
+}
+
 /// Gives up what init had only in order to pass it to the command.
 ///
 /// # Safety
@@ -124,11 +136,9 @@ fn lock(path: &Path) -> Result<OwnedFd> {
 #[allow(unsafe_code)]
 unsafe fn drop_capabilities_and_descriptors(
     kept_descriptors: Vec<i32>,
-    has_capabilities: bool,
+    remaining: Option<Capabilities>,
 ) -> Result<()> {
-    if has_capabilities {
-        credentials::set_capabilities(Capabilities::default())?;
-    }
+    remaining.map_or(Ok(()), credentials::set_capabilities)?;
     // SAFETY: the caller makes the same promise.
     unsafe { sys::close_all_except(kept_descriptors) }.during(Step::Descriptors)
 }
@@ -166,7 +176,7 @@ unsafe fn start_and_filter_self(
     launch: &Launch<'_>,
     mut command: Command<'_>,
     mut kept: Vec<i32>,
-    has_capabilities: bool,
+    remaining: Option<Capabilities>,
 ) -> Result<Pid> {
     let (filtered, announce) =
         rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).during(Step::Spawn)?;
@@ -188,7 +198,7 @@ unsafe fn start_and_filter_self(
     kept.push(announce.as_raw_fd());
     // SAFETY: `announce` is kept, this function has dropped its other descriptors, and the caller
     // vouches for the rest.
-    unsafe { drop_capabilities_and_descriptors(kept, has_capabilities) }?;
+    unsafe { drop_capabilities_and_descriptors(kept, remaining) }?;
     load_filters(&launch.plan.sandbox, |_| Ok(()))?;
     rustix::io::write(&*announce, &[0]).during(Step::Seccomp)?;
     drop(ManuallyDrop::into_inner(announce));

@@ -61,6 +61,7 @@ use crate::sys;
 use channel::{Channel, Report};
 use signals::Blocked;
 
+pub(crate) use id_maps::in_user_namespace;
 pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub use observe::{Observed, OomKills, PeakMemory};

@@ -5,7 +5,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode};
 use rustix::mount::MountFlags;
 
 use super::resolve::{name_of, open_path};
@@ -22,10 +22,40 @@ pub(super) fn mount(
     dest: &Path,
 ) -> Result<()> {
     let host = |path: &Path| open_path(CWD, path).during_on(Step::FindSource, path);
+    let mut lower = overlay
+        .lower
+        .iter()
+        .map(|path| host(path))
+        .collect::<Result<Vec<_>>>()?;
+    if let Upper::Throwaway { directory, seed } = &overlay.upper {
+        if !seed.is_empty() {
+            let seed = staging.new_empty_tree(seed);
+            lower.insert(0, seed.during_on(Step::Mount, dest)?);
+        }
+        let on_disk = |directory: &Path| {
+            let directory = host(directory)?;
+            let make = |name| {
+                // A launch that failed later on may have made it.
+                orka_host::tree::remove(&directory, name)?;
+                rustix::fs::mkdirat(&directory, name, Mode::from(0o755))?;
+                open_path(&directory, name)
+            };
+            let [writes, work] = ["upper", "work"].map(|name| make(name).during(Step::Mount));
+            // Without `volatile`, the unmount would wait until the whole disk is synced.
+            mount_layers(&lower, Some((writes?, work?)), ",volatile", target, dest)
+        };
+        if directory
+            .as_deref()
+            .is_some_and(|directory| on_disk(directory).is_ok())
+        {
+            return Ok(());
+        }
+    }
     let mut scratch = |mode| staging.new_directory(mode).during_on(Step::Mount, dest);
     let upper = match &overlay.upper {
         Upper::ReadOnly => None,
         Upper::Discarded { mode } => Some((scratch(*mode)?, scratch(0o755)?)),
+        Upper::Throwaway { .. } => Some((scratch(0o755)?, scratch(0o755)?)),
         Upper::Seeded(entries) => {
             let work = scratch(0o755)?;
             Some((
@@ -37,18 +67,23 @@ pub(super) fn mount(
         }
         Upper::Host { writes, work } => Some((host(writes)?, host(work)?)),
     };
-    let lower = overlay
-        .lower
-        .iter()
-        .map(|path| host(path))
-        .collect::<Result<Vec<_>>>()?;
+    mount_layers(&lower, upper, "", target, dest)
+}
 
+/// `upper` is the directory for the writes, and the work directory.
+fn mount_layers(
+    lower: &[OwnedFd],
+    upper: Option<(OwnedFd, OwnedFd)>,
+    more_options: &str,
+    target: &OwnedFd,
+    dest: &Path,
+) -> Result<()> {
     let mut options = String::new();
     if let Some((writes, work)) = &upper {
         options += &format!("upperdir={},workdir={},", name_of(writes), name_of(work));
     }
     let layers: Vec<String> = lower.iter().map(name_of).collect();
-    options += &format!("lowerdir={},userxattr", layers.join(":"));
+    options += &format!("lowerdir={},userxattr{more_options}", layers.join(":"));
 
     let mount = || {
         // The kernel cuts the options off at one page, which would silently drop layers.

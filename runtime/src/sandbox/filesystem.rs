@@ -337,6 +337,14 @@ pub enum Upper {
     /// To memory, and by set-up alone. These empty files and directories are there from the start,
     /// and cover whatever else the lower layers have under their names.
     Seeded(Vec<TreeEntry>),
+    /// To a host directory that is of no further use, and so is never synced. If there is none, or
+    /// its filesystem cannot hold an overlay's writes, they go to memory.
+    Throwaway {
+        /// An empty directory, which the caller removes afterwards.
+        directory: Option<PathBuf>,
+        /// As in [`Upper::Seeded`].
+        seed: Vec<TreeEntry>,
+    },
     /// To a host directory, where they stay.
     Host {
         /// The overlay's `upperdir`.

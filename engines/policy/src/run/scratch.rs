@@ -35,11 +35,15 @@ impl Run<'_> {
     pub(super) fn empty_scratch(&self) {
         let mut lost = Vec::new();
         for (tree, directory) in self.view.scratch.iter().zip(&self.scratch) {
+            let named_before = lost.len();
             // The next run must not find this one's files, so a tree that resists loses its name.
             if tree.empty(directory, self.start, &mut lost).is_err()
                 && files::remove_tree(directory).is_err()
             {
                 let _ = std::fs::rename(directory, orka_host::user_file::draft_of(directory));
+            }
+            if !tree.names_lost_work {
+                lost.truncate(named_before);
             }
         }
         lost.sort_unstable();

@@ -181,7 +181,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
                 writable: true,
             }];
         }
-        let scratch = Vec::from_iter(workspace.map(|_| HOME.into()));
+        let scratch = vec![HOME.into()];
         let target = self.engine.complete(
             self.request,
             &mut job,

@@ -3,23 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use orka_host::Printable;
-use orka_image::{self as image, Anonymous, Config, Image, Reference, Remote, Store};
+use orka_image::{self as image, Access, Account, Anonymous, Image, Reference, Remote, Store};
 use orka_policy::network::{self, Host, parse_authority};
 use orka_policy::{Caller, ImageRoot, Job, Network, SecretFiles};
+use orka_runtime::sandbox::User;
 
 use super::local::{self, LocalAttempts, LocalEngine, Parts};
 use super::{Attempts, TaskEngine};
 use crate::runner::request::Request;
-use crate::task::{ID, SECRETS};
-use crate::{Error, Format, Target, external_runtime};
-
-/// What container engines use for an image that sets none.
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::task::{HOME, ID, SECRETS};
+use crate::{Error, Format, Target, external_runtime, image_root};
 
 pub(super) struct Native;
 
-/// `None` in a dry run, for an image that has yet to be pulled.
-struct StoredImage(Option<Image>);
+/// The image, which a dry run does not pull, and its access layer, which a dry run does not build.
+struct StoredImage(Option<Image>, Option<PathBuf>);
 
 pub fn image_store(caller: &Caller) -> image::Result<Store> {
     Store::open(caller.data_directory().join("images"))
@@ -36,15 +34,18 @@ impl TaskEngine for Native {
         let image = image_store(request.caller)?.find(&Reference::parse(&request.task.image)?)?;
         LocalAttempts {
             request,
-            engine: StoredImage(image),
+            engine: StoredImage(image, None),
         }
         .describe(format)
     }
 
     fn prepare<'a>(&self, request: Request<'a>) -> Result<Box<dyn Attempts + 'a>, Error> {
+        let (image, user) = (get_image(request)?, User { uid: ID, gid: ID });
+        let access = Access::Alone { user, open: &[] };
+        let layer = image_store(request.caller)?.access_layer(&image, &access, request.progress)?;
         Ok(Box::new(LocalAttempts {
             request,
-            engine: StoredImage(Some(get_image(request)?)),
+            engine: StoredImage(Some(image), layer),
         }))
     }
 
@@ -63,13 +64,7 @@ impl LocalEngine for StoredImage {
 
     fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error> {
         let (task, image) = (request.task, self.0.as_ref());
-        let unknown = Config {
-            cmd: vec!["(the image's)".into()],
-            ..Config::default()
-        };
-        let (config, directory) = image.map_or((&unknown, Path::new(&task.image)), |image| {
-            (&image.config, &image.root)
-        });
+        let config = image_root::config_of(image);
         job.command = parts
             .process
             .words(&config.entrypoint, &config.cmd)
@@ -82,29 +77,20 @@ impl LocalEngine for StoredImage {
                 Printable(&task.image)
             )));
         }
-        let from_image = config.env.iter().filter_map(|entry| entry.split_once('='));
-        job.variables.splice(
-            ..0,
-            local::variables([("PATH", DEFAULT_PATH)].into_iter().chain(from_image)),
-        );
-        let mut new_workdir = None;
-        if job.workdir.is_none() {
-            // Engines make one that the image lacks, or that a fresh mount hides.
-            new_workdir = image.and_then(|image| image.missing_workdir(&["/tmp", "/dev"]));
-            job.workdir = new_workdir
-                .clone()
-                .or(Some(config.working_dir.clone().into()));
-        }
         let secrets = request.secret.map(|secret| SecretFiles {
             directory: SECRETS.into(),
             files: secret.files.clone().into_iter().collect(),
         });
+        let user = format!("{ID}:{ID}");
+        let account = match image {
+            Some(image) => image.account(&user, HOME)?,
+            None => Account::without_image(&user, HOME)?,
+        };
         job.root = Some(ImageRoot {
-            directory: directory.to_owned(),
-            id: ID,
+            access_layer: self.1.clone(),
             scratch: parts.scratch,
-            new_workdir,
             secrets,
+            ..image_root::configure(job, &task.image, image, account)
         });
         Ok(Target::Native {
             oci_runtime: oci_runtime(request)?,
