@@ -25,6 +25,7 @@ pub fn cases() -> Vec<Case> {
         pulls_use_no_stored_login.needs(Need::Program("python3")),
         a_sandboxed_agent_gets_tasks_with_its_own_limits,
         bad_messages_are_answered_and_calls_can_be_cancelled,
+        calls_past_the_limit_wait_their_turn,
         a_call_that_is_cancelled_during_its_pull_stores_and_runs_nothing,
     ];
     let needs = [GIT, CURL, REGISTRY, Need::Program("node"), Need::File(SDK)];
@@ -372,6 +373,29 @@ fn bad_messages_are_answered_and_calls_can_be_cancelled(world: &World) {
         rest.lines().count() == 1 && rest.contains("\"id\":3") && !world.path("running").exists(),
         "{rest}"
     );
+}
+
+fn calls_past_the_limit_wait_their_turn(world: &World) {
+    let (_registry, image) = registry(world);
+    let mut server = orka(world, "mcp --net host").start();
+    for id in 0..11 {
+        let script = format!("touch began-{id}; until [ -e go ]; do sleep 0.1; done");
+        let arguments = call(&image, &script, json!({ "workspace": {} }));
+        let params = json!({ "name": "create_container_task", "arguments": arguments });
+        server.send(&request(id, "tools/call", params));
+    }
+    let has_begun = |id: u32| world.path(format!("began-{id}")).exists();
+    eventually("the first eight run", || (0..8).all(has_begun));
+    server.send(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":9}}"#);
+    server.send(&request(20, "ping", json!({})));
+    assert!(server.line().contains("\"id\":20") && !(8..11).any(has_begun));
+    world.write("go", "");
+    for _ in 0..10 {
+        let answer = server.line();
+        assert!(answer.contains("Succeeded"), "{answer}");
+    }
+    assert_eq!(server.finish().ok(), "");
+    assert!(has_begun(10) && !has_begun(9));
 }
 
 fn a_call_that_is_cancelled_during_its_pull_stores_and_runs_nothing(world: &World) {

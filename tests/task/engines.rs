@@ -80,6 +80,15 @@ fn assert_rules(world: &World, options: &str, base: &Value) {
         world.host("grep -rls hunter2 /run/user /dev/shm").stdout,
         ""
     );
+    let counting =
+        "mkdir ~/.cache/beside && echo $A >>~/.cache/x/log && echo $(cat ~/.cache/x/log)";
+    for (value, expected) in [("a", "a"), ("b", "a b")] {
+        let options = format!("--env A={value} --cache ~/.cache/x");
+        assert_eq!(
+            go(&options, counting, json!({ "workspace": {} })).ok(),
+            expected
+        );
+    }
     go("", "sleep 100", json!({ "timeout": "1s" })).fails(124, &["timed out"]);
 }
 
@@ -163,6 +172,12 @@ fn engines_refuse_what_they_cannot_enforce(world: &World) {
         ("docker --allow-host example.com", &remote, "--allow-host"),
         ("docker", &json!({}), "oci:"),
         ("kubernetes", &json!({}), "this machine's files"),
+        ("kubernetes --cache /cache", &remote, "--cache"),
+        (
+            "native",
+            &json!({ "resources": { "limits": { "ephemeral-storage": "1Gi" } } }),
+            "--no-limits",
+        ),
         ("kubernetes --net none", &remote, "--net"),
         ("kubernetes --workspace .", &remote, "--workspace"),
         (

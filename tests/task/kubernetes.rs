@@ -14,18 +14,29 @@ use crate::support::{Case, Run, World, eventually};
 const PROGRAMS: &str = "/var/cache/orka-tests/kubernetes/bin";
 
 pub fn cases() -> Vec<Case> {
-    cases![
-        a_restricted_namespace_runs_tasks
-            .root_only()
+    let all = cases![
+        a_restricted_namespace_runs_tasks,
+        a_pod_runs_tasks_beside_sidecars_and_is_refused
+    ];
+    let prepared = |case: Case| {
+        case.root_only()
             .enclosed()
             .needs(Need::File(PROGRAMS))
             .seconds(300)
-    ]
+    };
+    all.into_iter().map(prepared).collect()
 }
 
 struct Cluster<'a>(&'a World);
 
-impl Cluster<'_> {
+impl<'a> Cluster<'a> {
+    fn start(world: &'a World) -> Self {
+        let cluster = Self(world);
+        world.write_program("~/control-plane", include_str!("control-plane"));
+        cluster.host("~/control-plane ~/cluster").ok();
+        cluster
+    }
+
     fn with(&self, mut command: Command) -> Command {
         let path = self.0.search_path(&[PROGRAMS]);
         command
@@ -62,8 +73,16 @@ impl Cluster<'_> {
     }
 
     fn end(&self, pod: &Value, code: u8) {
-        let container = json!({ "name": "task", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": { "terminated": { "exitCode": code } } });
-        let status = json!({ "status": { "phase": if code == 0 { "Succeeded" } else { "Failed" }, "containerStatuses": [container] } });
+        let container = |name, state| json!({ "name": name, "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": state });
+        let task = container("task", json!({ "terminated": { "exitCode": code } }));
+        let (phase, containers) = match pod["spec"]["containers"].get(1) {
+            Some(_) => (
+                "Running",
+                vec![container("proxy", json!({ "running": {} })), task],
+            ),
+            None => (if code == 0 { "Succeeded" } else { "Failed" }, vec![task]),
+        };
+        let status = json!({ "status": { "phase": phase, "containerStatuses": containers } });
         self.host(&format!(
             "kubectl patch pod {} --subresource=status --type=merge -p '{status}'",
             pod["metadata"]["name"]
@@ -73,9 +92,7 @@ impl Cluster<'_> {
 }
 
 fn a_restricted_namespace_runs_tasks(world: &World) {
-    let cluster = Cluster(world);
-    world.write_program("~/control-plane", include_str!("control-plane"));
-    cluster.host("~/control-plane ~/cluster").ok();
+    let cluster = Cluster::start(world);
     cluster
         .host("kubectl run plain --image=busybox")
         .fails(1, &["violates PodSecurity \"restricted"]);
@@ -176,17 +193,18 @@ fn a_restricted_namespace_runs_tasks(world: &World) {
         .fails(125, &["RuntimeClass \"gvisor\" not found"]);
     assert_eq!(cluster.host("kubectl get jobs -o name").ok(), "");
 
-    let scheduled = json!({ "schedule": "0 3 * * *", "timeZone": "Asia/Tokyo", "suspend": true, "retryPolicy": { "maxRetries": 2 } });
+    let scheduled = json!({ "schedule": "0 3 * * *", "timeZone": "Asia/Tokyo", "suspend": true, "startingDeadlineSeconds": 30, "successfulRunsHistoryLimit": 0, "failedRunsHistoryLimit": 5, "retryPolicy": { "maxRetries": 2 } });
     assert_eq!(
         record(&cluster.task("--json", scheduled).run())["phase"],
         "Scheduled"
     );
-    let fields = "{.spec.timeZone} {.spec.concurrencyPolicy} {.spec.suspend} {.spec.jobTemplate.spec.backoffLimit}";
+    let fields = "{.spec.timeZone} {.spec.concurrencyPolicy} {.spec.suspend} {.spec.jobTemplate.spec.backoffLimit} \
+        {.spec.startingDeadlineSeconds} {.spec.successfulJobsHistoryLimit} {.spec.failedJobsHistoryLimit}";
     assert_eq!(
         cluster
             .host(&format!("kubectl get cronjob probe -o 'jsonpath={fields}'"))
             .ok(),
-        "Asia/Tokyo Forbid true 2"
+        "Asia/Tokyo Forbid true 2 30 0 5"
     );
     cluster
         .host("kubectl create job --from=cronjob/probe by-hand")
@@ -197,4 +215,86 @@ fn a_restricted_namespace_runs_tasks(world: &World) {
             .ok()
             .contains("by-hand")
     });
+}
+
+/// What a pod has in place of a kubeconfig, for an account with the rights that the manual lists.
+const AS_IN_A_POD: &str = "set -e
+    kubectl create serviceaccount runner
+    kubectl create role writer --verb=create,patch,delete --resource=jobs,cronjobs,secrets
+    kubectl create role reader --verb=get,list --resource=jobs,pods,pods/log,events
+    for role in writer reader; do kubectl create rolebinding $role --role=$role --serviceaccount=strict:runner; done
+    kubectl apply -f ~/admission.yaml
+    account=/var/run/secrets/kubernetes.io/serviceaccount
+    mkdir -p $account && cd $account
+    kubectl create token runner >token && cp ~/cluster/certs/apiserver.crt ca.crt && printf strict >namespace";
+
+fn a_pod_runs_tasks_beside_sidecars_and_is_refused(world: &World) {
+    let cluster = Cluster::start(world);
+    world.write("~/admission.yaml", include_str!("admission.yaml"));
+    cluster.host(AS_IN_A_POD).ok();
+    let task = |options: &str, spec: Value| {
+        let mut command = cluster.task(options, spec);
+        let server = [
+            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+            ("KUBERNETES_SERVICE_PORT", "6443"),
+        ];
+        command.env_remove("KUBECONFIG").envs(server);
+        command
+    };
+    let on_node = |kind: &str| json!({ "execution": { "nodeSelector": { "kind": kind } } });
+    eventually("the admission policies apply", || {
+        let try_pod = |kind| {
+            let spec = json!({ "spec": { "nodeSelector": { "kind": kind } } });
+            cluster.host(&format!(
+                "kubectl run x -n open --image=x --dry-run=server -o json --overrides='{spec}'"
+            ))
+        };
+        try_pod("meshed").stdout.contains("proxy")
+            && try_pod("constrained").stderr.contains("constraint")
+    });
+
+    let mut spec = on_node("meshed");
+    spec["execution"]["tolerations"] = json!([{ "key": "ci", "operator": "Exists" }]);
+    spec["resources"] = json!({ "limits": { "ephemeral-storage": "1Gi" } });
+    spec["retryPolicy"] = json!({ "maxRetries": 1, "initialDelay": "0s" });
+    spec["env"] = json!([
+        { "name": "NODE", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } },
+        { "name": "A", "value": "$(NODE) $(TOKEN) $$" },
+    ]);
+    let running = task("--json --env TOKEN=hunter2", spec).start();
+    let pod = cluster.pending_pod();
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(pod["spec"]["tolerations"][0]["key"], "ci");
+    assert_eq!(container["resources"]["limits"]["ephemeral-storage"], "1Gi");
+    assert_eq!(
+        container["env"][2],
+        json!({ "name": "A", "value": "$(NODE) $(TOKEN) $$" })
+    );
+    assert!(!pod.to_string().contains("hunter2"));
+    let secret = &container["env"][0]["valueFrom"]["secretKeyRef"]["name"];
+    eventually("the value is in a Secret", || {
+        cluster
+            .host(&format!("kubectl get secret {secret} -o json"))
+            .stdout
+            .contains("aHVudGVyMg==")
+    });
+    cluster.end(&pod, 1);
+    cluster.end(&cluster.pending_pod(), 7);
+    let ran = running.finish();
+    assert_eq!(
+        (ran.status, &record(&ran)["attempts"]),
+        (7, &json!(2)),
+        "{ran:#?}"
+    );
+    let running = task("", on_node("meshed")).start();
+    cluster.end(&cluster.pending_pod(), 0);
+    running.finish().ok();
+
+    task("", on_node("constrained"))
+        .run()
+        .fails(125, &["refuses the pod", "nonroot-v2"]);
+    task("--start-timeout 1s", json!({}))
+        .run()
+        .fails(125, &["has not started", "--start-timeout"]);
+    assert_eq!(cluster.host("kubectl get jobs -o name").ok(), "");
 }

@@ -235,12 +235,12 @@ fn a_thread_that_cannot_start_is_reported(world: &World) {
         ),
         (1, "mcp <request", 0, "cannot start the Task"),
         (1, "mcp --connect socket", 125, "the Task server at socket"),
-        (2, "task run scheduled", 125, "cannot keep its schedule"),
+        (2, "task run scheduled", 125, "its schedule cannot be kept"),
         (
             3,
             "task run scheduled",
             143,
-            "skipping this run, which cannot be started",
+            "skipped, because it cannot be started",
         ),
     ] {
         // In a user namespace of its own, the limit counts no other process.

@@ -7,6 +7,7 @@ use crate::support::{Case, Ran, Run, World, for_each_sample, text_of};
 pub fn cases() -> Vec<Case> {
     let all = cases![
         each_fault_names_its_line,
+        upstreams_fields_are_known,
         errors_never_quote_a_secret,
         files_may_be_saved_in_any_usual_way,
         check_finds_known_mistakes,
@@ -45,7 +46,17 @@ fn each_fault_names_its_line(world: &World) {
         ("retryPolicy: {backoffMultiplier: 0.5}", "at least 1"),
         ("resources: {limits: {memory: 512m}}", "512Mi"),
         ("resources: {limits: {memory: 1GB}}", "512Mi"),
-        ("resources: {limits: {gpu: 1}}", "gpu"),
+        (
+            "resources: {limits: {memroy: 1}}",
+            "the nearest is 'memory'",
+        ),
+        ("resources: {limits: {ephemeral-storage: lots}}", "quantity"),
+        ("priority: 1001", "from 0 to 1000"),
+        ("env: [{name: A, value: b, valueFrom: {}}]", "both"),
+        (
+            "execution: {nodeSelectr: {}}",
+            "the nearest is 'nodeSelector'",
+        ),
         (
             "resources: {limits: {cpu: 1}, requests: {cpu: 1001m}}",
             "above its limit",
@@ -82,6 +93,57 @@ fn each_fault_names_its_line(world: &World) {
     orka(world, "task check /dev/zero")
         .run()
         .fails(125, &["limit"]);
+}
+
+fn upstreams_fields_are_known(world: &World) {
+    for line in [
+        "priority: 0",
+        "startingDeadlineSeconds: 100\n  successfulRunsHistoryLimit: 3\n  failedRunsHistoryLimit: 1",
+        "webhookURL: https://example.com/done",
+        "prompt: a\n  agentRef: {name: a}\n  sessionRef: {name: a, create: true}\n  ai: {}\n  agentRuntime: {}",
+        "requestedBy: {subject: a}\n  transaction: {id: a}",
+        "env: [{name: A, valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: 1, containerName: a}}}]",
+        "resources: {requests: {ephemeral-storage: 1Gi}, limits: {example.com/gpu: 1, hugepages-2Mi: 4Mi}}",
+        "execution: {nodeSelector: {a: b}, tolerations: [{operator: Exists}], affinity: {nodeAffinity: {}}}",
+        "execution: {workspace: {enabled: false, reusePolicy: none}}",
+        "workspace: {intent: read, createPR: false, prBaseBranch: a, readCredentialRef: {name: a}, sourceRepository: {id: a}}",
+        "workspace: {publicationRepository: {}, publicationCredentialRef: {}, publicationReadCredentialRef: {}, forgeCredentialRef: {}}",
+    ] {
+        check(
+            world,
+            format!("{}  {line}\n", TASK.replace("go test", "echo")),
+        )
+        .ok();
+    }
+    for (parent, field) in [
+        ("", "priorTaskRef: {name: a}"),
+        ("resources", "claims: [{name: a}]"),
+        ("execution", "workspace: {enabled: true}"),
+        ("workspace", "pushBranch: a"),
+        ("workspace", "publicationGitRepo: a"),
+        ("workspace", "createPR: true"),
+        ("workspace", "expectedRemoteSHA: a"),
+        ("workspace", "maxChangedFiles: 1"),
+        ("workspace", "allowedPaths: [a]"),
+        ("workspace", "denyRepositoryControlPaths: true"),
+        ("workspace", "rejectBinaryFiles: true"),
+        ("workspace", "rejectSecretLikeContent: true"),
+    ] {
+        let line = if parent.is_empty() {
+            field.into()
+        } else {
+            format!("{parent}: {{{field}}}")
+        };
+        let refusal = format!("{} is not supported", field.split(':').next().unwrap());
+        check(world, format!("{TASK}  {line}\n")).fails(125, &["task.yaml:9: ", &refusal]);
+    }
+    let exported = "metadata: {generateName: a-, uid: b, generation: 1, finalizers: [c], managedFields: []}\nstatus: {phase: Failed}";
+    check(
+        world,
+        format!("{exported}\nspec: {{type: container, image: box}}"),
+    )
+    .ok();
+    check(world, TASK.replace("image: golang:1.26", "")).fails(125, &["add image"]);
 }
 
 fn errors_never_quote_a_secret(world: &World) {

@@ -1,11 +1,13 @@
 //! Container Tasks, on each engine.
 
 mod agents;
+mod clone_parts;
 mod engines;
 pub mod fixture;
 mod kubernetes;
 mod lifecycle;
 mod manifests;
+mod options;
 mod rules;
 mod workspaces;
 
@@ -15,8 +17,10 @@ use crate::support::podman::BUSYBOX;
 pub fn cases() -> Vec<Case> {
     let running = [
         agents::cases(),
+        clone_parts::cases(),
         engines::cases(),
         lifecycle::cases(),
+        options::cases(),
         rules::cases(),
         workspaces::cases(),
     ];

@@ -68,6 +68,9 @@ fn a_local_directory_has_its_shadows_and_guards(world: &World) {
     assert_guarded(world, |script| {
         run(world, "--workspace .", script, json!({}))
     });
+    let reading = json!({ "workspace": { "intent": "read" }, "webhookURL": "https://example.com" });
+    run(world, "--workspace .", "touch made", reading)
+        .fails(1, &["Read-only", "passing over", "webhookURL"]);
     run(world, "--workspace absent", "true", json!({})).fails(125, &["absent"]);
     run(world, "--workspace app/open", "true", json!({})).fails(125, &["directory"]);
 }

@@ -63,11 +63,16 @@ pub(super) fn add_to(
         mounts.add_git_configuration(view, &mut sources, variables);
     }
     for extra in &container.extras {
+        let kind = if extra.writable {
+            Kind::Writable
+        } else {
+            Kind::ReadOnly
+        };
         mounts.0.extend(
             extra
                 .host
                 .clone()
-                .map(|host| (extra.dest.clone(), (host, Kind::ReadOnly))),
+                .map(|host| (extra.dest.clone(), (host, kind))),
         );
     }
     view.pending_writes.append(&mut sources.pending_writes);

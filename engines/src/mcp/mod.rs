@@ -1,6 +1,7 @@
 //! Tasks as a tool for agents, over the Model Context Protocol.
 
 mod confine;
+mod queue;
 mod server;
 mod service;
 mod tool;

@@ -6,13 +6,12 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use orka_host::describe;
 use serde_json::{Value, json};
 
+use super::queue::{MOST_CALLS, Place, locked};
 use super::tool;
 use crate::runner::step::Busy;
 use crate::runner::{Runner, Stop};
@@ -22,10 +21,6 @@ const STATELESS: &str = "2026-07-28";
 const WITH_HANDSHAKE: [&str; 3] = ["2025-11-25", "2025-06-18", "2024-11-05"];
 
 const LONGEST_MESSAGE: u64 = 4 << 20;
-const MOST_CALLS: usize = 8;
-
-/// Over all connections.
-static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// The runner's policy is the agent's own job.
 #[derive(Clone, Copy, Debug)]
@@ -36,16 +31,6 @@ type Answer = Result<Value, Value>;
 
 fn error(code: i32, message: &str) -> Value {
     json!({ "code": code, "message": message })
-}
-
-/// Returns false if there is no room for another.
-fn count_call() -> bool {
-    let add = |count| (count < MOST_CALLS).then_some(count + 1);
-    CALLS.fetch_update(SeqCst, SeqCst, add).is_ok()
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Server<'_> {
@@ -96,13 +81,14 @@ impl Server<'_> {
                             ("tools/call", _) if locked(calls).contains_key(&id.to_string()) => {
                                 reply(&id, Err(error(-32600, "That id is in use")))
                             }
-                            ("tools/call", Ok(is_stateless)) if !count_call() => {
-                                let refusal = tool::refusal(format!(
-                                    "{MOST_CALLS} Tasks are running; wait for one to end"
-                                ));
-                                reply(&id, Ok(completed(refusal, is_stateless)));
-                            }
                             ("tools/call", Ok(is_stateless)) => {
+                                let Some(place) = Place::take() else {
+                                    let refusal = tool::refusal(format!(
+                                        "{MOST_CALLS} Tasks are running or waiting; wait for one to end"
+                                    ));
+                                    reply(&id, Ok(completed(refusal, is_stateless)));
+                                    continue;
+                                };
                                 let stop = Stop::default();
                                 locked(calls).insert(id.to_string(), stop.clone());
                                 let asked = id.clone();
@@ -112,9 +98,15 @@ impl Server<'_> {
                                             progress: &stop,
                                             ..self.0
                                         };
-                                        let result =
-                                            tool::call(&runner, &params["arguments"], &stop);
-                                        CALLS.fetch_sub(1, SeqCst);
+                                        let result = match place.wait_for_turn(&stop) {
+                                            true => {
+                                                tool::call(&runner, &params["arguments"], &stop)
+                                            }
+                                            false => tool::refusal(
+                                                "the server stopped before the Task's turn",
+                                            ),
+                                        };
+                                        drop(place);
                                         // A request that was cancelled gets no answer.
                                         if locked(calls).remove(&id.to_string()).is_some() {
                                             reply(&id, Ok(completed(result, is_stateless)));
@@ -122,7 +114,6 @@ impl Server<'_> {
                                         Busy::exit_if_signalled();
                                     });
                                 if let Err(cause) = started {
-                                    CALLS.fetch_sub(1, SeqCst);
                                     locked(calls).remove(&asked.to_string());
                                     let refusal = tool::refusal(format!(
                                         "cannot start the Task: {}",

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -13,12 +12,12 @@ use orka_image::Silent;
 use orka_policy::{Caller, InternalMount, Job};
 use rustix::process::Pid;
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::Server;
 use crate::Error;
 use crate::agents::Agent;
 use crate::runner::step::reexec;
+use crate::runner::temporary::TemporaryDirectory;
 use crate::runner::{Runner, Settings, Stop};
 
 /// The argument with which this program starts itself as the server.
@@ -36,14 +35,14 @@ const PATIENCE_SECONDS: u32 = 24 * 60 * 60;
 /// An MCP server outside the agent's sandbox, on a socket. Dropping this stops it and its Tasks.
 #[derive(Debug)]
 pub struct Service {
-    _directory: TempDir,
+    _directory: TemporaryDirectory,
     process: Option<Pid>,
     listener: UnixListener,
 }
 
 impl Service {
     /// Tells `agent`, whose complete `job` this is, of a server that is yet to [`start`](Self::start).
-    pub fn offer(agent: &Agent, job: &mut Job) -> Result<Self, Error> {
+    pub fn offer(agent: &Agent, job: &mut Job, caller: &Caller) -> Result<Self, Error> {
         // Each Task reads it anew, so the agent must not be able to relax it.
         let profile = job.seccomp_profile.as_deref().map(std::path::absolute);
         job.read_only
@@ -53,11 +52,8 @@ impl Service {
         (for_pi["exposure"], for_pi["timeout"]) = ("direct".into(), PATIENCE_SECONDS.into());
         let mut bind = || {
             // Not TMPDIR, which may be too long for a socket's address.
-            let directory = tempfile::Builder::new()
-                .prefix("orka-tasks-")
-                .permissions(PermissionsExt::from_mode(0o700))
-                .tempdir_in("/tmp")?;
-            let real = directory.path().canonicalize()?;
+            let directory = TemporaryDirectory::new("/tmp".as_ref(), "orka-tasks-", caller)?;
+            let real = directory.path();
             let (socket, extension) = (real.join("socket"), real.join("extension"));
             let listener = UnixListener::bind(&socket)?;
             std::fs::write(

@@ -5,15 +5,17 @@
 //! output, stop it, and look after several at once.
 
 mod engines;
+mod queue;
+mod record;
 mod request;
 mod schedule;
 pub(crate) mod step;
+pub(crate) mod temporary;
 
 use std::time::{Duration, Instant};
 
 use orka_image::Progress;
 use orka_policy::Caller;
-use serde::Serialize;
 
 use crate::task::{DIRECT_SECRETS, Secret, Task};
 use crate::{Error, Format};
@@ -22,6 +24,8 @@ use request::Request;
 use step::{Busy, Ending, Steps};
 
 pub use engines::image_store;
+pub use queue::run_in_turn;
+pub use record::{Phase, Record};
 pub use request::Settings;
 pub use schedule::keep_schedule;
 pub use step::{Output, Stop, fork_first_step};
@@ -40,29 +44,6 @@ impl std::fmt::Debug for Runner<'_> {
             .field(self.settings)
             .finish_non_exhaustive()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Phase {
-    Succeeded,
-    Failed,
-    Cancelled,
-    /// A cluster has taken over its schedule.
-    Scheduled,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Record {
-    pub name: String,
-    pub phase: Phase,
-    pub attempts: u32,
-    pub exit_code: u8,
-    pub duration_seconds: f64,
-    /// Why it ended, unless by the command's own exit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-    pub hints: Vec<String>,
 }
 
 impl Runner<'_> {
@@ -109,7 +90,8 @@ impl Runner<'_> {
         secret: Option<&Secret>,
         format: Format,
     ) -> Result<String, Error> {
-        self.engine().describe(self.request(task, secret), format)
+        let task = task.without_private_values();
+        self.engine().describe(self.request(&task, secret), format)
     }
 
     /// `secret` is the one that the Task names; whether it is delivered is decided here.
@@ -126,6 +108,14 @@ impl Runner<'_> {
                 secret.name
             ));
         }
+        if !task.passed_over.is_empty() {
+            (self.caller.notify)(&format!(
+                "{}: passing over what only the Orka controller acts on: {}",
+                task.name,
+                task.passed_over.join(", ")
+            ));
+        }
+        temporary::remove_abandoned(self.caller);
         let request = self.request(task, secret);
         let prepared = self
             .admit(task, secret)
@@ -170,7 +160,7 @@ impl Runner<'_> {
             name: task.name.clone(),
             phase,
             attempts,
-            exit_code,
+            exit_code: Some(exit_code),
             duration_seconds: start.elapsed().as_millis() as f64 / 1000.0,
             message,
             hints: hints.unwrap_or_default(),
@@ -182,10 +172,10 @@ impl Runner<'_> {
         let mut attempts = 0;
         loop {
             let (made, ending) = engine.attempt(steps);
-            if engine.includes_retries() {
-                return (made, ending);
-            }
-            attempts += 1;
+            attempts += made.max(u32::from(matches!(
+                ending,
+                Ending::Exited(_) | Ending::Retryable(_)
+            )));
             let failure = match &ending {
                 _ if attempts > task.retry.most || steps.stop.signal().is_some() => {
                     return (attempts, ending);

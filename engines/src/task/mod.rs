@@ -9,7 +9,8 @@ mod process;
 mod schedule;
 mod script;
 mod times;
-mod units;
+pub(crate) mod units;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,11 +18,14 @@ use std::time::Duration;
 
 use crate::Error;
 
-pub(crate) use clone::{CLONE_SCRIPT, CLONE_VARIABLES};
+pub use clone::CloneOptions;
+pub(crate) use clone::{Cloning, PARTS_FAILED, PARTS_LEFT_OUT, Reach};
 pub(crate) use manifest::API_VERSION;
 pub use manifest::Manifests;
 pub use process::Process;
+pub(crate) use process::literal;
 pub use schedule::{Concurrency, Schedule};
+pub use variables::Source;
 
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/worker";
@@ -42,6 +46,14 @@ pub struct Task {
     pub image: String,
     /// With its `$(NAME)` references.
     pub written: Process,
+    /// Where the values come from that `written` does not hold, by the variable's index there.
+    pub sources: BTreeMap<usize, Source>,
+    /// Those with a higher one start first.
+    pub priority: u16,
+    /// The fields that only upstream's controller can act on.
+    pub passed_over: Vec<&'static str>,
+    /// The fields of a pod that choose its node, as an object.
+    pub placement: serde_json::Value,
     /// For all attempts together.
     pub timeout: Option<Duration>,
     pub retry: Retry,
@@ -82,11 +94,13 @@ impl Retry {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Quantities {
     pub millicpus: Option<u64>,
     /// In bytes.
     pub memory: Option<u64>,
+    /// Those that only a cluster has, as they are written.
+    pub others: BTreeMap<String, String>,
 }
 
 /// Without a repository, it is an empty directory.
@@ -96,6 +110,10 @@ pub struct Workspace {
     pub branch: Option<String>,
     pub revision: Option<String>,
     pub sub_path: Option<String>,
+    /// A local directory in its place must stay as it is.
+    pub is_for_reading: bool,
+    /// Whether it names a Secret of the cluster's to clone with.
+    pub names_credential: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -127,7 +145,9 @@ impl Task {
                 process::MOST_BYTES / 1024
             ))
         };
-        self.written.expanded(has_workspace).ok_or_else(too_large)
+        // A value that this machine lacks is refused by the engine that needs it.
+        let process = self.with_values(|_, source| self.local_value(source).ok().flatten());
+        process.expanded(has_workspace).ok_or_else(too_large)
     }
 
     /// The known mistakes that its text shows, and `output`, if a run has failed with that.

@@ -1,6 +1,6 @@
 //! How a Task's `command`, `args` and `env` combine with an image's, as in Kubernetes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 /// The most that the expanded `command`, `args` and `env` may hold. References can double the
 /// size with each variable.
@@ -25,7 +25,7 @@ impl Process {
 
     /// A variable sees those before it, and the words see all. None sees the image's.
     /// `None` if the result would exceed [`MOST_BYTES`].
-    pub(super) fn expanded(&self, has_workspace: bool) -> Option<Self> {
+    pub(crate) fn expanded(&self, has_workspace: bool) -> Option<Self> {
         let mut room = MOST_BYTES;
         let mut known = HashMap::new();
         let mut env = Vec::new();
@@ -46,17 +46,6 @@ impl Process {
             args: all(&self.args)?,
             env,
         })
-    }
-
-    /// The same process, with each variable once and at its final value. A cluster refuses to apply
-    /// a list that has a name twice.
-    pub(crate) fn with_settled_env(&self, has_workspace: bool) -> Self {
-        let expanded = self.expanded(has_workspace).unwrap_or_default();
-        let env = Vec::from_iter(BTreeMap::from_iter(expanded.env));
-        Self {
-            env: Self::verbatim(&[], &env).env,
-            ..self.clone()
-        }
     }
 
     /// The words as they are, with no references in them.
@@ -109,7 +98,7 @@ fn expand(text: &str, known: &HashMap<&str, String>, room: &mut usize) -> Option
 }
 
 /// The text that expands to `text`, whatever the variables.
-fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 

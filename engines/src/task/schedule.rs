@@ -12,6 +12,11 @@ pub struct Schedule {
     pub zone: Option<TimeZone>,
     pub concurrency: Concurrency,
     pub suspend: bool,
+    /// In seconds: a run that would start later than this after its time is skipped.
+    pub starting_deadline: Option<u32>,
+    /// How many finished Jobs a cluster keeps.
+    pub successes_kept: Option<u32>,
+    pub failures_kept: Option<u32>,
 }
 
 /// What happens when a run is due and the last has not ended.

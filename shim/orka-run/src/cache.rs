@@ -19,7 +19,7 @@ struct Options {
 
 #[derive(Debug, Subcommand)]
 enum Action {
-    /// Show the size and the last use of each project's package cache, and of the other caches
+    /// Show the size and the last use of each project's and each Task's cache, and of the other caches
     List,
     /// Remove the caches of projects that are gone, and those that have long been unused
     Prune(Prune),
@@ -96,13 +96,15 @@ fn prune(options: &Prune, caller: &Caller) -> Result<u8, Error> {
     Ok(status.max(message::print(report)))
 }
 
-/// A row for each project, one for each other kind of cache, and the total followed by `verb`.
+/// A row for each project and each Task, one for each other kind of cache, and the total followed by `verb`.
 fn table(entries: &[Entry], verb: &str) -> String {
     let mut text = String::new();
     if !entries.is_empty() {
         text += &format!("{:>10}  {:<12}  CACHE\n", "SIZE", "LAST USED");
     }
-    for group in entries.chunk_by(|one, next| one.kind == next.kind && one.kind != Kind::Packages) {
+    for group in entries.chunk_by(|one, next| {
+        one.kind == next.kind && !matches!(one.kind, Kind::Packages | Kind::Task)
+    }) {
         let last_use = match group.iter().any(|entry| entry.is_in_use) {
             true => "in use".to_owned(),
             false => in_words(
@@ -128,7 +130,12 @@ fn title(entry: &Entry) -> String {
             return format!("{} (gone)", Printable(project));
         }
         (Kind::Packages, Some(project)) => return Printable(project).to_string(),
-        (Kind::Packages, None) => {
+        (Kind::Task, Some(project)) => {
+            let task = Printable(entry.task.as_deref().unwrap_or_default());
+            let gone = if entry.is_orphaned { " (gone)" } else { "" };
+            return format!("Task {task} in {}{gone}", Printable(project));
+        }
+        (Kind::Packages | Kind::Task, None) => {
             let name = Printable(entry.path.file_name().unwrap_or_default());
             return format!("{}/{name} (project unknown)", entry.kind.directory());
         }

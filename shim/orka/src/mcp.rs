@@ -62,7 +62,7 @@ pub fn offer(
     oci_runtime: Option<OsString>,
     offered_images: Vec<String>,
 ) -> Result<Service, Error> {
-    let mut service = Service::offer(agent, job)?;
+    let mut service = Service::offer(agent, job, &context.caller)?;
     let settings = Settings {
         engine: context.engine,
         policy: job.clone(),

@@ -1,6 +1,7 @@
 //! `orka task` and `orka image run`.
 
 use std::fs::File;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
@@ -9,9 +10,9 @@ use orka_cli_common::policy_options::PolicyOptions;
 use orka_cli_common::project_settings::{self, Subject};
 use orka_config::{project, yaml};
 use orka_engines::runner::{
-    Output, Phase, Record, Runner, Settings, Stop, fork_first_step, keep_schedule,
+    Output, Phase, Record, Runner, Settings, Stop, fork_first_step, keep_schedule, run_in_turn,
 };
-use orka_engines::task::{self, DIRECT_SECRETS, Manifests, Process, Secret, Task};
+use orka_engines::task::{CloneOptions, DIRECT_SECRETS, HOME, Manifests, Process, Secret, Task};
 use orka_engines::{Error, Format};
 use orka_host::Printable;
 use orka_policy::{Project, Variable};
@@ -44,7 +45,16 @@ pub struct Selection {
 pub struct RunOptions {
     #[command(flatten)]
     selection: Selection,
-    /// Print a result record for each run; the Task's own output then goes to standard error
+    /// Pass on a variable, or set it to VALUE, in place of the manifest's
+    #[arg(long, short, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Keep this directory of the Task from run to run; ~ is the Task's home
+    #[arg(long, value_name = "PATH")]
+    cache: Vec<String>,
+    /// Run up to N Tasks at once, with each line of output after its Task's name
+    #[arg(long, short, value_name = "N", default_value = "1", value_parser = job_count)]
+    jobs: NonZeroUsize,
+    /// Print a result record for each Task; the Tasks' own output then goes to standard error
     #[arg(long)]
     json: bool,
     /// Run now, and ignore the schedule
@@ -53,11 +63,27 @@ pub struct RunOptions {
     /// Ignore spec.resources
     #[arg(long)]
     no_limits: bool,
-    /// On Kubernetes, the image that clones; it needs git and sh
+    /// Do not fetch a clone's submodules
+    #[arg(long)]
+    no_submodules: bool,
+    /// Leave a clone's LFS files as pointers
+    #[arg(long)]
+    no_lfs: bool,
+    /// Fetch a clone's submodules and LFS files with your credentials, wherever the repository says they are
+    #[arg(long)]
+    trust_repo: bool,
+    /// On Kubernetes, how long the cluster may take to start the Task
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = orka_cli_common::job_options::duration)]
+    start_timeout: std::time::Duration,
+    /// On Kubernetes, the image that clones; it needs sh and git, and git-lfs for LFS files
     #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:scm")]
     git_image: String,
     #[command(flatten)]
     policy: PolicyOptions,
+}
+
+fn job_count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "give a whole number above zero")
 }
 
 #[derive(Debug, Args)]
@@ -193,16 +219,46 @@ pub fn runner<'a>(
     }
 }
 
+/// The user's shell turns `~` into the user's own home, which the Task does not have.
+fn warn_if_expanded(context: &Context, cache: &str) {
+    let (path, home) = (Path::new(cache), &context.caller.home);
+    if let (Ok(rest), false) = (path.strip_prefix(home), Path::new(HOME).starts_with(home)) {
+        message::say(format_args!(
+            "--cache {} is a path in the Task, not on this machine; for the Task's home, write --cache '~/{}'",
+            Printable(path),
+            Printable(rest)
+        ));
+    }
+}
+
 fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
     let mut manifests = options.selection.read()?;
+    let (given, delivers_secrets) = (
+        variables(context, &options.env)?,
+        delivers_secrets(context)?,
+    );
+    for task in &mut manifests.tasks {
+        task.schedule.take_if(|_| options.once);
+        task.give_variables(&given);
+    }
+    manifests.look_up_variables(delivers_secrets)?;
     manifests
         .tasks
-        .iter_mut()
-        .filter(|_| options.once)
-        .for_each(|task| task.schedule = None);
+        .sort_by_key(|task| std::cmp::Reverse(task.priority));
+    options
+        .cache
+        .iter()
+        .for_each(|path| warn_if_expanded(context, path));
     let settings = &Settings {
         ignores_resources: options.no_limits,
-        delivers_secrets: delivers_secrets(context)?,
+        delivers_secrets,
+        caches: options.cache,
+        cloning: CloneOptions {
+            skips_submodules: options.no_submodules,
+            skips_lfs: options.no_lfs,
+            trusts_repository: options.trust_repo,
+        },
+        start_timeout: options.start_timeout,
         git_image: options.git_image,
         ..settings(
             context,
@@ -227,60 +283,75 @@ fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
         return Ok(message::print(described.collect::<Result<String, _>>()?));
     }
 
-    if tasks().any(|(task, _)| task.schedule.is_none()) {
-        fork_first_step(&Output::passed_through(options.json), context.caller.notify);
+    let is_handed_over = runner(context, settings, &Bars::new(true)).hands_over_schedules();
+    let (scheduled, at_once): (Vec<_>, Vec<_>) =
+        (manifests.tasks.iter()).partition(|task| task.schedule.is_some() && !is_handed_over);
+    let (json, jobs) = (options.json, options.jobs.get());
+    if !at_once.is_empty() {
+        fork_first_step(&Output::passed_through(json), context.caller.notify);
     }
     Stop::on_signals();
-    let run = &|task: &Task, secret: Option<&Secret>, stop: &Stop| {
-        let mut output = Output::passed_through(options.json);
-        let record = runner(context, settings, &Bars::new(context.quiet)).run(
-            task,
-            secret,
-            &mut output,
-            stop,
-        );
-        (report(&record, options.json), record.phase)
+    let run = |task: &Task, stop: &Stop| {
+        let mut output = Output::passed_through(json);
+        if jobs > 1 {
+            output = output.labelled(&task.name);
+        }
+        let (progress, secret) = (Bars::new(context.quiet), manifests.secret_of(task));
+        runner(context, settings, &progress).run(task, secret, &mut output, stop)
     };
-    let is_handed_over = runner(context, settings, &Bars::new(true)).hands_over_schedules();
-    let own_schedule =
-        |task| -> Option<&task::Schedule> { Option::as_ref(task).filter(|_| !is_handed_over) };
-    for (task, secret) in tasks().filter(|(task, _)| own_schedule(&task.schedule).is_none()) {
-        if let (status @ 1.., _) | (status, Phase::Cancelled) = run(task, secret, &Stop::default())
-        {
-            return Ok(status);
+    let run_once = |task: &Task| run(task, &Stop::default());
+    match run_in_turn(&at_once, jobs, run_once, |record| report(record, json)) {
+        None => Ok(keep_schedules(&scheduled, json, &run)),
+        Some(status) => {
+            for task in scheduled {
+                report(
+                    &Record::skipped(&task.name, "a Task before its schedule did not succeed"),
+                    json,
+                );
+            }
+            Ok(status)
         }
     }
+}
+
+/// Runs `tasks` whenever they are due, until a signal comes. Returns the status to exit with.
+fn keep_schedules(
+    tasks: &[&Task],
+    json: bool,
+    run: &(impl Fn(&Task, &Stop) -> Record + Sync),
+) -> u8 {
     let mut all_kept = true;
     std::thread::scope(|scope| {
-        for (task, secret) in tasks() {
+        for (task, schedule) in tasks
+            .iter()
+            .flat_map(|task| Some((task, task.schedule.as_ref()?)))
+        {
             let say = move |text: &str| message::say(format_args!("{}: {text}", task.name));
-            match own_schedule(&task.schedule) {
-                None => {}
-                Some(schedule) if schedule.suspend => {
-                    say("it is suspended; to run it now, add --once")
+            let skip = move |why: &str| {
+                report(&Record::skipped(&task.name, why), json);
+            };
+            let run_now = move |stop: &Stop| {
+                let record = run(task, stop);
+                if let (status @ 1.., Phase::Failed) = (report(&record, json), record.phase) {
+                    say(&format!("the run failed with status {status}"));
                 }
-                Some(schedule) => {
-                    let keep = move || {
-                        keep_schedule(schedule, say, |stop| {
-                            if let (status @ 1.., Phase::Failed) = run(task, secret, stop) {
-                                say(&format!("the run failed with status {status}"));
-                            }
-                        });
-                    };
-                    if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, keep) {
-                        say(&format!(
-                            "cannot keep its schedule: {}",
-                            orka_host::describe(&cause)
-                        ));
-                        all_kept = false;
-                    }
-                }
+            };
+            let keep = move || keep_schedule(schedule, say, skip, run_now);
+            if schedule.suspend {
+                skip("it is suspended; to run it now, add --once");
+            } else if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, keep) {
+                skip(&format!(
+                    "its schedule cannot be kept: {}",
+                    orka_host::describe(&cause)
+                ));
+                all_kept = false;
             }
         }
     });
-    Ok(Stop::default()
+    let status = if all_kept { 0 } else { 125 };
+    Stop::default()
         .signal()
-        .map_or(if all_kept { 0 } else { 125 }, |signal| 128 + signal as u8))
+        .map_or(status, |signal| 128 + signal as u8)
 }
 
 fn describe(
@@ -310,7 +381,7 @@ fn report(record: &Record, json: bool) -> u8 {
         .map(|line| message::print(line + "\n"))
     {
         Some(status @ 1..) => status,
-        _ => record.exit_code,
+        _ => record.exit_code.unwrap_or(0),
     }
 }
 

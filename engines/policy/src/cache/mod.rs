@@ -16,13 +16,15 @@ use orka_host::{FileError, host_path, user_file};
 use rustix::fs::{CWD, RenameFlags};
 
 use crate::run::{CachesInUse, with_idle_record};
-use crate::{Caller, Error, Run, etc, files, git, package_cache, scratch, toolchain};
+use crate::{Caller, Error, Run, etc, files, git, package_cache, scratch, task_cache, toolchain};
 use usage::Usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// A project's package caches.
     Packages,
+    /// What one Task keeps with `--cache`.
+    Task,
     Toolchains,
     Etc,
     /// The scratch trees of one run record.
@@ -33,8 +35,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Packages,
+        Self::Task,
         Self::Toolchains,
         Self::Etc,
         Self::Scratch,
@@ -46,6 +49,7 @@ impl Kind {
     pub fn directory(self) -> &'static str {
         match self {
             Self::Packages => package_cache::DIRECTORY,
+            Self::Task => task_cache::DIRECTORY,
             Self::Toolchains => toolchain::CACHE_DIRECTORY,
             Self::Etc => etc::CACHE_DIRECTORY,
             Self::Scratch => scratch::CACHE_DIRECTORY,
@@ -61,8 +65,9 @@ pub struct Entry {
     pub kind: Kind,
     /// Its directory is a real path.
     pub path: PathBuf,
-    /// The project of a package cache, unless it was last used by 0.2.
+    /// The project of a Task's cache or of a package cache, unless it was last used by 0.2.
     pub project: Option<PathBuf>,
+    pub task: Option<String>,
     /// The room that it takes on the disk.
     pub bytes: u64,
     pub unused_for: Duration,
@@ -108,7 +113,12 @@ impl Entry {
     fn examine(kind: Kind, path: PathBuf, in_use: &CachesInUse) -> Self {
         let (usage, name) = (Usage::of(&path), original_name(&path));
         let note = (kind == Kind::Packages).then(|| package_cache::read_note(&path));
-        let (project, noted_use) = note.flatten().unzip();
+        let about = (kind == Kind::Task).then(|| task_cache::read_about(&path));
+        let about = about
+            .flatten()
+            .map(|(project, task, time)| (task, (project, time)));
+        let (task, task_note) = about.unzip();
+        let (project, noted_use) = note.flatten().or(task_note).unzip();
         let is_gone = |project: &Path| matches!(host_path::target_status(project), Ok(None));
         let is_left_from_removal = path.is_dir() && path.extension() == Some("lock".as_ref());
         let last_use = noted_use.unwrap_or(usage.last_use);
@@ -119,8 +129,9 @@ impl Entry {
             is_orphaned: kind == Kind::ObsoleteGit
                 || is_left_from_removal
                 || project.as_deref().is_some_and(is_gone),
-            is_in_use: in_use.has(name),
+            is_in_use: in_use.has(name) || (kind == Kind::Task && task_cache::is_in_use(&path)),
             project,
+            task,
             path,
         }
     }
@@ -133,6 +144,9 @@ impl Entry {
             // A launch reads such a file at once, and does without it if it is missing.
             Kind::Toolchains | Kind::Git | Kind::ObsoleteGit => {
                 Ok(remove(&self.path).map(|()| true)?)
+            }
+            Kind::Task => {
+                Ok(task_cache::remove(&self.path).map_err(FileError::of("remove", &self.path))?)
             }
             Kind::Scratch => {
                 // A killed run's record cannot be taken until its duties are done.

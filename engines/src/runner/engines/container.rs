@@ -4,11 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use orka_host::Printable;
-use orka_policy::{InternalMount, Job};
+use orka_policy::{Caller, InternalMount, Job};
 
 use super::limits::{self, WITHOUT_LIMITS};
 use super::local::{self, LocalAttempts, LocalEngine, Parts};
-use super::{Attempts, TaskEngine};
+use super::{Attempts, TaskEngine, scratch};
 use crate::container::{Container, Tool};
 use crate::runner::request::Request;
 use crate::task::{ID, SECRETS, is_local_image};
@@ -16,7 +16,7 @@ use crate::{Error, Format, Target};
 
 impl TaskEngine for Tool {
     fn admit(&self, request: Request<'_>) -> Result<(), Error> {
-        local::require_secret(request)?;
+        local::admit(request)?;
         if *self != Self::Podman && is_local_image(&request.task.image) {
             return Err(Error::Refused(format!(
                 "{} cannot run {}; load it there and use its name, or use --engine native",
@@ -50,6 +50,18 @@ impl LocalEngine for Tool {
     const NEEDS_SECRET_DIRECTORY: bool = true;
 
     /// Only rootless Podman can show the caller's files as the Task's user's.
+    fn owner_of_files(&self, caller: &Caller) -> u32 {
+        match (self, caller.uid) {
+            (Self::Podman, uid @ 1..) => uid,
+            _ => ID,
+        }
+    }
+
+    /// The others may have their daemon on another machine, and make files that we cannot remove.
+    fn needs_scratch_on_disk(&self) -> bool {
+        *self == Self::Podman
+    }
+
     fn let_user_write(
         &self,
         request: Request<'_>,
@@ -72,12 +84,18 @@ impl LocalEngine for Tool {
             return Ok(());
         }
         Err(Error::Refused(format!(
-            "{} cannot let uid {ID} write to the workspace, which another user owns; use --engine native, or rootless podman",
-            self.program()
+            "{} cannot let uid {ID} write to {}, which another user owns; use --engine native, or rootless podman",
+            self.program(),
+            Printable(root)
         )))
     }
 
-    fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error> {
+    fn complete(
+        &self,
+        request: Request<'_>,
+        job: &mut Job,
+        parts: Parts<'_>,
+    ) -> Result<Target, Error> {
         let (Request { settings, task, .. }, process) = (request, parts.process);
         job.command = process
             .command
@@ -91,14 +109,28 @@ impl LocalEngine for Tool {
             host: Some(staged),
             writable: false,
         });
+        let shared = job.shares.iter().filter_map(|share| share.dest.as_deref());
+        let mount_points =
+            Vec::from_iter(shared.chain(job.internal_mounts.iter().map(|mount| &*mount.dest)));
+        let scratch = scratch::directories(
+            &[parts.scratch, vec!["/tmp".into()]].concat(),
+            &mount_points,
+        );
+        let (on_disk, in_memory) = match parts.disk {
+            Some(disk) => {
+                let failure = Error::io("make the Task's /tmp in", request.caller.cache_home());
+                (disk.provide(&scratch).map_err(failure)?, Vec::new())
+            }
+            None => (Vec::new(), Vec::from_iter(scratch)),
+        };
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout()];
         let container = Container {
             image: task.image.clone(),
             entrypoint: process.command.first().map(Into::into),
             user: Some((ID, ID)),
             read_only_root: true,
-            scratch: parts.scratch.into_iter().chain(["/tmp".into()]).collect(),
-            extras: Vec::from_iter(secret),
+            scratch: in_memory,
+            extras: on_disk.into_iter().chain(secret).collect(),
             oci_runtime: local::runtime_of(task).or_else(|| settings.oci_runtime.clone()),
             never_pull: settings.for_agent,
             stdin: settings.interactive,

@@ -27,11 +27,7 @@ pub(in crate::runner) trait TaskEngine {
 
 /// A Task that is ready to run.
 pub(in crate::runner) trait Attempts {
-    /// Returns how many times the command was started, and how it last ended.
+    /// Returns how many times the command was started, which is more than once if a cluster has
+    /// retried it, and how it last ended.
     fn attempt(&self, steps: &mut Steps<'_>) -> (u32, Ending);
-
-    /// Whether one call of [`Attempts::attempt`] follows the Task's whole retry policy.
-    fn includes_retries(&self) -> bool {
-        false
-    }
 }

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use orka_policy::{Job, Project, Share, Variable};
+use orka_policy::{Caller, Job, Project, Share, Variable};
 
 use super::Attempts;
+use super::caches::{self, Caches};
 use super::limits::{self, WITHOUT_LIMITS};
+use super::scratch::ScratchOnDisk;
 use super::secrets::SecretDirectory;
 use super::workspace::{self, FreshWorkspace};
 use crate::runner::request::Request;
@@ -20,7 +22,17 @@ pub(super) trait LocalEngine {
     /// Whether it takes a Secret's files from a directory on the host.
     const NEEDS_SECRET_DIRECTORY: bool;
 
-    /// Lets the Task's user write to the workspace at `root`.
+    /// The host's user whom the files that a Task makes belong to.
+    fn owner_of_files(&self, caller: &Caller) -> u32 {
+        caller.uid
+    }
+
+    /// Whether `/tmp` and the home are to be directories that we make on the host.
+    fn needs_scratch_on_disk(&self) -> bool {
+        false
+    }
+
+    /// Lets the Task's user write to the workspace or the cache at `root`.
     fn let_user_write(
         &self,
         request: Request<'_>,
@@ -29,14 +41,21 @@ pub(super) trait LocalEngine {
     ) -> Result<(), Error>;
 
     /// Gives `job` its command and its image.
-    fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error>;
+    fn complete(
+        &self,
+        request: Request<'_>,
+        job: &mut Job,
+        parts: Parts<'_>,
+    ) -> Result<Target, Error>;
 }
 
 /// What each engine puts in a job in its own way.
-pub(super) struct Parts {
+pub(super) struct Parts<'a> {
     pub(super) process: Process,
     /// Empty writable directories, besides `/tmp`.
     pub(super) scratch: Vec<PathBuf>,
+    /// See [`LocalEngine::needs_scratch_on_disk`].
+    pub(super) disk: Option<&'a ScratchOnDisk>,
     /// See [`LocalEngine::NEEDS_SECRET_DIRECTORY`].
     pub(super) secret_directory: Option<PathBuf>,
 }
@@ -46,8 +65,11 @@ pub(super) struct LocalAttempts<'a, E> {
     pub(super) engine: E,
 }
 
-/// Only a cluster can have a Secret that no manifest holds.
-pub(super) fn require_secret(request: Request<'_>) -> Result<(), Error> {
+/// Refuses what only a cluster can give, such as a Secret that no manifest holds.
+pub(super) fn admit(request: Request<'_>) -> Result<(), Error> {
+    request.task.require_local_values()?;
+    limits::refuse_others(request.settings, request.task)?;
+    caches::places(request)?;
     match (&request.task.secret, request.secret) {
         (Some(wanted), None) if request.settings.delivers_secrets => Err(Error::Refused(format!(
             "no file holds the Secret {}; add its manifest, or unset {DIRECT_SECRETS}",
@@ -90,7 +112,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         let fresh = self.fresh_workspace()?;
         let staged = secret.map(|_| PathBuf::from("/dev/shm/SECRET"));
         Ok(self
-            .step(fresh.as_ref(), staged, task.timeout)?
+            .step(fresh.as_ref(), self.disk().as_ref(), staged, task.timeout)?
             .plan(caller)?
             .describe(format))
     }
@@ -103,6 +125,14 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             secret,
             ..
         } = self.request;
+        let caches = self.caches()?;
+        let _lock = caches
+            .as_ref()
+            .map(|caches| caches.take(request, steps))
+            .transpose()?;
+        for source in caches.iter().flat_map(Caches::sources) {
+            self.engine.let_user_write(request, source, true)?;
+        }
         let fresh = self.fresh_workspace()?;
         if let (Some(fresh), Some(workspace)) = (&fresh, &task.workspace) {
             fresh.fill(request, workspace, steps)?;
@@ -125,8 +155,10 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         if time_left == Some(Duration::ZERO) {
             return Ok(Ending::TimedOut);
         }
+        let disk = self.disk();
         let step = self.step(
             fresh.as_ref(),
+            disk.as_ref(),
             staged.as_ref().map(SecretDirectory::path),
             time_left,
         )?;
@@ -137,10 +169,22 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         })
     }
 
+    fn disk(&self) -> Option<ScratchOnDisk> {
+        let is_needed = self.engine.needs_scratch_on_disk();
+        is_needed.then(|| ScratchOnDisk::new(self.request.caller))?
+    }
+
+    fn caches(&self) -> Result<Option<Caches>, Error> {
+        Caches::of(
+            self.request,
+            self.engine.owner_of_files(self.request.caller),
+        )
+    }
+
     fn fresh_workspace(&self) -> Result<Option<FreshWorkspace>, Error> {
         let Request { settings, task, .. } = self.request;
         (settings.workspace.is_none() && task.workspace.is_some())
-            .then(FreshWorkspace::new)
+            .then(|| FreshWorkspace::new(self.request.caller))
             .transpose()
     }
 
@@ -155,6 +199,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
     fn step(
         &self,
         fresh: Option<&FreshWorkspace>,
+        disk: Option<&ScratchOnDisk>,
         secret_directory: Option<PathBuf>,
         timeout: Option<Duration>,
     ) -> Result<JobStep, Error> {
@@ -173,6 +218,17 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             limits: limits::of(settings, task),
             ..settings.policy.clone()
         };
+        if task
+            .workspace
+            .as_ref()
+            .is_some_and(|workspace| workspace.is_for_reading)
+        {
+            job.shares
+                .iter_mut()
+                .for_each(|share| share.writable = false);
+        }
+        job.internal_mounts
+            .extend(self.caches()?.into_iter().flat_map(|caches| caches.mounts));
         if let Some(fresh) = fresh {
             job.temporary_state = Some(fresh.path.with_file_name("state"));
             job.shares = vec![Share {
@@ -188,6 +244,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             Parts {
                 process,
                 scratch,
+                disk,
                 secret_directory,
             },
         )?;

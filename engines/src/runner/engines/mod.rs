@@ -1,11 +1,13 @@
 //! The engines that run Tasks.
 
+mod caches;
 mod container;
 mod interface;
 mod kubernetes;
 mod limits;
 mod local;
 mod native;
+mod scratch;
 mod secrets;
 mod workspace;
 

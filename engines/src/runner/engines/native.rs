@@ -25,7 +25,7 @@ pub fn image_store(caller: &Caller) -> image::Result<Store> {
 
 impl TaskEngine for Native {
     fn admit(&self, request: Request<'_>) -> Result<(), Error> {
-        local::require_secret(request)?;
+        local::admit(request)?;
         Reference::parse(&request.task.image)?;
         oci_runtime(request).map(drop)
     }
@@ -62,7 +62,12 @@ impl LocalEngine for StoredImage {
         Ok(())
     }
 
-    fn complete(&self, request: Request<'_>, job: &mut Job, parts: Parts) -> Result<Target, Error> {
+    fn complete(
+        &self,
+        request: Request<'_>,
+        job: &mut Job,
+        parts: Parts<'_>,
+    ) -> Result<Target, Error> {
         let (task, image) = (request.task, self.0.as_ref());
         let config = image_root::config_of(image);
         job.command = parts

@@ -5,13 +5,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use orka_policy::Caller;
-use tempfile::TempDir;
 
 use crate::Error;
+use crate::runner::temporary::TemporaryDirectory;
 use crate::task::Secret;
 
 /// A directory in memory, which is removed when this is dropped.
-pub(super) struct SecretDirectory(TempDir);
+pub(super) struct SecretDirectory(TemporaryDirectory);
 
 impl SecretDirectory {
     pub(super) fn new(secret: &Secret, caller: &Caller) -> Result<Self, Error> {
@@ -28,11 +28,7 @@ impl SecretDirectory {
             Error::Refused("the Secret would be written to disk: neither XDG_RUNTIME_DIR nor /dev/shm is a tmpfs; use --engine native".into())
         })?;
         let write = || {
-            let parent = tempfile::Builder::new()
-                .prefix("orka-secret-")
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir_in(place)?;
-            let staged = Self(parent);
+            let staged = Self(TemporaryDirectory::new(place, "orka-secret-", caller)?);
             fs::create_dir(staged.path())?;
             fs::set_permissions(staged.path(), Permissions::from_mode(0o755))?;
             for (name, content) in &secret.files {

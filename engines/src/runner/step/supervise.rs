@@ -70,6 +70,7 @@ impl Steps<'_> {
                  socket,
              }| self.wait(pid, output, OwnedFd::from(socket).into(), deadline),
         );
+        self.output.finish_lines();
         ended.unwrap_or_else(cannot_run)
     }
 

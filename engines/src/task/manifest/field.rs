@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use serde_saphyr::Spanned;
 
-use super::document::Text;
+use super::document::{Text, Unsupported};
 use crate::task::units;
 
 /// What is wrong, and on which line.
@@ -38,6 +39,17 @@ pub(super) fn checked(
     parsed(field, text, wanted, |text| {
         is_valid(text).then(|| text.to_owned())
     })
+}
+
+/// Refuses `field` unless its value is empty, as a cluster's defaults are.
+pub(super) fn unsupported(field: &str, value: &Unsupported, remedy: &str) -> Result<(), Fault> {
+    let empty = [json!(null), json!(false), json!(0), json!(""), json!([])];
+    match value {
+        Some(given) if !empty.contains(&given.value) => {
+            Err(fault(given, format!("{field} is not supported; {remedy}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn is_label(text: &str) -> bool {

@@ -3,18 +3,22 @@
 
 mod document;
 mod field;
+mod resources;
 mod secret;
 mod spec;
+mod workspace;
 
 use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
 use orka_host::{Printable, user_file};
+use serde_saphyr::Spanned;
 
-use super::{Secret, Task};
+use super::variables::{KeyRef, Source};
+use super::{DIRECT_SECRETS, Secret, Task};
 use crate::Error;
-use document::{Document, Kind};
+use document::{Document, Kind, Metadata};
 use field::{Fault, checked, fault, namespace, object_name};
 use orka_config::yaml;
 
@@ -29,6 +33,7 @@ const MOST_TEXT_MIB: usize = 64;
 pub struct Manifests {
     pub tasks: Vec<Task>,
     secrets: Vec<Secret>,
+    config_maps: Vec<Secret>,
     /// With the kind and the namespace of each.
     names: HashSet<(Kind, Option<String>, String)>,
 }
@@ -46,7 +51,7 @@ impl Manifests {
                 let problem = format!(
                     "the file's aliases stand for over {MOST_TEXT_MIB} MiB of text; split it"
                 );
-                return Err(yaml::at(file, document.kind.referenced.line(), problem).into());
+                return Err(yaml::at(file, document.line(), problem).into());
             }
             self.add(file, document)
                 .map_err(|Fault(line, text)| yaml::at(file, line, text))?;
@@ -55,30 +60,33 @@ impl Manifests {
     }
 
     fn add(&mut self, file: &Path, document: Document) -> Result<(), Fault> {
-        let (api_version, kind, metadata) =
-            (&document.api_version, &document.kind, &document.metadata);
-        let version = match kind.value {
-            Kind::Task => API_VERSION,
-            Kind::Secret => "v1",
+        // Upstream's own client takes a document that names neither for a Task.
+        let kind = document.kind.as_ref().map_or(Kind::Task, |kind| kind.value);
+        let version = if kind == Kind::Task {
+            API_VERSION
+        } else {
+            "v1"
         };
-        checked(
-            "apiVersion",
-            api_version,
-            &format!("write {version}"),
-            |text| text == version,
-        )?;
-        let name = object_name("metadata.name", &metadata.name)?;
-        let namespace = metadata.namespace.as_ref().map(namespace).transpose()?;
-        if !self
-            .names
-            .insert((kind.value, namespace.clone(), name.clone()))
-        {
-            return Err(fault(
-                &metadata.name,
+        if let Some(text) = &document.api_version {
+            checked("apiVersion", text, &format!("write {version}"), |text| {
+                text == version
+            })?;
+        }
+        let (line, (name, name_line)) = (document.line(), name_of(&document.metadata)?);
+        let namespace = document
+            .metadata
+            .value
+            .namespace
+            .as_ref()
+            .map(namespace)
+            .transpose()?;
+        if !self.names.insert((kind, namespace.clone(), name.clone())) {
+            return Err(Fault(
+                name_line,
                 format!("the name {name} is used twice; rename one"),
             ));
         }
-        match kind.value {
+        match kind {
             Kind::Task => {
                 let strays = [
                     document.data.as_ref().map(|field| fault(field, "data")),
@@ -100,17 +108,23 @@ impl Manifests {
                 }
                 let spec = document
                     .spec
-                    .ok_or_else(|| fault(kind, "a Task needs a spec"))?;
-                let origin = format!("{}:{}", Printable(file), metadata.name.referenced.line());
+                    .ok_or_else(|| Fault(line, "a Task needs a spec".into()))?;
+                let origin = format!("{}:{}", Printable(file), name_line);
                 self.tasks
-                    .push(spec::task(origin, document.metadata, spec.value)?);
+                    .push(spec::task(origin, name, document.metadata.value, spec)?);
             }
-            Kind::Secret => {
+            Kind::Secret | Kind::ConfigMap => {
                 if let Some(spec) = &document.spec {
-                    return Err(fault(spec, "a Secret has no spec; use data or stringData"));
+                    return Err(fault(spec, format!("a {kind:?} has no spec; use data")));
                 }
-                let files = secret::files(document.data, document.string_data)?;
-                self.secrets.push(Secret {
+                let (list, files) = match kind {
+                    Kind::Secret => (
+                        &mut self.secrets,
+                        secret::files(document.data, document.string_data)?,
+                    ),
+                    _ => (&mut self.config_maps, secret::files(None, document.data)?),
+                };
+                list.push(Secret {
                     name,
                     namespace,
                     files,
@@ -120,17 +134,71 @@ impl Manifests {
         Ok(())
     }
 
-    /// The Secret that `task` names. A document without a namespace matches any.
+    /// The Secret that `task` names.
     pub fn secret_of(&self, task: &Task) -> Option<&Secret> {
         let wanted = task.secret.as_ref()?;
-        let named = || {
-            self.secrets
-                .iter()
-                .filter(|secret| secret.name == wanted.name)
-        };
-        let exact = named().find(|secret| secret.namespace == wanted.namespace);
-        exact.or_else(|| {
-            named().find(|secret| secret.namespace.is_none() || wanted.namespace.is_none())
-        })
+        find(&self.secrets, &wanted.name, &wanted.namespace)
     }
+
+    /// Gives the Tasks' variables the values that they take from these files' Secrets and ConfigMaps.
+    pub fn look_up_variables(&mut self, delivers_secrets: bool) -> Result<(), Error> {
+        for task in &mut self.tasks {
+            for (index, source) in &mut task.sources {
+                let refuse = |problem: &str| {
+                    let name = &task.written.env[*index].0;
+                    Error::Refused(format!("{}: the variable {name} {problem}", task.origin))
+                };
+                let (list, wanted) = match &*source {
+                    Source::SecretKeyRef(_) if !delivers_secrets => {
+                        return Err(refuse(&format!(
+                            "comes from a Secret; to deliver it, set {DIRECT_SECRETS}=true"
+                        )));
+                    }
+                    Source::SecretKeyRef(wanted) => (&self.secrets, wanted),
+                    Source::ConfigMapKeyRef(wanted) => (&self.config_maps, wanted),
+                    _ => continue,
+                };
+                if let Some(found) = find(list, &wanted.name, &task.namespace) {
+                    *source = value_in(found, wanted).map_err(|problem| refuse(&problem))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A document without a namespace matches any.
+fn find<'a>(list: &'a [Secret], name: &str, namespace: &Option<String>) -> Option<&'a Secret> {
+    let named = || list.iter().filter(|found| found.name == name);
+    let exact = named().find(|found| found.namespace == *namespace);
+    exact.or_else(|| named().find(|found| found.namespace.is_none() || namespace.is_none()))
+}
+
+fn value_in(found: &Secret, wanted: &KeyRef) -> Result<Source, String> {
+    let (key, name) = (Printable(&wanted.key), &found.name);
+    match found
+        .files
+        .get(&wanted.key)
+        .map(|bytes| str::from_utf8(bytes))
+    {
+        Some(Ok(text)) if !text.contains('\0') => Ok(Source::Private(text.into())),
+        Some(_) => Err(format!(
+            "needs text, and the key {key} of {name} holds other bytes; use secretRef for a file"
+        )),
+        None if wanted.optional => Ok(Source::Unset),
+        None => Err(format!(
+            "needs the key {key}, which {name} lacks; add it, or write optional: true"
+        )),
+    }
+}
+
+/// With its line. Each run gets a suffix of its own anyway, so `generateName` is as good as a name.
+fn name_of(metadata: &Spanned<Metadata>) -> Result<(String, u64), Fault> {
+    let prefix = metadata.value.generate_name.clone().map(|mut text| {
+        text.value = text.value.trim_end_matches('-').to_owned();
+        text
+    });
+    let text = metadata.value.name.clone().or(prefix);
+    let text = text.ok_or_else(|| fault(metadata, "metadata needs a name"))?;
+    Ok((object_name("metadata.name", &text)?, text.referenced.line()))
 }

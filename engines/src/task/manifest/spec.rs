@@ -1,20 +1,38 @@
 //! From a Task's document to a [`Task`].
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::document::{self, Metadata, Spec, Text};
-use super::field::{Fault, checked, duration, fault, namespace, object_name, parsed};
-use crate::task::clone::PROTOCOLS;
+use super::document::{self, Metadata, Spec, Text, ValueFrom};
+use super::field::{Fault, checked, duration, fault, namespace, object_name, parsed, unsupported};
+use super::resources;
+use super::workspace::workspace;
 use crate::task::schedule::Schedule;
 use crate::task::times::Times;
-use crate::task::{Process, Quantities, Retry, SecretRef, Task, Workspace, is_image_name, units};
+use crate::task::variables::Source;
+use crate::task::{Process, Retry, SecretRef, Task, is_image_name};
 
 const MOST_RETRIES: u32 = 1000;
+const USUAL_PRIORITY: u16 = 500;
+const HIGHEST_PRIORITY: u16 = 1000;
 
-pub(super) fn task(origin: String, metadata: Metadata, spec: Spec) -> Result<Task, Fault> {
+pub(super) fn task(
+    origin: String,
+    name: String,
+    metadata: Metadata,
+    written_spec: Spanned<Spec>,
+) -> Result<Task, Fault> {
     let namespace = metadata.namespace.map(|text| text.value);
+    let no_image = fault(
+        &written_spec,
+        "a Task without an image is not supported, since there is no default one; add image",
+    );
+    let spec = written_spec.value;
+    let sources = sources(&spec)?;
+    let passed_over = needing_controller(&spec);
     let written = written_process(&spec)?;
     let schedule = schedule(&spec)?;
     let timeout = spec
@@ -27,16 +45,25 @@ pub(super) fn task(origin: String, metadata: Metadata, spec: Spec) -> Result<Tas
             )),
             time => Ok(time),
         });
-    let resources = spec.resources.unwrap_or_default();
-    let limits = quantities(resources.limits.unwrap_or_default(), Quantities::default())?;
-    // A limit of zero is none. A request of zero is not: none would mean as much as the limit.
-    let limits = Quantities {
-        millicpus: limits.millicpus.filter(|&count| count > 0),
-        memory: limits.memory.filter(|&bytes| bytes > 0),
+    let (requests, limits) = resources::read(spec.resources.unwrap_or_default())?;
+    let execution = spec.execution.unwrap_or_default();
+    let remedy = "remove it, and give the Tasks one directory as their workspace";
+    unsupported("priorTaskRef", &spec.prior_task_ref, remedy)?;
+    let is_wanted = |asked: &Spanned<Value>| {
+        asked.value["enabled"] == true || asked.value["classRef"].is_object()
     };
-    let runtime_class = spec
-        .execution
-        .and_then(|execution| execution.runtime_class_name);
+    let lasting = execution.workspace.clone().filter(is_wanted);
+    unsupported("execution.workspace", &lasting, remedy)?;
+    if let Some(priority) = spec
+        .priority
+        .as_ref()
+        .filter(|given| given.value > HIGHEST_PRIORITY)
+    {
+        return Err(fault(
+            priority,
+            format!("priority must be from 0 to {HIGHEST_PRIORITY}"),
+        ));
+    }
     let secret = spec.secret_ref.map(|reference| {
         let named = reference
             .namespace
@@ -50,32 +77,90 @@ pub(super) fn task(origin: String, metadata: Metadata, spec: Spec) -> Result<Tas
     });
     Ok(Task {
         origin,
-        name: metadata.name.value,
+        name,
         secret: secret.transpose()?,
         namespace,
         labels: metadata.labels.unwrap_or_default(),
         annotations: metadata.annotations.unwrap_or_default(),
         image: checked(
             "image",
-            &spec.image,
+            &spec.image.ok_or(no_image)?,
             "name an image, such as golang:1.26",
             is_image_name,
         )?,
         written,
+        sources,
+        passed_over,
+        priority: spec.priority.map_or(USUAL_PRIORITY, |given| given.value),
         timeout: timeout.transpose()?,
         retry: spec
             .retry_policy
             .map(retry)
             .transpose()?
             .unwrap_or_default(),
-        requests: quantities(resources.requests.unwrap_or_default(), limits)?,
+        requests,
         limits,
-        runtime_class: runtime_class
+        placement: execution.placement(),
+        runtime_class: execution
+            .runtime_class_name
             .map(|text| object_name("runtimeClassName", &text))
             .transpose()?,
         workspace: spec.workspace.map(workspace).transpose()?,
         schedule,
     })
+}
+
+/// The fields that are passed over although their author expects something of them.
+fn needing_controller(spec: &Spec) -> Vec<&'static str> {
+    let fields = [
+        spec.agent_ref.map(|_| "agentRef"),
+        spec.session_ref.map(|_| "sessionRef"),
+        spec.webhook_url.map(|_| "webhookURL"),
+    ];
+    fields.into_iter().flatten().collect()
+}
+
+fn sources(spec: &Spec) -> Result<BTreeMap<usize, Source>, Fault> {
+    let mut sources = BTreeMap::new();
+    for (index, variable) in spec.env.iter().flatten().enumerate() {
+        let Some(from) = &variable.value_from else {
+            continue;
+        };
+        if variable
+            .value
+            .as_ref()
+            .is_some_and(|text| !text.value.is_empty())
+        {
+            return Err(fault(
+                from,
+                "a variable cannot have both value and valueFrom; remove one",
+            ));
+        }
+        sources.insert(index, source(from)?);
+    }
+    Ok(sources)
+}
+
+fn source(written: &Spanned<ValueFrom>) -> Result<Source, Fault> {
+    let from = &written.value;
+    let remedy = "a Task has no volume for it, so use value or secretKeyRef";
+    unsupported("valueFrom.fileKeyRef", &from.file_key_ref, remedy)?;
+    let given = [
+        from.secret_key_ref.clone().map(Source::SecretKeyRef),
+        from.config_map_key_ref.clone().map(Source::ConfigMapKeyRef),
+        from.field_ref.clone().map(Source::FieldRef),
+        from.resource_field_ref
+            .clone()
+            .map(Source::ResourceFieldRef),
+    ];
+    let mut given = given.into_iter().flatten();
+    match (given.next(), given.next()) {
+        (Some(source), None) => Ok(source),
+        _ => Err(fault(
+            written,
+            "valueFrom needs exactly one of secretKeyRef, configMapKeyRef, fieldRef and resourceFieldRef",
+        )),
+    }
 }
 
 fn written_process(spec: &Spec) -> Result<Process, Fault> {
@@ -157,110 +242,6 @@ fn retry(policy: document::RetryPolicy) -> Result<Retry, Fault> {
     Ok(retry)
 }
 
-/// No quantity may exceed its counterpart in `most`.
-fn quantities(written: document::Quantities, most: Quantities) -> Result<Quantities, Fault> {
-    let read =
-        |field, text: Option<Text>, wanted, parse: fn(u64) -> Option<u64>, most: Option<u64>| {
-            let Some(text) = text else { return Ok(None) };
-            let amount = parsed(field, &text, wanted, |text| {
-                parse(units::thousandths(text)?)
-            })?;
-            if most.is_some_and(|most| amount > most) {
-                return Err(fault(
-                    &text,
-                    format!("the {field} request is above its limit; lower it"),
-                ));
-            }
-            Ok(Some(amount))
-        };
-    // In 512m, which Docker takes as megabytes, the m means thousandths.
-    let bytes =
-        |amount: u64| Some(amount.div_ceil(1000)).filter(|bytes| !(1..1 << 20).contains(bytes));
-    let millicpus = |amount: u64| Some(amount).filter(|amount| *amount <= 100_000_000);
-    Ok(Quantities {
-        millicpus: read(
-            "cpu",
-            written.cpu,
-            "write a number of processors, such as 2, 0.5 or 500m",
-            millicpus,
-            most.millicpus,
-        )?,
-        memory: read(
-            "memory",
-            written.memory,
-            "write at least 1Mi, as in 512Mi, 2Gi or 500M",
-            bytes,
-            most.memory,
-        )?,
-    })
-}
-
-fn workspace(written: Spanned<document::Workspace>) -> Result<Workspace, Fault> {
-    let given = |text: &Option<Text>| text.clone().filter(|text| !text.value.is_empty());
-    let fields = &written.value;
-    let revision = |field, text: &Option<Text>| {
-        let Some(text) = given(text) else {
-            return Ok(None);
-        };
-        if given(&fields.git_repo).is_none() {
-            return Err(fault(&text, format!("{field} needs a gitRepo beside it")));
-        }
-        // Git would read more than a name in these: an option, a refspec, a pattern or an expression.
-        let is_name = |text: &str| {
-            !text.starts_with(['-', '+'])
-                && !text.contains("..")
-                && !text.contains("@{")
-                && !text.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
-        };
-        checked(field, &text, "name a branch, a tag or a commit", is_name).map(Some)
-    };
-    let sub_path = given(&fields.sub_path).map(|text| {
-        let stays_inside = |text: &str| {
-            !text.starts_with('/')
-                && !text.contains('\0')
-                && !text.split('/').any(|part| part == "..")
-        };
-        checked(
-            "subPath",
-            &text,
-            "write a relative path without '..'",
-            stays_inside,
-        )
-    });
-    Ok(Workspace {
-        repository: given(&fields.git_repo)
-            .map(|text| repository(&text))
-            .transpose()?,
-        branch: revision("branch", &fields.branch)?,
-        revision: revision("ref", &fields.r#ref)?,
-        sub_path: sub_path.transpose()?,
-    })
-}
-
-fn repository(text: &Text) -> Result<String, Fault> {
-    let url = text.value.split_once("://");
-    let login = url.and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
-    if login.is_some_and(|(login, _)| login.contains(':')) {
-        return Err(fault(
-            text,
-            "gitRepo cannot hold a password, which process lists would show; use a git credential helper",
-        ));
-    }
-    let is_location = |text: &str| {
-        let first = text.split(['/', '[']).next().unwrap_or_default();
-        !text.starts_with('-')
-            && !text.contains(char::is_control)
-            && !first.contains("::")
-            && url.is_none_or(|(scheme, _)| PROTOCOLS.split(':').any(|known| known == scheme))
-    };
-    checked(
-        "gitRepo",
-        text,
-        "write an https, http, ssh, git or file URL, USER@HOST:PATH, or a path",
-        is_location,
-    )
-}
-
 fn schedule(spec: &Spec) -> Result<Option<Schedule>, Fault> {
     let Some(text) = &spec.schedule else {
         let strays = [
@@ -304,5 +285,8 @@ fn schedule(spec: &Spec) -> Result<Option<Schedule>, Fault> {
             .map(|policy| policy.value)
             .unwrap_or_default(),
         suspend: spec.suspend.as_ref().is_some_and(|suspend| suspend.value),
+        starting_deadline: spec.starting_deadline_seconds,
+        successes_kept: spec.successful_runs_history_limit,
+        failures_kept: spec.failed_runs_history_limit,
     }))
 }

@@ -3,6 +3,8 @@
 mod follow;
 mod kubectl;
 mod objects;
+mod refusal;
+mod variables;
 
 use orka_host::user_file;
 use orka_policy::{Credentials, Limits, Network};
@@ -12,7 +14,7 @@ use crate::runner::request::Request;
 use crate::runner::step::{Ending, Steps};
 use crate::task::Task;
 use crate::{Error, Format};
-use follow::Follower;
+use follow::{Followed, Follower};
 use kubectl::Kubectl;
 use objects::{Objects, retries_itself};
 
@@ -31,11 +33,9 @@ impl TaskEngine for Kubernetes {
         let objects = objects(request.task, request);
         let yaml = serde_saphyr::to_string(&objects.workload())
             .map_err(|error| Error::Refused(error.to_string()))?;
-        let note = objects
-            .secret
-            .and(objects.secret_name())
-            .map(|name| format!("# The Secret {name} is created too.\n"));
-        Ok(format!("---\n{}{yaml}", note.unwrap_or_default()))
+        let notes = objects.own_secrets().into_iter();
+        let notes = notes.map(|(name, _)| format!("# The Secret {name} is created too.\n"));
+        Ok(format!("---\n{}{yaml}", notes.collect::<String>()))
     }
 
     fn prepare<'a>(&self, request: Request<'a>) -> Result<Box<dyn Attempts + 'a>, Error> {
@@ -55,10 +55,6 @@ impl Attempts for InCluster<'_> {
             Some(_) => (0, schedule(self.0)),
             None => run(self.0, steps),
         }
-    }
-
-    fn includes_retries(&self) -> bool {
-        retries_itself(self.0.task)
     }
 }
 
@@ -95,6 +91,11 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
         (
             "--memory, --cpus or --pids",
             policy.limits != Limits::default(),
+        ),
+        ("--cache", !settings.caches.is_empty()),
+        (
+            "workspace.readCredentialRef",
+            (task.workspace.as_ref()).is_some_and(|workspace| workspace.names_credential),
         ),
         ("--secret", !policy.secret_variables.is_empty()),
         (Credentials::OPTIONS, policy.credentials.any()),
@@ -148,7 +149,8 @@ fn objects<'a>(task: &'a Task, request: Request<'a>) -> Objects<'a> {
 fn submit(kubectl: &Kubectl<'_>, objects: &Objects<'_>) -> Result<(), Error> {
     const APPLY: &str = "apply --server-side --field-manager=orka --filename=- --output=json";
     let made = kubectl.call(APPLY, Some(&objects.workload()))?;
-    objects.own_secret(&made).map_or(Ok(()), |secret| {
+    objects.own_secrets().iter().try_for_each(|(name, data)| {
+        let secret = objects.owned_secret(name, data, &made);
         kubectl.call(APPLY, Some(&secret)).map(drop)
     })
 }
@@ -177,12 +179,20 @@ fn run(request: Request<'_>, steps: &mut Steps<'_>) -> (u32, Ending) {
         },
         objects(task, request),
     );
-    let (attempts, ending) = match submit(&kubectl, &objects) {
-        Ok(()) => Follower::new(&kubectl, task, &objects.name, request.caller.notify).follow(steps),
-        Err(error) => (0, error.into()),
+    let Followed {
+        attempts,
+        ending,
+        is_finished,
+    } = match submit(&kubectl, &objects) {
+        Ok(()) => Follower::new(&kubectl, request, &objects.name).follow(steps),
+        Err(error) => Followed {
+            attempts: 0,
+            ending: error.into(),
+            is_finished: false,
+        },
     };
-    // A Job whose command has ended stays for a while, to be looked at.
-    if !matches!(ending, Ending::Exited(_))
+    // A Job that has finished with its command stays for a while, to be looked at.
+    if !(is_finished && matches!(ending, Ending::Exited(_)))
         && let Err(error) = kubectl.call(
             &format!(
                 "delete job {} --ignore-not-found --wait=false",

@@ -1,17 +1,20 @@
 //! A Task as Kubernetes objects that meet the `restricted` Pod Security level.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use serde_json::{Value, json};
 
+use super::variables;
 use crate::runner::request::Settings;
 use crate::task::{
-    CLONE_SCRIPT, CLONE_VARIABLES, HOME, ID, Process, Quantities, Retry, SECRETS, Secret, Task,
-    WORKSPACE,
+    Cloning, HOME, ID, Process, Quantities, Reach, Retry, SECRETS, Secret, Task, WORKSPACE,
 };
 
 /// Its value is the Job's name, on the Job and on its pods.
 pub(super) const RUN_LABEL: &str = "core.orka.ai/run";
 pub(super) const TASK_CONTAINER: &str = "task";
+pub(super) const CLONE_CONTAINER: &str = "clone";
 
 /// The clone is a directory of the volume, since git distrusts one that root owns.
 const CLONE: [&str; 2] = ["/clone", "repository"];
@@ -35,7 +38,7 @@ impl Objects<'_> {
             "backoffLimit": if retries_itself(self.task) { self.task.retry.most } else { 0 },
             "activeDeadlineSeconds": self.task.timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000_000) as u64),
             "ttlSecondsAfterFinished": self.task.schedule.is_none().then_some(600),
-            "template": { "metadata": { "labels": self.labels() }, "spec": self.pod() },
+            "template": { "metadata": { "labels": self.labels(), "annotations": self.task.annotations }, "spec": self.pod() },
         });
         let (kind, spec) = match &self.task.schedule {
             None => ("Job", job),
@@ -46,6 +49,9 @@ impl Objects<'_> {
                     "timeZone": schedule.zone.as_ref().and_then(|zone| zone.iana_name()),
                     "concurrencyPolicy": schedule.concurrency,
                     "suspend": schedule.suspend,
+                    "startingDeadlineSeconds": schedule.starting_deadline,
+                    "successfulJobsHistoryLimit": schedule.successes_kept,
+                    "failedJobsHistoryLimit": schedule.failures_kept,
                     "jobTemplate": { "spec": job },
                 }),
             ),
@@ -56,8 +62,25 @@ impl Objects<'_> {
         )
     }
 
-    /// A copy of the Secret that is deleted with `owner`, the workload as the cluster has made it.
-    pub(super) fn own_secret(&self, owner: &Value) -> Option<Value> {
+    /// The Secrets to make beside the workload, with their names.
+    pub(super) fn own_secrets(&self) -> Vec<(String, BTreeMap<String, Vec<u8>>)> {
+        let files = self.secret.map(|secret| secret.files.clone());
+        let values = Some(variables::private_values(self.task)).filter(|values| !values.is_empty());
+        let values = values.map(|values| (self.variables_secret(), values));
+        self.secret_name()
+            .zip(files)
+            .into_iter()
+            .chain(values)
+            .collect()
+    }
+
+    /// A Secret that is deleted with `owner`, the workload as the cluster has made it.
+    pub(super) fn owned_secret(
+        &self,
+        name: &str,
+        data: &BTreeMap<String, Vec<u8>>,
+        owner: &Value,
+    ) -> Value {
         let encoded = |(key, content): (&String, &Vec<u8>)| {
             (
                 key.clone(),
@@ -67,15 +90,19 @@ impl Objects<'_> {
             )
         };
         let owner = json!({ "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": self.name, "uid": owner["metadata"]["uid"] });
-        Some(pruned(json!({
+        pruned(json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": { "name": self.secret_name()?, "namespace": self.task.namespace, "ownerReferences": [owner] },
-            "data": Value::Object(self.secret?.files.iter().map(encoded).collect()),
-        })))
+            "metadata": { "name": name, "namespace": self.task.namespace, "ownerReferences": [owner] },
+            "data": Value::Object(data.iter().map(encoded).collect()),
+        }))
     }
 
-    pub(super) fn secret_name(&self) -> Option<String> {
+    fn variables_secret(&self) -> String {
+        format!("{}.orka-env", self.name)
+    }
+
+    fn secret_name(&self) -> Option<String> {
         let wanted = self
             .task
             .secret
@@ -97,8 +124,15 @@ impl Objects<'_> {
         let (task, workspace) = (self.task, self.task.workspace.as_ref());
         let mut volumes = vec![json!({ "name": "tmp", "emptyDir": {} })];
         let mut mounts = vec![json!({ "name": "tmp", "mountPath": "/tmp" })];
-        let clone = workspace.and_then(|workspace| {
-            workspace.clone_arguments(&[CLONE_SCRIPT, SUB_PATH_CHECK].concat(), &CLONE.join("/"))
+        let cloned = workspace.filter(|workspace| workspace.repository.is_some());
+        let clone = cloned.map(|workspace| {
+            let cloning = Cloning {
+                workspace,
+                directory: &CLONE.join("/"),
+                options: self.settings.cloning,
+                reach: Reach::Network,
+            };
+            cloning.clone_command(SUB_PATH_CHECK)
         });
         if workspace.is_some() {
             volumes
@@ -112,24 +146,27 @@ impl Objects<'_> {
             );
             mounts.push(json!({ "name": "secret", "mountPath": SECRETS, "readOnly": true }));
         }
-        let process = (task.written).with_settled_env(workspace.is_some());
-        let mut main = self.container(TASK_CONTAINER, &task.image, &process, mounts);
+        let mut main = self.container(TASK_CONTAINER, &task.image, &task.written, mounts);
+        main["env"] = variables::env(task, &self.variables_secret()).into();
         main["workingDir"] = json!(task.workdir(workspace.is_some()));
-        let cloner = clone.map(|words| {
-            let process = Process::verbatim(
-                &words,
-                &CLONE_VARIABLES.map(|(name, value)| (name.into(), value.into())),
-            );
+        let cloner = clone.map(|clone| {
+            let process = Process::verbatim(&clone.command, &clone.env);
             [self.container(
-                "clone",
+                CLONE_CONTAINER,
                 &self.settings.git_image,
                 &process,
-                vec![json!({ "name": "workspace", "mountPath": CLONE[0] })],
+                vec![
+                    json!({ "name": "workspace", "mountPath": CLONE[0] }),
+                    json!({ "name": "tmp", "mountPath": "/tmp" }),
+                ],
             )]
         });
         json!({
             "restartPolicy": "Never",
             "runtimeClassName": task.runtime_class,
+            "nodeSelector": task.placement["nodeSelector"],
+            "tolerations": task.placement["tolerations"],
+            "affinity": task.placement["affinity"],
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": 1,
@@ -141,8 +178,13 @@ impl Objects<'_> {
     }
 
     fn container(&self, name: &str, image: &str, process: &Process, mounts: Vec<Value>) -> Value {
-        let quantities = |amounts: Quantities| json!({ "cpu": amounts.millicpus.map(|count| format!("{count}m")), "memory": amounts.memory.map(|bytes| bytes.to_string()) });
-        let resources = json!({ "requests": quantities(self.task.requests), "limits": quantities(self.task.limits) });
+        let quantities = |amounts: &Quantities| {
+            let mut all = json!(amounts.others);
+            all["cpu"] = json!(amounts.millicpus.map(|count| format!("{count}m")));
+            all["memory"] = json!(amounts.memory.map(|bytes| bytes.to_string()));
+            all
+        };
+        let resources = json!({ "requests": quantities(&self.task.requests), "limits": quantities(&self.task.limits) });
         json!({
             "name": name,
             "image": image,
@@ -167,7 +209,11 @@ fn pruned(value: Value) -> Value {
         Value::Object(fields) => Value::Object(
             fields
                 .into_iter()
-                .map(|(key, value)| (key, pruned(value)))
+                // There an empty selector matches everything, and a missing one nothing.
+                .map(|(key, value)| match key.as_str() {
+                    "affinity" => (key, value),
+                    _ => (key, pruned(value)),
+                })
                 .filter(says_something)
                 .collect(),
         ),
