@@ -38,7 +38,7 @@ const COMPLETIONS: [(&str, &str); 20] = [
     ("orka scr", "atchpad"),
     ("orka --runtime cod", "ex"),
     ("orka task ch", "eck"),
-    ("orka task run --no-l", "imits"),
+    ("orka task run --no-li", "mits"),
     ("orka -- some-f", "ile"),
 ];
 
