@@ -1,4 +1,4 @@
-//! A cold pull and unpack against Podman's, from `docker-registry` on loopback.
+//! A cold pull and unpack against Podman's, from `docker-registry` on loopback, and loading an archive.
 
 #[allow(dead_code)]
 #[path = "../tests/image/fixture.rs"]
@@ -7,6 +7,7 @@ mod fixture;
 mod registry;
 
 use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
 use std::time::Instant;
 
 use orka_image::{Reference, Silent, Store};
@@ -31,6 +32,11 @@ pub fn cases() -> Vec<Case> {
             .needs(BUSYBOX)
             .needs(REGISTRY)
             .needs(CURL)
+            .seconds(900),
+        load.root_only()
+            .enclosed()
+            .needs(PODMAN)
+            .needs(BUSYBOX)
             .seconds(900)
     ]
 }
@@ -70,26 +76,11 @@ fn cold_pull(world: &World) {
     let name = registry.name("many");
     let mut ours = world.command(world.programs.join("orka"));
     ours.args(["image", "pull", &name]);
-    let mut commands = [
+    let commands = [
         ours,
         podman.command(&format!("pull -q --tls-verify=false {name}")),
     ];
-    for command in &mut commands {
-        command.stdout(std::process::Stdio::null());
-    }
-    let [ours, theirs] = commands;
-    // Neither pays for writing out what the other left.
-    let empty_both = || {
-        podman.run("rmi --all").ok();
-        world
-            .host("orka image prune --all && sync --file-system .")
-            .ok();
-    };
-    let version = podman.run("--version").ok().replace(" version", "");
-    let contenders = [("orka", ours), (&version, theirs)];
-    let contenders =
-        contenders.map(|(label, command)| Contender::new(label, [command]).preparing(empty_both));
-    compare(&title, contenders.into());
+    compare_from_empty(world, &podman, &title, commands);
 
     let look_up = || {
         let start = Instant::now();
@@ -105,4 +96,43 @@ fn cold_pull(world: &World) {
         "Finding and leasing it when present, median in one process: {:?}\n",
         samples[500]
     );
+}
+
+/// The archive is Podman's own, with plain layers, as from `podman save` or `docker save`.
+fn load(world: &World) {
+    let podman = Podman::new(world, false);
+    Image::of_archives(layers(world).iter().map(Layer::tar), <[u8]>::to_vec).save(world, "layout");
+    let id = podman.run("pull -q oci:layout").ok();
+    podman.run(&format!("save -q -o saved.tar {id}")).ok();
+    std::fs::remove_dir_all(world.path("layout")).unwrap();
+    let megabytes = world.path("saved.tar").metadata().unwrap().len() / 1_000_000;
+
+    let mut ours = world.command(world.programs.join("orka"));
+    ours.args(["image", "load", "saved.tar"]);
+    compare_from_empty(
+        world,
+        &podman,
+        &format!("Loading an archive of {LAYERS} layers, {megabytes} MB"),
+        [ours, podman.command("load -q -i saved.tar")],
+    );
+}
+
+/// Compares our command with Podman's, each with an empty store.
+fn compare_from_empty(world: &World, podman: &Podman<'_>, title: &str, mut commands: [Command; 2]) {
+    for command in &mut commands {
+        command.stdout(std::process::Stdio::null());
+    }
+    let [ours, theirs] = commands;
+    // Neither pays for writing out what the other left.
+    let empty_both = || {
+        podman.run("rmi --all").ok();
+        world
+            .host("orka image prune --all && sync --file-system .")
+            .ok();
+    };
+    let version = podman.run("--version").ok().replace(" version", "");
+    let contenders = [("orka", ours), (&version, theirs)];
+    let contenders =
+        contenders.map(|(label, command)| Contender::new(label, [command]).preparing(empty_both));
+    compare(title, contenders.into());
 }

@@ -66,6 +66,22 @@ fn warm(world: &World) {
                 Contender::new("podman run, crun", [podman]),
             ],
         );
+        let mut as_root = world.command(world.programs.join("orka"));
+        as_root.args(
+            "image run --net host --writable --user 0 docker-archive:saved.tar true".split(' '),
+        );
+        as_root.run().ok();
+        let podman = without_setpriv(
+            world,
+            &with_crun(&format!("run --rm --network=host {image} true")),
+        );
+        compare(
+            &format!("true as root with a writable root, in {title}"),
+            vec![
+                Contender::new("orka image run", [as_root]),
+                Contender::new("podman run, crun", [podman]),
+            ],
+        );
         become_user(0);
     }
 }

@@ -22,6 +22,8 @@ mod external_runtime;
 #[cfg(feature = "native")]
 mod image_root;
 #[cfg(feature = "native")]
+pub mod image_run;
+#[cfg(feature = "native")]
 pub mod mcp;
 #[cfg(feature = "native")]
 pub mod runner;

@@ -1,7 +1,10 @@
 //! The caller's subordinate ids, as in subuid(5), with which a sandbox can have several users.
 
-use std::fs::read_to_string;
+use std::fs::{File, Metadata, read_to_string};
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use orka_host::Printable;
 
@@ -10,6 +13,8 @@ use crate::sandbox::{IdRange, IdRanges, User};
 
 /// With the caller's own, this is enough for the ids from 0 to 65535.
 const COUNT: u32 = 65535;
+/// How an id shows that a user namespace does not map.
+const OVERFLOW: u32 = 65534;
 /// Root needs no allotment. These lie above the ranges that systemd and shadow-utils hand out.
 const FIRST_FOR_ROOT: u32 = 0x7000_0000;
 
@@ -92,6 +97,45 @@ impl SubordinateIds {
         work: impl FnOnce() -> io::Result<()>,
     ) -> Result<(), Failure> {
         crate::launch::in_user_namespace(&self.ranges(user), work, |_| Ok(()))
+    }
+
+    /// Whether a file belongs to one of these ids.
+    pub fn own(self, file: &Metadata) -> bool {
+        (self.first_uid..self.first_uid + COUNT).contains(&file.uid())
+    }
+
+    /// Gives the caller the files in `trees` that belong to these ids, and have changed since
+    /// `since`. A tree is passed over if a process holds a `flock` on its top.
+    pub fn take_back(self, trees: &[PathBuf], since: SystemTime) -> Result<(), Failure> {
+        // A file's stamp lags behind the clock.
+        let since = since
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .map_or(0, |time| time.as_secs() as i64 - 1);
+        let is_in_use = |tree: &PathBuf| {
+            let lock = tree
+                .is_dir()
+                .then(|| File::open(tree).map(|top| top.try_lock()));
+            matches!(lock, Some(Ok(Err(std::fs::TryLockError::WouldBlock))))
+        };
+        self.with_privilege(&User { uid: 0, gid: 0 }, || {
+            let mut pending = Vec::from_iter(trees.iter().filter(|tree| !is_in_use(tree)).cloned());
+            while let Some(path) = pending.pop() {
+                // The host may remove files meanwhile, and other users' files cannot be changed.
+                let Ok(found) = path.symlink_metadata() else {
+                    continue;
+                };
+                // A file of the caller's that is in another of the caller's groups stays there.
+                if (found.uid() != 0 || ![0, OVERFLOW].contains(&found.gid()))
+                    && found.ctime() >= since
+                {
+                    let _ = std::os::unix::fs::lchown(&path, Some(0), Some(0));
+                }
+                if let Some(Ok(entries)) = found.is_dir().then(|| path.read_dir()) {
+                    pending.extend(entries.flatten().map(|entry| entry.path()));
+                }
+            }
+            Ok(())
+        })
     }
 }
 

@@ -164,9 +164,14 @@ fn fault_in(world: &World, line: &str) -> Option<String> {
         let options: Vec<&str> = words
             .take_while(|word| *word != "--" && !word.starts_with(['>', '<']))
             .collect();
+        // After an image's name, `--help` would go to the image, which would be pulled and run.
+        let (first, last) = match options.starts_with(&["image", "run"]) {
+            true => ("--dry-run", ""),
+            false => ("", "--help"),
+        };
         let ran = ["orka", "orka-run"].contains(&program).then(|| {
             world
-                .shell(&format!("{program} {} --help", options.join(" ")))
+                .shell(&format!("{program} {first} {} {last}", options.join(" ")))
                 .run()
         })?;
         (ran.status != 0).then_some(ran.stderr)

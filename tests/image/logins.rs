@@ -31,6 +31,8 @@ pub fn cases() -> Vec<Case> {
             .needs(REGISTRY)
             .needs(CURL)
             .needs(OPENSSL),
+        a_login_is_checked_kept_and_removed.user_only(),
+        a_stale_login_does_not_stop_a_public_pull.user_only(),
         an_expired_token_is_renewed.user_only(),
         a_redirect_gets_no_credential.user_only(),
     ]
@@ -64,7 +66,7 @@ fn passwords_come_from_files_and_helpers(world: &World) {
     let (name, host) = (registry.name("team/app"), registry.address.as_str());
     assert_refused(
         pull(world, &name),
-        &["401", &format!("podman login {host}")],
+        &["401", &format!("orka image login {host}")],
     );
 
     let good = login(host, json!({"auth": PAIR}));
@@ -295,4 +297,70 @@ fn a_redirect_gets_no_credential(world: &World) {
     for request in [storage.requests(), asking.requests()].concat() {
         assert_eq!(request.header("authorization"), "");
     }
+}
+
+/// A registry whose token service takes `tester:hunter2`, and, if it `is_public`, no login too.
+fn behind_tokens(built: &Image, is_public: bool) -> Mock {
+    Mock::registry(built, move |request, client| {
+        let (given, host) = (request.header("authorization"), request.header("host"));
+        let challenge = format!("WWW-Authenticate: Bearer realm=\"http://{host}/token\"");
+        let is_known = given == format!("Basic {PAIR}") || is_public && given.is_empty();
+        match request.target.starts_with("/token") {
+            true if is_known => reply(client, 200, &[], br#"{"token": "granted"}"#),
+            false if given == "Bearer granted" => return false,
+            _ => reply(client, 401, &[&challenge], b""),
+        }
+        true
+    })
+}
+
+fn a_login_is_checked_kept_and_removed(world: &World) {
+    let (built, file) = (sample("1"), "~/.config/containers/auth.json");
+    let registry = behind_tokens(&built, false);
+    let host = &registry.address;
+    let log_in = |password| {
+        world.host(&format!(
+            "echo {password} | orka image login -u tester --password-stdin {host}"
+        ))
+    };
+    let others = json!({"auths": {"a.example": {"auth": PAIR}}, "other": 1});
+    world.write(file, others.to_string());
+    assert_refused(
+        log_in("hunter3"),
+        &["401", "check the user name and the password"],
+    );
+    assert_refused(
+        image(world, &["login", "-u", "tester", "-p", "hunter2", host]).run(),
+        &["--password-stdin"],
+    );
+    assert_refused(pull(world, &registry.name()), &["orka image login"]);
+
+    log_in("hunter2").ok();
+    assert_eq!(world.host(&format!("stat -c %a {file}")).ok(), "600");
+    assert_has(world, &pull(world, &registry.name()), &built);
+    image(world, &["logout", host]).run().ok();
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.read(file)).unwrap(),
+        others
+    );
+    assert_refused(image(world, &["logout", host]).run(), &["no login"]);
+
+    // This is what Docker's login through a browser writes.
+    let other = json!({"auth": STANDARD.encode("tester:hunter5")});
+    let key = |rest| format!("https://{host}/v1/{rest}");
+    let auths =
+        json!({key(""): {"auth": PAIR}, key("access-token"): other, key("refresh-token"): other});
+    world.write(DOCKERS_FILE, json!({"auths": auths}).to_string());
+    assert_has(world, &pull(world, &registry.name()), &built);
+    assert_refused(image(world, &["logout", host]).run(), &["docker logout"]);
+}
+
+fn a_stale_login_does_not_stop_a_public_pull(world: &World) {
+    let built = sample("1");
+    let registry = behind_tokens(&built, true);
+    let stale = json!({"username": "tester", "password": "hunter3"});
+    world.write(DOCKERS_FILE, login(&registry.address, stale));
+    let pulled = pull(world, &registry.name());
+    assert_has(world, &pulled, &built);
+    assert!(pulled.stderr.contains("refuses the login"), "{pulled:?}");
 }

@@ -6,9 +6,12 @@ mod hostile;
 mod layers;
 mod logins;
 pub mod mock;
+mod names;
 mod network;
 pub mod registry;
+mod registry_settings;
 mod roots;
+mod run;
 mod store;
 
 use std::collections::BTreeMap;
@@ -28,7 +31,10 @@ pub fn cases() -> Vec<Case> {
         layers::cases(),
         logins::cases(),
         network::cases(),
+        names::cases(),
+        registry_settings::cases(),
         roots::cases(),
+        run::cases(),
         store::cases(),
     ]
     .concat()

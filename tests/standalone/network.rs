@@ -326,7 +326,7 @@ fn mistakes_are_named_before_the_command_runs(world: &World) {
             "leave out --net internet",
         ),
         ("--allow-port 0", "from 1 to 65535"),
-        ("--publish 80:80", "from 1 to 65535"),
+        ("--publish 80:0", "from 1 to 65535"),
         ("--allow-host https://site.test/", "without a scheme"),
         ("--allow-host *site.test", "*.example.com"),
         ("--allow-host a.test,b.test", "repeat the option"),

@@ -8,16 +8,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use orka_host::user_file;
 use orka_native::secrets::protocol::{Setup, TrustStores};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::keystore;
-use crate::stream::{HTTP_1, provider};
+use crate::stream::HTTP_1;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -79,18 +75,7 @@ impl Roots {
     }
 
     pub(crate) fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
-        let mut anchors = RootCertStore::empty();
-        anchors.add_parsable_certificates(self.certificates.iter().cloned());
-        let verifier = Verifier {
-            anchors,
-            certificates: self.certificates.clone(),
-            algorithms: provider().signature_verification_algorithms,
-        };
-        let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
+        let mut config = orka_tls::trusting(self.certificates.clone())?.with_no_client_auth();
         config.alpn_protocols = vec![HTTP_1[0].into()];
         Ok(Arc::new(config))
     }
@@ -99,67 +84,4 @@ impl Roots {
 fn content(file: &Path) -> Vec<u8> {
     let read = user_file::read(file, LARGEST_FILE);
     read.map(|(bytes, _)| bytes).unwrap_or_default()
-}
-
-/// rustls's own checks, except that a server may present the very certificate that the user trusts.
-///
-/// `openssl req -x509` makes such a certificate. It is marked as an authority, for which rustls
-/// refuses it, while OpenSSL and Go accept it.
-#[derive(Debug)]
-struct Verifier {
-    anchors: RootCertStore,
-    certificates: Vec<CertificateDer<'static>>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let parsed = ParsedCertificate::try_from(presented)?;
-        let (anchors, algorithms) = (&self.anchors, self.algorithms.all);
-        match verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            anchors,
-            intermediates,
-            now,
-            algorithms,
-        ) {
-            // The period of validity has been checked by then.
-            Err(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(other)))
-                if matches!(
-                    other.0.downcast_ref(),
-                    Some(webpki::Error::CaUsedAsEndEntity)
-                ) && self.certificates.contains(presented) => {}
-            outcome => outcome?,
-        }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

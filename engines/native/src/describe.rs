@@ -30,6 +30,8 @@ pub(crate) fn describe(
         "workdir": sandbox.process.workdir.candidates.first().map(text),
         "environment": sandbox.process.environment.iter().map(|(name, _)| text(name)).collect::<Vec<_>>(),
         "mounts": sandbox.filesystem.iter().flat_map(|operation| mounts(operation, view)).collect::<Vec<_>>(),
+        "user": job.root.as_ref().map(|root| format!("{}:{}", root.uid, root.gid)),
+        "throwaway": Value::from_iter(job.root.iter().flat_map(|root| &root.writes).flat_map(|writes| &writes.places).map(text)),
         "shadowed": shadowed(&view.shadows),
         "secrets": job.secrets.iter().map(|rule| json!({ "name": text(&rule.label), "sent_to": text(rule.scope.to_string()) })).collect::<Vec<_>>(),
         "git_outside": for_git,
@@ -37,7 +39,7 @@ pub(crate) fn describe(
             "namespaces": namespaces.map(|(_, name)| name).collect::<Vec<_>>(),
             "network": network,
             "allowed": allowed,
-            "capabilities": [],
+            "capabilities": capabilities(sandbox.credentials.bounding.unwrap_or(0)),
             "no_new_privs": sandbox.credentials.no_new_privs,
             "seccomp": text(job.seccomp_profile.as_deref().unwrap_or(Path::new("default"))),
             "landlock": plan.landlock(),
@@ -56,6 +58,11 @@ fn text(name: impl AsRef<std::ffi::OsStr>) -> String {
     Printable(name).to_string()
 }
 
+fn capabilities(mask: u64) -> Vec<&'static str> {
+    let set = rustix::thread::CapabilitySet::from_bits_truncate(mask);
+    set.iter_names().map(|(name, _)| name).collect()
+}
+
 fn network(network: &Network) -> (&'static str, Value) {
     let mode = match network {
         Network::Usual | Network::Internet(_) => "internet",
@@ -65,7 +72,11 @@ fn network(network: &Network) -> (&'static str, Value) {
     };
     let lists = network.allowed().map(|allowed| {
         let hosts: Vec<_> = allowed.hosts.iter().map(ToString::to_string).collect();
-        json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": allowed.published })
+        let published = allowed.published.iter().map(|port| match port.host == port.inside {
+            true => json!(port.host),
+            false => json!(port.to_string()),
+        });
+        json!({ "hosts": hosts, "host_ports": allowed.host_ports, "published": Value::from_iter(published) })
     });
     (mode, lists.unwrap_or_default())
 }
@@ -99,7 +110,7 @@ fn mounts(operation: &Operation, view: &View) -> Vec<Value> {
             )
         }
         Action::Mount(filesystem) => (filesystem.kind.as_str(), None),
-        Action::Overlay(overlay) => ("overlay", overlay.lower.first().map(text)),
+        Action::Overlay(overlay) => ("overlay", overlay.lower.last().map(text)),
         Action::Scratch { .. } => ("private", None),
         Action::Socket(_) => ("socket", None),
         Action::File { .. } | Action::BoundFile { .. } => ("generated", None),
@@ -176,6 +187,12 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
             word(&hidden["reason"])
         );
     }
+    if let Some(user) = description["user"].as_str() {
+        let _ = writeln!(out, "user: {user}");
+    }
+    for place in items(&description["throwaway"]) {
+        let _ = writeln!(out, "writable for this run: {}", word(place));
+    }
     for secret in items(&description["secrets"]) {
         let (name, scope) = (word(&secret["name"]), word(&secret["sent_to"]));
         let _ = writeln!(out, "secret: {name}, for {scope}");
@@ -186,9 +203,12 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
     let layers = &description["layers"];
     let _ = write!(
         out,
-        "layers:\n  namespaces: {}\n  network: {}\n  capabilities: none, with no_new_privs\n  seccomp: {}\n  Landlock: {}\n",
+        "layers:\n  namespaces: {}\n  network: {}\n  capabilities: {}, with no_new_privs\n  seccomp: {}\n  Landlock: {}\n",
         words(&layers["namespaces"]),
         word(&layers["network"]),
+        Some(words(&layers["capabilities"]))
+            .filter(|names| !names.is_empty())
+            .unwrap_or("none".into()),
         word(&layers["seccomp"]),
         landlock_in_words(landlock)
     );

@@ -29,6 +29,10 @@ pub enum Error {
     Watch(#[from] watch::Error),
     #[error(transparent)]
     SubordinateIds(#[from] orka_runtime::subordinate::Missing),
+    #[error(
+        "{0}\n  the image lacks that program, or its interpreter; check the name and PATH, or use another image"
+    )]
+    NotInImage(Failure),
     #[error("{}", advice::with_remedy(.0))]
     Launch(#[from] Failure),
 }
@@ -41,6 +45,7 @@ impl Error {
                 libc::ENOENT | libc::ENOTDIR => 127,
                 _ => 126,
             },
+            Self::NotInImage(_) => 127,
             _ => 125,
         }
     }

@@ -8,6 +8,7 @@
 //! in it. Only what is in their way is covered beforehand, so that directories keep their owners.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use orka_host::host_path::is_within;
@@ -100,7 +101,7 @@ pub(super) fn add_to(
 }
 
 /// Puts the image beneath the sandbox's operations.
-pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot) {
+pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot, view: &View) {
     let upper = match &root.writes {
         None => Upper::Seeded(tree_of(mount_points(&sandbox.filesystem))),
         Some(writes) => open_for_writing(&mut sandbox.filesystem, &root.directory, writes),
@@ -108,6 +109,20 @@ pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot) {
     let lower = Vec::from_iter(root.access_layer.iter().chain([&root.directory]).cloned());
     let overlay = Action::Overlay(Overlay { lower, upper });
     sandbox.filesystem.insert(0, Operation::new("/", overlay));
+    // The watcher finds a tree by its path, so the command must not rename a directory above one.
+    for tree in &view.trees {
+        let above = tree
+            .dest
+            .ancestors()
+            .skip(1)
+            .filter_map(|parent| parent.strip_prefix("/").ok());
+        let above = Vec::from_iter(above.filter(|parent| *parent != "").map(Path::to_owned));
+        if !above.is_empty() {
+            sandbox
+                .filesystem
+                .push(Operation::new("/", Action::Pin(above)));
+        }
+    }
     let filled = root
         .secrets
         .iter()
@@ -193,4 +208,21 @@ fn tree_of(is_directory: BTreeMap<&Path, bool>) -> Vec<TreeEntry> {
         })
     });
     entries.collect()
+}
+
+/// The usual advice for a missing program is to share it from the host, which is no use in an image.
+pub(super) fn reworded(error: Error, job: &Job) -> Error {
+    // For a whole command line in one word, the usual advice is right.
+    let is_name = |word: &OsString| {
+        !word
+            .as_encoded_bytes()
+            .iter()
+            .any(|byte| b" =".contains(byte))
+    };
+    let applies =
+        job.root.is_some() && error.status() == 127 && job.command.first().is_some_and(is_name);
+    match error {
+        Error::Launch(failure) if applies => Error::NotInImage(failure),
+        other => other,
+    }
 }

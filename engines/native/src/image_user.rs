@@ -52,7 +52,7 @@ pub(super) fn run_as(sandbox: &mut Sandbox, job: &Job, root: &ImageRoot) -> Resu
         .flat_map(|allowed| &allowed.published);
     let held = match uid {
         0 => OF_ROOT.bits(),
-        _ if published.any(|port| *port < FIRST_FREE_PORT) => {
+        _ if published.any(|port| port.inside < FIRST_FREE_PORT) => {
             CapabilitySet::NET_BIND_SERVICE.bits()
         }
         _ => return Ok(()),

@@ -39,6 +39,7 @@ mod host;
 mod image;
 mod image_user;
 mod layout;
+mod lent_trees;
 mod limits;
 mod listen_calls;
 mod logins;

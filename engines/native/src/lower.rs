@@ -72,7 +72,7 @@ pub(crate) fn lower(
         ..Sandbox::default()
     };
     if let Some(root) = &job.root {
-        image::use_as_root(&mut sandbox, root);
+        image::use_as_root(&mut sandbox, root, view);
         image_user::run_as(&mut sandbox, job, root)?;
     }
     if let Some(egress) = &egress {

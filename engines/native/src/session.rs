@@ -16,11 +16,12 @@ use crate::explain::hidden::Search;
 use crate::explain::locate::Locator;
 use crate::explain::opened::{self, OpenedShadow};
 use crate::explain::report::Report;
+use crate::lent_trees::LentTrees;
 use crate::logins::{self, GitService};
 use crate::scratch::{self, OnDisk};
 use crate::secrets::{self, Secrets};
 use crate::watch::{self, Watcher, WatcherConfig};
-use crate::{Error, describe, lower, network};
+use crate::{Error, describe, image, lower, network};
 
 const ONLY_BY_PROXY: &str =
     "on this machine, only programs that use http_proxy have a network; see orka-run doctor";
@@ -145,6 +146,7 @@ impl Session {
             .then(|| self.plan.sandbox().filesystem.clone());
         let mut findings = Findings::default();
         let result = self.run_and_deliver(&mut findings);
+        let result = result.map_err(|error| image::reworded(error, &self.job));
 
         // After any other error the command has not run, or the error matters more.
         let planned = planned.filter(|_| {
@@ -233,6 +235,7 @@ impl Session {
                 .edit_filesystem(|operations| self.on_disk.apply(operations, directories));
         }
         let killed = Outcome::Exited(128 + libc::SIGKILL as u8);
+        let lent = LentTrees::of(&self.job, self.plan.sandbox());
         let mut watcher = None;
         let mut ran = self.launch(&run, &mut watcher, findings);
         // To ask the kernel first would slow every launch. After this failure the command has not run.
@@ -251,6 +254,8 @@ impl Session {
                 Err(failure) => Err(failure.into()),
             };
         }
+        lent.into_iter()
+            .for_each(|lent| lent.take_back(self.notify));
         let was_killed = ran.as_ref().is_ok_and(|outcome| *outcome == killed);
         // The watcher is still there, to do this in our place should we be killed.
         let finished = run.finish(ran, &|path| self.creations.made(path));

@@ -34,6 +34,10 @@ pub struct Container {
     pub terminal: bool,
     /// Leave the container in place when it has ended.
     pub preserve: bool,
+    /// Without a `workdir`, start in the image's, and not where the current directory shows.
+    pub starts_where_image_says: bool,
+    /// Whole words for the engine's `run`, after the options that confine the container.
+    pub more_options: Vec<String>,
 }
 
 pub(crate) fn refuse_unenforceable(
@@ -102,6 +106,8 @@ pub(super) fn add_confinement(
             match (caller.uid, container.user) {
                 // Podman 4 has keep-id only when it is rootless.
                 (0, _) => run.option("--user", format!("{uid}:{gid}")),
+                // Root is the caller already.
+                (_, Some((0, _))) => run.option("--user", format!("0:{gid}")),
                 (_, None) => run.push("--userns=keep-id"),
                 (_, Some(_)) => run
                     .push(format!("--userns=keep-id:uid={uid},gid={gid}"))

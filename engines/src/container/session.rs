@@ -68,6 +68,7 @@ impl Session {
         }
         add_confinement(&mut run, tool, container, caller);
         add_limits(&mut run, tool, job);
+        run.extend(&container.more_options);
 
         let mut variables = view.git_variables(caller);
         mounts::add_to(
@@ -81,7 +82,7 @@ impl Session {
         )?;
         let values = environment::add_to(&mut run, job, caller, variables)?;
         let workdir = view.workdir(job, caller, Path::new(""));
-        if workdir.is_absolute() {
+        if workdir.is_absolute() && (job.workdir.is_some() || !container.starts_where_image_says) {
             run.option("--workdir", workdir);
         }
         if let Some(entrypoint) = &container.entrypoint {

@@ -36,8 +36,6 @@ pub struct Settings {
     pub for_agent: bool,
     /// The images that an agent may use although they are not known to be public.
     pub offered_images: Vec<String>,
-    /// The command gets our own standard streams, and nothing is retried.
-    pub interactive: bool,
 }
 
 impl Settings {

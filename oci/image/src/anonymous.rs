@@ -26,8 +26,9 @@ impl Anonymous {
     }
 
     fn pull(&self, remote: &Remote, progress: &dyn Progress) -> Result<Image> {
-        let registry = Registry::connect(remote, true, progress)?;
-        let image = self.0.pull_from(&registry, progress)?;
+        let (registry, blobs) =
+            Registry::open(remote, true, &self.0.preferred_platform(), progress)?;
+        let image = self.0.pull_from(&registry, &blobs, progress)?;
         let name = remote.to_string();
         // If the name already stands for another image, leave it. Only the user's own pull may
         // change that.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::Digest;
 use crate::error::{Result, refuse};
+use crate::{Digest, Platform};
 
 /// The media types of the indexes and manifests that we can read.
 pub(crate) const MANIFEST_TYPES: [&str; 4] = [
@@ -134,55 +134,21 @@ impl Descriptor {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Platform {
-    pub os: String,
-    pub architecture: String,
-    #[serde(deserialize_with = "or_default")]
-    pub variant: String,
-}
-
-/// This machine's architecture as Go names it, and the variants that every such machine runs, the
-/// best first.
-pub(crate) fn this_machine() -> (&'static str, &'static [&'static str]) {
-    match std::env::consts::ARCH {
-        "x86_64" => ("amd64", &["v1", ""]),
-        "x86" => ("386", &[""]),
-        "aarch64" => ("arm64", &["v8", "v8.0", ""]),
-        "arm" => ("arm", &["v7", "", "v6", "v5"]),
-        "powerpc64" if cfg!(target_endian = "little") => ("ppc64le", &[""]),
-        "powerpc64" => ("ppc64", &[""]),
-        "loongarch64" => ("loong64", &[""]),
-        other => (other, &[""]),
-    }
-}
-
-/// The entry of an index that suits this machine best.
-pub(crate) fn choose(entries: &[Descriptor]) -> Result<&Descriptor> {
-    let (architecture, variants) = this_machine();
-    // After the safe variants come entries for any platform, then variants that need a newer CPU.
-    let rank = |entry: &Descriptor| match &entry.platform {
-        None => Some(variants.len()),
-        Some(platform) if platform.os == "linux" && platform.architecture == architecture => {
-            let known = variants.iter().position(|name| *name == platform.variant);
-            Some(known.unwrap_or(variants.len() + 1))
-        }
-        Some(_) => None,
-    };
+/// The entry of an index that suits `wanted` best.
+pub(crate) fn choose<'a>(entries: &'a [Descriptor], wanted: &Platform) -> Result<&'a Descriptor> {
     let ranked = entries
         .iter()
-        .filter_map(|entry| Some((rank(entry)?, entry)));
+        .filter_map(|entry| Some((wanted.rank(entry.platform.as_ref())?, entry)));
     if let Some((_, best)) = ranked.min_by_key(|(rank, _)| *rank) {
         return Ok(best);
     }
     let platforms = entries.iter().filter_map(|entry| entry.platform.as_ref());
     let offered: Vec<String> = platforms
         .filter(|platform| platform.os != "unknown")
-        .map(|platform| format!("{}/{}", platform.os, platform.architecture))
+        .map(Platform::to_string)
         .collect();
     refuse!(
-        "it has no image for linux/{architecture}; it has [{}]",
+        "it has no image for {wanted}; it has [{}]",
         offered.join(", ")
     )
 }

@@ -27,15 +27,19 @@ mod archive;
 mod build;
 mod digest;
 mod documents;
+mod engine;
 mod entries;
 mod error;
 mod limits;
 mod list;
+mod load;
 mod local;
 mod lock;
+mod names;
 mod owners;
 mod paths;
 mod pax;
+mod platform;
 mod progress;
 mod public;
 mod pull;
@@ -59,9 +63,12 @@ pub use digest::Digest;
 pub use documents::Config;
 pub use error::{Error, Result};
 pub use list::Listed;
+pub use load::Loaded;
 pub use paths::Place;
+pub use platform::Platform;
 pub use progress::{Progress, Silent};
-pub use reference::{Format, Local, Reference, Remote};
+pub use reference::{Engine, Format, InEngine, Local, Reference, Remote};
+pub use registry::LoginScope;
 pub use remove::Removed;
 pub use store::Store;
 pub use throwaway::ThrowawayDirectory;
@@ -74,6 +81,7 @@ pub struct Image {
     pub config: Config,
     /// All layers, flattened. It shares files with other images: mount it read-only.
     pub root: PathBuf,
+    platform: Platform,
     /// The diff ids, the lowest first.
     layers: Vec<Digest>,
     _lock: lock::DirectoryLock,

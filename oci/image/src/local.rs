@@ -1,5 +1,6 @@
 //! Images in files: OCI layouts, and OCI's and Docker's archives.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -15,7 +16,7 @@ use crate::error::{Context, Result, if_present, refuse};
 use crate::limits::{self, Budget};
 use crate::source::{Blob, ImageBlobs, Prefixes, Source, Stream};
 use crate::stream::{Compression, Watched, decompressed};
-use crate::{Digest, Format, Local, Remote};
+use crate::{Digest, Format, Local, Platform, Remote};
 
 const BLOBS: &str = "blobs/sha256/";
 
@@ -29,6 +30,12 @@ const NAME_ANNOTATIONS: [&str; 3] = [
 pub enum Files {
     Directory(PathBuf),
     Archive(Archive),
+}
+
+/// The images that the files hold.
+enum List {
+    Index(Vec<Descriptor>),
+    Saved(Vec<DockerManifestEntry>),
 }
 
 /// An entry of `manifest.json` in Docker's archives.
@@ -66,7 +73,10 @@ impl Files {
             (_, true) => refuse!("it is a directory; for an OCI layout, write oci:"),
             (_, false) => {}
         }
-        let mut file = File::open(&local.path)?;
+        Self::of_archive(File::open(&local.path)?, spool)
+    }
+
+    pub fn of_archive(mut file: File, spool: impl FnOnce() -> Result<File>) -> Result<Self> {
         let mut start = [0; Compression::MAGIC_BYTES];
         let can_seek = file.metadata()?.is_file() && file.read_at(&mut start, 0).is_ok();
         if !can_seek || Compression::of(&start)? != Compression::None {
@@ -79,11 +89,48 @@ impl Files {
         Archive::index(file).map(Self::Archive)
     }
 
-    pub fn blobs(&self, local: &Local) -> Result<ImageBlobs> {
-        let wanted = local.name.as_deref();
+    /// The image with the `wanted` name, or the only one.
+    pub fn blobs(
+        &self,
+        format: Format,
+        wanted: Option<&str>,
+        platform: &Platform,
+    ) -> Result<ImageBlobs> {
+        match self.list(format)? {
+            List::Index(entries) => self.indexed(entries, wanted, platform),
+            List::Saved(images) => self.only_saved(images, wanted),
+        }
+    }
+
+    /// Every image, with its names.
+    pub fn every_image(&self, format: Format) -> Result<Vec<(ImageBlobs, Vec<String>)>> {
+        match self.list(format)? {
+            List::Saved(images) => (select(images, None, |_| Vec::new())?.into_iter())
+                .map(|image| Ok((self.saved(&image)?, image.repo_tags)))
+                .collect(),
+            List::Index(entries) => {
+                // Entries with the same names and a platform each are one image.
+                let mut images = BTreeMap::<_, Vec<_>>::new();
+                for entry in select(entries, None, names)? {
+                    let own = entry.platform.is_none().then(|| entry.digest.clone());
+                    images.entry((names(&entry), own)).or_default().push(entry);
+                }
+                let platform = Platform::of_this_machine();
+                let image = |((names, _), mut entries): (_, Vec<Descriptor>)| {
+                    if let [only] = &mut entries[..] {
+                        only.platform = None;
+                    }
+                    Ok((self.indexed(entries, None, &platform)?, names))
+                };
+                images.into_iter().map(image).collect()
+            }
+        }
+    }
+
+    fn list(&self, format: Format) -> Result<List> {
         // Recent Docker writes both lists, and people cannot tell which kind they were handed.
         let mut lists = ["index.json", "manifest.json"];
-        if local.format == Format::DockerArchive {
+        if format == Format::DockerArchive {
             lists.reverse();
         }
         for list in lists {
@@ -91,10 +138,13 @@ impl Files {
                 continue;
             };
             let bytes = read_to_limit(file, size, limits::DOCUMENT_BYTES).context(list)?;
-            return match list {
-                "index.json" => self.indexed(serde_json::from_slice(&bytes).context(list)?, wanted),
-                _ => self.saved(serde_json::from_slice(&bytes).context(list)?, wanted),
-            };
+            if list == "manifest.json" {
+                return Ok(List::Saved(serde_json::from_slice(&bytes).context(list)?));
+            }
+            let index: Manifest = serde_json::from_slice(&bytes).context(list)?;
+            let mut entries = index.manifests.unwrap_or_default();
+            entries.retain(Descriptor::leads_to_image);
+            return Ok(List::Index(entries));
         }
         refuse!(
             "it has no {}; write it with `podman save`, `docker save` or `container image save`",
@@ -102,17 +152,14 @@ impl Files {
         )
     }
 
-    fn indexed(&self, index: Manifest, wanted: Option<&str>) -> Result<ImageBlobs> {
-        let names = |entry: &Descriptor| {
-            let found = NAME_ANNOTATIONS
-                .iter()
-                .filter_map(|&key| entry.annotations.get(key));
-            found.cloned().collect()
-        };
-        let mut entries = index.manifests.unwrap_or_default();
-        entries.retain(Descriptor::leads_to_image);
+    fn indexed(
+        &self,
+        entries: Vec<Descriptor>,
+        wanted: Option<&str>,
+        platform: &Platform,
+    ) -> Result<ImageBlobs> {
         let entries = select(entries, wanted, names)?;
-        let first = choose(&entries)?;
+        let first = choose(&entries, platform)?;
         let is_another_image = |entry: &Descriptor| {
             entry.digest != first.digest
                 && (entry.platform.is_none() || names(entry) != names(first))
@@ -124,14 +171,27 @@ impl Files {
             manifests: BLOBS,
             blobs: BLOBS,
         };
-        ImageBlobs::resolve(self, &prefixes, Blob::described(BLOBS, first)?.read(self)?)
+        ImageBlobs::resolve(
+            self,
+            &prefixes,
+            Blob::described(BLOBS, first)?.read(self)?,
+            platform,
+        )
     }
 
-    fn saved(&self, images: Vec<DockerManifestEntry>, wanted: Option<&str>) -> Result<ImageBlobs> {
+    fn only_saved(
+        &self,
+        images: Vec<DockerManifestEntry>,
+        wanted: Option<&str>,
+    ) -> Result<ImageBlobs> {
         let images = select(images, wanted, |image| image.repo_tags.clone())?;
         let [image] = images.as_slice() else {
             return several(images.into_iter().flat_map(|image| image.repo_tags));
         };
+        self.saved(image)
+    }
+
+    fn saved(&self, image: &DockerManifestEntry) -> Result<ImageBlobs> {
         let blob = |path: &String| -> Result<Blob> {
             // These paths are followed only within an archive. In a directory they could lead to
             // the caller's other files.
@@ -185,6 +245,13 @@ impl Source for Files {
     fn open(&self, blob: &Blob) -> Result<Stream<'_>> {
         Ok(self.file(&blob.path)?.1)
     }
+}
+
+fn names(entry: &Descriptor) -> Vec<String> {
+    let found = NAME_ANNOTATIONS
+        .iter()
+        .filter_map(|&key| entry.annotations.get(key));
+    found.cloned().collect()
 }
 
 /// The `images` that have the `wanted` name. It is an error if there are none.

@@ -7,16 +7,18 @@
 //! 3. `build` unpacks the layers that the store lacks, and applies all layers to a new root.
 //! 4. A record maps the name `docker.io/library/alpine:3` to the image's id.
 //!
-//! For a layout or an archive, `local` takes the place of the first two steps.
+//! For a layout or an archive, `local` takes the place of the first two steps. For an image of
+//! Podman's or Docker's, `engine` has that program write an archive.
 
 use std::fs::File;
+use std::path::Path;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result, refuse};
 use crate::local::{self, Files};
 use crate::registry::Registry;
-use crate::source::Source;
-use crate::store::{NameRecord, Store};
-use crate::{Image, Progress, Reference};
+use crate::source::{ImageBlobs, Source};
+use crate::store::Store;
+use crate::{Digest, Format, Image, InEngine, Local, Progress, Reference, Remote};
 
 impl Store {
     /// The image, pulled only if it is absent. Files that have changed are read again.
@@ -25,67 +27,116 @@ impl Store {
             .map_or_else(|| self.pull(reference, progress), Ok)
     }
 
-    /// The image, if it is present and current.
-    pub fn find(&self, reference: &Reference) -> Result<Option<Image>> {
-        let is_current = |record: &NameRecord| match reference {
-            Reference::Remote(_) => true,
-            Reference::Local(local) => {
-                record.stamp.is_some() && record.stamp == local::stamp(&local.path)
-            }
-        };
-        self.record(&reference.to_string())?
-            .filter(is_current)
-            .map_or(Ok(None), |record| self.image(&record.id))
-    }
-
     /// The image that `reference` stands for now. Layers that are present are not stored again.
     pub fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<Image> {
-        let pull = || -> Result<Image> {
-            let (image, stamp, is_anonymous) = match reference {
-                Reference::Remote(remote) => {
-                    let registry = Registry::connect(remote, false, progress)?;
-                    let image = self.pull_from(&registry, progress)?;
-                    (image, None, registry.is_anonymous())
-                }
-                Reference::Local(local) => {
-                    let stamp = local::stamp(&local.path);
-                    let files = Files::open(local, || self.spool())?;
-                    (
-                        self.find_or_build(&files, &files.blobs(local)?, None, progress)?,
-                        stamp,
-                        false,
-                    )
-                }
-            };
-            let name = reference.to_string();
-            let was_public = |old: NameRecord| old.public && old.id == image.id;
-            self.write_record(&NameRecord {
-                public: is_anonymous || self.record(&name)?.is_some_and(was_public),
-                name,
-                id: image.id.clone(),
-                stamp,
-            })?;
-            Ok(image)
+        let name = self.name_of(reference);
+        match reference {
+            Reference::Remote(remote) if remote.is_surely_id() => {
+                refuse!("no stored image has this id; `orka image ls` lists them")
+            }
+            Reference::Remote(remote) => self.pull_remote(remote, name, progress),
+            Reference::Local(local) => self.pull_local(local, name, progress),
+            Reference::InEngine(image) => {
+                (image.id()).and_then(|id| self.pull_from_engine(image, &id, name, progress))
+            }
+        }
+        .context(format_args!("cannot pull {reference}"))
+    }
+
+    fn pull_remote(&self, remote: &Remote, name: String, progress: &dyn Progress) -> Result<Image> {
+        // A short name is looked for in Podman's store only if it was found there before.
+        let was_in_podman = |name: &Remote| {
+            let is_stored = |name: &Remote| self.record(&name.to_string()).ok().flatten();
+            is_stored(remote).is_none() && is_stored(name).is_some_and(|old| old.stamp.is_some())
         };
-        pull().context(format_args!("cannot pull {reference}"))
+        let built_here = remote.on_localhost().filter(was_in_podman);
+        if let Some(image) = built_here.as_ref().unwrap_or(remote).in_podman()
+            && let Ok(id) = image.id()
+        {
+            let name = built_here.map_or(name, |name| self.name_of(&Reference::Remote(name)));
+            return self.pull_from_engine(&image, &id, name, progress);
+        }
+        let hint = |error| match remote.local_name() {
+            Some(local) => Error::new(format_args!(
+                "{error}; if the image was built on this machine, name it containers-storage:{local} for Podman's, or docker-daemon:{local} for Docker's"
+            )),
+            None => error,
+        };
+        let (registry, blobs) =
+            Registry::open(remote, false, &self.preferred_platform(), progress).map_err(hint)?;
+        let image = self.pull_from(&registry, &blobs, progress)?;
+        self.check_platform(&image)?;
+        self.keep_name(name, &image, None, registry.is_anonymous())?;
+        Ok(image)
+    }
+
+    fn pull_local(&self, local: &Local, name: String, progress: &dyn Progress) -> Result<Image> {
+        let stamp = local::stamp(&local.path);
+        let files = Files::open(local, || self.spool())?;
+        let blobs = files.blobs(
+            local.format,
+            local.name.as_deref(),
+            &self.preferred_platform(),
+        )?;
+        let image = self.find_or_build(&files, &blobs, None, progress)?;
+        self.check_platform(&image)?;
+        // A stream cannot be read again, so its path is no use as a name.
+        let is_stream = local.path == Path::new("/dev/stdin")
+            || local.format != Format::OciLayout && stamp.is_none();
+        let mut tags = Vec::new();
+        if is_stream {
+            let all = files
+                .every_image(local.format)
+                .unwrap_or_default()
+                .into_iter();
+            tags.extend(
+                all.filter(|(one, _)| one.id == image.id)
+                    .flat_map(|(_, tags)| tags),
+            );
+        }
+        if self.adopt_names(&image, &tags)?.is_empty() {
+            self.keep_name(name, &image, stamp, false)?;
+        }
+        Ok(image)
+    }
+
+    /// `id` is the engine's, which with containerd's store is not the configuration's digest.
+    fn pull_from_engine(
+        &self,
+        source: &InEngine,
+        id: &Digest,
+        name: String,
+        progress: &dyn Progress,
+    ) -> Result<Image> {
+        let image = match self.image(id)?.filter(|image| self.has_owners(image)) {
+            Some(image) => image,
+            None => {
+                let files = source.save(id, || self.spool())?;
+                let blobs = files.blobs(Format::DockerArchive, None, &self.preferred_platform())?;
+                self.find_or_build(&files, &blobs, None, progress)?
+            }
+        };
+        self.check_platform(&image)?;
+        self.keep_name(name, &image, Some(id.hex().to_owned()), false)?;
+        Ok(image)
     }
 
     /// The image that `registry` serves now. If no login was needed, it is verified to be public.
     pub(crate) fn pull_from(
         &self,
         registry: &Registry<'_>,
+        blobs: &ImageBlobs,
         progress: &dyn Progress,
     ) -> Result<Image> {
-        let blobs = registry.blobs()?;
         let document = match registry.is_anonymous() {
-            true => self.verify_public(registry, &blobs, progress)?,
+            true => self.verify_public(registry, blobs, progress)?,
             false => None,
         };
-        self.find_or_build(registry, &blobs, document, progress)
+        self.find_or_build(registry, blobs, document, progress)
     }
 
     /// A temporary file in the store, which is unlinked before it is returned.
-    fn spool(&self) -> Result<File> {
+    pub(crate) fn spool(&self) -> Result<File> {
         self.prepare()?;
         let staging = self.staging_of_process()?;
         let path = staging.lock().path.join("archive");

@@ -13,22 +13,65 @@ use crate::error::{Context, Result, refuse};
 
 /// Where a name without a registry is looked for.
 pub(crate) const DEFAULT_REGISTRY: &str = "docker.io";
+/// What Podman puts before the name of an image that it builds.
+const LOCAL_REGISTRY: &str = "localhost";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reference {
     Remote(Remote),
     /// An image in a layout or an archive. Using it reads the caller's files.
     Local(Local),
+    InEngine(InEngine),
+}
+
+/// An image in a container engine's own store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InEngine {
+    pub engine: Engine,
+    /// A name or an id, as that engine takes it.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Podman,
+    Docker,
+}
+
+impl Engine {
+    const ALL: [Self; 2] = [Self::Podman, Self::Docker];
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Podman => "containers-storage:",
+            Self::Docker => "docker-daemon:",
+        }
+    }
+}
+
+impl InEngine {
+    fn parse(engine: Engine, name: &[u8]) -> Result<Self> {
+        let name = String::from_utf8_lossy(name).into_owned();
+        Remote::parse(&name).map(|_| Self { engine, name })
+    }
 }
 
 /// An image in a registry.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Remote {
     /// A host in lower case, with or without a port.
     pub registry: String,
     pub repository: String,
     /// A tag, or a digest with its `sha256:`.
     pub version: String,
+    /// Whether the registry was written out. If not, the name may also mean a local image.
+    is_qualified: bool,
+}
+
+impl PartialEq for Remote {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +110,12 @@ impl Reference {
             let rest = text.as_bytes().strip_prefix(format.prefix().as_bytes())?;
             Some(Local::parse(format, rest).map(Self::Local))
         });
+        let local = local.or_else(|| {
+            Engine::ALL.into_iter().find_map(|engine| {
+                let rest = text.as_bytes().strip_prefix(engine.prefix().as_bytes())?;
+                Some(InEngine::parse(engine, rest).map(Self::InEngine))
+            })
+        });
         let name = text.to_string_lossy();
         // If the `@` does not start a digest, the text before it may be a password, so the error
         // does not quote it.
@@ -77,6 +126,13 @@ impl Reference {
         local
             .unwrap_or_else(|| Remote::parse(&name).map(Self::Remote))
             .context(format_args!("\"{shown}\" is not an image name"))
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        match self {
+            Self::Remote(remote) => Some(remote),
+            _ => None,
+        }
     }
 }
 
@@ -132,23 +188,75 @@ impl Remote {
         let registry = canonical_registry(registry);
         // Refuse a registry whose name looks like a local format's prefix. A container engine that
         // is given the full name would read it as a file.
-        if Format::ALL
-            .iter()
-            .any(|format| registry.starts_with(format.prefix()))
-        {
-            refuse!("write oci:, oci-archive: and docker-archive: in lower case, and first");
+        let formats = Format::ALL.map(Format::prefix).into_iter();
+        let mut prefixes = formats.chain(Engine::ALL.map(Engine::prefix));
+        if let Some(prefix) = prefixes.find(|prefix| registry.starts_with(prefix)) {
+            refuse!("write {prefix} in lower case, and first");
         }
         let is_official = registry == DEFAULT_REGISTRY && !repository.contains('/');
         Ok(Self {
             registry,
             repository: format!("{}{repository}", if is_official { "library/" } else { "" }),
             version: digest.map_or_else(|| tag.to_owned(), String::from),
+            is_qualified: repository.len() < name.len(),
         })
     }
 
     /// The digest of the manifest or index, if the name pins one.
     pub fn digest(&self) -> Option<Digest> {
         self.version.parse().ok()
+    }
+
+    pub(crate) fn if_qualified(self) -> Result<Self> {
+        if !self.is_qualified {
+            refuse!("it must start with a host name");
+        }
+        Ok(self)
+    }
+
+    /// The repository as it was written, if that was without a registry.
+    fn short_repository(&self) -> Option<&str> {
+        let short = self.repository.strip_prefix("library/");
+        (!self.is_qualified).then_some(short.unwrap_or(&self.repository))
+    }
+
+    /// What Podman names an image that it builds under this name, if that has no registry.
+    pub(crate) fn on_localhost(&self) -> Option<Self> {
+        Some(Self {
+            registry: LOCAL_REGISTRY.to_owned(),
+            repository: self.short_repository()?.to_owned(),
+            version: self.version.clone(),
+            is_qualified: true,
+        })
+    }
+
+    /// The same name in Podman's store, if it is of the kind that `podman build` gives.
+    pub(crate) fn in_podman(&self) -> Option<InEngine> {
+        (self.registry == LOCAL_REGISTRY).then(|| InEngine {
+            engine: Engine::Podman,
+            name: self.to_string(),
+        })
+    }
+
+    /// `NAME:TAG` as a container engine would know it, if it may be that of a local image.
+    pub(crate) fn local_name(&self) -> Option<String> {
+        let short = self.short_repository().filter(|_| self.digest().is_none());
+        let short = short.map(|repository| format!("{repository}:{}", self.version));
+        short.or_else(|| Some(self.in_podman()?.name))
+    }
+
+    /// Its digits, if it could be the start of an image's id.
+    pub(crate) fn as_id(&self) -> Option<&str> {
+        let digits = match (self.short_repository()?, self.version.as_str()) {
+            ("sha256", digits) | (digits, "latest") => digits,
+            _ => return None,
+        };
+        (digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(digits)
+    }
+
+    pub(crate) fn is_surely_id(&self) -> bool {
+        let is_marked = self.short_repository() == Some("sha256");
+        (self.as_id()).is_some_and(|digits| is_marked || Digest::from_hex(digits).is_some())
     }
 }
 
@@ -206,6 +314,7 @@ impl fmt::Display for Reference {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Remote(remote) => remote.fmt(out),
+            Self::InEngine(InEngine { engine, name }) => write!(out, "{}{name}", engine.prefix()),
             Self::Local(Local { format, path, name }) => {
                 write!(out, "{}{}", format.prefix(), Printable(path))?;
                 name.iter()

@@ -11,11 +11,10 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::error::{Context, Error, Result, if_present, refuse};
 use crate::lock::DirectoryLock;
+use crate::names::id_starting;
 use crate::store::{Area, NameRecord, Store, read_record};
-use crate::{Digest, Reference};
+use crate::{Digest, Reference, Remote};
 
-/// The fewest digits that are read as an id. Fewer could too easily be meant as a name.
-const SHORTEST_ID: usize = 4;
 /// How many directories a removal holds at once, with a descriptor for each.
 const BATCH: usize = 128;
 
@@ -38,14 +37,26 @@ impl Store {
         mut unknown: impl FnMut(Error),
     ) -> Result<Removed> {
         let (stored, mut records) = (self.digests(Area::Images)?, self.records()?);
-        let known: HashSet<&String> = records.iter().map(|record| &record.name).collect();
         let (mut names, mut ids) = (HashSet::new(), HashSet::new());
+        // The name of an image for another machine is followed by that platform.
+        let known_as = |wanted: String| {
+            let named = records.iter().map(|record| record.name.clone());
+            let is_wanted = |name: &String| {
+                let rest = name.strip_prefix(&wanted);
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" (linux/"))
+            };
+            Some(Vec::from_iter(named.filter(is_wanted))).filter(|found| !found.is_empty())
+        };
         let mut choose = |text: &OsString| {
-            let name = Reference::parse(text).map(|reference| reference.to_string());
-            match (name, id_starting(&stored, &text.to_string_lossy())) {
-                (Ok(name), _) if known.contains(&name) => names.insert(name),
-                (name, id) => match id? {
-                    Some(id) => ids.insert(id.clone()),
+            let name = Reference::parse(text);
+            let known = name.as_ref().ok().and_then(|name| {
+                let built_here = name.remote().and_then(Remote::on_localhost);
+                known_as(name.to_string()).or_else(|| known_as(built_here?.to_string()))
+            });
+            match (known, id_starting(&stored, &text.to_string_lossy())) {
+                (Some(known), _) => names.extend(known),
+                (None, id) => match id? {
+                    Some(id) => ids.extend([id.clone()]),
                     None => refuse!("there is no image {}; `orka image ls` lists them", name?),
                 },
             };
@@ -150,15 +161,5 @@ impl Store {
         locks
             .iter()
             .try_for_each(|lock| lock.remove().at(&lock.path))
-    }
-}
-
-fn id_starting<'a>(ids: &'a [Digest], text: &str) -> Result<Option<&'a Digest>> {
-    let start = text.strip_prefix("sha256:").unwrap_or(text);
-    let mut found =
-        (ids.iter()).filter(|id| start.len() >= SHORTEST_ID && id.hex().starts_with(start));
-    match (found.next(), found.next()) {
-        (id, None) => Ok(id),
-        _ => refuse!("several images have an id that starts with {start}; give more of it"),
     }
 }

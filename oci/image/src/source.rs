@@ -4,10 +4,11 @@ use std::io::Read;
 
 use orka_host::user_file::read_to_limit;
 
-use crate::documents::{CONFIG_TYPES, Configuration, Descriptor, Manifest, choose, this_machine};
+use crate::documents::{CONFIG_TYPES, Configuration, Descriptor, Manifest, choose};
 use crate::error::{Context, Result, refuse};
 use crate::limits::{self, Budget};
-use crate::{Digest, Progress};
+use crate::platform::this_machine;
+use crate::{Digest, Platform, Progress};
 
 pub type Stream<'a> = Box<dyn Read + Send + 'a>;
 
@@ -65,11 +66,12 @@ impl Blob {
 }
 
 impl ImageBlobs {
-    /// Follows a manifest or an index to the image for this machine.
+    /// Follows a manifest or an index to the image for `platform`.
     pub fn resolve(
         source: &dyn Source,
         prefixes: &Prefixes,
         mut document: Vec<u8>,
+        platform: &Platform,
     ) -> Result<Self> {
         for _ in 0..=limits::NESTED_INDEXES {
             let manifest: Manifest =
@@ -77,8 +79,8 @@ impl ImageBlobs {
             match (manifest.manifests, manifest.config) {
                 (Some(mut entries), None) => {
                     entries.retain(Descriptor::leads_to_image);
-                    document =
-                        Blob::described(prefixes.manifests, choose(&entries)?)?.read(source)?;
+                    document = Blob::described(prefixes.manifests, choose(&entries, platform)?)?
+                        .read(source)?;
                 }
                 (None, Some(config)) => {
                     return Self::new(prefixes.blobs, &config, &manifest.layers);
@@ -113,11 +115,11 @@ impl ImageBlobs {
         if !["linux", ""].contains(&platform.os.as_str()) {
             refuse!("it is an image for {}, not Linux", platform.os);
         }
-        if ![this_machine().0, ""].contains(&platform.architecture.as_str()) {
+        if ![this_machine(), ""].contains(&platform.architecture.as_str()) {
             progress.note(&format!(
                 "the image is for {:?} and this machine is {:?}; it may need an emulator",
                 platform.architecture,
-                this_machine().0
+                this_machine()
             ));
         }
         if count != self.layers.len() {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::documents::Configuration;
 use crate::error::{Context, Result, if_present, refuse};
 use crate::lock::{DirectoryLock, StagingDirectory};
-use crate::{Digest, Image, entries};
+use crate::{Digest, Image, Platform, entries};
 
 const FORMAT_FILE: &str = "format";
 const FORMAT: &str = "1";
@@ -71,6 +71,8 @@ pub struct NameRecord {
 #[derive(Debug)]
 pub struct Store {
     directory: PathBuf,
+    /// The only kind of image to find or pull, if the user has named one.
+    pub(crate) platform: Option<Platform>,
 }
 
 impl Store {
@@ -84,7 +86,32 @@ impl Store {
                 format.display()
             );
         }
-        Ok(Self { directory })
+        let platform = None;
+        Ok(Self {
+            directory,
+            platform,
+        })
+    }
+
+    /// Has it find and pull only images for `platform`. By default it prefers this machine's.
+    pub fn for_platform(self, platform: Option<Platform>) -> Self {
+        Self { platform, ..self }
+    }
+
+    /// The platform to pick from an index.
+    pub(crate) fn preferred_platform(&self) -> Platform {
+        self.platform
+            .clone()
+            .unwrap_or_else(Platform::of_this_machine)
+    }
+
+    pub(crate) fn check_platform(&self, image: &Image) -> Result<()> {
+        match &self.platform {
+            Some(wanted) if wanted.architecture != image.platform.architecture => {
+                refuse!("it is only for {}, not for {wanted}", image.platform)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Locks and returns the image with this id, or `None` if it is absent or damaged.
@@ -232,6 +259,7 @@ pub fn locked_image(id: Digest, configuration: Configuration, lock: DirectoryLoc
     Image {
         id,
         config: configuration.config,
+        platform: configuration.platform,
         layers: configuration.rootfs.diff_ids,
         root: lock.path.join(ROOT),
         _lock: lock,

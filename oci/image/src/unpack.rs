@@ -4,12 +4,13 @@
 //! the file `1` with the content of `bin/sh`. No path from the archive is given to the kernel here,
 //! because the layer has not been verified yet.
 //!
-//! One thread fetches, hashes and decompresses. Another hashes the result and writes the files.
+//! One thread fetches, hashes and decompresses. Another hashes the result and writes the files. A blob
+//! that is not compressed is its own result, so the second thread need not hash it.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -25,7 +26,7 @@ use crate::limits::{self, Budget};
 use crate::owners::{self, Owner};
 use crate::pax::{Records, TAR_BLOCK};
 use crate::source::{Blob, Stream};
-use crate::stream::{CHUNK_BYTES, HeaderLimit, Watched, decompressed};
+use crate::stream::{CHUNK_BYTES, Compression, HeaderLimit, Watched, decompressed};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 const WHITEOUT: &[u8] = b".wh.";
@@ -59,18 +60,27 @@ pub struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     pub fn run(&self, input: Stream<'_>, directory: BorrowedFd<'_>) -> Result<()> {
+        let mut input = BufReader::with_capacity(CHUNK_BYTES, input);
+        // A first read that is too short to tell only costs the second hash.
+        let start = input.fill_buf()?;
+        let is_plain =
+            start.len() >= Compression::MAGIC_BYTES && Compression::of(start)? == Compression::None;
         let (sender, receiver) = sync_channel(CHUNKS_IN_FLIGHT);
         std::thread::scope(|scope| {
             let decoder = std::thread::Builder::new()
-                .spawn_scoped(scope, || self.decode(input, sender))
+                .spawn_scoped(scope, || self.decode(Box::new(input), sender))
                 .context("cannot start a thread")?;
-            let written = self.write(receiver, directory);
+            let written = self.write(receiver, (!is_plain).then(Hasher::new), directory);
             // Report the decoder's error first, since a bad blob also makes the archive look bad.
-            crate::threads::join(decoder).and(written)
+            let of_blob = crate::threads::join(decoder)?;
+            self.diff_id
+                .check(&written?.unwrap_or(of_blob))
+                .context("decompressed")
         })
     }
 
-    fn decode(&self, input: Stream<'_>, chunks: SyncSender<Vec<u8>>) -> Result<()> {
+    /// Returns the digest of what it has read.
+    fn decode(&self, input: Stream<'_>, chunks: SyncSender<Vec<u8>>) -> Result<Digest> {
         let (mut hasher, mut seen) = (Hasher::new(), 0);
         let mut input = Watched(input, |bytes: &[u8]| {
             seen += bytes.len() as u64;
@@ -81,35 +91,42 @@ impl Unpacker<'_> {
             (self.advance)(bytes.len() as u64)
         });
         let mut archive = decompressed(&mut input)?;
-        loop {
+        let is_whole = loop {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES);
             let count = archive
                 .by_ref()
                 .take(CHUNK_BYTES as u64)
                 .read_to_end(&mut chunk)?;
             self.budgets.streams.spend(count as u64)?;
-            if count == 0 {
-                break;
+            if count == 0 || chunks.send(chunk).is_err() {
+                break count == 0;
             }
-            if chunks.send(chunk).is_err() {
-                // The writer has failed, and says why.
-                return Ok(());
-            }
-        }
+        };
         drop(archive);
-        if seen != self.blob.size {
-            refuse!("it has {seen} bytes instead of {}", self.blob.size);
+        let digest = hasher.finish();
+        // Otherwise the writer has failed, and says why.
+        if is_whole {
+            if seen != self.blob.size {
+                refuse!("it has {seen} bytes instead of {}", self.blob.size);
+            }
+            (self.blob.digest.iter()).try_for_each(|expected| expected.check(&digest))?;
         }
-        (self.blob.digest.as_ref()).map_or(Ok(()), |digest| digest.check(&hasher.finish()))
+        Ok(digest)
     }
 
-    fn write(&self, chunks: Receiver<Vec<u8>>, directory: BorrowedFd<'_>) -> Result<()> {
+    /// Returns the archive's digest, if it is given a `hasher`.
+    fn write(
+        &self,
+        chunks: Receiver<Vec<u8>>,
+        hasher: Option<Hasher>,
+        directory: BorrowedFd<'_>,
+    ) -> Result<Option<Digest>> {
         let (header_limit, has_ended, filler) =
             (HeaderLimit::default(), Cell::new(false), Cell::new(0));
         let mut input = Chunks {
             chunks,
             current: io::Cursor::default(),
-            hasher: Hasher::new(),
+            hasher,
             total: 0,
             has_ended: &has_ended,
             filler: &filler,
@@ -154,9 +171,7 @@ impl Unpacker<'_> {
         list.flush()?;
         owners.flush()?;
         io::copy(&mut input, &mut io::sink())?;
-        self.diff_id
-            .check(&input.hasher.finish())
-            .context("decompressed")
+        Ok(input.hasher.map(Hasher::finish))
     }
 }
 
@@ -300,7 +315,7 @@ fn normalize(name: &[u8]) -> Result<Vec<u8>> {
 struct Chunks<'a> {
     chunks: Receiver<Vec<u8>>,
     current: io::Cursor<Vec<u8>>,
-    hasher: Hasher,
+    hasher: Option<Hasher>,
     total: u64,
     has_ended: &'a Cell<bool>,
     /// The number of zero bytes to insert next, for the tar crate to skip: see [`has_no_content`].
@@ -318,7 +333,9 @@ impl Read for Chunks<'_> {
         if is_used_up && !buffer.is_empty() && !self.has_ended.get() {
             self.current = io::Cursor::new(match self.chunks.recv() {
                 Ok(chunk) => {
-                    self.hasher.update(&chunk);
+                    self.hasher
+                        .iter_mut()
+                        .for_each(|hasher| hasher.update(&chunk));
                     self.total += chunk.len() as u64;
                     chunk
                 }

@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use orka_policy::Network;
-use orka_policy::network::{Allowed, Rules, parse_port};
+use orka_policy::network::{Allowed, PublishedPort, Rules, parse_port};
 
 #[derive(Debug, Default, Args)]
 pub struct NetworkOptions {
@@ -16,8 +16,8 @@ pub struct NetworkOptions {
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     allow_port: Vec<u16>,
     /// Show this port on the host's loopback from the start, and with --allow-host or --net none
-    #[arg(long, value_name = "PORT", value_parser = parse_port)]
-    publish: Vec<u16>,
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<PublishedPort>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -69,7 +69,7 @@ enum Command {
     /// Set up the files in ~/.config/orka, shell completion and man pages
     #[command(subcommand)]
     Config(config::Command),
-    /// Pull, list and remove the images that Tasks run from
+    /// Run a command in an image, and pull, load, list and remove images
     #[cfg(feature = "native")]
     #[command(subcommand)]
     Image(image::Command),

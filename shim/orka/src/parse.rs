@@ -45,6 +45,10 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
         subcommands.extend(levels.map(|(name, _)| name.to_owned()));
         given = GivenOptions::of(&matches);
         cli = Cli::from_arg_matches(&matches).map_err(|error| message::usage(&error))?;
+        #[cfg(feature = "native")]
+        if let Some(reordered) = options_before_image(&cli, parser, arguments) {
+            return parse(&reordered);
+        }
         move_subcommands_first(parser, &subcommands, &mut words);
     }
 
@@ -103,6 +107,33 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
         verbose: cli.globals.verbose,
     };
     Ok((context, cli))
+}
+
+/// The `arguments` in the usual order, if they are `image run IMAGE --OPTION... -- COMMAND`.
+#[cfg(feature = "native")]
+fn options_before_image<'a>(
+    cli: &Cli,
+    parser: &mut clap::Command,
+    arguments: &[&'a OsStr],
+) -> Option<Vec<&'a OsStr>> {
+    fn options_of(cli: &Cli) -> Option<&crate::image::run::Options> {
+        match &cli.command {
+            Some(crate::Command::Image(crate::image::Command::Run(options))) => Some(options),
+            _ => None,
+        }
+    }
+    let reordered = options_of(cli)?.with_options_first(arguments)?;
+    match parser.try_get_matches_from_mut(&reordered) {
+        Ok(matches) => options_of(&Cli::from_arg_matches(&matches).ok()?)?
+            .has_command()
+            .then_some(reordered),
+        // A bad value is reported, so that the command does not run without that option.
+        Err(error) => matches!(
+            error.kind(),
+            ErrorKind::InvalidValue | ErrorKind::ValueValidation
+        )
+        .then_some(reordered),
+    }
 }
 
 /// Moves the subcommands' names to the front, so that options on both sides of them count alike.
@@ -235,13 +266,9 @@ fn misuse(error: &clap::Error) -> u8 {
         context(ContextKind::Usage),
     );
     let status = message::usage(error);
-    if error.kind() == ErrorKind::UnknownArgument {
-        if usage.contains("<ARGS>") {
-            let meant = meant_by(&word);
-            message::say(meant.unwrap_or("the agent's own arguments go after --".into()));
-        } else if usage.contains("-- <COMMAND>") && !word.starts_with('-') {
-            message::say("put -- before the command");
-        }
+    if error.kind() == ErrorKind::UnknownArgument && usage.contains("<ARGS>") {
+        let meant = meant_by(&word);
+        message::say(meant.unwrap_or("the agent's own arguments go after --".into()));
     }
     status
 }

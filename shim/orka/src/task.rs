@@ -1,4 +1,4 @@
-//! `orka task` and `orka image run`.
+//! `orka task`.
 
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -12,7 +12,7 @@ use orka_config::{project, yaml};
 use orka_engines::runner::{
     Output, Phase, Record, Runner, Settings, Stop, fork_first_step, keep_schedule, run_in_turn,
 };
-use orka_engines::task::{CloneOptions, DIRECT_SECRETS, HOME, Manifests, Process, Secret, Task};
+use orka_engines::task::{CloneOptions, DIRECT_SECRETS, HOME, Manifests, Secret, Task};
 use orka_engines::{Error, Format};
 use orka_host::Printable;
 use orka_policy::{Project, Variable};
@@ -84,26 +84,6 @@ pub struct RunOptions {
 
 fn job_count(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "give a whole number above zero")
-}
-
-#[derive(Debug, Args)]
-pub struct ImageRunOptions {
-    /// A name, as for orka image pull
-    image: String,
-    /// In place of the image's ENTRYPOINT and CMD
-    #[arg(last = true)]
-    command: Vec<String>,
-    /// Use this directory as /workspace, with its shadows
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// Pass on a variable, or set it to VALUE
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<String>,
-    /// Kill everything after this long: 90s, 20m
-    #[arg(long, value_name = "DURATION", value_parser = orka_cli_common::job_options::duration)]
-    timeout: Option<std::time::Duration>,
-    #[command(flatten)]
-    policy: PolicyOptions,
 }
 
 /// The settings for a Task, with the shadows of config.yaml before those of `options`, and confined
@@ -403,32 +383,4 @@ fn variables(context: &Context, options: &[String]) -> Result<Vec<(String, Strin
         }
     }
     Ok(variables)
-}
-
-pub fn run_image(context: &Context, options: ImageRunOptions) -> u8 {
-    let run = || {
-        let env = variables(context, &options.env)?;
-        let task = Task {
-            name: "image run".into(),
-            image: options.image,
-            written: Process::verbatim(&options.command, &env),
-            timeout: options.timeout,
-            ..Task::default()
-        };
-        let settings = Settings {
-            interactive: true,
-            ..settings(context, options.policy, options.workspace.as_deref())?
-        };
-        let progress = Bars::new(context.quiet);
-        let runner = runner(context, &settings, &progress);
-        runner.admit(&task, None)?;
-        Ok::<_, Error>(match context.dry_run {
-            true => message::print(describe(context, &settings, &task, None, false)?),
-            false => report(
-                &runner.run(&task, None, &mut Output::default(), &Stop::default()),
-                false,
-            ),
-        })
-    };
-    run().unwrap_or_else(message::fail)
 }

@@ -170,7 +170,7 @@ impl Egress {
         allowed.published.dedup();
         let forwarded = forwarded::addresses(&allowed, std::iter::empty());
         let mut ports = forwarded.iter().map(|(address, _)| address.port());
-        if let Some(port) = ports.find(|port| allowed.published.contains(port)) {
+        if let Some(port) = ports.find(|&port| allowed.publishes(port)) {
             return Err(Error::BothWays(port));
         }
         Ok(Self {
@@ -215,7 +215,7 @@ impl Egress {
     /// that programs send to it just what they would send to the user's.
     pub fn proxy(&self) -> Option<SocketAddr> {
         let is_free = |port: &u16| {
-            !self.allowed.published.contains(port)
+            !self.allowed.publishes(*port)
                 && self
                     .forwarded
                     .iter()
@@ -242,10 +242,15 @@ impl Egress {
 
     /// Call it before the spawn, so that a busy port keeps the command from running.
     pub fn bind(&self) -> Result<Bound<'_>, Error> {
-        let bind = |&port| {
+        let bind = |port| {
             TcpListener::bind(loopback(port)[0]).map_err(|source| Error::Publish { port, source })
         };
-        let published = self.allowed.published.iter().map(bind);
+        let published = self
+            .allowed
+            .published
+            .iter()
+            .map(|port| port.host)
+            .map(bind);
         Ok(Bound {
             egress: self,
             published: published.collect::<Result<_, _>>()?,
@@ -276,7 +281,7 @@ impl<'a> Bound<'a> {
             listeners.push((next()?.into(), Service::Forwarded(target.clone())));
         }
         let ports = egress.allowed.published.iter();
-        let services = ports.map(|&port| Service::Published(loopback(port).into()));
+        let services = ports.map(|port| Service::Published(loopback(port.inside).into()));
         listeners.extend(self.published.into_iter().zip(services));
         Ok(Idle {
             egress,

@@ -64,7 +64,7 @@ impl Publisher {
     ) -> io::Result<()> {
         self.due = Instant::now() + WHILE_IN_DOUBT;
         let fixed = listeners.iter().filter(|listener| !listener.is_automatic);
-        let fixed: BTreeSet<u16> = fixed.map(|listener| listener.port).collect();
+        let fixed: BTreeSet<u16> = fixed.map(Listener::port_inside).collect();
         let mut servers = BTreeMap::<_, Vec<_>>::new();
         for address in self.listening.addresses()? {
             let port = address.port();

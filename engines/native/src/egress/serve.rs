@@ -281,7 +281,7 @@ impl Server {
             && self
                 .listeners
                 .iter()
-                .any(|one| one.port == packet.from.port())
+                .any(|one| one.port_inside() == packet.from.port())
     }
 
     fn read_question(&self) {

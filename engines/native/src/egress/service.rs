@@ -45,6 +45,14 @@ impl Listener {
             is_automatic: false,
         })
     }
+
+    /// The port that it takes or serves in the sandbox.
+    pub(super) fn port_inside(&self) -> u16 {
+        match &*self.service {
+            Service::Published(addresses) => addresses.first().map_or(self.port, |to| to.port()),
+            _ => self.port,
+        }
+    }
 }
 
 impl Service {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::PublishedPort;
 use super::target::{Host, Target, parse_authority};
 
 /// What may cross the edge of the sandbox's network.
@@ -16,7 +17,14 @@ pub struct Allowed {
     /// Ports of the host's loopback that appear on the sandbox's.
     pub host_ports: Vec<u16>,
     /// Ports of the sandbox's loopback that appear on the host's.
-    pub published: Vec<u16>,
+    pub published: Vec<PublishedPort>,
+}
+
+impl Allowed {
+    /// Whether this port of the sandbox appears on the host.
+    pub fn publishes(&self, inside: u16) -> bool {
+        self.published.iter().any(|port| port.inside == inside)
+    }
 }
 
 /// What a rule without a port allows.

@@ -123,7 +123,6 @@ impl LocalEngine for Tool {
             }
             None => (Vec::new(), Vec::from_iter(scratch)),
         };
-        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout()];
         let container = Container {
             image: task.image.clone(),
             entrypoint: process.command.first().map(Into::into),
@@ -133,8 +132,6 @@ impl LocalEngine for Tool {
             extras: on_disk.into_iter().chain(secret).collect(),
             oci_runtime: local::runtime_of(task).or_else(|| settings.oci_runtime.clone()),
             never_pull: settings.for_agent,
-            stdin: settings.interactive,
-            terminal: settings.interactive && streams.into_iter().all(rustix::termios::isatty),
             ..Container::default()
         };
         Ok(Target::Container(*self, container))

@@ -120,7 +120,6 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
     fn try_attempt(&self, steps: &mut Steps<'_>) -> Result<Ending, Ending> {
         let request @ Request {
             caller,
-            settings,
             task,
             secret,
             ..
@@ -162,11 +161,7 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             staged.as_ref().map(SecretDirectory::path),
             time_left,
         )?;
-        Ok(if settings.interactive {
-            step.run(caller)
-        } else {
-            steps.run_job(step)
-        })
+        Ok(steps.run_job(step))
     }
 
     fn disk(&self) -> Option<ScratchOnDisk> {

@@ -12,14 +12,35 @@ use crate::error::{Context, Result, refuse};
 use crate::{Progress, Remote};
 
 pub struct Login<'a> {
-    remote: &'a Remote,
+    remote: Remote,
     progress: &'a dyn Progress,
     is_anonymous: bool,
+    /// Whether to try with no login if the stored one fails. Once the registry has answered, what it
+    /// sent may be private, so the login has to stay.
+    may_give_up: bool,
     /// The stored login. It is looked up only at the first challenge, since a credential helper can
     /// be slow or can prompt.
     credential: Option<Option<Credential>>,
     /// The value of the `Authorization` header.
     pub authorization: Option<String>,
+}
+
+/// A stored login that the registry has refused.
+pub struct StaleLogin<'a> {
+    registry: String,
+    origin: String,
+    progress: &'a dyn Progress,
+}
+
+impl StaleLogin<'_> {
+    pub fn tell(&self) {
+        let Self {
+            registry, origin, ..
+        } = self;
+        self.progress.note(&format!(
+            "{registry} refuses the login from {origin}, but this image needs none; `orka image login {registry}` renews it"
+        ));
+    }
 }
 
 #[derive(Deserialize)]
@@ -29,14 +50,39 @@ struct TokenResponse {
 }
 
 impl<'a> Login<'a> {
-    pub fn new(remote: &'a Remote, is_anonymous: bool, progress: &'a dyn Progress) -> Self {
+    pub fn new(remote: Remote, is_anonymous: bool, progress: &'a dyn Progress) -> Self {
         Self {
             remote,
             progress,
             is_anonymous,
+            may_give_up: true,
             credential: is_anonymous.then_some(None),
             authorization: None,
         }
+    }
+
+    /// A login that the user has just typed.
+    pub fn to_check(remote: Remote, credential: Credential, progress: &'a dyn Progress) -> Self {
+        Self {
+            may_give_up: false,
+            credential: Some(Some(credential)),
+            ..Self::new(remote, false, progress)
+        }
+    }
+
+    /// Stops using the stored login and returns it, if it has just failed at its first use.
+    pub fn give_up_unless(&mut self, has_worked: bool) -> Option<StaleLogin<'a>> {
+        if !std::mem::take(&mut self.may_give_up) || has_worked {
+            return None;
+        }
+        let Credential { origin, .. } = self.credential.as_mut()?.take()?;
+        self.authorization = None;
+        let (registry, progress) = (self.remote.registry.clone(), self.progress);
+        Some(StaleLogin {
+            registry,
+            origin,
+            progress,
+        })
     }
 
     /// The authorization to try next, if any, after the registry has refused the one that was
@@ -52,7 +98,7 @@ impl<'a> Login<'a> {
             return Ok(self.authorization.clone());
         }
         if self.credential.is_none() {
-            self.credential = Some(credentials::find(self.remote, self.progress)?);
+            self.credential = Some(credentials::find(&self.remote, self.progress)?);
         }
         let headers = refusal
             .response
@@ -79,8 +125,11 @@ impl<'a> Login<'a> {
     /// What the user can do about a refusal.
     pub fn remedy(&self) -> String {
         let registry = &self.remote.registry;
-        let login = format!("`podman login {registry}` or `docker login {registry}`");
+        let login = format!("`orka image login {registry}`");
         match self.credential.iter().flatten().next() {
+            _ if self.remote.repository.is_empty() => {
+                "check the user name and the password".to_owned()
+            }
             Some(Credential { origin, .. }) => {
                 format!("check the name, or renew the login from {origin} with {login}")
             }
@@ -109,7 +158,9 @@ impl<'a> Login<'a> {
         };
         // Whatever scope the challenge names, we need no more than this.
         let scope = format!("repository:{}:pull", self.remote.repository);
-        let mut fields = vec![("scope", scope.as_str())];
+        let mut fields = Vec::from_iter(
+            (!self.remote.repository.is_empty()).then_some(("scope", scope.as_str())),
+        );
         fields.extend(
             challenge
                 .parameters

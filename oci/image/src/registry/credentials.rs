@@ -13,6 +13,7 @@ use orka_host::Printable;
 use orka_host::user_file::read_to_limit;
 use serde::Deserialize;
 
+use super::locations;
 use crate::documents::or_default;
 use crate::error::{Context, Result, if_present, refuse};
 use crate::reference::{DEFAULT_REGISTRY, canonical_registry};
@@ -37,7 +38,7 @@ pub enum Secret {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Logins {
+pub struct Logins {
     #[serde(deserialize_with = "or_default")]
     auths: BTreeMap<String, Stored>,
     #[serde(deserialize_with = "or_default")]
@@ -70,12 +71,7 @@ pub fn find(remote: &Remote, progress: &dyn Progress) -> Result<Option<Credentia
         let Some(logins) = read(&path).at(&path)? else {
             continue;
         };
-        let own = logins
-            .cred_helpers
-            .iter()
-            .find(|(key, _)| scope_of(key) == remote.registry);
-        let helper = own.map(|(_, name)| name).or(logins.creds_store.as_ref());
-        if let Some(name) = helper.filter(|name| !name.is_empty()) {
+        if let Some(name) = logins.helper_for(&remote.registry) {
             let program = format!("docker-credential-{name}");
             match ask_helper(&program, &remote.registry).at(&program) {
                 Ok(Some(secret)) => {
@@ -103,35 +99,15 @@ pub fn find(remote: &Remote, progress: &dyn Progress) -> Result<Option<Credentia
 }
 
 fn files() -> impl Iterator<Item = PathBuf> {
-    let variable = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let in_home = |name| Some(variable("HOME")?.join(name));
-    let podmans = |directory: PathBuf| directory.join("containers/auth.json");
-    let primary = variable("REGISTRY_AUTH_FILE")
-        .or_else(|| variable("XDG_RUNTIME_DIR").map(podmans))
-        .unwrap_or_else(|| {
-            format!(
-                "/run/containers/{}/auth.json",
-                rustix::process::getuid().as_raw()
-            )
-            .into()
-        });
-    let dockers = variable("DOCKER_CONFIG").or_else(|| in_home(".docker"));
-    [
-        Some(primary),
-        variable("XDG_CONFIG_HOME")
-            .or_else(|| in_home(".config"))
-            .map(podmans),
-        dockers.map(|directory| directory.join("config.json")),
-    ]
-    .into_iter()
-    .flatten()
+    let podmans = locations::podmans_logins().into_iter();
+    podmans.chain([locations::dockers_logins()]).flatten()
 }
 
-fn read(path: &Path) -> Result<Option<Logins>> {
+pub fn read(path: &Path) -> Result<Option<Logins>> {
+    read_as(path)
+}
+
+pub fn read_as<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let file = match if_present(std::fs::File::open(path)) {
         // Root's Podman makes this directory for itself alone.
         Err(error)
@@ -160,18 +136,33 @@ fn read(path: &Path) -> Result<Option<Logins>> {
     }
 }
 
-/// The registry, or the part of one, that a key stands for. The path of a URL means nothing.
-fn scope_of(key: &str) -> String {
+/// The registry, or the part of one, that a key stands for. The path of a URL means nothing, and
+/// neither does the version of the API.
+pub fn scope_of(key: &str) -> String {
     let url = key.split_once("://").map(|(_, rest)| rest);
     let text = url.unwrap_or(key).trim_end_matches('/');
     match text.split_once('/') {
-        Some((host, path)) if url.is_none() => format!("{}/{path}", canonical_registry(host)),
+        Some((host, path)) if url.is_none() && !["v1", "v2"].contains(&path) => {
+            format!("{}/{path}", canonical_registry(host))
+        }
         Some((host, _)) => canonical_registry(host),
         None => canonical_registry(text),
     }
 }
 
+/// Docker's login through a browser keeps two tokens beside the login, which no registry takes.
+fn is_browser_token(key: &str) -> bool {
+    key.ends_with("/v1/access-token") || key.ends_with("/v1/refresh-token")
+}
+
 impl Logins {
+    /// The name of the helper that keeps the logins for `registry`.
+    pub fn helper_for(&self, registry: &str) -> Option<&String> {
+        let own = (self.cred_helpers.iter()).find(|(key, _)| scope_of(key) == registry);
+        let helper = own.map(|(_, name)| name).or(self.creds_store.as_ref());
+        helper.filter(|name| !name.is_empty())
+    }
+
     /// The login with the narrowest scope that covers `remote`.
     fn stored(&self, remote: &Remote) -> Result<Option<Secret>> {
         let name = format!("{}/{}/", remote.registry, remote.repository);
@@ -183,6 +174,7 @@ impl Logins {
         let scoped = self
             .auths
             .iter()
+            .filter(|(key, _)| !is_browser_token(key))
             .map(|(key, login)| (scope_of(key) + "/", login));
         let covering = scoped.filter(|(scope, login)| name.starts_with(scope) && is_filled(login));
         let Some((_, login)) = covering.max_by_key(|(scope, _)| scope.len()) else {
@@ -207,7 +199,7 @@ impl Logins {
     }
 }
 
-fn password(user: &str, password: &str) -> Secret {
+pub fn password(user: &str, password: &str) -> Secret {
     Secret::Password(format!("{user}:{password}").into_bytes())
 }
 
@@ -257,6 +249,8 @@ mod tests {
             "a.example",
             "a.example/team",
             "http://b.example:5000/v2/",
+            "https://index.docker.io/v1/access-token",
+            "https://index.docker.io/v1/refresh-token",
         ];
         let auths: serde_json::Map<_, _> = keys
             .iter()

@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use ureq::http::{self, Response, StatusCode};
 use ureq::{Agent, Body};
 
-use super::transport;
+use super::routes::Route;
 use super::url::Url;
 use super::warnings::Warnings;
+use super::{tls, transport};
 use crate::Progress;
 use crate::error::{Error, Result};
 
@@ -28,7 +29,11 @@ const SMALL_BODY_BYTES: u64 = 1 << 20;
 pub struct Client<'a> {
     /// One agent for each combination of HTTPS and loopback, made at its first use.
     agents: Mutex<[[Option<Agent>; 2]; 2]>,
+    /// Its name, under which its certificates are kept.
+    registry: String,
     registry_is_loopback: bool,
+    /// Whether the user allows it plain HTTP and any certificate.
+    is_insecure: bool,
     /// Before the first answer, a failed connection is not retried: the host is more likely
     /// mistyped than down.
     has_been_answered: AtomicBool,
@@ -80,17 +85,23 @@ impl Reply {
 
 impl<'a> Client<'a> {
     /// Returns a client and the address of the registry's API. That can be plain HTTP only on
-    /// loopback.
-    pub fn connect(authority: &str, progress: &'a dyn Progress) -> Result<(Self, Url)> {
+    /// loopback, or for an insecure route.
+    pub fn connect(
+        route: &Route,
+        authority: &str,
+        progress: &'a dyn Progress,
+    ) -> Result<(Self, Url)> {
         let secure = Url::parse(&format!("https://{authority}/v2/"))?;
         let client = Self {
             agents: Mutex::default(),
+            registry: route.remote.registry.clone(),
+            is_insecure: route.is_insecure,
             registry_is_loopback: secure.is_loopback(),
             has_been_answered: AtomicBool::new(false),
             warnings: Mutex::default(),
             progress,
         };
-        if !client.registry_is_loopback {
+        if !client.registry_is_loopback && !client.is_insecure {
             return Ok((client, secure));
         }
         let plain = Url::parse(&format!("http://{authority}/v2/"))?;
@@ -104,9 +115,10 @@ impl<'a> Client<'a> {
             client.exchange(&request, url, None)
         };
         // A TLS server answers plain HTTP with this status, or with no HTTP at all.
-        let speaks_tls = match probe(&plain) {
-            Ok(response) => response.status() == StatusCode::BAD_REQUEST,
-            Err(_) => matches!(probe(&secure), Ok(_) | Err(ExchangeError::Certificate(_))),
+        let answers_tls = || matches!(probe(&secure), Ok(_) | Err(ExchangeError::Certificate(_)));
+        let speaks_tls = match client.registry_is_loopback.then(|| probe(&plain)) {
+            Some(Ok(response)) => response.status() == StatusCode::BAD_REQUEST,
+            _ => answers_tls(),
         };
         Ok((client, if speaks_tls { secure } else { plain }))
     }
@@ -218,14 +230,17 @@ impl<'a> Client<'a> {
     }
 
     fn agent(&self, url: &Url) -> Result<Agent> {
-        url.check(self.registry_is_loopback)?;
+        url.check(self.registry_is_loopback, self.is_insecure)?;
         let mut agents = self.agents.lock().expect("a panic ends the pull");
         let (is_secure, is_loopback) = (url.is_secure(), url.is_loopback());
         match &mut agents[usize::from(is_secure)][usize::from(is_loopback)] {
             Some(agent) => Ok(agent.clone()),
-            empty => Ok(empty
-                .insert(transport::agent(is_secure, is_loopback)?)
-                .clone()),
+            empty => {
+                let settings = is_secure.then(|| tls::settings(&self.registry, self.is_insecure));
+                Ok(empty
+                    .insert(transport::agent(settings.transpose()?, is_loopback)?)
+                    .clone())
+            }
         }
     }
 
@@ -255,11 +270,12 @@ impl<'a> Client<'a> {
         match (tls, &error) {
             (Some(tls @ rustls::Error::InvalidCertificate(_)), _) => {
                 ExchangeError::Certificate(worded(&format!(
-                    "{tls}; to trust a private authority, set SSL_CERT_FILE to its certificate"
+                    "{tls}; to trust it, put the certificate or its authority's in ~/.config/containers/certs.d/{}/ca.crt, or name it in SSL_CERT_FILE",
+                    self.registry
                 )))
             }
             (Some(tls), _) => ExchangeError::Permanent(worded(&format!(
-                "TLS failed ({tls}), and plain HTTP is only for loopback"
+                "TLS failed ({tls}), and plain HTTP is only for loopback, or with insecure = true in registries.conf"
             ))),
             (_, ureq::Error::HostNotFound) => unless_first(worded("the host name is not known")),
             (_, ureq::Error::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {

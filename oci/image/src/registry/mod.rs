@@ -10,6 +10,10 @@ mod challenge;
 mod credentials;
 mod download;
 mod http;
+mod locations;
+mod routes;
+mod saved_login;
+mod tls;
 mod transport;
 mod url;
 mod warnings;
@@ -22,14 +26,17 @@ use serde::Deserialize;
 use ureq::http::StatusCode;
 
 use self::auth::Login;
+use self::credentials::Credential;
 use self::download::Download;
 use self::http::{Client, Reply, Request};
+use self::routes::Route;
+pub use self::saved_login::LoginScope;
 use self::url::Url;
 use crate::documents::{MANIFEST_TYPES, check_content_type};
 use crate::error::{Context, Error, Result, refuse};
 use crate::reference::DEFAULT_REGISTRY;
 use crate::source::{Blob, ImageBlobs, Prefixes, Source, Stream};
-use crate::{Digest, Progress, Remote, limits};
+use crate::{Digest, Platform, Progress, Remote, limits};
 
 const PREFIXES: Prefixes = Prefixes {
     manifests: "manifests/sha256:",
@@ -37,7 +44,7 @@ const PREFIXES: Prefixes = Prefixes {
 };
 
 pub struct Registry<'a> {
-    remote: &'a Remote,
+    remote: Remote,
     client: Client<'a>,
     /// Of the repository, with a final slash.
     base: Url,
@@ -53,21 +60,48 @@ fn endpoint(registry: &str) -> &str {
 }
 
 impl<'a> Registry<'a> {
-    pub fn connect(
-        remote: &'a Remote,
+    /// The first of the image's mirrors that has it, or else its registry, and the image's blobs.
+    pub fn open(
+        remote: &Remote,
         is_anonymous: bool,
+        platform: &Platform,
         progress: &'a dyn Progress,
-    ) -> Result<Self> {
-        let (client, api) = Client::connect(endpoint(&remote.registry), progress)?;
+    ) -> Result<(Self, ImageBlobs)> {
+        let open = |route: Route| -> Result<_> {
+            let login = Login::new(route.remote.clone(), is_anonymous, progress);
+            let registry = Self::connect(route, login, progress)?;
+            registry.blobs(platform).map(|blobs| (registry, blobs))
+        };
+        let (mirrors, own) = routes::find(remote)?;
+        for mirror in mirrors {
+            let name = mirror.remote.to_string();
+            match open(mirror) {
+                Err(error) => progress.note(&format!("passing over the mirror {name}: {error}")),
+                found => return found,
+            }
+        }
+        open(own)
+    }
+
+    /// Fails unless the registry accepts `credential`. The route names no repository.
+    fn check_login(route: Route, credential: Credential, progress: &'a dyn Progress) -> Result<()> {
+        let login = Login::to_check(route.remote.clone(), credential, progress);
+        Self::connect(route, login, progress)?
+            .get("/v2/", 0)
+            .map(drop)
+    }
+
+    fn connect(route: Route, login: Login<'a>, progress: &'a dyn Progress) -> Result<Self> {
+        let (client, api) = Client::connect(&route, endpoint(&route.remote.registry), progress)?;
         Ok(Self {
-            remote,
             client,
-            base: api.join(&format!("/v2/{}/", remote.repository))?,
-            login: Mutex::new(Login::new(remote, is_anonymous, progress)),
+            base: api.join(&format!("/v2/{}/", route.remote.repository))?,
+            login: Mutex::new(login),
+            remote: route.remote,
         })
     }
 
-    pub fn blobs(&self) -> Result<ImageBlobs> {
+    fn blobs(&self, platform: &Platform) -> Result<ImageBlobs> {
         let path = format!("manifests/{}", self.remote.version);
         let document = read_manifest(Download::start(self, &path)?).context("its manifest")?;
         if let Some(digest) = self.remote.digest() {
@@ -75,7 +109,7 @@ impl<'a> Registry<'a> {
                 .check(&Digest::of(&document))
                 .context("its manifest")?;
         }
-        ImageBlobs::resolve(self, &PREFIXES, document)
+        ImageBlobs::resolve(self, &PREFIXES, document, platform)
     }
 
     fn login(&self) -> MutexGuard<'_, Login<'a>> {
@@ -84,6 +118,20 @@ impl<'a> Registry<'a> {
 
     /// A successful reply for `path`, from byte `offset` on if the server will.
     fn get(&self, path: &str, offset: u64) -> Result<Reply> {
+        let result = self.get_with_login(path, offset);
+        let stale = self.login().give_up_unless(result.is_ok());
+        let Some(stale) = stale else { return result };
+        // The image may be public. If it is not, the first error says which login to renew.
+        match self.get_with_login(path, offset) {
+            Ok(reply) => {
+                stale.tell();
+                Ok(reply)
+            }
+            Err(_) => result,
+        }
+    }
+
+    fn get_with_login(&self, path: &str, offset: u64) -> Result<Reply> {
         let url = self.base.join(path)?;
         let mut headers = Vec::new();
         headers.extend(

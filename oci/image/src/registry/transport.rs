@@ -1,16 +1,17 @@
-//! Connections: name look-up, TLS roots and proxies.
+//! Connections: name look-up and proxies.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use ureq::config::Config;
 use ureq::http::Uri;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, NextTimeout, TcpConnector};
 use ureq::{Agent, Proxy, ProxyProtocol};
 
+use super::tls::TlsConnector;
 use crate::error::{Result, refuse};
 use crate::stream::CHUNK_BYTES;
 
@@ -21,8 +22,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const MOST_ADDRESSES: usize = 16;
 
 /// Loopback is never reached through a proxy.
-pub fn agent(is_secure: bool, is_loopback: bool) -> Result<Agent> {
-    let mut config = Agent::config_builder()
+pub fn agent(tls: Option<Arc<ClientConfig>>, is_loopback: bool) -> Result<Agent> {
+    let config = Agent::config_builder()
         .http_status_as_error(false)
         .max_redirects(0)
         .user_agent(concat!("orka/", env!("CARGO_PKG_VERSION")))
@@ -33,41 +34,15 @@ pub fn agent(is_secure: bool, is_loopback: bool) -> Result<Agent> {
         .input_buffer_size(CHUNK_BYTES)
         .max_idle_connections_per_host(crate::limits::MOST_WORKERS)
         .proxy(if is_loopback { None } else { proxy()? });
-    if is_secure {
-        config = config.tls_config(tls()?);
-    }
+    let connector =
+        ().chain(ConnectProxyConnector::default())
+            .chain(TcpConnector::default())
+            .chain(TlsConnector(tls));
     Ok(Agent::with_parts(
         config.build(),
-        DefaultConnector::new(),
+        connector,
         BuiltInResolver,
     ))
-}
-
-fn tls() -> Result<TlsConfig> {
-    let found = rustls_native_certs::load_native_certs();
-    if found.certs.is_empty() {
-        let cause = found
-            .errors
-            .first()
-            .map(|error| format!(" ({error})"))
-            .unwrap_or_default();
-        refuse!(
-            "found no root certificate{cause}; install ca-certificates, or set SSL_CERT_FILE to a PEM file"
-        );
-    }
-    let roots = found
-        .certs
-        .iter()
-        .map(|root| Certificate::from_der(root).to_owned());
-    #[allow(
-        deprecated,
-        reason = "it has no post-quantum key exchange, but AWS-LC is a far larger build"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    Ok(TlsConfig::builder()
-        .root_certs(RootCerts::Specific(Arc::new(roots.collect())))
-        .unversioned_rustls_crypto_provider(Arc::new(provider))
-        .build())
 }
 
 /// ureq's own reading of the variables would connect directly when one is mistyped.

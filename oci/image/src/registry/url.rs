@@ -73,14 +73,14 @@ impl Url {
 
     /// Refuses an address to which the registry may not redirect us. The rules depend on whether
     /// the registry is on this machine.
-    pub fn check(&self, registry_is_loopback: bool) -> Result<()> {
+    pub fn check(&self, registry_is_loopback: bool, allows_plain: bool) -> Result<()> {
         if self.is_loopback() && !registry_is_loopback {
             refuse!(
                 "a registry elsewhere may not send us to {}, on this machine",
                 self.origin()
             );
         }
-        if !self.is_loopback() && !self.is_secure() {
+        if !self.is_loopback() && !self.is_secure() && !allows_plain {
             refuse!(
                 "the registry sends us to {}, but plain HTTP is only for loopback",
                 self.origin()
@@ -130,7 +130,7 @@ mod tests {
             ("http://192.0.2.1/", false, false),
             ("https://a.example/", true, true),
         ] {
-            let allowed = |loopback| Url::parse(url).unwrap().check(loopback).is_ok();
+            let allowed = |loopback| Url::parse(url).unwrap().check(loopback, false).is_ok();
             assert_eq!(
                 (allowed(true), allowed(false)),
                 (from_loopback, from_elsewhere),

@@ -38,7 +38,7 @@ impl NetworkSettings {
                 self.allowed.hosts = Rules::flatten(parse_each(config, setting, str::parse)?)
             }
             "allow-port" => self.allowed.host_ports = parse_each(config, setting, parse_port)?,
-            "publish" => self.allowed.published = parse_each(config, setting, parse_port)?,
+            "publish" => self.allowed.published = parse_each(config, setting, str::parse)?,
             _ => self.mode = parse_each(config, setting, mode)?.pop(),
         }
         if self.mode == Some(Network::Host) && self.allowed != Allowed::default() {

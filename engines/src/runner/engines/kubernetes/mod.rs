@@ -99,7 +99,6 @@ fn admit(request: Request<'_>) -> Result<(), Error> {
         ),
         ("--secret", !policy.secret_variables.is_empty()),
         (Credentials::OPTIONS, policy.credentials.any()),
-        ("an interactive run", settings.interactive),
         ("Tasks from an agent", settings.for_agent),
         (
             "an image from this machine's files",
