@@ -417,6 +417,7 @@ fn a_call_that_is_cancelled_during_its_pull_stores_and_runs_nothing(world: &Worl
         "tools/call",
         json!({ "name": "create_container_task", "arguments": arguments }),
     ));
+    eventually("the pull has begun", || registry.count("latest") == 1);
     server.send(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}"#);
     server.send(&request(2, "ping", json!({})));
     assert!(server.line().contains("\"id\":2"));
