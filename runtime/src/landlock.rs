@@ -147,8 +147,8 @@ impl Rules {
     }
 
     /// Restricts this process and all that it starts.
-    pub(crate) fn enforce(&mut self) -> Result<()> {
-        let Some(ruleset) = self.ruleset.take() else {
+    pub(crate) fn enforce(self) -> Result<()> {
+        let Some(ruleset) = self.ruleset else {
             return Ok(());
         };
         match ruleset.restrict_self().map_err(failure)?.ruleset {

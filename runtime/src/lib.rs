@@ -51,7 +51,8 @@ pub mod sys;
 pub use crate::landlock::Enforcement;
 pub use failure::{Failure, Step};
 pub use launch::{
-    Child, NAMESPACE_NAMES, Observed, OomKills, PeakMemory, PendingListener, Starting,
+    Child, Entrance, FORWARDED_SIGNALS, JoinEvent, JoinedCommand, Joiner, NAMESPACE_NAMES,
+    Observed, OomKills, PeakMemory, PendingListener, Starting,
 };
 pub use orka_host::Outcome;
 pub use plan::{DEFAULT_PATH, Kernel, Plan};

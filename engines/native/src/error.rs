@@ -41,12 +41,17 @@ impl Error {
     /// The status to exit with: as a shell's if the command could not be run, otherwise 125.
     pub fn status(&self) -> u8 {
         match self {
-            Self::Launch(failure) if failure.step == Step::Exec => match failure.errno {
-                libc::ENOENT | libc::ENOTDIR => 127,
-                _ => 126,
-            },
+            Self::Launch(failure) => status_for(failure),
             Self::NotInImage(_) => 127,
             _ => 125,
         }
+    }
+}
+
+pub(crate) fn status_for(failure: &Failure) -> u8 {
+    match (failure.step, failure.errno) {
+        (Step::Exec, libc::ENOENT | libc::ENOTDIR) => 127,
+        (Step::Exec, _) => 126,
+        _ => 125,
     }
 }

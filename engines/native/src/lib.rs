@@ -38,6 +38,7 @@ mod git;
 mod host;
 mod image;
 mod image_user;
+pub mod join;
 mod layout;
 mod lent_trees;
 mod limits;

@@ -61,6 +61,7 @@ pub(crate) fn lower(
             init: Some(Init {
                 title: "sandbox-init".into(),
                 job_control: true,
+                joinable: true,
                 timeout: job.timeout,
                 ..Init::default()
             }),

@@ -2,15 +2,12 @@
 
 use std::ffi::OsString;
 
-use orka_host::Printable;
 use orka_policy::network::Host;
-use orka_policy::view::shares::project_of;
 use orka_policy::{Caller, Job};
 use orka_runtime::Sandbox;
 use orka_runtime::sandbox::{Action, Operation};
 
 use crate::Error;
-use crate::control::Identity;
 use crate::egress::{Egress, Upstream};
 
 const NODE_PRELOAD: &str = "/run/orka/fetch-proxy.cjs";
@@ -42,15 +39,7 @@ pub(super) fn plan(job: &Job, caller: &Caller) -> Result<Option<Egress>, Error> 
         Err(error) if allowed.hosts.is_empty() => Upstream::ignoring(error),
         upstream => upstream?,
     };
-    let mut egress = Egress::new(allowed.clone(), job.network.reaches_internet(), upstream)?;
-    egress.identify_as(Identity {
-        state_directory: caller.state_directory(),
-        project: match &job.started_in {
-            Some(directory) => directory.clone(),
-            None => project_of(job, caller)?.to_owned(),
-        },
-        program: Printable(job.command.first().unwrap_or(&OsString::new())).to_string(),
-    });
+    let egress = Egress::new(allowed.clone(), job.network.reaches_internet(), upstream)?;
     Ok(Some(egress))
 }
 

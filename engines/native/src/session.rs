@@ -6,8 +6,9 @@ use orka_host::{Outcome, host_path};
 use orka_policy::etc::EtcCopy;
 use orka_policy::{Caller, Job, Run, View};
 use orka_runtime::sandbox::{Operation, Pause};
-use orka_runtime::{Enforcement, Plan, Sandbox, Step};
+use orka_runtime::{Child, Enforcement, Plan, Sandbox, Step};
 
+use crate::control::{Control, Identity, Listing};
 use crate::creations::news::Link;
 use crate::creations::{Creations, Use};
 use crate::egress::Egress;
@@ -35,6 +36,7 @@ pub struct Session {
     egress: Option<Egress>,
     secrets: Option<Secrets>,
     git: Option<GitService>,
+    identity: Identity,
     creations: Creations,
     on_disk: OnDisk,
     /// Kept only for `--explain` and `--report`.
@@ -82,6 +84,7 @@ impl Session {
         }
         let is_reported = job.reporting.explain || job.reporting.file.is_some();
         Ok(Self {
+            identity: Identity::of(&job, caller).map_err(Error::from)?,
             on_disk,
             creations,
             caller: is_reported.then(|| Box::new(caller.clone())),
@@ -295,15 +298,24 @@ impl Session {
             child.resume()?;
         }
         let _serving_git = self.git.as_ref().map(GitService::start).transpose()?;
-        let (mut egress, mut received) = (None, None);
+        let (mut egress, mut received, mut _control) = (None, None, None);
+        let listing = |child: &Child<'_>| {
+            let listing = Listing::new(&self.identity, &self.job, &self.view);
+            child
+                .entrance()
+                .map(|entrance| listing.entered_by(entrance))
+        };
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();
             let idle = ports.receive(&mut handles)?;
             received = Some(handles.collect());
             self.secrets.iter().try_for_each(Secrets::send_values)?;
             if !child.ends_at_once_and_leaves_idle(&idle.sockets())? {
+                let idle = idle.listed_as(listing(&child)?);
                 egress = Some(idle.start(self.notify, self.creations.listen_calls.clone())?);
             }
+        } else if !child.ends_at_once()? {
+            _control = Some(Control::serve_in_background(listing(&child)?)?);
         }
         *watcher = Watcher::start(
             &mut child,

@@ -1,6 +1,7 @@
 //! A program and its arguments, to run or to print.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{fmt, io};
 
@@ -42,6 +43,11 @@ impl CommandLine {
         let mut command = Command::new(&self.0[0]);
         command.args(&self.0[1..]);
         command
+    }
+
+    /// Becomes the program, or returns why not.
+    pub fn replace_this_process(&self) -> Error {
+        self.cannot_start(self.to_command().exec())
     }
 
     pub(crate) fn cannot_start(&self, source: io::Error) -> Error {

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::Pid;
 use orka_host::{Outcome, Printable, user_file};
+#[cfg(feature = "native")]
+use orka_native::control::{Identity, Listing, Record};
 use orka_policy::{Caller, Job, Run, View};
 use rustix::process::{WaitId, WaitIdOptions};
 
@@ -38,6 +40,8 @@ pub(crate) struct Session {
     /// If so, SIGINT and SIGQUIT need not mean that it is to end.
     is_interactive: bool,
     view: View,
+    #[cfg(feature = "native")]
+    listing: Listing,
 }
 
 impl Session {
@@ -90,6 +94,12 @@ impl Session {
         }
         run.push(&container.image).extend(&job.command);
         Ok(Self {
+            #[cfg(feature = "native")]
+            listing: Listing::new(&Identity::of(job, caller)?, job, &view).in_container(
+                tool.program(),
+                &name,
+                (container.entrypoint.as_deref()).unwrap_or(container.image.as_ref()),
+            ),
             tool,
             name,
             command: run,
@@ -124,6 +134,9 @@ impl Session {
             command.set("--env-file", format!("/dev/fd/{}", file.as_raw_fd()));
         }
         let run = Run::begin(&self.view)?;
+        // A state directory that cannot be written is no reason to stop the command.
+        #[cfg(feature = "native")]
+        let _listed = Record::create(&self.listing);
         let ran = run.keep_in_step(|| {
             let engine = command.to_command().spawn();
             drop(values);

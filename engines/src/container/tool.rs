@@ -1,5 +1,9 @@
 //! The container engines that we know, and what each can enforce.
 
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::Path;
+
 use orka_policy::Limits;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +31,19 @@ impl Tool {
 
     pub fn command(self) -> CommandLine {
         CommandLine::new(self.program())
+    }
+
+    /// The command line that runs `command` in the container `name`, on this process's standard streams.
+    pub fn exec(self, name: &str, workdir: Option<&Path>, command: &[OsString]) -> CommandLine {
+        let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+        let mut line = self.command();
+        line.extend(["exec", "--interactive"])
+            .extend(has_terminal.then_some("--tty"));
+        if let Some(workdir) = workdir {
+            line.option("--workdir", workdir);
+        }
+        line.push(name).extend(command);
+        line
     }
 
     /// An engine without cgroups warns, and runs the command with no limits.

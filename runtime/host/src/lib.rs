@@ -4,6 +4,7 @@
 
 #![warn(missing_docs)]
 
+pub mod descriptor;
 #[cfg(target_os = "linux")]
 pub mod dispose;
 pub mod host_path;
@@ -12,6 +13,7 @@ mod message;
 pub mod os_path;
 mod outcome;
 pub mod program;
+pub mod sync;
 pub mod tree;
 pub mod user_file;
 pub mod waiting;

@@ -46,6 +46,21 @@ pub(super) enum Report {
     TimedOut,
     /// The command ended with this status, and init stays for the processes that it left.
     Lingering(u8),
+    /// From the launcher to init, with a socket to a joiner. The rest are sent on that socket.
+    Join,
+    /// The monitor answers with `Terminal`, and with the slave as well.
+    OpenTerminal,
+    /// Comes with a file that describes the command, and with its three standard streams.
+    Start,
+    Signal {
+        signal: i32,
+        to_group: bool,
+    },
+    Continue {
+        in_foreground: bool,
+    },
+    /// The joined command ended with this status.
+    Exited(u8),
 }
 
 impl Report {
@@ -121,7 +136,16 @@ impl Channel {
 
     /// Drops the report if the other side is gone or far behind.
     pub(super) fn send_if_room(&self, report: &Report) {
-        let _ = self.send_with(report, &[], SendFlags::DONTWAIT);
+        let _ = self.send_at_once(report, &[]);
+    }
+
+    /// Fails if the other side is far behind.
+    pub(super) fn send_at_once(
+        &self,
+        report: &Report,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<()> {
+        self.send_with(report, descriptors, SendFlags::DONTWAIT)
     }
 
     fn send_with(
@@ -183,6 +207,15 @@ impl Channel {
         }
     }
 
+    /// For a peer that is free to end with messages of ours unread.
+    pub(super) fn receive_despite_reset(&self) -> Result<Received> {
+        match self.take_message() {
+            Err(Errno::CONNRESET) => self.take_message(),
+            other => other,
+        }
+        .during(Step::Supervise)
+    }
+
     fn take_message(&self) -> rustix::io::Result<Received> {
         let mut received = Received::default();
         let peek = || rustix::net::recv(&self.0, &mut [0u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
@@ -232,5 +265,11 @@ impl AsFd for Channel {
 impl From<OwnedFd> for Channel {
     fn from(socket: OwnedFd) -> Self {
         Self(socket)
+    }
+}
+
+impl From<Channel> for OwnedFd {
+    fn from(channel: Channel) -> Self {
+        channel.0
     }
 }

@@ -1,19 +1,15 @@
 //! The child's steps, in order. Any failure ends it before the command runs.
 
-use std::path::Path;
-
-use rustix::io::Errno;
-
-use super::command::Command;
+use super::command::{Command, enter_workdir};
 use super::procfs::Procfs;
 use super::{
     Launch, credentials, descriptors, handles, init, namespaces, network, signals, start, terminal,
     tuning,
 };
-use crate::failure::{During, Failure, Result, Step};
+use crate::failure::{During, Result, Step};
 use crate::landlock::Rules;
 use crate::rootfs::{self, Resolver};
-use crate::sandbox::{Pause, Root, Workdir};
+use crate::sandbox::{Pause, Root};
 
 /// What was done for the child before its first step.
 #[derive(Clone, Copy)]
@@ -163,25 +159,4 @@ fn pause(launch: &Launch<'_>, at: Pause) -> Result<()> {
         launch.channel.pause(at)?;
     }
     Ok(())
-}
-
-fn enter_workdir(workdir: &Workdir) -> Result<&Path> {
-    let mut entered = Ok(Path::new("/"));
-    for candidate in &workdir.candidates {
-        entered = rustix::process::chdir(candidate)
-            .map(|()| candidate.as_path())
-            .during_on(Step::Workdir, candidate);
-        if entered.is_ok() {
-            break;
-        }
-    }
-    let entered = entered?;
-    // A link into /proc/self/fd can lead outside the root, and the kernel then says so here.
-    match rustix::process::getcwd(Vec::new()) {
-        Ok(path) if !path.as_bytes().starts_with(b"/") => {
-            Err(Failure::new(Step::Workdir, entered, 0).explained("it is outside the sandbox"))
-        }
-        Ok(_) | Err(Errno::NAMETOOLONG) => Ok(entered),
-        Err(errno) => Err(errno).during_on(Step::Workdir, entered),
-    }
 }

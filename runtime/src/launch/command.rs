@@ -7,18 +7,20 @@ use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 use super::channel::Report;
 use super::{Launch, home, listener, signals, tuning};
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
 use crate::plan::Plan;
-use crate::sandbox::{Descriptors, Sandbox};
+use crate::sandbox::{Descriptors, Sandbox, Workdir};
 use crate::sys::{self, ExecArguments};
 
 pub(super) struct Command<'a> {
     launch: &'a Launch<'a>,
-    rules: Rules,
+    /// `None` once this process, or its parent, has called [`Command::enter_domain`].
+    rules: Option<Rules>,
     /// Those whose values are known only inside the sandbox.
     late_variables: Vec<CString>,
 }
@@ -53,7 +55,7 @@ impl<'a> Command<'a> {
         let late_variables = late_variables.into_iter().flatten();
         Ok(Self {
             launch,
-            rules,
+            rules: Some(rules),
             late_variables: late_variables
                 .map(|(name, value)| crate::plan::variable(name, &value))
                 .collect::<Result<_>>()?,
@@ -93,20 +95,55 @@ impl<'a> Command<'a> {
         sandbox.hooks.run(&sandbox.hooks.before_command, confine)
     }
 
+    /// Applies Landlock and the notifying filter to this process now. Their state is shared only
+    /// by inheritance, so all the commands that it starts then have the same.
+    pub(super) fn enter_domain(&mut self) -> Result<()> {
+        let Some(rules) = self.rules.take() else {
+            return Ok(());
+        };
+        rules.enforce()?;
+        listener::load_and_send(self.launch)
+    }
+
+    /// Starts the command in a new process, which takes `first_step` first.
+    ///
+    /// # Safety
+    /// Only for [a child process](super#safety-in-child-processes). `first_step` may only make
+    /// system calls that open nothing.
+    #[allow(unsafe_code)]
+    pub(super) unsafe fn start(mut self, first_step: impl Fn() -> Result<()>) -> Result<Pid> {
+        let mut run = || match first_step() {
+            Ok(()) => self.exec_as_child(|| Ok(())),
+            Err(failure) => self.launch.channel.fail(failure),
+        };
+        // SAFETY: a child process has one thread. `run` makes a few shallow calls, and keeps what
+        // it opens on its own stack. It takes the Landlock ruleset out of `self` before closing it.
+        unsafe { sys::vfork(&mut run) }.during(Step::Spawn)
+    }
+
+    /// As [`Command::exec`], in a process whose parent stays. Returns the status to exit with.
+    pub(super) fn exec_as_child(&mut self, last_step: impl FnOnce() -> Result<()>) -> u8 {
+        // Without a PID namespace, the death of the parent does not take the command with it.
+        let failure = signals::set_parent_death_signal(self.launch)
+            .err()
+            .unwrap_or_else(|| self.exec(last_step));
+        self.launch.channel.fail(failure)
+    }
+
     /// Becomes the command, or returns why not. `last_step` runs under the seccomp filters.
     pub(super) fn exec(&mut self, last_step: impl FnOnce() -> Result<()>) -> Failure {
         let plan = self.launch.plan;
         // Everything is allocated first: a filter need allow no more than `execve`.
         let arguments = ExecArguments::new(plan.arguments.iter().map(CString::as_c_str));
-        let environment = environment(&plan.environment, &self.late_variables);
+        let late_variables = std::mem::take(&mut self.late_variables);
+        let environment = environment(&plan.environment, &late_variables);
         let confine = || {
             if plan.sandbox.process.default_signals {
                 signals::reset_all()?;
             } else {
                 self.launch.signals.restore()?;
             }
-            self.rules.enforce()?;
-            listener::load_and_send(self.launch)?;
+            self.enter_domain()?;
             tuning::apply_limits(&plan.sandbox.process.tuning)?;
             load_filters(&plan.sandbox, |listener| {
                 self.launch
@@ -124,6 +161,27 @@ impl<'a> Command<'a> {
             &plan.sandbox.process.program,
             errno.raw_os_error(),
         )
+    }
+}
+
+pub(super) fn enter_workdir(workdir: &Workdir) -> Result<&Path> {
+    let mut entered = Ok(Path::new("/"));
+    for candidate in &workdir.candidates {
+        entered = rustix::process::chdir(candidate)
+            .map(|()| candidate.as_path())
+            .during_on(Step::Workdir, candidate);
+        if entered.is_ok() {
+            break;
+        }
+    }
+    let entered = entered?;
+    // A link into /proc/self/fd can lead outside the root, and the kernel then says so here.
+    match rustix::process::getcwd(Vec::new()) {
+        Ok(path) if !path.as_bytes().starts_with(b"/") => {
+            Err(Failure::new(Step::Workdir, entered, 0).explained("it is outside the sandbox"))
+        }
+        Ok(_) | Err(Errno::NAMETOOLONG) => Ok(entered),
+        Err(errno) => Err(errno).during_on(Step::Workdir, entered),
     }
 }
 

@@ -5,7 +5,7 @@ use rustix::process::DumpableBehavior;
 use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
 
 use crate::failure::{During, Result, Step};
-use crate::sandbox::{Capabilities, Sandbox, User};
+use crate::sandbox::{Capabilities, Sandbox, TRACING_GUARD, User};
 use crate::sys;
 
 /// The order matters: the bounding set and the ids can be changed only with capabilities that the
@@ -31,6 +31,9 @@ pub(super) fn apply(sandbox: &Sandbox) -> Result<()> {
         if !credentials.no_new_privs && !sandbox.seccomp.is_empty() {
             capabilities.effective |= CapabilitySet::SYS_ADMIN.bits();
             capabilities.permitted |= CapabilitySet::SYS_ADMIN.bits();
+        }
+        if sandbox.is_joinable() {
+            capabilities.permitted |= TRACING_GUARD.bits();
         }
         set_capabilities(capabilities)?;
     }

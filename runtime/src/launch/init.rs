@@ -18,6 +18,7 @@ use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 
 use super::channel::Report;
 use super::command::{Command, load_filters};
+use super::join::Monitors;
 use super::procfs::Procfs;
 use super::{Launch, credentials, signals};
 use crate::failure::{During, Result, Step};
@@ -50,7 +51,7 @@ pub(super) unsafe fn hide_command_line(init: &Init, procfs: &Procfs) -> Result<(
 /// Only for [a child process](super#safety-in-child-processes). Afterwards it may use no
 /// descriptor but the channel.
 #[allow(unsafe_code)]
-pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>) -> Result<u8> {
+pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, mut command: Command<'_>) -> Result<u8> {
     let dumpable = if init.inspectable {
         DumpableBehavior::Dumpable
     } else {
@@ -69,6 +70,10 @@ pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>)
     );
     awaited.thread_block().during(Step::Supervise)?;
 
+    if launch.plan.sandbox.is_joinable() {
+        command.enter_domain()?;
+    }
+
     let mut kept: Vec<_> = locks
         .iter()
         .map(AsRawFd::as_raw_fd)
@@ -83,7 +88,7 @@ pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>)
         if init.inspectable && !sandbox.seccomp.is_empty() {
             start_and_filter_self(launch, command, kept, remaining)?
         } else {
-            let command = start(launch, command)?;
+            let command = command.start(|| Ok(()))?;
             drop_capabilities_and_descriptors(kept, remaining)?;
             command
         }
@@ -102,6 +107,7 @@ pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, command: Command<'_>)
         command,
         status: None,
         direct_signals: Vec::new(),
+        monitors: Monitors::default(),
     }
     .supervise(&awaited, deadline)
 }
@@ -122,7 +128,8 @@ fn remaining_capabilities(sandbox: &Sandbox) -> Option<Capabilities> {
         IdMaps::Ranges(_) => held.unwrap_or(0) & rustix::thread::CapabilitySet::KILL.bits(),
         _ => 0,
     };
-    (held != Some(0)).then_some(Capabilities {
+    // Each command that joins gets its own from init.
+    (held != Some(0) && !sandbox.is_joinable()).then_some(Capabilities {
         effective: kept,
         permitted: kept,
         ..Capabilities::default()
@@ -143,28 +150,6 @@ unsafe fn drop_capabilities_and_descriptors(
     unsafe { sys::close_all_except(kept_descriptors) }.during(Step::Descriptors)
 }
 
-/// Without a PID namespace, the death of init does not take the command with it.
-fn become_command(
-    launch: &Launch<'_>,
-    command: &mut Command<'_>,
-    last_step: impl FnOnce() -> Result<()>,
-) -> u8 {
-    let failure = signals::set_parent_death_signal(launch)
-        .err()
-        .unwrap_or_else(|| command.exec(last_step));
-    launch.channel.fail(failure)
-}
-
-/// # Safety
-/// Only for [a child process](super#safety-in-child-processes).
-#[allow(unsafe_code)]
-unsafe fn start(launch: &Launch<'_>, mut command: Command<'_>) -> Result<Pid> {
-    // SAFETY: a child process has one thread. `become_command` makes a few shallow calls, and keeps
-    // what it opens on its own stack. It takes the Landlock ruleset out of `command` before closing it.
-    let pid = unsafe { sys::vfork(&mut || become_command(launch, &mut command, || Ok(()))) };
-    pid.during(Step::Spawn)
-}
-
 /// Both processes load the filters, side by side, and the command waits until init has: it must
 /// never be able to trace an init that is less confined than itself.
 ///
@@ -183,11 +168,9 @@ unsafe fn start_and_filter_self(
     let mut announce = Some(announce);
     let run_command = || {
         drop(announce.take());
-        become_command(launch, &mut command, || {
-            match rustix::io::read(&filtered, &mut [0u8; 1]) {
-                Ok(0) => Err(Errno::SRCH).during(Step::Seccomp),
-                other => other.map(drop).during(Step::Seccomp),
-            }
+        command.exec_as_child(|| match rustix::io::read(&filtered, &mut [0u8; 1]) {
+            Ok(0) => Err(Errno::SRCH).during(Step::Seccomp),
+            other => other.map(drop).during(Step::Seccomp),
         })
     };
     // SAFETY: a child process has one thread, and there are no flags.
@@ -213,6 +196,7 @@ struct Reaper<'a> {
     status: Option<u8>,
     /// Signals that came from outside straight to init, and when.
     direct_signals: Vec<(i32, Instant)>,
+    monitors: Monitors,
 }
 
 impl Reaper<'_> {
@@ -228,7 +212,10 @@ impl Reaper<'_> {
             let finished = match sys::wait_for_signal(awaited, remaining) {
                 Ok(taken) if taken.signal == libc::SIGCHLD => self.reap(WaitOptions::NOHANG)?,
                 Ok(taken) if taken.signal == signals::request() => {
-                    self.forward(taken.value);
+                    match taken.value {
+                        0 => self.admit_joiners(),
+                        signal => self.forward(signal),
+                    }
                     None
                 }
                 Ok(taken) => {
@@ -241,6 +228,7 @@ impl Reaper<'_> {
                 Err(errno) => return Err(errno).during(Step::Supervise),
             };
             if let Some(status) = finished {
+                self.monitors.let_finish();
                 return Ok(status);
             }
         }
@@ -256,6 +244,10 @@ impl Reaper<'_> {
         loop {
             let status = match rustix::process::wait(options) {
                 Ok(Some((pid, status))) if pid == self.command && self.status.is_none() => status,
+                Ok(Some((pid, status))) if status.exited() || status.signaled() => {
+                    self.monitors.forget(pid);
+                    continue;
+                }
                 Ok(Some(_)) | Err(Errno::INTR) => continue,
                 Ok(None) => break,
                 Err(Errno::CHILD) if self.status.is_some() => return Ok(self.status),
@@ -280,6 +272,14 @@ impl Reaper<'_> {
             self.tell_launcher(&Report::Lingering(status));
         }
         Ok(None)
+    }
+
+    #[allow(unsafe_code)]
+    fn admit_joiners(&mut self) {
+        if self.launch.plan.sandbox.is_joinable() {
+            // SAFETY: only `run` makes a `Reaper`, and its caller has promised that this is init.
+            unsafe { self.monitors.admit_waiting(self.launch) };
+        }
     }
 
     /// Never blocks: a stopped launcher must not be able to hold up the timeout.

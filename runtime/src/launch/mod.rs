@@ -35,6 +35,7 @@ mod home;
 mod hooks;
 mod id_maps;
 mod init;
+mod join;
 mod listener;
 mod namespaces;
 mod network;
@@ -62,9 +63,11 @@ use channel::{Channel, Report};
 use signals::Blocked;
 
 pub(crate) use id_maps::in_user_namespace;
+pub use join::{Entrance, JoinEvent, JoinedCommand, Joiner};
 pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub use observe::{Observed, OomKills, PeakMemory};
+pub use signals::FORWARDED as FORWARDED_SIGNALS;
 pub use start::Starting;
 
 /// What the child inherits from the launcher besides the plan.

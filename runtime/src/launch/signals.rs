@@ -8,8 +8,9 @@ use crate::failure::{During, Result, Step};
 use crate::sandbox::Supervision;
 use crate::sys;
 
-/// Those that ask a program to do something, as opposed to reporting on its own faults and timers.
-const FORWARDED: [Signal; 8] = [
+/// The signals that a launcher passes on: those that ask a program to do something, as opposed to
+/// reporting on its own faults and timers.
+pub const FORWARDED: [Signal; 8] = [
     Signal::SIGHUP,
     Signal::SIGINT,
     Signal::SIGQUIT,
@@ -23,7 +24,8 @@ const FORWARDED: [Signal; 8] = [
 pub(super) const STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
 /// Carries the launcher's request that init forward a signal. It is a real-time signal, so
-/// requests queue up, and each is taken after any ordinary signal that is pending with it.
+/// requests queue up, and each is taken after any ordinary signal that is pending with it. Its value
+/// is the signal to forward, or zero if a joiner waits on the channel.
 pub(super) fn request() -> i32 {
     libc::SIGRTMIN()
 }

@@ -160,7 +160,8 @@ impl Child<'_> {
 
     fn read_reports(&self, progress: &mut Progress) -> Result<()> {
         while !progress.channel_closed && self.channel.is_ready()? {
-            match self.channel.receive()? {
+            // Init may end before it has read of a joiner.
+            match self.channel.receive_despite_reset()?.report {
                 None => progress.channel_closed = true,
                 Some(Report::Failed(failure)) => drop(progress.failure.get_or_insert(failure)),
                 Some(Report::TimedOut) => progress.outcome = Some(Outcome::TimedOut),

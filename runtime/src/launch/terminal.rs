@@ -17,7 +17,7 @@ const MULTIPLEXER: &str = "/dev/pts/ptmx";
 
 /// Both ends of a new terminal.
 pub(super) struct Pair {
-    master: OwnedFd,
+    pub(super) master: OwnedFd,
     pub(super) slave: OwnedFd,
 }
 

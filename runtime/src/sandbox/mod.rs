@@ -29,7 +29,14 @@ pub use process::{Capabilities, Credentials, Descriptors, Process, Terminal, Use
 pub use root::{Entry, Root, RootDirectory};
 pub use tuning::{MemoryPolicy, ResourceLimit, Scheduler, Tuning};
 
+use rustix::thread::CapabilitySet;
+
 use crate::cgroup;
+
+/// A joinable init shares the command's Landlock domain, which then cannot keep the command from
+/// tracing it. But no process can trace one that has a capability which it lacks. So init keeps this
+/// one, which gives no right outside the first user namespace, and which `execve` drops.
+pub(crate) const TRACING_GUARD: CapabilitySet = CapabilitySet::WAKE_ALARM;
 
 /// All that a launch does. Start from [`Sandbox::isolated`] or from the default.
 #[derive(Clone, Debug, Default)]
@@ -106,6 +113,16 @@ impl Sandbox {
             },
             ..Self::default()
         }
+    }
+
+    /// Whether [`Init::joinable`] is set and has effect.
+    pub(crate) fn is_joinable(&self) -> bool {
+        let is_asked = |init: &Init| init.joinable && !init.inspectable;
+        let for_tracing = (CapabilitySet::SYS_PTRACE | TRACING_GUARD).bits();
+        self.supervision.init.as_ref().is_some_and(is_asked)
+            && self.namespaces.create.contains(Kinds::CLONE_NEWUSER)
+            && (self.credentials.bounding).is_some_and(|all| all & for_tracing == 0)
+            && (self.credentials.capabilities).is_some_and(|held| held.permitted & for_tracing == 0)
     }
 }
 
@@ -194,6 +211,10 @@ pub struct Init {
     /// Leave it dumpable, so that its owner can open `/proc/PID/ns/*`. The command can then trace
     /// it, so it loads the command's seccomp filters too.
     pub inspectable: bool,
+    /// Start further commands on request: see [`crate::Child::entrance`]. So that they inherit the
+    /// command's Landlock domain and notifying filter, init has both itself, and keeps the command's
+    /// capabilities. It has no effect without a new user namespace, or if the command could trace init.
+    pub joinable: bool,
     /// Stay after the command ends, until the processes that it left have ended too.
     pub linger: bool,
     /// Stop the launcher when the command stops, so that a shell sees the job as stopped.

@@ -34,6 +34,7 @@ pub(crate) use process::{
 pub use process::{fork, fork_single_threaded};
 pub(crate) use program::wipe_arguments_and_environment;
 pub use resolver::resolve;
+pub use signals::is_ignored;
 pub(crate) use signals::{
     kill, queue_signal, reset_signal, send_signal, wait_for_signal, with_signal,
 };

@@ -77,6 +77,17 @@ pub(crate) fn reset_signal(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
+/// Whether this process ignores `signal`, as it does SIGHUP under `nohup`.
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with a null new action the call changes nothing, and writes at most one `sigaction`.
+    // That is plain integers and an optional function, for all of which zero is valid.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// `signals` with one more.
 pub(crate) fn with_signal(signals: SigSet, signal: i32) -> SigSet {
     let mut raw = *signals.as_ref();

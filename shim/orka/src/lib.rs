@@ -81,11 +81,17 @@ enum Command {
     /// Offer container Tasks to an agent, as an MCP server on standard input and output
     Mcp(mcp::Options),
     #[cfg(feature = "native")]
+    /// List the sandboxes that are running
+    Ps(running::ps::Options),
+    #[cfg(feature = "native")]
+    /// Run a command in a running sandbox, under all its protections
+    Exec(running::exec::Options),
+    #[cfg(feature = "native")]
     /// Let a running sandbox reach more hosts or ports
-    Allow(running::Allow),
+    Allow(running::network::Allow),
     #[cfg(feature = "native")]
     /// List the connections and refusals of a running sandbox, or of the last run
-    Log(running::Log),
+    Log(running::network::Log),
 }
 
 /// Runs the program, and returns the status to exit with.
@@ -129,8 +135,12 @@ pub fn run(arguments: Arguments) -> u8 {
         #[cfg(feature = "native")]
         Some(Command::Mcp(options)) => mcp::run(&context, options),
         #[cfg(feature = "native")]
-        Some(Command::Allow(options)) => running::allow(&context, options),
+        Some(Command::Ps(options)) => running::ps::run(&context, options),
         #[cfg(feature = "native")]
-        Some(Command::Log(options)) => running::log(&context, options),
+        Some(Command::Exec(options)) => running::exec::run(&context, options),
+        #[cfg(feature = "native")]
+        Some(Command::Allow(options)) => running::network::allow(&context, options),
+        #[cfg(feature = "native")]
+        Some(Command::Log(options)) => running::network::log(&context, options),
     }
 }

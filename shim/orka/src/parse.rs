@@ -56,7 +56,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     caller.notify = |notice| message::say(notice);
     let first = subcommands.first().map(String::as_str);
     // These must work while config.yaml is broken.
-    let config = if matches!(first, Some("config" | "allow" | "log")) {
+    let config = if matches!(first, Some("config" | "ps" | "exec" | "allow" | "log")) {
         Config::default()
     } else {
         Config::load(&caller).map_err(message::fail)?
@@ -266,7 +266,14 @@ fn misuse(error: &clap::Error) -> u8 {
         context(ContextKind::Usage),
     );
     let status = message::usage(error);
-    if error.kind() == ErrorKind::UnknownArgument && usage.contains("<ARGS>") {
+    let is_stray = error.kind() == ErrorKind::UnknownArgument;
+    if usage.contains("orka exec") {
+        if is_stray || error.kind() == ErrorKind::MissingRequiredArgument {
+            message::say("put -- before the command");
+        }
+    } else if is_stray && usage.contains("orka shell") {
+        message::say("the shell's own arguments go after --");
+    } else if is_stray && usage.contains("<ARGS>") {
         let meant = meant_by(&word);
         message::say(meant.unwrap_or("the agent's own arguments go after --".into()));
     }

@@ -15,6 +15,8 @@ use orka_host::user_file;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::header::{Header, Listing};
+
 const DIRECTORY: &str = "sandboxes-v1";
 
 /// This is about 150,000 entries.
@@ -23,23 +25,6 @@ const MOST_BYTES: u64 = 16 << 20;
 /// How many of a project's earlier records are kept, and for how long another project's are.
 const MOST_EARLIER: usize = 4;
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
-
-/// What a sandbox's record says about it.
-#[derive(Clone, Debug)]
-pub(crate) struct Identity {
-    pub(crate) state_directory: PathBuf,
-    pub(crate) project: PathBuf,
-    /// Without its arguments, which may hold a secret.
-    pub(crate) program: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Header {
-    pub id: String,
-    pub program: String,
-    /// In milliseconds since 1970, as in an [`Entry`].
-    pub time: u64,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -64,11 +49,19 @@ pub enum Event {
     Full,
 }
 
-/// A running sandbox's own record.
+/// A running sandbox's own record. The sandbox counts as running until this is dropped.
 #[derive(Debug)]
-pub(crate) struct Record {
+pub struct Record {
     file: File,
     bytes: AtomicU64,
+    /// Its path, if it has no log and so is of no use after the run.
+    temporary: Option<PathBuf>,
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let _ = self.temporary.as_ref().map(std::fs::remove_file);
+    }
 }
 
 fn now() -> u64 {
@@ -96,24 +89,26 @@ pub(super) fn full_name(project: &Path, id: &str) -> String {
 }
 
 impl Record {
-    pub(super) fn create(identity: &Identity, id: &str) -> io::Result<Self> {
-        let directory = identity.state_directory.join(DIRECTORY);
+    /// Lists a sandbox as having started now.
+    pub fn create(listing: &Listing) -> io::Result<Self> {
+        let mut header = listing.header.clone();
+        header.time = now();
+        let directory = listing.state_directory.join(DIRECTORY);
         user_file::make_private_directory(&directory)?;
-        remove_old(&directory, &prefix_of(&identity.project));
-        let path = directory.join(full_name(&identity.project, id) + ".jsonl");
+        remove_old(&directory, &prefix_of(&header.project));
+        let path = directory.join(full_name(&header.project, &header.id) + ".jsonl");
         let mut file = File::options()
             .append(true)
             .create_new(true)
             .mode(0o600)
-            .open(path)?;
+            .open(&path)?;
         file.try_lock()?;
-        file.write_all(&as_line(&Header {
-            id: id.to_owned(),
-            program: identity.program.clone(),
-            time: now(),
-        }))?;
-        let bytes = AtomicU64::new(0);
-        Ok(Self { file, bytes })
+        file.write_all(&as_line(&header))?;
+        Ok(Self {
+            file,
+            bytes: AtomicU64::new(0),
+            temporary: (!header.has_log()).then_some(path),
+        })
     }
 
     /// A full disk loses entries, and stops nothing.
@@ -213,6 +208,14 @@ impl Found {
         })
     }
 
+    /// Whether its launcher is stopped, as by Ctrl-Z. It then takes no requests.
+    pub fn is_stopped(&self) -> bool {
+        let status = std::fs::read(format!("/proc/{}/stat", self.header.pid)).unwrap_or_default();
+        // The state follows the program's name, which is in brackets and may hold any.
+        let mut parts = status.rsplit(|&byte| byte == b')');
+        parts.next().is_some_and(|rest| rest.starts_with(b" T"))
+    }
+
     /// The log so far. A line that is damaged, or only half written, is left out.
     pub fn entries(self) -> impl Iterator<Item = Entry> {
         let lines = self.rest.split(b'\n').map_while(Result::ok);
@@ -230,6 +233,13 @@ pub fn find_for_project(state_directory: &Path, directory: &Path) -> Vec<Found> 
     let of_project = |prefix: String| find(state_directory, |name| name.starts_with(&prefix));
     let mut found: Vec<_> = projects.map(prefix_of).flat_map(of_project).collect();
     found.sort_by_key(|one| !one.is_running);
+    found
+}
+
+/// The sandboxes that run, the newer first.
+pub fn find_running(state_directory: &Path) -> Vec<Found> {
+    let mut found = find(state_directory, |_| true);
+    found.retain(|one| one.is_running);
     found
 }
 

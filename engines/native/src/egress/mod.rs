@@ -47,7 +47,7 @@ use orka_policy::network::{Allowed, Host, Target};
 use orka_runtime::capture::Capture;
 use orka_runtime::sandbox::{Handle, Kinds};
 
-use crate::control::Identity;
+use crate::control::Listing;
 use crate::listen_calls::ListenCalls;
 use address::Routes;
 use gateway::Gateway;
@@ -138,7 +138,6 @@ pub struct Egress {
     upstream: Upstream,
     interceptors: Interceptors,
     captures: bool,
-    identity: Option<Identity>,
     /// Where the host's servers appear in the sandbox.
     forwarded: Vec<(SocketAddr, Target)>,
 }
@@ -157,6 +156,7 @@ pub struct Idle<'a> {
     network: OwnedFd,
     capture: Option<CaptureSockets>,
     listeners: Vec<(TcpListener, Service)>,
+    listing: Option<Listing>,
 }
 
 impl Egress {
@@ -179,7 +179,6 @@ impl Egress {
             upstream,
             interceptors: Interceptors::default(),
             captures: true,
-            identity: None,
             forwarded,
         })
     }
@@ -194,11 +193,6 @@ impl Egress {
 
     pub(crate) fn intercepted(&self) -> impl Iterator<Item = &Target> {
         self.interceptors.targets()
-    }
-
-    /// Lets `orka allow` and `orka log` find the sandbox.
-    pub(crate) fn identify_as(&mut self, identity: Identity) {
-        self.identity = Some(identity);
     }
 
     /// Has programs use the HTTP proxy, for a kernel on which their connections cannot be captured.
@@ -288,6 +282,7 @@ impl<'a> Bound<'a> {
             network,
             capture,
             listeners,
+            listing: None,
         })
     }
 }
@@ -301,6 +296,12 @@ impl Idle<'_> {
             .flat_map(|all| all.tcp.iter().chain([&all.dns]));
         let listeners = self.listeners.iter().map(|(socket, _)| socket.as_fd());
         captures.map(AsFd::as_fd).chain(listeners).collect()
+    }
+
+    /// Has the thread that serves the network also list the sandbox, and take its requests.
+    pub(crate) fn listed_as(self, listing: Listing) -> Self {
+        let listing = Some(listing);
+        Self { listing, ..self }
     }
 
     /// Call it while the [`orka_runtime::Child`] exists, so that the threads inherit its blocked signals.
@@ -321,9 +322,7 @@ impl Idle<'_> {
         listeners
             .map(|(socket, service)| Listener::new(socket, service))
             .collect::<io::Result<_>>()
-            .and_then(|listeners| {
-                Running::start(gateway, listeners, self.capture, egress.identity.clone())
-            })
+            .and_then(|listeners| Running::start(gateway, listeners, self.capture, self.listing))
             .map_err(Error::Start)
     }
 }

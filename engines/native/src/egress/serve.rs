@@ -19,7 +19,7 @@ use super::raw::{self, RawSocket};
 use super::service::{self, Listener, Service};
 use super::traffic::{Slot, Traffic};
 use super::{link, widen};
-use crate::control::{Control, Event, Identity};
+use crate::control::{Control, Event, Listing};
 
 /// How long to wait for descriptors or memory to come free.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
@@ -51,7 +51,7 @@ impl Running {
         gateway: Gateway,
         listeners: Vec<Listener>,
         capture: Option<CaptureSockets>,
-        identity: Option<Identity>,
+        listing: Option<Listing>,
     ) -> io::Result<Self> {
         let (gateway, traffic) = (Arc::new(gateway), Arc::<Traffic>::default());
         let mut server = Server {
@@ -74,7 +74,7 @@ impl Running {
         // A command can connect, send and end before its connection is accepted.
         let backlog = traffic.pending_upload();
         link::thread().spawn(move || {
-            server.open_extras(identity);
+            server.open_extras(listing);
             server.run(&closed);
             drop((server, backlog));
         })?;
@@ -126,9 +126,9 @@ enum Source {
 
 impl Server {
     /// Opens what connections work without.
-    fn open_extras(&mut self, identity: Option<Identity>) {
+    fn open_extras(&mut self, listing: Option<Listing>) {
         let gateway = &self.gateway;
-        if let Some(Ok((control, record))) = identity.map(Control::open) {
+        if let Some(Ok((control, record))) = listing.map(Control::open) {
             self.control = Some(control);
             let _ = gateway.journal.record.set(record);
         }
@@ -299,7 +299,7 @@ impl Server {
     fn obey(&mut self) {
         if let Some(control) = &self.control {
             control
-                .serve_one(|request| widen::carry_out(request, &self.gateway, &mut self.listeners));
+                .serve_one(|wanted| widen::carry_out(wanted, &self.gateway, &mut self.listeners));
         }
     }
 }

@@ -6,15 +6,14 @@ use orka_policy::network::{Allowed, Rule};
 use super::gateway::Gateway;
 use super::service::{Listener, Service};
 use super::{forwarded, lock};
-use crate::control::{Event, Request};
+use crate::control::{Destinations, Event};
 
 /// The error is for the user who has asked.
 pub(super) fn carry_out(
-    request: Request,
+    Destinations { hosts, ports }: Destinations,
     gateway: &Gateway,
     listeners: &mut Vec<Listener>,
 ) -> Result<(), String> {
-    let Request::Allow { hosts, ports } = request;
     let hosts: Result<Vec<Rule>, &str> = hosts.iter().map(|rule| rule.parse()).collect();
     let mut wanted = Allowed {
         hosts: hosts?,

@@ -179,13 +179,12 @@ impl View {
 
     /// Where the command starts: where the current directory shows in the sandbox, or else in `home`.
     pub fn workdir(&self, job: &Job, caller: &Caller, home: &Path) -> PathBuf {
-        let places = self.trees.iter().filter_map(|tree| {
-            let relative = host_path::below(&caller.current_directory, &tree.host.real)?;
-            Some(host_path::join(&tree.dest, relative))
-        });
-        let default = places
-            .min_by_key(|place| *place != caller.current_directory)
-            .unwrap_or_else(|| home.to_owned());
+        let trees = self
+            .trees
+            .iter()
+            .map(|tree| (&*tree.host.real, &*tree.dest));
+        let default =
+            shares::place_of(&caller.current_directory, trees).unwrap_or_else(|| home.to_owned());
         job.workdir.as_ref().map_or_else(
             || default.clone(),
             |chosen| default.join(chosen).components().collect(),

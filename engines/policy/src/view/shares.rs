@@ -27,6 +27,17 @@ pub fn writable(trees: &[MountedTree]) -> Vec<&Path> {
         .collect()
 }
 
+/// Where the host's real `path` shows, given each tree's real path and destination. If it shows at
+/// its own place, that is the one.
+pub fn place_of<'a>(
+    path: &Path,
+    trees: impl Iterator<Item = (&'a Path, &'a Path)>,
+) -> Option<PathBuf> {
+    trees
+        .filter_map(|(host, dest)| Some(host_path::join(dest, host_path::below(path, host)?)))
+        .min_by_key(|place| place != path)
+}
+
 /// The job's shares and its project. `notify` hears if the current directory is left out.
 pub fn resolve(job: &Job, caller: &Caller, notify: fn(&str)) -> Result<Vec<MountedTree>, Error> {
     let mut trees: Vec<MountedTree> = Vec::new();

@@ -1,4 +1,4 @@
-//! `orka allow` and `orka log`: the commands that act on a sandbox from outside it.
+//! `orka allow` and `orka log`: the commands for a sandbox's network.
 
 use std::fmt::Write;
 use std::time::{Duration, SystemTime};
@@ -6,16 +6,18 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 use orka_cli_common::message;
 use orka_host::{Printable, describe};
-use orka_native::control::{self, Entry, Event, Found, Request};
+use orka_native::control::{self, Destinations, Entry, Event};
 use orka_policy::network::{Rule, Rules, parse_authority, parse_port};
 
+use super::find::{self, in_words, list};
 use crate::Context;
 
-const WHICH_HAVE_ONE: &str = "a sandbox is found from the directory that it was started in, unless it has --net host or --net none, or a container engine runs it";
+const WHICH_HAVE_NONE: &str =
+    "there are no rules and no log with --net host, with --net none, or on a container engine";
 
 #[derive(Debug, Args)]
 pub struct Allow {
-    /// The sandbox's id, which orka log shows [default: the one that runs in this project]
+    /// The sandbox's id, which orka ps shows [default: the one that runs in this project]
     #[arg(long, value_name = "ID")]
     sandbox: Option<String>,
     /// A rule or a list as for --allow-host, or a port of the host's loopback as for --allow-port
@@ -53,53 +55,18 @@ pub struct Log {
     json: bool,
 }
 
-/// Those that run come first, and the newer before the older.
-fn find(context: &Context, id: Option<&str>) -> Vec<Found> {
-    let (state, here) = (
-        context.caller.state_directory(),
-        &context.caller.current_directory,
-    );
-    id.map_or_else(
-        || control::find_for_project(&state, here),
-        |id| control::find_by_id(&state, id),
-    )
-}
-
-fn in_words(sandbox: &Found) -> String {
-    format!(
-        "{} ({})",
-        Printable(&sandbox.header.id),
-        Printable(&sandbox.header.program)
-    )
-}
-
-fn list<'a>(sandboxes: impl Iterator<Item = &'a Found>) -> String {
-    sandboxes.map(in_words).collect::<Vec<_>>().join(", ")
-}
-
 pub fn allow(context: &Context, options: Allow) -> u8 {
-    let mut running = find(context, options.sandbox.as_deref());
-    running.retain(|sandbox| sandbox.is_running);
-    let sandbox = match (&running[..], &options.sandbox) {
-        ([only], _) => only,
-        ([], Some(id)) => {
-            return message::fail(format_args!(
-                "no sandbox with the id {} is running",
-                Printable(id)
-            ));
-        }
-        ([], None) => {
-            return message::fail(format_args!(
-                "no sandbox is running in this project; {WHICH_HAVE_ONE}"
-            ));
-        }
-        (several, _) => {
-            let all = list(several.iter());
-            return message::fail(format_args!(
-                "several sandboxes are running in this project: {all}; choose one with --sandbox ID"
-            ));
-        }
+    let id = options.sandbox.as_deref();
+    let sandbox = match find::running(context, id, |one| one.header.has_log(), "--sandbox ID") {
+        Ok(sandbox) => sandbox,
+        Err(problem) => return message::fail(problem),
     };
+    let name = in_words(&sandbox);
+    if !sandbox.header.has_log() {
+        return message::fail(format_args!(
+            "cannot widen the sandbox {name}: {WHICH_HAVE_NONE}"
+        ));
+    }
     let (mut hosts, mut ports) = (Vec::new(), Vec::new());
     for destination in options.destinations {
         match destination {
@@ -114,11 +81,10 @@ pub fn allow(context: &Context, options: Allow) -> u8 {
         .chain(on_host)
         .collect::<Vec<_>>()
         .join(", ");
-    let name = in_words(sandbox);
     if context.dry_run {
         return message::print(format!("would let the sandbox {name} reach {all}\n"));
     }
-    match control::send(sandbox, &Request::Allow { hosts, ports }) {
+    match control::allow(&sandbox, Destinations { hosts, ports }) {
         Ok(()) if context.quiet => 0,
         Ok(()) => message::print(format!("the sandbox {name} can now reach {all}\n")),
         Err(error) => message::fail(format_args!(
@@ -129,14 +95,16 @@ pub fn allow(context: &Context, options: Allow) -> u8 {
 }
 
 pub fn log(context: &Context, options: Log) -> u8 {
-    let mut found = find(context, options.id.as_deref()).into_iter();
+    let mut found = find::all(context, options.id.as_deref());
+    found.retain(|sandbox| sandbox.header.has_log());
+    let mut found = found.into_iter();
     let Some(sandbox) = found.next() else {
         return match options.id {
             Some(id) => message::fail(format_args!(
                 "there is no log of a sandbox with the id {}",
                 Printable(id)
             )),
-            None => message::fail(format_args!("this project has no log; {WHICH_HAVE_ONE}")),
+            None => message::fail(format_args!("this project has no log; {WHICH_HAVE_NONE}")),
         };
     };
     let others = list(found.as_slice().iter().filter(|other| other.is_running));
