@@ -8,6 +8,7 @@ mod image;
 mod install;
 mod oci;
 mod orka;
+mod sessions;
 mod standalone;
 mod support;
 mod task;
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         install::cases(),
         oci::cases(),
         orka::cases(),
+        sessions::cases(),
         standalone::cases(),
         task::cases(),
     ];

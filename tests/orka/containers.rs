@@ -73,7 +73,27 @@ impl Engine<'_> {
         self.confines();
         self.guards_git();
         self.ends_with_the_agent();
+        self.is_listed_and_joined();
         self.runs_real_agents();
+    }
+
+    fn is_listed_and_joined(&self) {
+        self.world.write("below/file", "");
+        let script = "echo ready; read line; cat /tmp/note";
+        let mut agent = self.orka("").args(["--", script]).start();
+        assert_eq!(agent.line(), "ready");
+        let listed = self.command("orka ps").run().ok();
+        assert!(
+            listed.contains(self.name) && !listed.contains("note"),
+            "{listed}"
+        );
+        let mut joined = self.command("orka exec -- sh -c");
+        joined.arg("pwd >/tmp/note; exit 3");
+        let ran = joined.current_dir(self.world.path("below")).run();
+        ran.fails(3, &[]);
+        (self.command("orka allow 80").run()).fails(125, &["container engine"]);
+        assert_eq!(agent.finish().ok(), self.world.text("below"));
+        assert_eq!(self.command("orka ps --quiet").run().ok(), "");
     }
 
     fn builds_once(&self) {

@@ -60,10 +60,13 @@ fn namespaces_are_new(world: &World) {
 }
 
 fn no_capabilities_remain(world: &World) {
-    let script =
-        "grep -hE '^(Cap|NoNewPrivs)' /proc/self/status /proc/1/status | cut -f2 | sort -u";
+    let script = "{ cat /proc/self/status; grep -v ^CapPrm /proc/1/status; } |
+        grep -E '^(Cap|NoNewPrivs)' | cut -f2 | sort -u";
     assert_ne!(world.host(script).ok(), "0000000000000000\n1");
     assert_eq!(world.sandbox(&[], script).ok(), "0000000000000000\n1");
+    // Init keeps CAP_WAKE_ALARM, unused, so that the command cannot trace it.
+    let of_init = world.sandbox(&[], "grep ^CapPrm /proc/1/status | cut -f2");
+    assert_eq!(of_init.ok(), "0000000800000000");
 }
 
 fn root_cannot_use_the_kernels_files(world: &World) {

@@ -3,8 +3,8 @@
 use orka_policy::{Caller, Job, Network, View};
 use orka_runtime::Sandbox;
 use orka_runtime::sandbox::{
-    Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process, Supervision,
-    Workdir,
+    Action, Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process,
+    Supervision, Workdir,
 };
 
 use crate::egress::Egress;
@@ -27,6 +27,10 @@ pub(crate) fn lower(
         None => host::add_to(&mut layout, job, caller, view)?,
     };
     layout.add_internal_mounts(&job.internal_mounts);
+    for (path, content) in &job.internal_files {
+        let (mode, content) = (0o644, content[..].into());
+        layout.add(path, Action::File { mode, content });
+    }
 
     git.map_or(Ok(()), |git| git.add_to(&mut layout))?;
     let mut egress = network::plan(job, caller)?;

@@ -28,6 +28,9 @@ pub struct Job {
     pub shares: Vec<Share>,
     /// Shown whatever the shares are.
     pub internal_mounts: Vec<InternalMount>,
+    /// For the native engine: small files that the program itself needs inside, with their content.
+    #[serde(skip)]
+    pub internal_files: Vec<(PathBuf, Vec<u8>)>,
     /// Absolute host paths that stay as they are wherever they show, with the links that lead to them.
     #[serde(with = "os_path")]
     pub read_only: Vec<PathBuf>,

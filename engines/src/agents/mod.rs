@@ -45,7 +45,7 @@ impl Launch {
     /// Adds the agent's command, variables and files to `job`. It only reads the host.
     pub fn complete(self, job: &mut Job, caller: &Caller) -> Result<(), Error> {
         host_path::remembering(|| {
-            self.add_trees(job, caller)?;
+            add_trees(&self.files, self.read_only, job, caller)?;
             let program = match self.engine {
                 Engine::Native => self.find_program(job, caller)?.into(),
                 _ => self.agent.program.into(),
@@ -75,49 +75,6 @@ impl Launch {
             );
             state::add_to(job, self.agent, caller)
         })
-    }
-
-    fn add_trees(&self, job: &mut Job, caller: &Caller) -> Result<(), Error> {
-        let project = &caller.current_directory;
-        if !self.files.is_empty() {
-            job.project = Project::Absent;
-            job.workdir = Some(host_path::join(
-                project,
-                job.workdir.as_deref().unwrap_or(Path::new("")),
-            ));
-            if project.parent().is_some() && *project != caller.home {
-                job.internal_mounts.push(InternalMount {
-                    dest: project.clone(),
-                    host: None,
-                    writable: true,
-                });
-            }
-            job.shares.extend(self.files.iter().map(|file| Share {
-                host: file.clone(),
-                dest: None,
-                writable: true,
-            }));
-        } else if self.read_only {
-            job.project = Project::ReadOnly;
-        }
-        for share in &mut job.shares {
-            let real = host_path::resolve_as_far_as_it_exists(&project.join(&share.host))?.real;
-            let is_users = is_within(&real, project) && project.parent().is_some()
-                || is_within(&real, &caller.home);
-            let is_system = real == Path::new("/opt")
-                || !is_users
-                    && SYSTEM
-                        .iter()
-                        .any(|system| is_within(&real, Path::new(system)));
-            share.writable &= !self.read_only && !is_system;
-            if share.writable && real.parent().is_none() {
-                for path in SYSTEM.iter().chain(&["/opt"]).map(PathBuf::from) {
-                    job.read_only
-                        .extend(host_path::target_status(&path)?.map(|_| path));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Also makes its installation read-only, since a volume or the agent's own directory may hold it.
@@ -174,4 +131,53 @@ impl Launch {
         job.read_only.extend(installation);
         Ok(found)
     }
+}
+
+/// Applies [`Launch::files`] and [`Launch::read_only`], and keeps the system read-only in every share.
+pub fn add_trees(
+    files: &[PathBuf],
+    read_only: bool,
+    job: &mut Job,
+    caller: &Caller,
+) -> Result<(), Error> {
+    let project = &caller.current_directory;
+    if !files.is_empty() {
+        job.project = Project::Absent;
+        job.workdir = Some(host_path::join(
+            project,
+            job.workdir.as_deref().unwrap_or(Path::new("")),
+        ));
+        if project.parent().is_some() && *project != caller.home {
+            job.internal_mounts.push(InternalMount {
+                dest: project.clone(),
+                host: None,
+                writable: true,
+            });
+        }
+        job.shares.extend(files.iter().map(|file| Share {
+            host: file.clone(),
+            dest: None,
+            writable: true,
+        }));
+    } else if read_only {
+        job.project = Project::ReadOnly;
+    }
+    for share in &mut job.shares {
+        let real = host_path::resolve_as_far_as_it_exists(&project.join(&share.host))?.real;
+        let is_users = is_within(&real, project) && project.parent().is_some()
+            || is_within(&real, &caller.home);
+        let is_system = real == Path::new("/opt")
+            || !is_users
+                && SYSTEM
+                    .iter()
+                    .any(|system| is_within(&real, Path::new(system)));
+        share.writable &= !read_only && !is_system;
+        if share.writable && real.parent().is_none() {
+            for path in SYSTEM.iter().chain(&["/opt"]).map(PathBuf::from) {
+                job.read_only
+                    .extend(host_path::target_status(&path)?.map(|_| path));
+            }
+        }
+    }
+    Ok(())
 }

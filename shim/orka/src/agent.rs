@@ -10,9 +10,9 @@ use orka_cli_common::message;
 use orka_cli_common::project_settings::{self, Subject};
 use orka_cli_common::report_options::ReportOptions;
 use orka_config::{Access, Config, Presets, yaml};
-use orka_engines::agents::{AGENTS, Agent, ImageOptions, Launch, Setup, Verbosity};
-use orka_engines::{Engine, Error, Format};
-use orka_policy::{Project, Reporting, Run, Share};
+use orka_engines::agents::{self, AGENTS, Agent, ImageOptions, Launch, Setup, Verbosity};
+use orka_engines::{Engine, Error, Format, Target};
+use orka_policy::{Job, Project, Reporting, Run, Share};
 
 use crate::Context;
 use crate::context::{TaskImages, say};
@@ -70,6 +70,9 @@ pub struct Options {
     /// Arguments for the agent
     #[arg(value_name = "ARGS", last = true, help_heading = None::<&str>)]
     pub arguments: Vec<OsString>,
+    /// Whether `orka shell` runs the user's shell in the agent's place.
+    #[arg(skip)]
+    pub is_shell: bool,
 }
 
 const NATIVE: &str = "Native engine";
@@ -143,6 +146,13 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
         caller,
     )?;
     Access::gather(&context.trusted_configs(), &options.preset, caller)?.add_to(&mut job);
+    let read_only = options.read_only || job.project == Project::ReadOnly;
+    if options.is_shell {
+        crate::shell::complete(context, &mut job, options.arguments)?;
+        agents::add_trees(&options.file, read_only, &mut job, caller)?;
+        let native = Target::Native { oci_runtime: None };
+        return run_job(context, &native, job, String::new, reporting);
+    }
 
     let image_options = ImageOptions {
         version: options.harness_version,
@@ -168,7 +178,7 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
             .chain(options.arguments)
             .collect(),
         files: options.file,
-        read_only: options.read_only || job.project == Project::ReadOnly,
+        read_only,
     };
     launch.complete(&mut job, caller)?;
     let offer = || {
@@ -181,12 +191,22 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
         )
     };
     let _service = options.tasks.then(offer).transpose()?;
+    run_job(context, &setup.target, job, || setup.describe(), reporting)
+}
 
+/// `preparation` is what a dry run prints before the job itself.
+fn run_job(
+    context: &Context,
+    target: &Target,
+    job: Job,
+    preparation: impl FnOnce() -> String,
+    reporting: &mut Reporting,
+) -> Result<u8, Error> {
     let timeout = job.timeout;
-    let mut session = setup.target.plan(job, caller)?;
+    let mut session = target.plan(job, &context.caller)?;
     if context.dry_run {
         return Ok(message::print(
-            setup.describe() + &session.describe(Format::Shell),
+            preparation() + &session.describe(Format::Shell),
         ));
     }
     if context.verbose {
@@ -223,7 +243,7 @@ fn configured_arguments(
 fn offer_tasks(
     _: &Context,
     _: &Agent,
-    _: &mut orka_policy::Job,
+    _: &mut Job,
     _: Option<OsString>,
     _: Vec<String>,
 ) -> Result<(), Error> {

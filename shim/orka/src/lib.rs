@@ -12,6 +12,7 @@ mod progress;
 #[cfg(feature = "native")]
 mod running;
 mod scratch;
+mod shell;
 #[cfg(feature = "native")]
 mod task;
 
@@ -66,6 +67,8 @@ enum Command {
     Tmp(Box<agent::Options>),
     /// Run the agent in a named directory under ~/.local/share/orka/scratch
     Scratchpad(Box<scratch::Scratchpad>),
+    /// Open your shell in a new sandbox
+    Shell(Box<shell::Options>),
     /// Set up the files in ~/.config/orka, shell completion and man pages
     #[command(subcommand)]
     Config(config::Command),
@@ -124,6 +127,10 @@ pub fn run(arguments: Arguments) -> u8 {
         }
         Some(Command::Scratchpad(options)) => {
             message::status(scratch::scratchpad(context, *options), Error::status)
+        }
+        Some(Command::Shell(mut options)) => {
+            options.sandbox.is_shell = true;
+            message::status(agent::main(&context, options.sandbox), Error::status)
         }
         Some(Command::Config(command)) => {
             message::status(config::main(&context, command), Error::status)

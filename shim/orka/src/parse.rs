@@ -63,7 +63,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     };
     // The others do not work in the current directory.
     let project_files = match first {
-        None | Some("task" | "image" | "mcp") => {
+        None | Some("shell" | "task" | "image" | "mcp") => {
             project::find(&caller.current_directory, &caller).map_err(message::fail)?
         }
         _ => Vec::new(),
@@ -79,7 +79,7 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
         .last()
         .and_then(|(name, _)| name.parse().ok());
     let scope = Scope {
-        runs_agent: matches!(first, None | Some("tmp" | "scratchpad")),
+        runs_agent: matches!(first, None | Some("tmp" | "scratchpad" | "shell")),
         is_native: cli.globals.engine.or(configured).unwrap_or_default() == Engine::Native,
         given: &given,
     };

@@ -182,7 +182,13 @@ impl Relay {
         while let Some(signal) = self.signals.next() {
             match (signal, &self.terminal) {
                 (Signal::SIGCONT, _) => was_continued = true,
-                (Signal::SIGWINCH, Some(terminal)) => terminal.copy_size(),
+                (Signal::SIGWINCH, Some(terminal)) => {
+                    terminal.copy_size();
+                    // The inner terminal tells only its foreground.
+                    if !terminal.is_attached() {
+                        self.joiner.signal(signal as i32, true)?;
+                    }
+                }
                 // Each program gives these a meaning of its own, and they would kill its children.
                 (Signal::SIGUSR1 | Signal::SIGUSR2 | Signal::SIGALRM, _) => {
                     self.joiner.signal(signal as i32, false)?
