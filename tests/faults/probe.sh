@@ -14,8 +14,8 @@ done
 for descriptor in /proc/$$/fd/*; do
   case ${descriptor##*/} in 0 | 1 | 2) ;; *) [ -L $descriptor ] && echo open descriptor ${descriptor##*/} ;; esac
 done
-# Only Landlock keeps a command from writing to a file that it was given for reading.
-true 2>/dev/null >>/proc/$$/fd/0 && echo open landlock
+# Only Landlock keeps a command from reading a file that it was given for writing.
+true 2>/dev/null </proc/$$/fd/1 && echo open landlock
 limited=
 for cgroup in /sys/fs/cgroup /sys/fs/cgroup/memory /sys/fs/cgroup/orka-run-* /sys/fs/cgroup/memory/orka-run-*; do
   [ -d $cgroup ] && grep -qsx $$ $cgroup/cgroup.procs &&

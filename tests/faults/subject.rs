@@ -312,8 +312,6 @@ impl<'a> Subject<'a> {
                 .open(directory.join(name))
                 .unwrap()
         };
-        self.workshop.write("stdin", "");
-        let input = std::fs::File::open(self.workshop.path("stdin")).unwrap();
         // Descriptor 7 is one that the caller has leaked.
         let mut command = self
             .world
@@ -327,7 +325,6 @@ impl<'a> Subject<'a> {
             .args(line)
             .env("PATH", path.join(":".as_ref()))
             .env("TMPDIR", self.world.path("~/tmp"))
-            .stdin(input)
             .stdout(stream("stdout"))
             .stderr(stream("stderr"));
         let pid = command

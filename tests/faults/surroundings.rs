@@ -53,7 +53,7 @@ const KINDS: [Interface; 5] = [
 fn closed_streams(subject: &Subject<'_>) {
     let script = "[ -s .env ] && exit 1
         for stream in 0 1 2; do
-            case $(readlink /proc/$$/fd/$stream) in */null | pipe:* | */stdin | */stdout | */stderr) ;; *) exit 2 ;; esac
+            case $(readlink /proc/$$/fd/$stream) in */null | pipe:* | */stdout | */stderr) ;; *) exit 2 ;; esac
         done
         echo out && echo error >&2 && exit 7";
     for closed in ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"] {
