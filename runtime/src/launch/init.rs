@@ -107,6 +107,7 @@ pub(super) unsafe fn run(launch: &Launch<'_>, init: &Init, mut command: Command<
         command,
         status: None,
         direct_signals: Vec::new(),
+        has_forwarded_stop: false,
         monitors: Monitors::default(),
     }
     .supervise(&awaited, deadline)
@@ -196,6 +197,8 @@ struct Reaper<'a> {
     status: Option<u8>,
     /// Signals that came from outside straight to init, and when.
     direct_signals: Vec<(i32, Instant)>,
+    /// Whether it has sent the command a stop signal, and no SIGCONT since.
+    has_forwarded_stop: bool,
     monitors: Monitors,
 }
 
@@ -306,7 +309,11 @@ impl Reaper<'_> {
             .is_some();
         // nix, because a group led from outside the namespace has the id 0, which rustix rejects.
         let group_of = |pid| nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid)));
-        if !(was_group_wide && group_of(self.command.as_raw_pid()) == group_of(0)) {
+        // A quick SIGCONT discards init's own copy of a stop signal, so the launcher's is forwarded
+        // late. The command's own SIGCONT may have come before that.
+        let undoes_stop = signal == libc::SIGCONT && std::mem::take(&mut self.has_forwarded_stop);
+        if undoes_stop || !(was_group_wide && group_of(self.command.as_raw_pid()) == group_of(0)) {
+            self.has_forwarded_stop |= signals::STOPS.iter().any(|&stop| stop as i32 == signal);
             self.signal_command(signal);
         }
     }
