@@ -185,7 +185,9 @@ fn is_promised(subject: &Subject<'_>, opening: &str) -> bool {
         "memory" => {
             interface == Interface::Memory || (interface.is_oci() && subject.world.is_root())
         }
-        "landlock" | "namespace user" | "namespace cgroup" => interface.is_native(),
+        // A Task's output is a pipe, which Landlock does not restrict, so the probe cannot tell there.
+        "landlock" => interface.is_native() && interface != Interface::Task,
+        "namespace user" | "namespace cgroup" => interface.is_native(),
         "namespace net" => interface.is_native() || interface == Interface::Bwrap,
         _ if opening.starts_with("descriptor") => interface != Interface::Bwrap,
         _ => true,

@@ -103,11 +103,12 @@ fn the_callers_directory_is_used_if_it_shows(world: &World) {
     for file in ["src/a", "hidden/below/a", "~/library/b/c", "~/other/d"] {
         world.write(file, "");
     }
+    let covering = format!("../library/b:{}", world.text("hidden"));
     let options = [
         "--ro",
         "../library:/library",
-        "--shadow",
-        "hidden/",
+        "--ro",
+        &covering,
         "--workdir",
         "src",
     ];
