@@ -151,6 +151,11 @@ fn runc_keeps_the_rules(world: &World) {
     let script = "echo ready; until [ -e go ]; do sleep 0.02; done; while [ -s .env ]; do sleep 0.02; done; echo hidden";
     let mut running = as_user(world, "--workspace .", shell(script, base)).start();
     running.line();
+    let joiner = format!("setpriv --reuid={USER_ID} --regid={USER_ID} --clear-groups orka");
+    eventually("it was listed", || {
+        !world.host(&format!("{joiner} ps --quiet")).ok().is_empty()
+    });
+    (world.host(&format!("{joiner} exec -- true"))).fails(125, &["another OCI runtime"]);
     world.host("echo hunter2 >.env && touch go").ok();
     eventually("a new file is shadowed", || running.line() == "hidden");
     running.finish().ok();
