@@ -6,8 +6,9 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use orka_host::sync::lock;
 use rustls::Connection;
 use rustls::crypto::CryptoProvider;
 
@@ -61,8 +62,7 @@ impl<'a> Stream<'a> {
     }
 
     fn tls(&self) -> Option<MutexGuard<'_, Connection>> {
-        let tls = self.tls.as_ref()?;
-        Some(tls.lock().unwrap_or_else(PoisonError::into_inner))
+        self.tls.as_ref().map(lock)
     }
 
     pub(crate) fn reader(&self) -> Reader<'_> {

@@ -4,7 +4,14 @@ use std::ffi::CString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::{AsFd, OwnedFd};
 
+use orka_host::descriptor::are_same_file;
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags, Stat};
+
+/// Whether `/proc` is of our PID namespace. In that of another, an id would name some other process.
+pub(crate) fn is_procfs_ours() -> bool {
+    std::fs::read_link("/proc/self")
+        .is_ok_and(|own| own.as_os_str() == std::process::id().to_string().as_str())
+}
 
 /// The names in `directory` that are numbers: processes, threads or descriptors.
 fn numbered(parent: impl AsFd, directory: &str) -> Option<(OwnedFd, Vec<CString>)> {
@@ -33,7 +40,7 @@ pub(crate) fn has_open(procfs: impl AsFd, process: &str, file: &Stat, wanted: Mo
     numbered(procfs, &format!("{process}/fd")).is_some_and(|(directory, names)| {
         names.iter().any(|name| {
             let status = |flags| fs::statat(&directory, name, flags);
-            status(AtFlags::empty()).is_ok_and(|found| (found.st_dev, found.st_ino) == (file.st_dev, file.st_ino))
+            are_same_file(status(AtFlags::empty()), Ok(*file))
                 // The mode of the link says how the file was opened.
                 && status(AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|link| Mode::from_raw_mode(link.st_mode).contains(wanted))
         })

@@ -3,13 +3,15 @@
 use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::fs::Stat;
+use rustix::io::Result;
 
 /// A path to `file` in Linux's procfs, for the calls that take no descriptor.
 pub fn path_of(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
-/// Whether both have the same device and inode.
-pub fn is_same_file(one: &Stat, other: &Stat) -> bool {
-    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
+/// Whether two calls of the stat(2) family have both succeeded, with the same device and inode.
+pub fn are_same_file(one: Result<Stat>, other: Result<Stat>) -> bool {
+    let identity = |status: Stat| (status.st_dev, status.st_ino);
+    one.is_ok() && one.map(identity) == other.map(identity)
 }

@@ -5,11 +5,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use orka_host::descriptor::path_of;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 
-use super::resolve::name_of;
 use super::{Builder, READ_ONLY, copy_up, mount};
 use crate::failure::{During, Result, Step};
 use crate::landlock::Grant;
@@ -60,7 +60,7 @@ impl Builder<'_> {
             return Ok(());
         };
         let (name, flags) = (c"security.selinux", XattrFlags::empty());
-        rustix::fs::setxattr(name_of(mount), name, label.as_bytes(), flags)
+        rustix::fs::setxattr(path_of(mount), name, label.as_bytes(), flags)
             .during_on(Step::Label, label)
     }
 
@@ -145,7 +145,7 @@ fn mount_with_old_call(filesystem: &Filesystem, target: &OwnedFd) -> rustix::io:
         .unwrap_or(filesystem.kind.as_ref());
     rustix::mount::mount(
         source,
-        name_of(target),
+        path_of(target),
         &filesystem.kind,
         flags,
         options.as_c_str(),

@@ -28,6 +28,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use orka_host::descriptor::path_of;
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -221,7 +222,7 @@ impl<'a> Builder<'a> {
             Action::Chmod { mode } => {
                 // fchmod(2) does not take a descriptor that is open only as a path.
                 let file = self.existing(dest)?;
-                rustix::fs::chmod(resolve::name_of(&file), Mode::from_raw_mode(*mode))
+                rustix::fs::chmod(path_of(&file), Mode::from_raw_mode(*mode))
                     .during_on(Step::Chmod, dest)
             }
             Action::Restrict(attributes) => {

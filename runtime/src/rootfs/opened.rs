@@ -16,11 +16,12 @@
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use orka_host::descriptor::path_of;
 use orka_host::tree::TreeEntry;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::mount;
-use super::resolve::{Node, name_of, open_path};
+use super::resolve::{Node, open_path};
 use super::staging::Staging;
 use crate::sandbox::{Action, Operation};
 
@@ -71,7 +72,7 @@ impl WatchedCovers {
     ) -> Self {
         let mut covers = Self::default();
         let watch = |directory: &OwnedFd, flags| {
-            inotify::add_watch(events, name_of(directory), WatchFlags::OPEN | flags)
+            inotify::add_watch(events, path_of(directory), WatchFlags::OPEN | flags)
         };
         let mut add_all = || -> rustix::io::Result<()> {
             let files = staging.new_directory(0o700)?;

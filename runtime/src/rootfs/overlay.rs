@@ -5,10 +5,11 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use orka_host::descriptor::path_of;
 use rustix::fs::{CWD, Mode};
 use rustix::mount::MountFlags;
 
-use super::resolve::{name_of, open_path};
+use super::resolve::open_path;
 use super::staging::Staging;
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Overlay, Upper};
@@ -80,9 +81,9 @@ fn mount_layers(
 ) -> Result<()> {
     let mut options = String::new();
     if let Some((writes, work)) = &upper {
-        options += &format!("upperdir={},workdir={},", name_of(writes), name_of(work));
+        options += &format!("upperdir={},workdir={},", path_of(writes), path_of(work));
     }
-    let layers: Vec<String> = lower.iter().map(name_of).collect();
+    let layers: Vec<String> = lower.iter().map(path_of).collect();
     options += &format!("lowerdir={},userxattr{more_options}", layers.join(":"));
 
     let mount = || {
@@ -95,7 +96,7 @@ fn mount_layers(
         let flags = MountFlags::NOSUID | MountFlags::NODEV;
         rustix::mount::mount(
             c"overlay",
-            name_of(target),
+            path_of(target),
             c"overlay",
             flags,
             data.as_c_str(),

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -16,11 +16,6 @@ use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step};
 use crate::in_root;
-
-/// A path to `file`, for the calls that take no descriptor.
-pub(super) fn name_of(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
-}
 
 /// What to make at a path that does not exist.
 #[derive(Clone, Copy)]

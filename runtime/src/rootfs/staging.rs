@@ -18,13 +18,14 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use orka_host::descriptor::path_of;
 use orka_host::tree::{self, TreeEntry};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{chroot, fchdir};
 
 use super::mount;
-use super::resolve::{Node, name_of, open_path};
+use super::resolve::{Node, open_path};
 use crate::failure::{During, Result, Step};
 use crate::sandbox::{Content, Filesystem};
 
@@ -150,7 +151,7 @@ impl Staging {
     pub(super) fn listen(&mut self, socket: BorrowedFd<'_>) -> rustix::io::Result<OwnedFd> {
         self.nodes_made += 1;
         let name = self.nodes_made.to_string();
-        let path = format!("{}/{name}", name_of(&self.directory));
+        let path = format!("{}/{name}", path_of(&self.directory));
         rustix::net::bind(socket, &rustix::net::SocketAddrUnix::new(path)?)?;
         rustix::net::listen(socket, libc::SOMAXCONN)?;
         mount::clone_tree(&self.directory, name)

@@ -7,7 +7,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use nix::sys::socket::{getsockopt, sockopt};
+use orka_host::descriptor::are_same_file;
 use rustix::fs::{AtFlags, Mode, OFlags};
+
+use crate::processes::is_procfs_ours;
 
 pub(super) struct Peer {
     pub(super) pid: i32,
@@ -19,11 +22,7 @@ impl Peer {
     /// The process that now has the id of the one that connected, if that was this user's.
     pub(super) fn of(stream: &UnixStream) -> Option<Self> {
         let credentials = getsockopt(stream, sockopt::PeerCredentials).ok()?;
-        // In the procfs of another PID namespace, the id would name some other process.
-        let own = std::fs::read_link("/proc/self").ok()?;
-        if credentials.uid() != rustix::process::geteuid().as_raw()
-            || own.as_os_str() != std::process::id().to_string().as_str()
-        {
+        if credentials.uid() != rustix::process::geteuid().as_raw() || !is_procfs_ours() {
             return None;
         }
         let (pid, flags) = (credentials.pid(), OFlags::DIRECTORY | OFlags::CLOEXEC);
@@ -35,12 +34,7 @@ impl Peer {
     pub(super) fn is_outside(&self) -> bool {
         ["ns/user", "ns/mnt", "ns/pid"].into_iter().all(|name| {
             let theirs = rustix::fs::statat(&self.directory, name, AtFlags::empty());
-            match (theirs, rustix::fs::stat(format!("/proc/self/{name}"))) {
-                (Ok(theirs), Ok(ours)) => {
-                    (theirs.st_dev, theirs.st_ino) == (ours.st_dev, ours.st_ino)
-                }
-                _ => false,
-            }
+            are_same_file(theirs, rustix::fs::stat(format!("/proc/self/{name}")))
         })
     }
 }

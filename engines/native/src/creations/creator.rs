@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use orka_host::descriptor::path_of;
 use orka_runtime::sys::notify;
 use rustix::fs::inotify::WatchFlags;
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, RenameFlags};
@@ -200,12 +201,7 @@ impl Creator<'_> {
         (kind_of(&found)? == FileType::RegularFile).then_some(())?;
         let flags =
             flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW) | OFlags::CLOEXEC;
-        let file = fs::open(
-            format!("/proc/self/fd/{}", found.as_raw_fd()),
-            flags,
-            Mode::empty(),
-        )
-        .ok()?;
+        let file = fs::open(path_of(&found), flags, Mode::empty()).ok()?;
         self.tell(parent, News::Opened(inode));
         Some(file)
     }

@@ -3,9 +3,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use orka_host::descriptor::{are_same_file, path_of};
 use orka_host::host_path::{below, join};
 use orka_policy::View;
 use orka_policy::shadow::{PATTERN_FILE, PathMatcher};
@@ -98,8 +99,7 @@ impl Interest {
     /// Whether `name` in `directory`, which was opened through the sandbox's mounts, is a match.
     pub(super) fn matches(&self, directory: &OwnedFd, name: &OsStr, is_directory: bool) -> bool {
         let on_host = || {
-            let inside =
-                std::fs::read_link(format!("/proc/self/fd/{}", directory.as_raw_fd())).ok()?;
+            let inside = std::fs::read_link(path_of(directory)).ok()?;
             let (rest, host) = self
                 .trees
                 .iter()
@@ -117,9 +117,8 @@ impl Interest {
         let open_if_same = |ancestor: &Path, watched: &PathBuf| {
             let (above, on_host) = (ancestor.parent()?, watched.parent()?);
             let directory = caller.open(path, above)?;
-            let (shown, real) = (fs::fstat(&directory).ok()?, fs::stat(on_host).ok()?);
             let rest = path.absolute.parent()?.strip_prefix(above).ok()?;
-            ((shown.st_dev, shown.st_ino) == (real.st_dev, real.st_ino))
+            are_same_file(fs::fstat(&directory), fs::stat(on_host))
                 .then(|| open_below(&directory, Path::new(".").join(rest)).ok())?
         };
         path.absolute.ancestors().find_map(|ancestor| {

@@ -7,9 +7,10 @@
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
+use orka_host::descriptor::path_of;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
@@ -116,7 +117,7 @@ impl Link {
 
     /// Watches the inode behind `file`, and returns the watch's number.
     pub(super) fn watch(&self, file: BorrowedFd<'_>, events: WatchFlags) -> Option<i32> {
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let path = path_of(file);
         inotify::add_watch(self.inotify().ok()?, path, events | WatchFlags::MASK_ADD).ok()
     }
 

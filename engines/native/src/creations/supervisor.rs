@@ -15,6 +15,7 @@ use super::interest::Interest;
 use super::lookups::Lookups;
 use super::news::{Link, News};
 use crate::listen_calls::ListenCalls;
+use crate::processes::is_procfs_ours;
 
 /// What the supervisor has seen of one launch.
 #[derive(Debug, Default)]
@@ -96,9 +97,7 @@ fn prepare_thread() -> Option<()> {
         inheritable: CapabilitySet::empty(),
     };
     rustix::thread::set_capabilities(None, none).ok()?;
-    // In the procfs of another PID namespace, a caller's id would name some other process.
-    let own = std::fs::read_link("/proc/self").ok()?;
-    (own.as_os_str() == std::process::id().to_string().as_str()).then_some(())
+    is_procfs_ours().then_some(())
 }
 
 /// Waits for input. It is false if `source` hangs up, or `stop` has some.

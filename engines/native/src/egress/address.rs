@@ -4,11 +4,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 
+use orka_host::sync::lock;
 use orka_policy::network::Rule;
 use orka_runtime::netlink::{Netlink, Request};
 use rustix::io::Errno;
 
-use super::lock;
 use super::refusal::Reason;
 
 /// IANA's special-purpose ranges that are not globally reachable, with their prefix lengths.

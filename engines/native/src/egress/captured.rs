@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use orka_host::sync::lock;
 use orka_policy::network::{Host, Target};
 use orka_runtime::capture::{OWN_V4, OWN_V6};
 
@@ -12,7 +13,7 @@ use super::gateway::Gateway;
 use super::listening::Listening;
 use super::packet::{ACK, Packet, RST, Rejection, SYN, TCP, UDP};
 use super::refusal::{Reason, Refusal};
-use super::{dns, lock, raw};
+use super::{dns, raw};
 
 /// A client that waits for a server tries its port again and again. It is examined this seldom.
 const EXAMINE_EVERY: Duration = Duration::from_secs(1);

@@ -12,6 +12,7 @@ use std::time::Duration;
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg,
 };
+use orka_host::sync::lock;
 use orka_policy::network::{Host, Target};
 use simple_dns::RCODE;
 
@@ -20,7 +21,7 @@ use super::gateway::Gateway;
 use super::names::NAME_SERVER;
 use super::question::Question;
 use super::refusal::{Reason, Refusal};
-use super::{dial, lock, loopback};
+use super::{dial, loopback};
 
 pub(super) const PORT: u16 = 53;
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use orka_host::describe;
+use orka_host::sync::lock;
 use orka_policy::network::{Allowed, Host, Target, WEB_PORTS};
 use orka_runtime::capture::OWN_V4;
 use rustix::net::sockopt;
@@ -19,7 +20,7 @@ use super::journal::Journal;
 use super::names::{self, Names};
 use super::refusal::{Reason, Refusal};
 use super::upstream::{Proxy, Upstream};
-use super::{dial, link, lock, loopback};
+use super::{dial, link, loopback};
 use crate::control::Event;
 use crate::listen_calls::ListenCalls;
 

@@ -7,12 +7,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use orka_host::sync::lock;
 use orka_runtime::capture::MARK;
 use orka_runtime::sys::{self, SocketKind};
 use rustix::io::Errno;
 use rustix::net::SocketType;
 
-use super::{dial, lock};
+use super::dial;
 
 /// Entering the namespace costs as much as making this many sockets there.
 const SOCKETS_AT_ONCE: usize = 8;

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use orka_host::sync::lock;
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::lock;
 use super::refusal::{Reason, Refusal};
 use crate::control::{Event, Record};
 

@@ -40,7 +40,7 @@ mod widen;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use orka_host::describe;
 use orka_policy::network::{Allowed, Host, Target};
@@ -101,11 +101,6 @@ fn loopback(port: u16) -> [SocketAddr; 2] {
         (Ipv4Addr::LOCALHOST, port).into(),
         (Ipv6Addr::LOCALHOST, port).into(),
     ]
-}
-
-/// No thread leaves what it shares half changed, so one that has panicked does not stop the others.
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Why `--net internet` with these `--allow-port`s would refuse `target`, if it would. A name is

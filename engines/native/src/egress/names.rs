@@ -10,10 +10,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use orka_host::describe;
+use orka_host::sync::lock;
 use orka_runtime::capture::{OWN_V4, OWN_V6};
 use orka_runtime::sys;
-
-use super::lock;
 
 /// The name server in the sandbox's `/etc/resolv.conf`.
 pub(super) const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);

@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
+use orka_host::sync::lock;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, getrlimit, setrlimit};
-
-use super::lock;
 
 /// Each takes two threads and two descriptors, so the limit on those can lower this one.
 const MOST_CONNECTIONS: u64 = 4096;

@@ -1,11 +1,12 @@
 //! Adds to what a running sandbox may reach.
 
 use orka_host::describe;
+use orka_host::sync::lock;
 use orka_policy::network::{Allowed, Rule};
 
+use super::forwarded;
 use super::gateway::Gateway;
 use super::service::{Listener, Service};
-use super::{forwarded, lock};
 use crate::control::{Destinations, Event};
 
 /// The error is for the user who has asked.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use orka_host::descriptor::{is_same_file, path_of};
+use orka_host::descriptor::{are_same_file, path_of};
 use orka_host::waiting;
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom, fstat};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::pipe::SpliceFlags;
 
@@ -68,9 +68,9 @@ impl Pipes {
         };
         let (input, output) = (stream(0)?, stream(1)?);
         // After `2>&1`, only one pipe keeps the two in their order.
-        let errors = match [1, 2].map(|number| rustix::fs::fstat(STREAMS[number])) {
-            [Ok(one), Ok(other)] if is_same_file(&one, &other) => output.try_clone()?,
-            _ => stream(2)?,
+        let errors = match are_same_file(fstat(STREAMS[1]), fstat(STREAMS[2])) {
+            true => output.try_clone()?,
+            false => stream(2)?,
         };
         Ok((Self { running, threads }, [input, output, errors]))
     }
@@ -154,7 +154,7 @@ impl Copier {
 
     /// Leaves what the command does not read for the next reader, as a `while read` loop needs.
     fn copy_input(self) -> Result<()> {
-        let kind = FileType::from_raw_mode(rustix::fs::fstat(self.outer)?.st_mode);
+        let kind = FileType::from_raw_mode(fstat(self.outer)?.st_mode);
         if kind == FileType::Fifo && !self.lend_input()? {
             return Ok(());
         }

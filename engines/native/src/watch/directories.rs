@@ -9,10 +9,13 @@ use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use orka_host::descriptor::are_same_file;
+use orka_host::sync::lock;
 use rustix::fs::inotify::{self, WatchFlags};
+use rustix::fs::lstat;
 use rustix::io::Errno;
 
 use super::pace::Turn;
@@ -72,10 +75,6 @@ struct Watch {
     pool: Pool,
 }
 
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl<'a> Directories<'a> {
     pub(super) fn new(inotify: rustix::io::Result<BorrowedFd<'a>>, quota: Quota) -> Self {
         Self {
@@ -87,17 +86,17 @@ impl<'a> Directories<'a> {
     }
 
     pub(super) fn quota(&self) -> MutexGuard<'_, Quota> {
-        locked(&self.quota)
+        lock(&self.quota)
     }
 
     pub(super) fn shortage(&self) -> Option<Errno> {
-        locked(&self.state).shortage
+        lock(&self.state).shortage
     }
 
     pub(super) fn watch(&self, directory: &Path, level: Level) {
         let errno = match self.add(directory, level.events() | WatchFlags::ONLYDIR, Some(level)) {
             Ok(()) => {
-                locked(&self.state).polled.remove(directory);
+                lock(&self.state).polled.remove(directory);
                 return;
             }
             // Gone again; or closed to us, and then hidden whole.
@@ -108,7 +107,7 @@ impl<'a> Directories<'a> {
             return;
         }
         let stamp = stamp_of(directory);
-        let mut state = locked(&self.state);
+        let mut state = lock(&self.state);
         state.polled.insert(directory.to_owned(), stamp);
         state.shortage.get_or_insert(errno);
     }
@@ -141,7 +140,7 @@ impl<'a> Directories<'a> {
             events | WatchFlags::DONT_FOLLOW | WatchFlags::MASK_ADD,
         )
         .inspect_err(|_| give_back())?;
-        let known = match (locked(&self.state).watches.entry(number), pool) {
+        let known = match (lock(&self.state).watches.entry(number), pool) {
             (Entry::Occupied(known), _) => Some(known.get().paths.clone()),
             (Entry::Vacant(new), Some(pool)) => {
                 new.insert(Watch {
@@ -159,9 +158,9 @@ impl<'a> Directories<'a> {
         };
         give_back();
         // A directory that was moved keeps its number, and loses its old path here.
-        paths.retain(|other| other != path && is_same_file(other, path));
+        paths.retain(|other| other != path && are_same_file(lstat(other), lstat(path)));
         paths.push(path.to_owned());
-        if let Some(watch) = locked(&self.state).watches.get_mut(&number) {
+        if let Some(watch) = lock(&self.state).watches.get_mut(&number) {
             (watch.paths, watch.level) = (paths, watch.level.max(level));
         }
         Ok(())
@@ -173,7 +172,7 @@ impl<'a> Directories<'a> {
         watch: i32,
         name: Option<&OsStr>,
     ) -> Option<(Vec<PathBuf>, Level)> {
-        let state = locked(&self.state);
+        let state = lock(&self.state);
         let Watch { paths, level, .. } = state.watches.get(&watch)?;
         match (name, *level) {
             (Some(name), Some(level)) => {
@@ -186,7 +185,7 @@ impl<'a> Directories<'a> {
 
     /// The kernel has removed this watch.
     pub(super) fn forget(&self, watch: i32) {
-        let removed = locked(&self.state).watches.remove(&watch);
+        let removed = lock(&self.state).watches.remove(&watch);
         removed
             .into_iter()
             .for_each(|removed| self.quota().give_back(removed.pool));
@@ -194,7 +193,7 @@ impl<'a> Directories<'a> {
 
     /// The directories whose events come first.
     pub(super) fn guarded(&self) -> Vec<PathBuf> {
-        let state = locked(&self.state);
+        let state = lock(&self.state);
         let guarded = state
             .watches
             .values()
@@ -203,13 +202,12 @@ impl<'a> Directories<'a> {
     }
 
     pub(super) fn is_polled(&self, directory: &Path) -> bool {
-        locked(&self.state).polled.contains_key(directory)
+        lock(&self.state).polled.contains_key(directory)
     }
 
     /// The polled directories that have changed. Each is polled again once it has been read again.
     pub(super) fn poll(&self) -> Vec<PathBuf> {
-        let (mut polled, mut changed) =
-            (std::mem::take(&mut locked(&self.state).polled), Vec::new());
+        let (mut polled, mut changed) = (std::mem::take(&mut lock(&self.state).polled), Vec::new());
         let mut turn = Turn::default();
         polled.retain(|directory, known| {
             turn.end_if_long();
@@ -217,8 +215,8 @@ impl<'a> Directories<'a> {
             changed.extend((!is_unchanged).then(|| directory.clone()));
             is_unchanged
         });
-        let added = std::mem::replace(&mut locked(&self.state).polled, polled);
-        locked(&self.state).polled.extend(added);
+        let added = std::mem::replace(&mut lock(&self.state).polled, polled);
+        lock(&self.state).polled.extend(added);
         changed
     }
 }
@@ -230,9 +228,4 @@ fn stamp_of(directory: &Path) -> Stamp {
         + Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
     (!changed.elapsed().is_ok_and(|age| age < TICK))
         .then(|| (found.ino(), found.ctime(), found.ctime_nsec()))
-}
-
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    let inode = |path| rustix::fs::lstat(path).map(|found| (found.st_dev, found.st_ino));
-    inode(one) == inode(other)
 }

@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use orka_host::sync::lock;
 use orka_host::waiting;
 use rustix::fs::Mode;
 use rustix::fs::inotify::{self, ReadFlags};
 use rustix::io::Errno;
 
-use super::directories::{Directories, locked};
+use super::directories::Directories;
 use super::quota::Pool;
 use crate::creations::Inode;
 use crate::creations::news::{self, Link, News};
@@ -65,7 +66,7 @@ impl<'a> OwnFiles<'a> {
 
     /// Takes in the supervisor's news. Call it after reading events and before noting them.
     pub(super) fn update(&self) {
-        let state = &mut *locked(&self.state);
+        let state = &mut *lock(&self.state);
         self.link.receive(|news| match news {
             News::Busy(name) => state.busy_with = Some(name),
             News::Idle => state.busy_with = None,
@@ -112,7 +113,7 @@ impl<'a> OwnFiles<'a> {
 
     /// Whether a file that is not among these may still be the command's.
     pub(super) fn are_incomplete(&self) -> bool {
-        locked(&self.state).has_declined
+        lock(&self.state).has_declined
     }
 
     /// It is also true if nothing is at `path`. What comes there next may be the command's, and is
@@ -126,7 +127,7 @@ impl<'a> OwnFiles<'a> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             self.update();
-            let mut state = locked(&self.state);
+            let mut state = lock(&self.state);
             if let Some(&watch) = state.watches.get(&inode) {
                 state
                     .by_watch
@@ -146,7 +147,7 @@ impl<'a> OwnFiles<'a> {
 
     /// Notes an event on a file's own watch. Returns the file's path if the host has written to it.
     pub(super) fn note(&self, watch: i32, event: ReadFlags) -> Option<PathBuf> {
-        let state = &mut *locked(&self.state);
+        let state = &mut *lock(&self.state);
         let file = state.by_watch.get_mut(&watch)?;
         let is_write = event.contains(ReadFlags::CLOSE_WRITE)
             || event.contains(ReadFlags::MODIFY) && file.is_open;
@@ -171,7 +172,7 @@ impl<'a> OwnFiles<'a> {
 
     /// Events have been lost, and a write of the host's may be among them.
     pub(super) fn forget_files(&self) {
-        let state = &mut *locked(&self.state);
+        let state = &mut *lock(&self.state);
         let is_file =
             |(_, file): &(&i32, &OwnFile)| !file.path.as_deref().is_some_and(Path::is_dir);
         for watch in Vec::from_iter(
@@ -187,13 +188,13 @@ impl<'a> OwnFiles<'a> {
     }
 
     pub(super) fn next_recount(&self) -> Option<Instant> {
-        locked(&self.state).recounts.values().min().copied()
+        lock(&self.state).recounts.values().min().copied()
     }
 
     /// Corrects the counts of the files that no process in `procfs` has open for writing. Call it only
     /// when all events have been noted.
     pub(super) fn recount(&self, procfs: &OwnedFd) {
-        let state = &mut *locked(&self.state);
+        let state = &mut *lock(&self.state);
         let is_due = |_: &i32, due: &mut Instant| *due <= Instant::now();
         for (watch, _) in state.recounts.extract_if(.., is_due) {
             if let Some(file) = state.by_watch.get_mut(&watch)

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use orka_host::host_path::is_within;
 use orka_host::strerror;
+use orka_host::sync::lock;
 use orka_policy::Run;
 use orka_policy::shadow::{self, Guard, Hidden, Need, PathMatcher, Search, Watching};
 
-use super::directories::{Directories, Level, locked};
+use super::directories::{Directories, Level};
 use super::own_files::OwnFiles;
 use super::pace::{PollingPace, Turn};
 use crate::processes;
@@ -62,7 +63,7 @@ impl Queues {
         if paths.is_empty() {
             return;
         }
-        let mut queue = locked(&self.paths);
+        let mut queue = lock(&self.paths);
         queue.extend(paths);
         if queue.len() > LONGEST_QUEUE {
             *queue = ["/".into()].into();
@@ -71,7 +72,7 @@ impl Queues {
     }
 
     pub(super) fn next_task(&self) -> Option<Task> {
-        locked(&self.tasks).pop_front()
+        lock(&self.tasks).pop_front()
     }
 
     pub(super) fn stop(&self) {
@@ -82,7 +83,7 @@ impl Queues {
     fn add_tasks(&self, tasks: impl IntoIterator<Item = Task>) {
         let mut tasks = VecDeque::from_iter(tasks);
         if !tasks.is_empty() {
-            locked(&self.tasks).append(&mut tasks);
+            lock(&self.tasks).append(&mut tasks);
             let _ = rustix::io::write(&self.has_tasks, &1u64.to_ne_bytes());
         }
     }
@@ -94,7 +95,7 @@ impl Queues {
         });
         let waited = self
             .has_paths
-            .wait_timeout_while(locked(&self.paths), limit, |paths| paths.is_empty());
+            .wait_timeout_while(lock(&self.paths), limit, |paths| paths.is_empty());
         std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 }
@@ -124,7 +125,7 @@ struct Round<'a> {
 
 impl Watching for Round<'_> {
     fn before_reading(&self, directory: &Path) {
-        locked(&self.turn).end_if_long();
+        lock(&self.turn).end_if_long();
         self.directories.watch(directory, Level::Ordinary);
     }
 

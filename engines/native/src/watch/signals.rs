@@ -10,8 +10,10 @@ use std::sync::Mutex;
 
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use orka_host::descriptor::are_same_file;
+use orka_host::sync::lock;
 use orka_runtime::sys::dnotify;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, fstat};
 
 /// Well within the usual limit of 1,024 descriptors.
 const MOST_DIRECTORIES: usize = 500;
@@ -51,14 +53,13 @@ impl Signals {
                 self.incoming.is_some()
                     && dnotify::signal_on_arrival(handle.as_fd(), libc::SIGRTMIN()).is_ok()
             });
-        let (Some(handle), Ok(mut directories)) = (opened, self.directories.lock()) else {
+        let Some(handle) = opened else {
             return false;
         };
+        let mut directories = lock(&self.directories);
         if let Some((known, _)) = directories.iter_mut().find(|(_, path)| path == directory) {
             // The number has to stay, since a signal that carries it may be pending.
-            let identity =
-                |file: &OwnedFd| rustix::fs::fstat(file).map(|found| (found.st_dev, found.st_ino));
-            if identity(known) != identity(&handle) {
+            if !are_same_file(fstat(&*known), fstat(&handle)) {
                 *known = handle;
             }
             return true;
@@ -72,8 +73,7 @@ impl Signals {
     }
 
     pub(super) fn is_watched(&self, directory: &Path) -> bool {
-        let directories = self.directories.lock();
-        directories.is_ok_and(|all| all.iter().any(|(_, path)| path == directory))
+        (lock(&self.directories).iter()).any(|(_, path)| path == directory)
     }
 
     /// The directories in which something has arrived since the last call.
@@ -83,9 +83,7 @@ impl Signals {
             has_overflowed |= signal.ssi_signo == libc::SIGIO as u32;
             descriptors.insert(signal.ssi_fd);
         }
-        let Ok(directories) = self.directories.lock() else {
-            return Vec::new();
-        };
+        let directories = lock(&self.directories);
         let changed = directories
             .iter()
             .filter(|(handle, _)| has_overflowed || descriptors.contains(&handle.as_raw_fd()));

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use orka_host::descriptor::are_same_file;
 use orka_host::host_path::{below, is_within};
 use orka_host::lookup::HANDLE;
 use orka_policy::shadow::Shadows;
@@ -48,8 +49,7 @@ impl<'a> TreeRoots<'a> {
         {
             if (is_match || *has_patterns) && below(arrival, path).is_some_and(|rest| rest != "") {
                 let held = rustix::fs::fstat(handle).during(Step::UpdateMounts)?;
-                let is_there = rustix::fs::stat(*path)
-                    .is_ok_and(|found| (found.st_dev, found.st_ino) == (held.st_dev, held.st_ino));
+                let is_there = are_same_file(rustix::fs::stat(*path), Ok(held));
                 // Nothing can appear in one that was removed.
                 if !is_there && held.st_nlink > 0 {
                     return Err(Error::Moved(path.to_path_buf()));
