@@ -60,6 +60,10 @@ fn ask(sandbox: &mut Running, script: &str) -> String {
     sandbox.line()
 }
 
+fn has(sandbox: &mut Running, path: &str) -> bool {
+    ask(sandbox, &format!("test -e {path} && echo yes")) == "yes"
+}
+
 /// A shell script in this project's sandbox.
 fn joining(world: &World, script: &str) -> Command {
     let mut command = orka(world, "exec -- sh -c");

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::{ask, join, joining, orka, start};
+use super::{ask, has, join, joining, orka, start};
 use crate::cases;
 use crate::support::{Case, FORWARDED, Run, World, eventually};
 
@@ -71,7 +71,7 @@ fn the_sandbox_keeps_no_stream_of_the_joiners(world: &World) {
         .start();
     assert_eq!(joiner.line(), "ended");
     ask(&mut sandbox, "echo >/tmp/go");
-    eventually("it had tried", || ask(&mut sandbox, "ls /tmp/done") != "");
+    eventually("it had tried", || has(&mut sandbox, "/tmp/done"));
     joiner.send("for the host");
     assert_eq!(joiner.finish().ok(), "for the host");
     assert_eq!(ask(&mut sandbox, "cat /tmp/read"), "");

@@ -1,6 +1,6 @@
 //! `orka exec` on a terminal, as a job of an interactive shell.
 
-use super::{ask, orka, start};
+use super::{ask, has, orka, start};
 use crate::cases;
 use crate::support::needs::{Need, PYTHON};
 use crate::support::{Case, Terminal, World, eventually};
@@ -159,7 +159,7 @@ fn the_sandbox_does_not_keep_the_users_terminal(world: &World) {
     let mut terminal = interactive_bash(world);
     assert_eq!(enter(&mut terminal, "orka exec -- sh stay"), "");
     ask(&mut sandbox, "echo >/tmp/go");
-    eventually("it had tried", || ask(&mut sandbox, "ls /tmp/done") != "");
+    eventually("it had tried", || has(&mut sandbox, "/tmp/done"));
     assert_eq!(
         enter(&mut terminal, "echo for the host"),
         "for the host\r\n"
@@ -177,7 +177,5 @@ fn closing_the_terminal_ends_the_command(world: &World) {
     terminal.type_text("orka exec -- sh job\n");
     terminal.expect("ready");
     drop(terminal);
-    eventually("it was hung up", || {
-        ask(&mut sandbox, "ls /tmp/hung-up") != ""
-    });
+    eventually("it was hung up", || has(&mut sandbox, "/tmp/hung-up"));
 }

@@ -68,7 +68,7 @@ enum Command {
     /// Run the agent in a named directory under ~/.local/share/orka/scratch
     Scratchpad(Box<scratch::Scratchpad>),
     /// Open your shell in a new sandbox
-    Shell(Box<shell::Options>),
+    Shell(Box<shell::Options<agent::Options>>),
     /// Set up the files in ~/.config/orka, shell completion and man pages
     #[command(subcommand)]
     Config(config::Command),

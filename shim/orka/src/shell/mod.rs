@@ -11,7 +11,7 @@ use orka_engines::{Engine, Error};
 use orka_host::Printable;
 use orka_policy::{Job, Variable};
 
-use crate::{Context, agent};
+use crate::Context;
 
 /// Where the start-up files are in the sandbox. Each reads the user's own, if that is shared.
 const DIRECTORY: &str = "/run/orka/shell";
@@ -22,10 +22,10 @@ const ALSO_FOR_SHELL: [&str; 4] = ["engine", "quiet", "verbose", "file"];
 #[derive(Debug, Args)]
 #[group(skip)]
 #[command(mut_args = adapt)]
-pub struct Options {
+pub struct Options<OfAgent: Args> {
     /// config.yaml may name any of these, so the agent's own are accepted from there, and unused.
     #[command(flatten)]
-    pub sandbox: agent::Options,
+    pub sandbox: OfAgent,
 }
 
 fn is_for_agents(option: &str) -> bool {
