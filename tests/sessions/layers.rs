@@ -3,7 +3,9 @@
 use super::{EVALUATOR, ask, join, joining, start, start_listed};
 use crate::cases;
 use crate::support::needs::{LANDLOCK, LANDLOCK_SCOPES, PYTHON};
+use crate::support::podman::BUSYBOX;
 use crate::support::{Case, Run, World};
+use crate::task::fixture;
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -16,6 +18,7 @@ pub fn cases() -> Vec<Case> {
             .needs(PYTHON),
         its_own_files_are_known_as_the_sandboxs.user_only(),
         it_has_placeholders_and_nothing_of_the_joiners.user_only(),
+        root_in_an_image_has_the_same_capabilities.needs(BUSYBOX),
         its_parent_gives_nothing_away,
         no_sandbox_can_join_another,
     ]
@@ -121,6 +124,19 @@ fn it_has_placeholders_and_nothing_of_the_joiners(world: &World) {
         .run();
     assert_eq!(ran.ok(), format!("0\n{placeholder}"));
     assert!(!placeholder.is_empty());
+}
+
+fn root_in_an_image_has_the_same_capabilities(world: &World) {
+    fixture::save(world, fixture::busybox(world), serde_json::json!({}));
+    let image = world.text("~/image");
+    let mut command = fixture::orka(world, &format!("image run -i --user 0 oci:{image} sh -c"));
+    command.arg(EVALUATOR);
+    let (mut sandbox, _) = start_listed(world, command);
+    let state = "id; grep -E '^(Cap|NoNewPrivs|Seccomp)' /proc/self/status";
+    let first = ask(&mut sandbox, state);
+    assert!(!first.contains("CapEff: 0000000000000000"), "{first}");
+    assert_eq!(join(world, &format!("echo $({state})")).ok(), first);
+    join(world, "cat /proc/1/mem").fails(1, &["Permission denied"]);
 }
 
 fn its_parent_gives_nothing_away(world: &World) {
