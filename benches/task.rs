@@ -1,4 +1,4 @@
-//! A Task whose image is present, against `podman run` on crun.
+//! A Task whose image is present, against `podman run` on crun, and a cached build against the host's.
 
 use std::process::Command;
 
@@ -18,7 +18,12 @@ pub fn cases() -> Vec<Case> {
             .needs(PODMAN)
             .needs(BUSYBOX)
             .needs(Need::Program("crun"))
-            .seconds(900)
+            .seconds(900),
+        cached_build
+            .user_only()
+            .needs(BUSYBOX)
+            .needs(Need::Program("go"))
+            .seconds(900),
     ]
 }
 
@@ -83,6 +88,76 @@ fn warm(world: &World) {
             ],
         );
         become_user(0);
+    }
+}
+
+/// The image has the host's own Go, so that only the sandbox differs.
+const GO_IMAGE: &str = r#"set -e
+    mkdir -p ~/image/bin ~/image/usr/local && cd ~/image
+    cp $(command -v busybox) bin && cp -rL $(go env GOROOT) usr/local/go
+    for library in $(ldd usr/local/go/bin/go | grep -o '/[^ ]*'); do cp -L --parents $library .; done
+    tar -cf ../layer.tar . && cd .. && rm -rf image
+    architecture=$(go env GOARCH) digest=$(sha256sum layer.tar | cut -d' ' -f1)
+    printf '{"architecture":"%s","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' $architecture $digest >config.json
+    echo '[{"Config":"config.json","Layers":["layer.tar"]}]' >manifest.json
+    tar -cf go.tar --remove-files manifest.json config.json layer.tar"#;
+
+fn cached_build(world: &World) {
+    const SETTINGS: [(&str, &str); 1] = [("CGO_ENABLED", "0")];
+    world.host(GO_IMAGE).ok();
+    for project in ["inside", "outside"] {
+        world.write(format!("{project}/go.mod"), "module server\ngo 1.19\n");
+    }
+    let write_source = |project: &str, version: u64| {
+        let main = format!("func main() {{ http.ListenAndServe(\":{version}\", nil) }}");
+        world.write(
+            format!("{project}/main.go"),
+            format!("package main\nimport \"net/http\"\n{main}\n"),
+        );
+    };
+    let spec = json!({
+        "type": "container",
+        "image": format!("docker-archive:{}", world.text("~/go.tar")),
+        "command": ["/usr/local/go/bin/go", "build"],
+        "env": SETTINGS.map(|(name, value)| json!({ "name": name, "value": value })),
+    });
+    world.write(
+        "task.yaml",
+        json!({ "metadata": { "name": "build" }, "spec": spec }).to_string(),
+    );
+    let in_task = || {
+        let mut orka = world.command(world.programs.join("orka"));
+        orka.args("task run --workspace inside --cache ~/.cache/go-build task.yaml".split(' '));
+        orka
+    };
+    let on_host = || {
+        let mut go = world.command("go");
+        go.arg("build")
+            .envs(SETTINGS)
+            .current_dir(world.path("outside"));
+        go
+    };
+    for (project, mut first_build) in [("inside", in_task()), ("outside", on_host())] {
+        write_source(project, 0);
+        first_build.run().ok();
+    }
+    for (title, is_edited) in [("after an edit", true), ("with nothing changed", false)] {
+        let edit = |project: &'static str| {
+            let mut version = 0;
+            move || {
+                version += 1;
+                if is_edited {
+                    write_source(project, version);
+                }
+            }
+        };
+        compare(
+            &format!("A second go build of a web server, {title}"),
+            vec![
+                Contender::new("orka task run --cache", [in_task()]).preparing(edit("inside")),
+                Contender::new("on the host", [on_host()]).preparing(edit("outside")),
+            ],
+        );
     }
 }
 

@@ -220,6 +220,8 @@ fn config(
         .iter()
         .find(|tree| tree.dest == Path::new(WORKSPACE));
     mounts.extend(workspace.map(|tree| bind(&tree.dest, tree.writable || tree.discards_writes)));
+    let caches = job.internal_mounts.iter().filter(|mount| mount.writable);
+    mounts.extend(caches.map(|cache| bind(&cache.dest, true)));
     // The runtime mounts its own /proc, where root's Task would own the kernel's settings.
     let proc_rules = orka_native::proc_rules(job, caller)?;
     let in_proc = |wanted: ProcRule| -> Value {

@@ -56,6 +56,12 @@ fn assert_rules(world: &World, options: &str, base: &Value) {
         .ok();
     world.write("~/secret.yaml", SECRET);
     assert_eq!(go("", PROBE, json!({})).ok(), CONFINED);
+    let name = if options.contains("podman") {
+        "some /home/some"
+    } else {
+        "worker /home/worker"
+    };
+    assert_eq!(go("", "echo $(whoami) $HOME", json!({})).ok(), name);
     assert_guarded(world, |script| go("--workspace .", script, json!({})));
     let ran = go(
         "--secret USER@site.test",
@@ -80,10 +86,9 @@ fn assert_rules(world: &World, options: &str, base: &Value) {
         world.host("grep -rls hunter2 /run/user /dev/shm").stdout,
         ""
     );
-    let counting =
-        "mkdir ~/.cache/beside && echo $A >>~/.cache/x/log && echo $(cat ~/.cache/x/log)";
-    for (value, expected) in [("a", "a"), ("b", "a b")] {
-        let options = format!("--env A={value} --cache ~/.cache/x");
+    let counting = "mkdir ~/.cache/beside && echo $A | tee -a ~/.cache/x/log >>/cache/log && echo $(cat ~/.cache/x/log /cache/log)";
+    for (value, expected) in [("a", "a a"), ("b", "a b a b")] {
+        let options = format!("--env A={value} --cache ~/.cache/x --cache /cache");
         assert_eq!(
             go(&options, counting, json!({ "workspace": {} })).ok(),
             expected
@@ -105,6 +110,25 @@ fn rootless_podman_keeps_the_rules(world: &World) {
             .run()
             .ok(),
         "1 2"
+    );
+    // Its image has no user 1000, and the files in its /tmp are the host's.
+    world
+        .host("rm image/etc/passwd && tar -cf image.tar -C image .")
+        .ok();
+    podman
+        .run("import -q --change ENV=PATH=/bin image.tar localhost/nameless")
+        .ok();
+    let script = "echo $(whoami) $HOME $(stat -fc %i /tmp ~)";
+    let disk = world.host("stat -fc %i ~").ok();
+    assert_eq!(
+        as_user(
+            world,
+            options,
+            shell(script, json!({ "image": "localhost/nameless" }))
+        )
+        .run()
+        .ok(),
+        format!("worker /home/worker {disk} {disk}")
     );
     // The shell has a handler of its own until the exec.
     let deaf = shell(

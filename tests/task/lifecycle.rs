@@ -150,7 +150,7 @@ fn tasks_run_in_order_until_one_fails(world: &World) {
 fn a_failure_brings_its_hint(world: &World) {
     run(world, "", "cd /workspace", json!({}))
         .fails(2, &["hint: /workspace exists only with a workspace"]);
-    run(world, "", "touch /go/pkg/mod 2>/dev/null || { echo 'go: mkdir /go/pkg/mod: read-only file system'; false; }", json!({})).fails(1, &["hint: GOMODCACHE"]);
+    run(world, "", "touch /go/pkg/mod 2>/dev/null || { echo 'go: mkdir /go/pkg/mod: read-only file system'; false; }", json!({})).fails(1, &["hint: Go's module cache", "GOMODCACHE=/tmp"]);
     assert_eq!(
         run(world, "", "cd /workspace 2>/dev/null; true", json!({})).stderr,
         ""

@@ -93,6 +93,15 @@ fn a_clone_is_at_what_was_asked_for(world: &World) {
     ] {
         assert_eq!(go(workspace.clone()).ok(), expected, "{workspace}");
     }
+    // The clone is thrown away, so there is no change to hold for the user's review.
+    let script = "printf '[core]\\nhooksPath = h\\n' >>.git/config && echo x >~/.gitconfig";
+    let ran = run(
+        world,
+        "",
+        script,
+        json!({ "workspace": { "gitRepo": origin } }),
+    );
+    assert_eq!((ran.status, &*ran.stderr), (0, ""));
     go(json!({ "branch": "absent" })).fails(125, &["cannot clone", "absent"]);
     go(json!({ "ref": "absent" })).fails(125, &["cannot clone", "absent"]);
     for sub_path in ["out", "out/etc", "absent", "file"] {

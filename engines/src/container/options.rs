@@ -20,6 +20,8 @@ pub struct Container {
     pub entrypoint: Option<OsString>,
     /// A uid and gid; the caller's by default. Podman maps the caller to them.
     pub user: Option<(u32, u32)>,
+    /// For Podman: the line for `/etc/passwd`, if the image has none for `user`.
+    pub passwd_entry: Option<String>,
     pub read_only_root: bool,
     /// Empty directories in memory, which anyone may write to and run programs from.
     #[serde(with = "os_path")]
@@ -102,6 +104,9 @@ pub(super) fn add_confinement(
             run.push("--http-proxy=false");
             if container.read_only_root {
                 run.extend(["--read-only-tmpfs=false", "--image-volume=ignore"]);
+            }
+            if let Some(entry) = &container.passwd_entry {
+                run.option("--passwd-entry", entry);
             }
             match (caller.uid, container.user) {
                 // Podman 4 has keep-id only when it is rootless.

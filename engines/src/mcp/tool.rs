@@ -20,8 +20,8 @@ Run one build, test or lint command in a container image, wait for it, and retur
 Rules:
 - The root filesystem is read-only. /tmp is writable, and is lost afterwards. The user is uid 1000 with no \
 capabilities, so system packages cannot be installed: pick an image that has the tools.
-- /workspace (the working directory) and /home/worker (HOME) exist only with `workspace`.
-- Point caches into /tmp: GOMODCACHE, GOCACHE, npm_config_cache, PIP_CACHE_DIR.
+- /workspace (the working directory) exists only with `workspace`. HOME is then /home/worker, which is writable.
+- Point caches and installs into /tmp: GOPATH, GOMODCACHE, GOCACHE, npm_config_cache, npm_config_prefix, PIP_CACHE_DIR.
 - `VAR=x a && b` sets VAR for `a` alone. Write `export VAR=x && a && b`.
 - No shell is added. For one, use command [\"sh\", \"-c\"] and the script as the one element of args. Do not use \
 `bash -lc`, which resets the image's PATH.
@@ -45,7 +45,7 @@ pub(super) fn definition() -> Value {
                 "args": words("Further arguments"),
                 "workspace": {
                     "type": "object",
-                    "description": "{} is the current project, and changes to it last. With gitRepo, a fresh clone that is thrown away",
+                    "description": "{} is the current project, and changes to it last. With gitRepo, a fresh clone, with its submodules and LFS files, that is thrown away",
                     "properties": {
                         "gitRepo": text("The https, http or git URL of a public repository"),
                         "branch": text("The branch to clone"),

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use orka_image::Progress;
 use orka_policy::Caller;
 
-use crate::task::{DIRECT_SECRETS, Secret, Task};
+use crate::task::{DIRECT_SECRETS, Reader, Secret, Surroundings, Task};
 use crate::{Error, Format};
 use engines::{Attempts, TaskEngine};
 use request::Request;
@@ -81,6 +81,20 @@ impl Runner<'_> {
         let request = self.request(task, secret);
         task.process(request.has_workspace())?;
         self.engine().admit(request)
+    }
+
+    /// The known mistakes that the Task's text shows, and `output`, if a run has failed with that.
+    pub fn hints(&self, task: &Task, output: &str) -> Result<Vec<String>, Error> {
+        let request = self.request(task, None);
+        let surroundings = Surroundings {
+            reader: match self.settings.for_agent {
+                true => Reader::Agent,
+                false => Reader::Manifest,
+            },
+            has_workspace: request.has_workspace(),
+            writable: engines::cache_places(request)?,
+        };
+        task.hints(&surroundings, output)
     }
 
     /// What an attempt would do. Nothing is pulled or cloned.
@@ -154,7 +168,7 @@ impl Runner<'_> {
         };
         let has_run = phase == Phase::Failed && !(exit_code == 125 && message.is_some());
         let hints = has_run
-            .then(|| task.hints(request.has_workspace(), &output.text()).ok())
+            .then(|| self.hints(task, &output.text()).ok())
             .flatten();
         Record {
             name: task.name.clone(),

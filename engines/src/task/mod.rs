@@ -7,7 +7,6 @@ mod hints;
 mod manifest;
 mod process;
 mod schedule;
-mod script;
 mod times;
 pub(crate) mod units;
 mod variables;
@@ -20,6 +19,7 @@ use crate::Error;
 
 pub use clone::CloneOptions;
 pub(crate) use clone::{Cloning, PARTS_FAILED, PARTS_LEFT_OUT, Reach};
+pub(crate) use hints::{Reader, Surroundings};
 pub(crate) use manifest::API_VERSION;
 pub use manifest::Manifests;
 pub use process::Process;
@@ -28,6 +28,8 @@ pub use schedule::{Concurrency, Schedule};
 pub use variables::Source;
 
 pub const WORKSPACE: &str = "/workspace";
+/// The user's name, if the image has none for it.
+pub(crate) const USER: &str = "worker";
 pub const HOME: &str = "/home/worker";
 pub const SECRETS: &str = "/secrets/task";
 /// The user and the group.
@@ -151,10 +153,14 @@ impl Task {
     }
 
     /// The known mistakes that its text shows, and `output`, if a run has failed with that.
-    pub fn hints(&self, has_workspace: bool, output: &str) -> Result<Vec<String>, Error> {
+    pub(crate) fn hints(
+        &self,
+        surroundings: &Surroundings,
+        output: &str,
+    ) -> Result<Vec<String>, Error> {
         Ok(hints::find(
-            &self.process(has_workspace)?,
-            has_workspace,
+            &self.process(surroundings.has_workspace)?,
+            surroundings,
             output,
         ))
     }

@@ -39,18 +39,18 @@ pub struct Selection {
     /// Use this directory as /workspace, with its shadows, instead of a clone
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
-}
-
-#[derive(Debug, Args)]
-pub struct RunOptions {
-    #[command(flatten)]
-    selection: Selection,
     /// Pass on a variable, or set it to VALUE, in place of the manifest's
     #[arg(long, short, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// Keep this directory of the Task from run to run; ~ is the Task's home
     #[arg(long, value_name = "PATH")]
     cache: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    selection: Selection,
     /// Run up to N Tasks at once, with each line of output after its Task's name
     #[arg(long, short, value_name = "N", default_value = "1", value_parser = job_count)]
     jobs: NonZeroUsize,
@@ -125,13 +125,13 @@ pub fn settings(
 pub fn run(context: &Context, command: Command) -> u8 {
     let status = match command {
         Command::Run(options) => run_all(context, *options),
-        Command::Check(selection) => check(&selection),
+        Command::Check(selection) => check(context, selection),
     };
     status.unwrap_or_else(message::fail)
 }
 
 impl Selection {
-    fn read(&self) -> Result<Manifests, Error> {
+    fn read(&self, context: &Context) -> Result<Manifests, Error> {
         let mut manifests = Manifests::default();
         for file in &self.files {
             match file.to_str() {
@@ -148,6 +148,8 @@ impl Selection {
             manifests.tasks.retain(|task| task.name == *name);
             manifests.tasks.first().ok_or(Error::Refused(unknown))?;
         }
+        let given = variables(context, &self.env)?;
+        (manifests.tasks.iter_mut()).for_each(|task| task.give_variables(&given));
         match manifests.tasks.is_empty() {
             true => Err(Error::Refused(
                 "there is no Task in the input; name a file with a document of kind Task".into(),
@@ -157,13 +159,15 @@ impl Selection {
     }
 }
 
-fn check(selection: &Selection) -> Result<u8, Error> {
-    let mut report = String::new();
-    for task in selection.read()?.tasks {
-        let hints = task.hints(
-            selection.workspace.is_some() || task.workspace.is_some(),
-            "",
-        );
+fn check(context: &Context, selection: Selection) -> Result<u8, Error> {
+    let (mut report, tasks) = (String::new(), selection.read(context)?.tasks);
+    let settings = Settings {
+        workspace: selection.workspace,
+        caches: selection.cache,
+        ..Settings::default()
+    };
+    for task in tasks {
+        let hints = runner(context, &settings, &orka_image::Silent).hints(&task, "");
         for hint in hints.map_err(|error| at(&task, &error))? {
             report += &format!("{}: {}: {hint}\n", task.origin, task.name);
         }
@@ -212,27 +216,24 @@ fn warn_if_expanded(context: &Context, cache: &str) {
 }
 
 fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
-    let mut manifests = options.selection.read()?;
-    let (given, delivers_secrets) = (
-        variables(context, &options.env)?,
-        delivers_secrets(context)?,
-    );
+    let mut manifests = options.selection.read(context)?;
     for task in &mut manifests.tasks {
         task.schedule.take_if(|_| options.once);
-        task.give_variables(&given);
     }
+    let delivers_secrets = delivers_secrets(context)?;
     manifests.look_up_variables(delivers_secrets)?;
     manifests
         .tasks
         .sort_by_key(|task| std::cmp::Reverse(task.priority));
     options
+        .selection
         .cache
         .iter()
         .for_each(|path| warn_if_expanded(context, path));
     let settings = &Settings {
         ignores_resources: options.no_limits,
         delivers_secrets,
-        caches: options.cache,
+        caches: options.selection.cache,
         cloning: CloneOptions {
             skips_submodules: options.no_submodules,
             skips_lfs: options.no_lfs,

@@ -82,6 +82,8 @@ pub struct PrivateCopies {
     pub(crate) is_root_temporary: bool,
     /// Whether no other run knows of `root`.
     is_root_private: bool,
+    /// Whether the originals are removed when the job ends, so that nobody can review a change.
+    pub(crate) are_originals_temporary: bool,
     /// See [`crate::sync::Checkpoint::hidden`].
     pub(crate) hidden: u64,
 }
@@ -222,6 +224,7 @@ impl PrivateCopies {
             discovery,
             root,
             is_root_temporary,
+            are_originals_temporary: job.temporary_state.is_some(),
             is_root_private: is_root_temporary || job.temporary_state.is_some(),
         })
     }

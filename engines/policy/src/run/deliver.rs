@@ -232,6 +232,9 @@ impl<'a> Run<'a> {
 
     /// Says what has stayed in the sandbox.
     pub(super) fn report(&self, progress: &Progress) {
+        if self.view.copies.are_originals_temporary {
+            return;
+        }
         self.name_held(&progress.held);
         if progress.has_delivered_commits && self.view.copies.user.signs_commits {
             self.notify("the sandbox has no signing key, so its commits are not signed; pass --sign next time, or sign the last one with: git commit --amend --no-edit");

@@ -109,7 +109,7 @@ impl Caches {
 }
 
 /// The absolute paths in the Task, in order and each once.
-pub(super) fn places(request: Request<'_>) -> Result<Vec<PathBuf>, Error> {
+pub(in crate::runner) fn places(request: Request<'_>) -> Result<Vec<PathBuf>, Error> {
     let place = |text: &String| {
         place(text, request)
             .map_err(|why| Error::Refused(format!("--cache {} {why}", Printable(text))))
@@ -126,13 +126,23 @@ pub(super) fn places(request: Request<'_>) -> Result<Vec<PathBuf>, Error> {
     Ok(places)
 }
 
+/// The home that `~` stands for.
+fn home(request: Request<'_>) -> PathBuf {
+    let process = request
+        .task
+        .process(request.has_workspace())
+        .unwrap_or_default();
+    let chosen = process.env.into_iter().rfind(|(name, _)| name == "HOME");
+    Path::new("/").join(chosen.as_ref().map_or(HOME, |(_, home)| home))
+}
+
 fn place(text: &str, request: Request<'_>) -> Result<PathBuf, &'static str> {
     let (path, workdir) = (
         Path::new(text),
         request.task.workdir(request.has_workspace()),
     );
     let path = match path.strip_prefix("~") {
-        Ok(in_home) => Path::new(HOME).join(in_home),
+        Ok(in_home) => home(request).join(in_home),
         _ if path.is_absolute() => path.to_owned(),
         _ => workdir
             .as_ref()

@@ -11,7 +11,7 @@ use super::local::{self, LocalAttempts, LocalEngine, Parts};
 use super::{Attempts, TaskEngine, scratch};
 use crate::container::{Container, Tool};
 use crate::runner::request::Request;
-use crate::task::{ID, SECRETS, is_local_image};
+use crate::task::{HOME, ID, SECRETS, USER, is_local_image};
 use crate::{Error, Format, Target};
 
 impl TaskEngine for Tool {
@@ -104,6 +104,11 @@ impl LocalEngine for Tool {
             .chain(&process.args)
             .map(Into::into)
             .collect();
+        if *self != Self::Podman {
+            // These add no account to an image. Many programs then take the name from here.
+            job.variables
+                .splice(..0, local::variables([("USER", USER)].into_iter()));
+        }
         let secret = parts.secret_directory.map(|staged| InternalMount {
             dest: SECRETS.into(),
             host: Some(staged),
@@ -127,6 +132,7 @@ impl LocalEngine for Tool {
             image: task.image.clone(),
             entrypoint: process.command.first().map(Into::into),
             user: Some((ID, ID)),
+            passwd_entry: Some(format!("{USER}:x:{ID}:{ID}::{HOME}:/bin/sh")),
             read_only_root: true,
             scratch: in_memory,
             extras: on_disk.into_iter().chain(secret).collect(),

@@ -111,8 +111,9 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         } = self.request;
         let fresh = self.fresh_workspace()?;
         let staged = secret.map(|_| PathBuf::from("/dev/shm/SECRET"));
+        let disk = (self.engine.needs_scratch_on_disk()).then(|| ScratchOnDisk::described(caller));
         Ok(self
-            .step(fresh.as_ref(), self.disk().as_ref(), staged, task.timeout)?
+            .step(fresh.as_ref(), disk.as_ref(), staged, task.timeout)?
             .plan(caller)?
             .describe(format))
     }
@@ -154,7 +155,9 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         if time_left == Some(Duration::ZERO) {
             return Ok(Ending::TimedOut);
         }
-        let disk = self.disk();
+        let disk = (self.engine.needs_scratch_on_disk())
+            .then(|| ScratchOnDisk::new(caller))
+            .flatten();
         let step = self.step(
             fresh.as_ref(),
             disk.as_ref(),
@@ -162,11 +165,6 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
             time_left,
         )?;
         Ok(steps.run_job(step))
-    }
-
-    fn disk(&self) -> Option<ScratchOnDisk> {
-        let is_needed = self.engine.needs_scratch_on_disk();
-        is_needed.then(|| ScratchOnDisk::new(self.request.caller))?
     }
 
     fn caches(&self) -> Result<Option<Caches>, Error> {
@@ -199,7 +197,11 @@ impl<E: LocalEngine> LocalAttempts<'_, E> {
         timeout: Option<Duration>,
     ) -> Result<JobStep, Error> {
         let (Request { settings, task, .. }, workspace) = (self.request, self.workspace(fresh));
-        let process = task.process(workspace.is_some())?;
+        let mut process = task.process(workspace.is_some())?;
+        if settings.caches.iter().any(|cache| cache.starts_with('~')) {
+            // With the image's own home, the Task's tools would not come to that cache.
+            process.env.insert(0, ("HOME".into(), HOME.into()));
+        }
         let mut job = Job {
             project: Project::Absent,
             variables: variables(

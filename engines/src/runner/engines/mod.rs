@@ -13,6 +13,7 @@ mod workspace;
 
 use crate::Engine;
 
+pub(super) use caches::places as cache_places;
 pub(super) use interface::{Attempts, TaskEngine};
 pub use native::image_store;
 

@@ -16,7 +16,11 @@ use crate::runner::temporary::TemporaryDirectory;
 const PARENT: &str = "orka/task-scratch-v1";
 
 /// A directory on the host's disk, which is removed when this is dropped.
-pub(super) struct ScratchOnDisk(TemporaryDirectory);
+pub(super) struct ScratchOnDisk {
+    path: PathBuf,
+    /// `None` in a dry run, which makes nothing.
+    made: Option<TemporaryDirectory>,
+}
 
 impl ScratchOnDisk {
     /// `None` if the caller has no place for it from which programs may run.
@@ -26,7 +30,18 @@ impl ScratchOnDisk {
         let flags = rustix::fs::statvfs(&parent).ok()?.f_flag;
         let made = (!flags.contains(StatVfsMountFlags::NOEXEC))
             .then(|| TemporaryDirectory::new(&parent, "orka-task-", caller))?;
-        made.ok().map(Self)
+        let made = made.ok()?;
+        Some(Self {
+            path: made.path().to_owned(),
+            made: Some(made),
+        })
+    }
+
+    pub(super) fn described(caller: &Caller) -> Self {
+        Self {
+            path: caller.cache_home().join(PARENT).join("RUN"),
+            made: None,
+        }
     }
 
     /// Makes the Task's `directories`, and returns the mounts that show them.
@@ -36,10 +51,12 @@ impl ScratchOnDisk {
     ) -> io::Result<Vec<InternalMount>> {
         let mut mounts: Vec<InternalMount> = Vec::new();
         for dest in directories {
-            let host = self.0.path().join(dest.strip_prefix("/").unwrap_or(dest));
-            fs::create_dir_all(&host)?;
-            // The Task's user may not be ours. No one else can get here, past the closed parent.
-            fs::set_permissions(&host, Permissions::from_mode(0o1777))?;
+            let host = self.path.join(dest.strip_prefix("/").unwrap_or(dest));
+            if self.made.is_some() {
+                fs::create_dir_all(&host)?;
+                // The Task's user may not be ours. No one else can get here, past the closed parent.
+                fs::set_permissions(&host, Permissions::from_mode(0o1777))?;
+            }
             if !mounts.iter().any(|outer| dest.starts_with(&outer.dest)) {
                 mounts.push(InternalMount {
                     dest: dest.clone(),

@@ -7,6 +7,7 @@
 mod output;
 mod process;
 pub(crate) mod reexec;
+mod remedies;
 mod stop;
 mod supervise;
 mod work;

@@ -12,7 +12,7 @@ use orka_policy::{Caller, Job};
 use orka_runtime::Step;
 use serde::{Deserialize, Serialize};
 
-use super::reexec;
+use super::{reexec, remedies};
 use crate::{Error, Session, Target};
 
 /// The argument with which this program starts itself for a step.
@@ -42,7 +42,7 @@ impl From<Result<Outcome, Error>> for Ending {
 
 impl From<Error> for Ending {
     fn from(error: Error) -> Self {
-        Self::Refused(error.status(), error.to_string())
+        Self::Refused(error.status(), remedies::for_task(&error.to_string()))
     }
 }
 
@@ -113,10 +113,12 @@ impl Work {
 
     fn run(self, notify: fn(&str)) -> Ending {
         match self {
-            Self::Job(step) => match Caller::in_directory(step.project.clone(), notify) {
-                Ok(caller) => step.run(&caller),
-                Err(error) => Error::from(error).into(),
-            },
+            Self::Job(step) => {
+                match Caller::in_directory(step.project.clone(), remedies::notifying(notify)) {
+                    Ok(caller) => step.run(&caller),
+                    Err(error) => Error::from(error).into(),
+                }
+            }
             Self::Program {
                 program,
                 arguments,

@@ -122,8 +122,12 @@ impl Objects<'_> {
 
     fn pod(&self) -> Value {
         let (task, workspace) = (self.task, self.task.workspace.as_ref());
-        let mut volumes = vec![json!({ "name": "tmp", "emptyDir": {} })];
-        let mut mounts = vec![json!({ "name": "tmp", "mountPath": "/tmp" })];
+        let mut volumes =
+            Vec::from(["tmp", "home"].map(|name| json!({ "name": name, "emptyDir": {} })));
+        let mut mounts = vec![
+            json!({ "name": "tmp", "mountPath": "/tmp" }),
+            json!({ "name": "home", "mountPath": HOME }),
+        ];
         let cloned = workspace.filter(|workspace| workspace.repository.is_some());
         let clone = cloned.map(|workspace| {
             let cloning = Cloning {
@@ -135,10 +139,8 @@ impl Objects<'_> {
             cloning.clone_command(SUB_PATH_CHECK)
         });
         if workspace.is_some() {
-            volumes
-                .extend(["workspace", "home"].map(|name| json!({ "name": name, "emptyDir": {} })));
+            volumes.push(json!({ "name": "workspace", "emptyDir": {} }));
             mounts.push(json!({ "name": "workspace", "mountPath": WORKSPACE, "subPath": clone.as_ref().map(|_| CLONE[1]) }));
-            mounts.push(json!({ "name": "home", "mountPath": HOME }));
         }
         if let Some(name) = self.secret_name() {
             volumes.push(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::task::{Source, Task, literal};
+use crate::task::{Source, Task, USER, literal};
 
 /// Encloses the index of a value that the cluster fills in. No manifest can hold this character.
 const MARK: char = '\0';
@@ -29,6 +29,8 @@ pub(super) fn env(task: &Task, secret: &str) -> Vec<Value> {
         task.with_values(|index, source| (!matches!(source, Source::Unset)).then(|| marked(index)));
     let expanded = process.expanded(task.workspace.is_some());
     let mut settled = BTreeMap::from_iter(expanded.unwrap_or_default().env);
+    // A cluster adds no account to an image. Many programs then take the name from here.
+    settled.entry("USER".into()).or_insert(USER.into());
     let (mut entries, mut names) = (Vec::new(), BTreeMap::new());
     // These come first, because a variable can refer only to those before it.
     for (&index, source) in &task.sources {
