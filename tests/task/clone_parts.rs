@@ -1,8 +1,9 @@
 //! The submodules and LFS files of a clone.
 
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::fixture::*;
 use crate::cases;
@@ -12,6 +13,7 @@ use crate::support::{Case, World, eventually};
 pub fn cases() -> Vec<Case> {
     let all = cases![
         a_clone_has_its_nested_submodules_and_lfs_files.needs(GIT_LFS),
+        a_repository_cannot_send_git_lfs_to_the_host.needs(GIT_LFS),
         only_the_repositorys_siblings_get_the_users_login,
     ];
     all.into_iter()
@@ -56,6 +58,40 @@ fn a_clone_has_its_nested_submodules_and_lfs_files(world: &World) {
     assert_eq!(go("").ok(), "lib inner large large");
     assert_eq!(go("--no-lfs").ok(), "lib inner version version");
     assert!(!world.path("~/ran").exists());
+}
+
+/// The port of an LFS server for which every object is the line `large`.
+fn lfs_server() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let answer = move |mut stream: &TcpStream| {
+        let mut input = BufReader::new(stream);
+        let head = input.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let length = head.filter_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok()).last();
+        let body = length.map_or("large\n".into(), |length| {
+            let mut batch: Value = serde_json::from_reader(input.take(length)).unwrap();
+            batch["objects"][0]["actions"] = json!({ "download": { "href": format!("http://{address}/object") } });
+            batch.to_string()
+        });
+        let head = "HTTP/1.1 200 OK\r\nContent-Type: application/vnd.git-lfs+json\r\nConnection: close";
+        write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    };
+    std::thread::spawn(move || listener.incoming().for_each(|stream| answer(&stream.unwrap())));
+    address.port()
+}
+
+fn a_repository_cannot_send_git_lfs_to_the_host(world: &World) {
+    let port = lfs_server();
+    let script = format!(
+        "new app; git lfs install --local; git lfs track '*.bin'; echo large >a.bin
+        git config -f .lfsconfig lfs.url http://127.0.0.1:{port}; save; rm -r .git/lfs"
+    );
+    world.host(&format!("{FUNCTIONS}{script}")).ok();
+    let spec = json!({ "workspace": { "gitRepo": world.text("~/forge/app") } });
+    let go = |options: &str| run(world, options, "cat a.bin", spec.clone());
+    assert_eq!(go("--trust-repo").ok(), "large");
+    go("").fails(125, &["LFS", "--allow-port"]);
+    assert_eq!(go(&format!("--allow-port {port}")).ok(), "large");
 }
 
 fn only_the_repositorys_siblings_get_the_users_login(world: &World) {

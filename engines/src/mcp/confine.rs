@@ -62,6 +62,8 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
         },
         workspace: None,
         delivers_secrets: false,
+        // What an agent wrote there, the user's own Task of the same name would run.
+        caches: Vec::new(),
         for_agent: true,
         ..agent.clone()
     };

@@ -25,10 +25,10 @@ may_fetch() {
 }
 
 lfs_files() { git ls-files "$@" -- ':(attr:filter=lfs)'; }
+# git-lfs reads this listing by lines too, so a line within a value counts as a setting.
 may_fetch_lfs() {
-  git config --file .lfsconfig --includes --get-regexp 'url$' | while IFS= read -r setting; do
-    case $setting in *' '*' '*) setting="- ?" ;; esac
-    may_fetch "${setting#* }" || exit
+  git config --file .lfsconfig --includes --list 2>/dev/null | grep -ai 'url=' | while IFS= read -r setting; do
+    may_fetch "${setting#*=}" || exit
   done
 }
 if [ -n "$ORKA_FETCH_LFS" ] && [ -n "$(lfs_files)" ] && may_fetch_lfs; then

@@ -10,7 +10,7 @@ use orka_host::Printable;
 use serde_json::Value;
 
 use super::kubectl::Kubectl;
-use super::objects::{CLONE_CONTAINER, RUN_LABEL, TASK_CONTAINER};
+use super::objects::{CLONE_CONTAINER, RUN_LABEL, TASK_CONTAINER, variables_secret};
 use super::refusal;
 use crate::Error;
 use crate::runner::request::Request;
@@ -173,8 +173,11 @@ impl<'a> Follower<'a> {
         // Another's init container can keep ours from starting. Its other containers cannot.
         for container in items(&status["initContainerStatuses"]).chain(task) {
             let (part, state) = (text(&container["name"]), &container["state"]);
-            if HOPELESS.contains(&text(&state["waiting"]["reason"])) {
-                let cause = Printable(text(&state["waiting"]["message"]));
+            let cause = text(&state["waiting"]["message"]);
+            // A node can look for our Secret before we have made it, and then looks again.
+            let is_early = cause.contains(&variables_secret(self.job));
+            if HOPELESS.contains(&text(&state["waiting"]["reason"])) && !is_early {
+                let cause = Printable(cause);
                 return Some(Error::Refused(format!("the pod cannot start: {cause}")).into());
             }
             if [TASK_CONTAINER, CLONE_CONTAINER].contains(&part) {

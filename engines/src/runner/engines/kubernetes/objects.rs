@@ -66,7 +66,7 @@ impl Objects<'_> {
     pub(super) fn own_secrets(&self) -> Vec<(String, BTreeMap<String, Vec<u8>>)> {
         let files = self.secret.map(|secret| secret.files.clone());
         let values = Some(variables::private_values(self.task)).filter(|values| !values.is_empty());
-        let values = values.map(|values| (self.variables_secret(), values));
+        let values = values.map(|values| (variables_secret(&self.name), values));
         self.secret_name()
             .zip(files)
             .into_iter()
@@ -96,10 +96,6 @@ impl Objects<'_> {
             "metadata": { "name": name, "namespace": self.task.namespace, "ownerReferences": [owner] },
             "data": Value::Object(data.iter().map(encoded).collect()),
         }))
-    }
-
-    fn variables_secret(&self) -> String {
-        format!("{}.orka-env", self.name)
     }
 
     fn secret_name(&self) -> Option<String> {
@@ -149,7 +145,7 @@ impl Objects<'_> {
             mounts.push(json!({ "name": "secret", "mountPath": SECRETS, "readOnly": true }));
         }
         let mut main = self.container(TASK_CONTAINER, &task.image, &task.written, mounts);
-        main["env"] = variables::env(task, &self.variables_secret()).into();
+        main["env"] = variables::env(task, &variables_secret(&self.name)).into();
         main["workingDir"] = json!(task.workdir(workspace.is_some()));
         let cloner = clone.map(|clone| {
             let process = Process::verbatim(&clone.command, &clone.env);
@@ -199,6 +195,11 @@ impl Objects<'_> {
             "volumeMounts": mounts,
         })
     }
+}
+
+/// The name of the Secret that holds the private variables of the Job or CronJob `workload`.
+pub(super) fn variables_secret(workload: &str) -> String {
+    format!("{workload}.orka-env")
 }
 
 /// Without the fields that say nothing.
