@@ -66,17 +66,34 @@ fn lfs_server() -> u16 {
     let address = listener.local_addr().unwrap();
     let answer = move |mut stream: &TcpStream| {
         let mut input = BufReader::new(stream);
-        let head = input.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let length = head.filter_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok()).last();
+        let head = input
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty());
+        let length = head
+            .filter_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok())
+            .last();
         let body = length.map_or("large\n".into(), |length| {
             let mut batch: Value = serde_json::from_reader(input.take(length)).unwrap();
-            batch["objects"][0]["actions"] = json!({ "download": { "href": format!("http://{address}/object") } });
+            batch["objects"][0]["actions"] =
+                json!({ "download": { "href": format!("http://{address}/object") } });
             batch.to_string()
         });
-        let head = "HTTP/1.1 200 OK\r\nContent-Type: application/vnd.git-lfs+json\r\nConnection: close";
-        write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let head =
+            "HTTP/1.1 200 OK\r\nContent-Type: application/vnd.git-lfs+json\r\nConnection: close";
+        write!(
+            stream,
+            "{head}\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .unwrap();
     };
-    std::thread::spawn(move || listener.incoming().for_each(|stream| answer(&stream.unwrap())));
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .for_each(|stream| answer(&stream.unwrap()))
+    });
     address.port()
 }
 

@@ -166,6 +166,7 @@ impl Runner<'_> {
             (Ending::Retryable(why), _) => (Phase::Failed, 125, Some(why)),
             (Ending::Refused(status, why), _) => (Phase::Failed, status, Some(why)),
         };
+        engines::name_kill_for_memory(request, phase == Phase::Failed && exit_code == 137);
         let has_run = phase == Phase::Failed && !(exit_code == 125 && message.is_some());
         let hints = has_run
             .then(|| self.hints(task, &output.text()).ok())

@@ -2,9 +2,9 @@
 
 use orka_policy::Limits;
 
-use crate::Error;
-use crate::runner::request::Settings;
+use crate::runner::request::{Request, Settings};
 use crate::task::Task;
+use crate::{Engine, Error};
 
 pub(super) const WITHOUT_LIMITS: &str = "to run without the Task's resources, add --no-limits";
 
@@ -16,6 +16,19 @@ pub(super) fn refuse_others(settings: &Settings, task: &Task) -> Result<(), Erro
             orka_host::Printable(name)
         ))),
         _ => Ok(()),
+    }
+}
+
+/// The other engines know of such a kill, and say so. A container engine gives only the status.
+pub(in crate::runner) fn name_kill_for_memory(request: Request<'_>, was_killed: bool) {
+    let Request { settings, task, .. } = request;
+    let is_silent = was_killed && matches!(settings.engine, Engine::Container(_));
+    if let Some(bytes) = of(settings, task).memory.filter(|_| is_silent) {
+        request.notify(&format!(
+            "{}: it was killed, most likely for reaching its memory limit of {} MiB; raise that",
+            task.name,
+            bytes >> 20
+        ));
     }
 }
 

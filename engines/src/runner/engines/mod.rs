@@ -15,6 +15,7 @@ use crate::Engine;
 
 pub(super) use caches::places as cache_places;
 pub(super) use interface::{Attempts, TaskEngine};
+pub(super) use limits::name_kill_for_memory;
 pub use native::image_store;
 
 pub(super) fn named(engine: Engine) -> Box<dyn TaskEngine> {
