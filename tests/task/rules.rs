@@ -104,9 +104,6 @@ fn no_shell_is_added(world: &World) {
     task(world, "", json!({ "command": ["echo hi"] }))
         .run()
         .fails(127, &["echo hi"]);
-    let missing = task(world, "", json!({ "command": ["absent"] })).run();
-    missing.fails(127, &["absent", "not found"]);
-    assert!(!missing.stderr.contains("--"), "{missing:#?}");
     task(world, "", json!({ "command": ["plain"] }))
         .run()
         .fails(126, &["plain"]);

@@ -71,6 +71,10 @@ fn a_local_directory_has_its_shadows_and_guards(world: &World) {
     let reading = json!({ "workspace": { "intent": "read" }, "webhookURL": "https://example.com" });
     run(world, "--workspace .", "touch made", reading)
         .fails(1, &["Read-only", "passing over", "webhookURL"]);
+    // For a command, this message would go on to suggest an option that Tasks lack.
+    let inner = run(world, "--workspace app", "false", json!({}));
+    inner.fails(1, &["the rest of the repository"]);
+    assert!(!inner.stderr.contains("--repo"), "{inner:#?}");
     run(world, "--workspace absent", "true", json!({})).fails(125, &["absent"]);
     run(world, "--workspace app/open", "true", json!({})).fails(125, &["directory"]);
 }
