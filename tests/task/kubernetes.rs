@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::fixture::*;
 use crate::cases;
 use crate::support::needs::Need;
-use crate::support::{Case, Run, World, eventually};
+use crate::support::{Case, Run, Running, World, eventually};
 
 /// Where `fetch` installs etcd, kube-apiserver, kube-controller-manager and kubectl.
 const PROGRAMS: &str = "/var/cache/orka-tests/kubernetes/bin";
@@ -70,6 +70,18 @@ impl<'a> Cluster<'a> {
             !pod.is_null()
         });
         pod
+    }
+
+    /// Fails the `first` pod of the Task that is `running`, and then its one retry.
+    fn fail_twice(&self, first: &Value, running: Running) {
+        self.end(first, 1);
+        self.end(&self.pending_pod(), 7);
+        let ran = running.finish();
+        assert_eq!(
+            (ran.status, &record(&ran)["attempts"]),
+            (7, &json!(2)),
+            "{ran:#?}"
+        );
     }
 
     fn end(&self, pod: &Value, code: u8) {
@@ -166,14 +178,7 @@ fn a_restricted_namespace_runs_tasks(world: &World) {
             .stdout
             == "aHVudGVyMg=="
     });
-    cluster.end(&pod, 1);
-    cluster.end(&cluster.pending_pod(), 7);
-    let ran = running.finish();
-    assert_eq!(
-        (ran.status, &record(&ran)["attempts"]),
-        (7, &json!(2)),
-        "{ran:#?}"
-    );
+    cluster.fail_twice(&pod, running);
     cluster.host("kubectl delete jobs --all").ok();
     eventually("the Secrets go with their Jobs", || {
         cluster.host("kubectl get secrets -o name").ok().is_empty()
@@ -278,14 +283,7 @@ fn a_pod_runs_tasks_beside_sidecars_and_is_refused(world: &World) {
             .stdout
             .contains("aHVudGVyMg==")
     });
-    cluster.end(&pod, 1);
-    cluster.end(&cluster.pending_pod(), 7);
-    let ran = running.finish();
-    assert_eq!(
-        (ran.status, &record(&ran)["attempts"]),
-        (7, &json!(2)),
-        "{ran:#?}"
-    );
+    cluster.fail_twice(&pod, running);
     let running = task("", on_node("meshed")).start();
     cluster.end(&cluster.pending_pod(), 0);
     running.finish().ok();

@@ -1,51 +1,22 @@
-//! `orka task`.
+//! `orka task run`.
 
-use std::fs::File;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::{Args, Subcommand};
+use clap::Args;
 use orka_cli_common::message;
 use orka_cli_common::policy_options::PolicyOptions;
-use orka_cli_common::project_settings::{self, Subject};
-use orka_config::{project, yaml};
 use orka_engines::runner::{
-    Output, Phase, Record, Runner, Settings, Stop, fork_first_step, keep_schedule, run_in_turn,
+    Output, Phase, Record, Settings, Stop, fork_first_step, keep_schedule, run_in_turn,
 };
-use orka_engines::task::{CloneOptions, DIRECT_SECRETS, HOME, Manifests, Secret, Task};
+use orka_engines::task::{CloneOptions, DIRECT_SECRETS, HOME, Secret, Task};
 use orka_engines::{Error, Format};
 use orka_host::Printable;
-use orka_policy::{Project, Variable};
 
+use super::selection::{Selection, at};
+use super::settings::{runner, settings};
 use crate::Context;
 use crate::progress::Bars;
-
-#[derive(Debug, Subcommand)]
-pub enum Command {
-    /// Run the Tasks in manifests, in order, until one fails
-    Run(Box<RunOptions>),
-    /// Validate manifests and look for known mistakes; the status is 1 if there are any
-    Check(Selection),
-}
-
-#[derive(Debug, Args)]
-pub struct Selection {
-    /// YAML files with Tasks and Secrets; - is standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// Only the Task with this name
-    #[arg(long)]
-    name: Option<String>,
-    /// Use this directory as /workspace, with its shadows, instead of a clone
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// Pass on a variable, or set it to VALUE, in place of the manifest's
-    #[arg(long, short, value_name = "NAME[=VALUE]")]
-    env: Vec<String>,
-    /// Keep this directory of the Task from run to run; ~ is the Task's home
-    #[arg(long, value_name = "PATH")]
-    cache: Vec<String>,
-}
 
 #[derive(Debug, Args)]
 pub struct RunOptions {
@@ -86,99 +57,6 @@ fn job_count(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "give a whole number above zero")
 }
 
-/// The settings for a Task, with the shadows of config.yaml before those of `options`, and confined
-/// by the settings of the project: the workspace if there is one, or else the current directory.
-pub fn settings(
-    context: &Context,
-    options: PolicyOptions,
-    workspace: Option<&Path>,
-) -> Result<Settings, Error> {
-    let mut policy = options
-        .into_job()
-        .map_err(|problem| Error::Refused(problem.into()))?;
-    let configured = context.config.values("shadow");
-    policy
-        .shadows
-        .splice(..0, configured.map(|(pattern, _)| pattern.clone()));
-    let mut settings = Settings {
-        engine: context.engine,
-        policy,
-        ..Settings::default()
-    };
-    if let Some(directory) = workspace {
-        settings.use_directory(directory, &context.caller)?;
-    }
-    let (caller, policy) = (&context.caller, &mut settings.policy);
-    let of_workspace = settings
-        .workspace
-        .as_deref()
-        .map(|directory| project::find(directory, caller))
-        .transpose()?;
-    let files = of_workspace.as_ref().unwrap_or(&context.project_files);
-    project_settings::apply(files, Subject::Task, &context.given, policy, caller)?;
-    for workspace in &mut policy.shares {
-        workspace.writable &= policy.project != Project::ReadOnly && !policy.discard_writes;
-    }
-    Ok(settings)
-}
-
-pub fn run(context: &Context, command: Command) -> u8 {
-    let status = match command {
-        Command::Run(options) => run_all(context, *options),
-        Command::Check(selection) => check(context, selection),
-    };
-    status.unwrap_or_else(message::fail)
-}
-
-impl Selection {
-    fn read(&self, context: &Context) -> Result<Manifests, Error> {
-        let mut manifests = Manifests::default();
-        for file in &self.files {
-            match file.to_str() {
-                Some("-") => manifests.read(Path::new("stdin"), std::io::stdin())?,
-                _ => manifests.read(file, File::open(file).map_err(Error::io("read", file))?)?,
-            }
-        }
-        if let Some(name) = &self.name {
-            let unknown = yaml::unknown(
-                "Task",
-                name,
-                manifests.tasks.iter().map(|task| task.name.as_str()),
-            );
-            manifests.tasks.retain(|task| task.name == *name);
-            manifests.tasks.first().ok_or(Error::Refused(unknown))?;
-        }
-        let given = variables(context, &self.env)?;
-        (manifests.tasks.iter_mut()).for_each(|task| task.give_variables(&given));
-        match manifests.tasks.is_empty() {
-            true => Err(Error::Refused(
-                "there is no Task in the input; name a file with a document of kind Task".into(),
-            )),
-            false => Ok(manifests),
-        }
-    }
-}
-
-fn check(context: &Context, selection: Selection) -> Result<u8, Error> {
-    let (mut report, tasks) = (String::new(), selection.read(context)?.tasks);
-    let settings = Settings {
-        workspace: selection.workspace,
-        caches: selection.cache,
-        ..Settings::default()
-    };
-    for task in tasks {
-        let hints = runner(context, &settings, &orka_image::Silent).hints(&task, "");
-        for hint in hints.map_err(|error| at(&task, &error))? {
-            report += &format!("{}: {}: {hint}\n", task.origin, task.name);
-        }
-    }
-    Ok(message::print(&report).max(u8::from(!report.is_empty())))
-}
-
-fn at(task: &Task, error: &Error) -> Error {
-    Error::Refused(format!("{}: {error}", task.origin))
-}
-
 fn delivers_secrets(context: &Context) -> Result<bool, Error> {
     let value = context.caller.variable(DIRECT_SECRETS).unwrap_or_default();
     match value.to_string_lossy().trim().to_lowercase().as_str() {
@@ -187,19 +65,6 @@ fn delivers_secrets(context: &Context) -> Result<bool, Error> {
         _ => Err(Error::Refused(format!(
             "set {DIRECT_SECRETS} to true or false"
         ))),
-    }
-}
-
-pub fn runner<'a>(
-    context: &'a Context,
-    settings: &'a Settings,
-    progress: &'a dyn orka_image::Progress,
-) -> Runner<'a> {
-    Runner {
-        caller: &context.caller,
-        settings,
-
-        progress,
     }
 }
 
@@ -215,7 +80,7 @@ fn warn_if_expanded(context: &Context, cache: &str) {
     }
 }
 
-fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
+pub(super) fn run_all(context: &Context, options: RunOptions) -> Result<u8, Error> {
     let mut manifests = options.selection.read(context)?;
     for task in &mut manifests.tasks {
         task.schedule.take_if(|_| options.once);
@@ -364,24 +229,4 @@ fn report(record: &Record, json: bool) -> u8 {
         Some(status @ 1..) => status,
         _ => record.exit_code.unwrap_or(0),
     }
-}
-
-/// The variables of `--env` that have a value. As in a manifest, each value must be UTF-8.
-fn variables(context: &Context, options: &[String]) -> Result<Vec<(String, String)>, Error> {
-    let mut variables = Vec::new();
-    for option in options {
-        let Variable { name, value } =
-            Variable::parse(option.as_ref()).map_err(|problem| Error::Refused(problem.into()))?;
-        let name = name.to_string_lossy().into_owned();
-        if let Some(value) = value.as_deref().or(context.caller.variable(&name)) {
-            let value = value.to_str().ok_or_else(|| {
-                Error::Refused(format!(
-                    "the value of {} is not UTF-8, as a Task's variables must be; leave it out",
-                    Printable(&name)
-                ))
-            })?;
-            variables.push((name, value.to_owned()));
-        }
-    }
-    Ok(variables)
 }
