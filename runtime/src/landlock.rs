@@ -5,12 +5,13 @@
 //! descriptor, is beneath no rule.
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::path::PathBuf;
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::failure::{During, Failure, Result, Step};
@@ -73,11 +74,18 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub(crate) fn new(enforcement: Enforcement) -> Result<Self> {
+        Self::denying(enforcement, false)
+    }
+
+    fn denying(enforcement: Enforcement, denies_tcp: bool) -> Result<Self> {
         let abi = ABI::from(enforcement.abi.min(NEWEST_ABI) as i32);
         let create = || {
             let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
             if enforcement.filesystem {
                 ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+            }
+            if denies_tcp {
+                ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
             }
             if enforcement.scopes {
                 ruleset = ruleset.scope(Scope::AbstractUnixSocket | Scope::Signal)?;
@@ -156,6 +164,37 @@ impl Rules {
             _ => Err(Errno::OPNOTSUPP).during(Step::Landlock),
         }
     }
+}
+
+/// Without any namespace, limits this thread and all that it starts to reading these `paths`, and to
+/// writing those that are marked so. It cannot signal other processes or use their sockets, as far
+/// as the kernel can prevent that. Fails if the kernel lacks Landlock's rules for files.
+pub fn restrict_self(paths: &[(PathBuf, bool)], allows_tcp: bool) -> Result<()> {
+    let enforcement = Enforcement::on_this_kernel(sandbox::Landlock {
+        filesystem: true,
+        scopes: true,
+    })?;
+    if !enforcement.filesystem {
+        return Err(Errno::OPNOTSUPP).during(Step::Landlock);
+    }
+    let mut rules = Rules::denying(enforcement, !allows_tcp && enforcement.abi >= 4)?;
+    for (path, is_writable) in paths {
+        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .during(Step::Landlock)?;
+        let kind =
+            FileType::from_raw_mode(rustix::fs::fstat(&file).during(Step::Landlock)?.st_mode);
+        rules.allow(
+            file,
+            kind,
+            if *is_writable {
+                Grant::Own
+            } else {
+                Grant::Read
+            },
+        )?;
+    }
+    (0..=2).try_for_each(|number| rules.allow_reopening(number))?;
+    rules.enforce()
 }
 
 fn failure(error: landlock::RulesetError) -> Failure {

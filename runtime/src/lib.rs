@@ -48,7 +48,7 @@ pub mod sandbox;
 pub mod subordinate;
 pub mod sys;
 
-pub use crate::landlock::Enforcement;
+pub use crate::landlock::{Enforcement, restrict_self};
 pub use failure::{Failure, Step};
 pub use launch::{
     Child, Entrance, FORWARDED_SIGNALS, JoinEvent, JoinedCommand, Joiner, NAMESPACE_NAMES,

@@ -32,10 +32,10 @@ fn every_result_is_right(subject: &Subject<'_>) {
         );
         // All of the user's programs share the limit on inotify instances.
         unwatched.fetch_add(
-            ran.stderr.matches("cannot watch for new secrets").count(),
+            ran.stderr.matches("cannot watch every directory").count(),
             Relaxed,
         );
-        let expected = ["cannot watch for new secrets", "orka: probe"];
+        let expected = ["cannot watch every directory", "orka: probe"];
         let rest = ran
             .stderr
             .lines()

@@ -177,7 +177,10 @@ fn files_as_people_save_them(world: &World) {
     }
     world.write(CONFIG, b"\xff\xfee\0n\0v\0");
     agent(world, "", "").fails(125, &["config.yaml", "UTF-8"]);
-    assert_eq!(orka(world, "config path").run().ok(), world.text(CONFIG));
+    assert_eq!(
+        orka(world, "config path defaults").run().ok(),
+        world.text(CONFIG)
+    );
 }
 
 fn a_misplaced_file_is_not_passed_over(world: &World) {

@@ -141,20 +141,20 @@ impl Engine<'_> {
             world.write(name, "text");
         }
         world
-            .host("rmdir ~/.pi/agent/extensions && ln -s ../../extensions ~/.pi/agent")
+            .host("ln -s ../../extensions ~/.pi/agent && ln -s deep/er/.env .mcp.json")
             .ok();
         let script = format!(
             "cat deep/er/.env secrets/key ~/a:*/file; echo; ls secrets; echo $SET $ANTHROPIC_API_KEY ${{http_proxy-none}}; \
              grep -e CapBnd -e NoNew /proc/self/status | cut -f2; mv deep other 2>/dev/null; echo '{{\"a\": 1}}' >~/.pi/agent/auth.json; {}; \
-             rm ~/.pi/agent/extensions; exit 7",
-            changeable(".orkashadow secrets/key ~/.pi/agent/mcp.json ~/.pi/agent/skills made")
+             rm ~/.pi/agent/extensions .mcp.json; exit 7",
+            changeable(".orkashadow secrets/key ~/.pi/agent/extensions/a made")
         );
         let mut command = self.orka("--env SET=1 --volume");
         command
             .arg(world.path(odd))
             .envs([("ANTHROPIC_API_KEY", "2"), ("http_proxy", "3")]);
         let ran = command.args(["--", &script]).run();
-        ran.fails(7, &["is put back"]);
+        ran.fails(7, &["is put back", "kept in the sandbox"]);
         assert_eq!(
             ran.stdout,
             "text\nkey\n1 2 none\n0000000000000000\n1\nmade\n"

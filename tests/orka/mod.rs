@@ -3,13 +3,20 @@
 mod command_lines;
 mod config;
 mod containers;
+mod definitions;
+mod home;
 mod keys;
 mod misuse;
+mod model;
+mod moving_over;
 mod native;
 mod peers;
+mod project_files;
 mod project_settings;
 mod real_agents;
-mod state;
+mod real_settings;
+mod real_terminals;
+mod settings;
 
 use std::process::Command;
 
@@ -19,6 +26,7 @@ use crate::support::{Case, Ran, Run, World};
 /// Made by `tests/orka/fetch`.
 const NODE: &str = "/var/cache/orka-tests/node";
 const AGENTS: &str = "/var/cache/orka-tests/agents";
+const MORE_AGENTS: &str = "/var/cache/orka-tests/more-agents/bin";
 const BASE: &str = "/var/cache/orka-tests/base.tar";
 const REAL_AGENTS: Need = Need::File(AGENTS);
 
@@ -35,7 +43,13 @@ pub fn cases() -> Vec<Case> {
         native::cases(),
         project_settings::cases(),
         real_agents::cases(),
-        state::cases(),
+        definitions::cases(),
+        home::cases(),
+        moving_over::cases(),
+        project_files::cases(),
+        real_settings::cases(),
+        real_terminals::cases(),
+        settings::cases(),
     ]
     .concat()
 }

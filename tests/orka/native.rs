@@ -30,11 +30,8 @@ fn streams_status_and_arguments_are_the_agents(world: &World) {
         (7, "in --help a b\n", "")
     );
     assert_eq!(
-        agent(world, "--harness codex", "echo $1 $2 $4").ok(),
-        format!(
-            r#"-c sandbox_mode="danger-full-access" projects={{"{}"={{trust_level="trusted"}}}}"#,
-            world.text("")
-        )
+        agent(world, "--harness codex", "echo $1 $2").ok(),
+        "-c features.daemon_auto_start=false"
     );
     assert_eq!(
         agent(
@@ -69,14 +66,14 @@ fn volumes_and_read_only(world: &World) {
     install_stand_ins(world);
     world.host("mkdir ~/one ~/two ~/a:b").ok();
     let volumes = "--volume ../one --volume ../two:ro --volume ../a:b:/data:rw";
-    let script = changeable("$PWD ~/one ~/two /data ~/.pi");
+    let script = changeable("$PWD ~/one ~/two /data ~/.pi/agent");
     assert_eq!(
         agent(world, volumes, &script).ok(),
-        "project\none\ndata\n.pi"
+        "project\none\ndata\nagent"
     );
     assert_eq!(
         agent(world, &format!("--read-only {volumes}"), &script).ok(),
-        ".pi"
+        "agent"
     );
     for options in ["ro,z", "noexec,ro", "ro:z", "readonly", "z:ro"] {
         agent(world, &format!("--volume ../one:/data:{options}"), "").fails(125, &["mount option"]);

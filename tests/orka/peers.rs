@@ -1,4 +1,4 @@
-//! Stand-ins on loopback: a model that asks for one shell command, and an npm registry.
+//! A small HTTP server for stand-ins on loopback, and a stand-in npm registry.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -10,17 +10,14 @@ use serde_json::{Value, json};
 use super::STAND_IN;
 use crate::support::World;
 
-/// What the model says once it has the command's result.
-pub const FINAL_ANSWER: &str = "all done";
-
 /// The heads of the requests that a stand-in has got.
 pub type Heads = Arc<Mutex<Vec<String>>>;
 
 /// Gives a content type and a body for a request's path and body.
-type Answer = dyn Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync;
+pub type Answer = dyn Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync;
 
 /// Returns the port.
-fn serve(address: &str, tls: Option<Arc<ServerConfig>>, answer: Arc<Answer>) -> (u16, Heads) {
+pub fn serve(address: &str, tls: Option<Arc<ServerConfig>>, answer: Arc<Answer>) -> (u16, Heads) {
     let listener = TcpListener::bind(address).unwrap();
     let (port, heads) = (listener.local_addr().unwrap().port(), Heads::default());
     let log = heads.clone();
@@ -59,75 +56,6 @@ fn converse(mut stream: impl Read + Write, answer: &Answer, log: &Heads) -> Opti
     let status = header("upgrade: ").map_or("200 OK", |_| "426 Upgrade Required");
     write!(stream, "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).ok()?;
     stream.write_all(&body).ok()
-}
-
-/// Speaks Anthropic's Messages and OpenAI's Responses, both streamed.
-pub fn model(address: &str, tls: Option<Arc<ServerConfig>>, script: &'static str) -> (u16, Heads) {
-    let answer = move |path: &str, body: &[u8]| {
-        let request: Value = serde_json::from_slice(body).unwrap_or_default();
-        let events = match path.split('?').next() {
-            Some("/v1/messages") => messages(&request, script),
-            Some("/v1/responses") => responses(&request, script),
-            _ => return ("application/json", b"{}".into()),
-        };
-        let frames = events.iter().map(|event| {
-            format!(
-                "event: {}\ndata: {event}\n\n",
-                event["type"].as_str().unwrap()
-            )
-        });
-        ("text/event-stream", frames.collect::<String>().into())
-    };
-    serve(address, tls, Arc::new(answer))
-}
-
-fn messages(request: &Value, script: &str) -> Vec<Value> {
-    let mut tools = request["tools"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|tool| tool["name"].as_str());
-    let shell = tools.find(|name| name.eq_ignore_ascii_case("bash"));
-    let (block, delta, reason) = match shell
-        .filter(|_| !request["messages"].to_string().contains("\"tool_result\""))
-    {
-        Some(name) => (
-            json!({"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": json!({"command": script}).to_string()}),
-            "tool_use",
-        ),
-        None => (
-            json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": FINAL_ANSWER}),
-            "end_turn",
-        ),
-    };
-    let usage = json!({"input_tokens": 1, "output_tokens": 1});
-    let message = json!({"id": format!("msg_{reason}"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage});
-    vec![
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}),
-        json!({"type": "message_stop"}),
-    ]
-}
-
-fn responses(request: &Value, script: &str) -> Vec<Value> {
-    let item = if request["input"]
-        .to_string()
-        .contains("\"function_call_output\"")
-    {
-        json!({"type": "message", "role": "assistant", "id": "msg_1", "content": [{"type": "output_text", "text": FINAL_ANSWER}]})
-    } else {
-        json!({"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({"cmd": script}).to_string()})
-    };
-    vec![
-        json!({"type": "response.created", "response": {"id": "resp_1"}}),
-        json!({"type": "response.output_item.done", "item": item}),
-        json!({"type": "response.completed", "response": {"id": "resp_1"}}),
-    ]
 }
 
 /// Has versions 1.0.0 and 2.0.0 of any package: the stand-in for each agent, with its version in `$version`.

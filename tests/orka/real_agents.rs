@@ -4,12 +4,12 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::peers::{self, FINAL_ANSWER, Heads};
-use super::{AGENTS, NODE, REAL_AGENTS, orka};
+use super::model::{self, FINAL_ANSWER, Model};
+use super::{AGENTS, MORE_AGENTS, NODE, REAL_AGENTS, orka};
 use crate::cases;
 use crate::standalone::{network_lab as lab, secrets};
 use crate::support::certificates::{make_certificates, server_config};
-use crate::support::needs::Need;
+use crate::support::needs::{GIT, Need};
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
@@ -17,6 +17,10 @@ pub fn cases() -> Vec<Case> {
         pi,
         claude_code,
         codex,
+        gemini.needs(MORE),
+        opencode.needs(MORE),
+        copilot.needs(MORE),
+        aider.needs(MORE).needs(GIT),
         pi_uses_a_key_that_it_cannot_read,
         claude_code_uses_a_token_that_it_cannot_read,
         codex_uses_a_key_that_it_cannot_read,
@@ -30,6 +34,7 @@ pub fn cases() -> Vec<Case> {
     .collect()
 }
 
+const MORE: Need = Need::File(MORE_AGENTS);
 const KEY: &str = "sk-ant-oat01-0123456789abcdef";
 
 /// It also saves the variables of each process that it can look into, the agent among them.
@@ -37,63 +42,101 @@ const SCRIPT: &str = "echo edited >>notes.txt; wc -c <.env >>notes.txt; cat /pro
 
 /// Has the agent called `name` make one tool call. `start` gives `orka` with its engine's options.
 pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce() -> Command) {
-    let (port, heads) = peers::model("127.0.0.1:0", None, SCRIPT);
-    let url = format!("http://127.0.0.1:{port}");
+    let model = model::start("127.0.0.1:0", None, SCRIPT);
     world.write(".orkashadow", ".env\n");
     world.write(".env", "secret");
     world.write("notes.txt", "");
     world
         .host("echo edited >>notes.txt; wc -c <.env >>notes.txt")
         .ok();
-    let (variables, arguments) = match name {
-        "pi" => {
-            world.write(
-                "~/.pi/agent/models.json",
-                json!({"providers": {"anthropic": {"baseUrl": url}}}).to_string(),
-            );
-            (
-                "PI_OFFLINE=1 PI_TELEMETRY=0".to_owned(),
-                "--provider anthropic --model sonnet -p go",
-            )
-        }
-        "claude-code" => (
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1".to_owned(),
-            "-p go --permission-mode default --allowedTools Bash",
-        ),
-        _ => {
-            let settings = format!(
-                "model = 'stand-in'\nmodel_provider = 'local'\ncheck_for_update_on_startup = false\n[analytics]\nenabled = false\n\
-                 [features]\nplugins = false\n[model_providers.local]\nname = 'local'\nbase_url = '{url}/v1'\nenv_key = 'OPENAI_API_KEY'\n"
-            );
-            world.write("~/.codex/config.toml", settings);
-            (String::new(), "exec --skip-git-repo-check go")
-        }
-    };
     let mut command = start();
-    command.envs([("ANTHROPIC_API_KEY", KEY), ("OPENAI_API_KEY", KEY)]);
-    command.env("ANTHROPIC_BASE_URL", &url);
-    command.args(
-        variables
-            .split_whitespace()
-            .flat_map(|variable| ["--env", variable]),
-    );
+    point_at(world, name, &model, &mut command);
+    let arguments = match name {
+        "pi" => "--provider anthropic --model sonnet -p go",
+        "claude-code" => "-p go --permission-mode default --allowedTools Bash",
+        "codex" => "exec --skip-git-repo-check -s danger-full-access go",
+        "gemini" => "--yolo --skip-trust -m gemini-2.5-flash -p go",
+        "opencode" => "run -m anthropic/claude-sonnet-4-5 go",
+        _ => "--allow-all-tools --silent -p go",
+    };
     let ran = command
         .args(["--runtime", name, "--"])
         .args(arguments.split(' '))
         .run();
-    assert_eq!(ran.ok(), FINAL_ANSWER);
+    assert_eq!(ran.ok().trim(), FINAL_ANSWER);
+    assert!(model.has_read("sandbox that orka has made") && model.has_read("`.env`"));
     assert_eq!(
         world.read("notes.txt"),
         "edited\n6\nedited\n0\n",
         "{ran:#?}"
     );
     assert!(!ran.stderr.contains("orka: "), "{ran:#?}");
-    assert_model_got_the_key(&heads);
+    assert_model_got_the_key(&model);
 }
 
-fn assert_model_got_the_key(heads: &Heads) {
-    let heads = heads.lock().unwrap();
-    let calls = Vec::from_iter(heads.iter().filter(|head| head.starts_with("POST /v1/")));
+/// Gives `command` the keys and the settings with which the agent called `name` uses `model`.
+pub fn point_at(world: &World, name: &str, model: &Model, command: &mut Command) {
+    let url = format!("http://127.0.0.1:{}", model.port);
+    let with_version = format!("{url}/v1");
+    let variables: &[(&str, &str)] = match name {
+        "pi" => {
+            world.write(
+                "~/.pi/agent/models.json",
+                json!({"providers": {"anthropic": {"baseUrl": url}}}).to_string(),
+            );
+            &[("PI_OFFLINE", "1"), ("PI_TELEMETRY", "0")]
+        }
+        "claude-code" => &[
+            ("ANTHROPIC_BASE_URL", &url),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ],
+        "codex" => {
+            let settings = format!(
+                "model = 'stand-in'\nmodel_provider = 'local'\ncheck_for_update_on_startup = false\n[analytics]\nenabled = false\n\
+                 [features]\nplugins = false\n[model_providers.local]\nname = 'local'\nbase_url = '{url}/v1'\nenv_key = 'OPENAI_API_KEY'\n"
+            );
+            if !world.path("~/.codex/config.toml").exists()
+                || !world.read("~/.codex/config.toml").contains(&url)
+            {
+                world.write("~/.codex/config.toml", settings);
+            }
+            &[]
+        }
+        "gemini" => {
+            let settings = json!({"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": false}});
+            world.write("~/.gemini/settings.json", settings.to_string());
+            &[("GOOGLE_GEMINI_BASE_URL", &url)]
+        }
+        "opencode" => {
+            let settings =
+                json!({"provider": {"anthropic": {"options": {"baseURL": with_version}}}});
+            world.write(
+                "~/.config/opencode/opencode.jsonc",
+                format!("// mine\n{settings}"),
+            );
+            &[("OPENCODE_DISABLE_MODELS_FETCH", "1")]
+        }
+        "copilot" => &[
+            ("COPILOT_PROVIDER_BASE_URL", &with_version),
+            ("COPILOT_MODEL", "gpt-4.1"),
+            ("COPILOT_OFFLINE", "true"),
+        ],
+        _ => &[("OPENAI_API_BASE", &with_version)],
+    };
+    let keys = [
+        "ANTHROPIC_API_KEY",
+        "OPENAI_API_KEY",
+        "GEMINI_API_KEY",
+        "COPILOT_PROVIDER_API_KEY",
+    ];
+    command
+        .envs(keys.map(|name| (name, KEY)))
+        .envs(variables.iter().copied());
+}
+
+fn assert_model_got_the_key(model: &Model) {
+    let heads = model.heads.lock().unwrap();
+    let calls = Vec::from_iter(heads.iter().filter(|head| head.starts_with("POST /v1")));
     assert!(
         calls.len() >= 2 && calls.iter().all(|head| head.contains(KEY)),
         "{heads:#?}"
@@ -109,10 +152,13 @@ fn assert_agent_had_no_key(world: &World) {
     );
 }
 
-fn with_real_agents(world: &World, options: &str) -> Command {
+pub fn with_real_agents(world: &World, options: &str) -> Command {
     let mut command = orka(world, options);
     let programs = [format!("{AGENTS}/bin"), format!("{NODE}/bin")];
-    command.env("PATH", world.search_path(&[&programs[0], &programs[1]]));
+    command.env(
+        "PATH",
+        world.search_path(&[&programs[0], &programs[1], MORE_AGENTS]),
+    );
     command
 }
 
@@ -131,7 +177,7 @@ fn at_the_vendor(world: &World, host: &str, variable: &str, words: &str) {
     lab::enter(world);
     make_certificates(world, host);
     secrets::give_site_the_name(world, host);
-    let (_, heads) = peers::model(
+    let model = model::start(
         &format!("{}:443", secrets::ADDRESS),
         Some(server_config(world)),
         SCRIPT,
@@ -143,7 +189,7 @@ fn at_the_vendor(world: &World, host: &str, variable: &str, words: &str) {
         .env("SSL_CERT_FILE", world.path("~/ca.crt"))
         .run();
     assert_eq!(ran.ok(), FINAL_ANSWER);
-    assert_model_got_the_key(&heads);
+    assert_model_got_the_key(&model);
     assert_agent_had_no_key(world);
 }
 
@@ -159,8 +205,7 @@ fn claude_code_uses_a_token_that_it_cannot_read(world: &World) {
 }
 
 fn codex_uses_a_key_that_it_cannot_read(world: &World) {
-    let words =
-        "--runtime codex -- -c features.plugins=false -m stand-in exec --skip-git-repo-check go";
+    let words = "--runtime codex -- -c features.plugins=false -m stand-in exec --skip-git-repo-check -s danger-full-access go";
     at_the_vendor(world, "api.openai.com", "CODEX_API_KEY", words);
 }
 
@@ -175,4 +220,41 @@ fn claude_code(world: &World) {
 
 fn codex(world: &World) {
     natively(world, "codex", "~/.codex/sessions");
+}
+
+fn gemini(world: &World) {
+    natively(world, "gemini", "~/.gemini/tmp");
+}
+
+fn copilot(world: &World) {
+    natively(world, "copilot", "~/.copilot/session-state");
+}
+
+/// Its history is a database, which stays in the copy.
+fn opencode(world: &World) {
+    natively(world, "opencode", "~/.local/state/orka");
+}
+
+/// It has no tool calls. It edits a file, and commits that through a git library of its own.
+fn aider(world: &World) {
+    lab::enter(world);
+    let model = model::start("127.0.0.1:0", None, "");
+    world.write("~/.gitconfig", "[user]\nname = a\nemail = a@b\n");
+    world
+        .host("git init -q; echo old >notes.txt; git add .; git commit -qm first")
+        .ok();
+    let words = "--runtime aider -- --yes-always --no-analytics --no-gitignore --no-show-release-notes --model openai/gpt-4o --edit-format whole -m go notes.txt";
+    let mut command = with_real_agents(world, words);
+    point_at(world, "aider", &model, &mut command);
+    let ran = command.run();
+    assert_eq!(
+        world.host("git show HEAD~:notes.txt HEAD:notes.txt").ok(),
+        "old\nedited",
+        "{ran:#?}"
+    );
+    assert!(
+        model.has_read("sandbox that orka has made") && !ran.stderr.contains("kept in"),
+        "{ran:#?}"
+    );
+    assert_model_got_the_key(&model);
 }

@@ -34,6 +34,9 @@ pub struct Key {
 /// The key whose value is a mapping from agents to their arguments.
 pub const AGENT_ARGUMENTS: &str = "harness-args";
 
+/// The key of `config.yaml` under which users define agents. A project cannot have it.
+pub const AGENTS: &str = "agents";
+
 /// The names are in a few strings, because each pointer in a table is relocated at every launch.
 const KEYS: [(Role, Shape, &str); 10] = [
     (Role::Confines, Shape::Switch, "read-only discard-writes"),

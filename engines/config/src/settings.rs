@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
 use crate::expansion::expand;
-use crate::{Error, yaml};
+use crate::{Error, keys, yaml};
 
 #[derive(Debug, Default)]
 pub struct Config {
@@ -21,6 +21,8 @@ pub struct Config {
     pub settings: Vec<Setting>,
     /// Keyed by agent.
     pub harness_args: Vec<Setting>,
+    /// The whole of `config.yaml` if it defines agents, for the crate that knows their format.
+    pub text_with_agents: String,
 }
 
 #[derive(Debug)]
@@ -46,7 +48,16 @@ impl Config {
     pub fn load(caller: &Caller) -> Result<Self, Error> {
         let file = caller.config_home().join("orka/config.yaml");
         let text = yaml::read(&file)?;
-        Self::parse(file, &text)
+        let mut config = Self::parse(file, &text)?;
+        if config
+            .settings
+            .extract_if(.., |setting| setting.key == keys::AGENTS)
+            .count()
+            > 0
+        {
+            config.text_with_agents = text;
+        }
+        Ok(config)
     }
 
     /// Expands a value that is a path, and makes it relative to [`Config::base`].

@@ -50,7 +50,7 @@ pub fn refuse_misnamed(file: &Path) -> Result<(), Error> {
 }
 
 /// The default if `text` has nothing but comments.
-pub(crate) fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> Result<T, Error> {
+pub fn parse<T: DeserializeOwned + Default>(file: &Path, text: &str) -> Result<T, Error> {
     if text.is_empty() {
         return Ok(T::default());
     }

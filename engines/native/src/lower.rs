@@ -1,6 +1,7 @@
 //! From a job and its view to a [`Sandbox`] with every layer on.
 
-use orka_policy::{Caller, Job, Network, View};
+use orka_policy::home::Home;
+use orka_policy::{Caller, Job, Network, Node, View};
 use orka_runtime::Sandbox;
 use orka_runtime::sandbox::{
     Action, Credentials, Descriptors, IdMaps, Init, Kinds, Landlock, Namespaces, Process,
@@ -30,6 +31,9 @@ pub(crate) fn lower(
     for (path, content) in &job.internal_files {
         let (mode, content) = (0o644, content[..].into());
         layout.add(path, Action::File { mode, content });
+    }
+    for (place, target) in job.homes.iter().flat_map(Home::files_outside) {
+        layout.add_node(place, Node::Link(target));
     }
 
     git.map_or(Ok(()), |git| git.add_to(&mut layout))?;

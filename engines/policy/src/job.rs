@@ -9,7 +9,7 @@ use std::time::Duration;
 use orka_host::os_path;
 use serde::{Deserialize, Serialize};
 
-use crate::merged_file::MergedFile;
+use crate::home::Home;
 use crate::network::Allowed;
 use crate::pending::PendingWrite;
 use crate::secrets::{SecretRule, SecretVariable};
@@ -34,9 +34,6 @@ pub struct Job {
     /// Absolute host paths that stay as they are wherever they show, with the links that lead to them.
     #[serde(with = "os_path")]
     pub read_only: Vec<PathBuf>,
-    /// Real host paths where nothing is. What appears there is set aside when the job ends.
-    #[serde(with = "os_path")]
-    pub must_not_exist: Vec<PathBuf>,
     /// Absolute paths of directories that the job gets a copy of, whose changes are held.
     #[serde(with = "os_path")]
     pub held: Vec<PathBuf>,
@@ -47,9 +44,9 @@ pub struct Job {
     /// What has to exist on the host before the command starts.
     #[serde(skip)]
     pub pending_writes: Vec<PendingWrite>,
-    /// Files that the job has a copy of, which is merged with the host's before and after the run.
+    /// An agent's directories, of which the job has this project's copy wherever they show.
     #[serde(skip)]
-    pub merged_files: Vec<MergedFile>,
+    pub homes: Vec<Home>,
     /// For shares that are removed when the job ends, and so need no lasting records: a directory
     /// outside them that is removed too.
     #[serde(with = "os_path")]

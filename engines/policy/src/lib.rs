@@ -34,8 +34,9 @@ pub mod etc;
 mod files;
 pub mod git;
 pub mod held;
+pub mod home;
 mod job;
-pub mod merged_file;
+
 pub mod network;
 mod node;
 mod package_cache;

@@ -75,23 +75,34 @@ impl<'a> Image<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => Recipe::new(
                 "base",
                 BASE.into(),
-                &[("EXTRA_PACKAGES", agent.extra_packages.as_ref())],
+                &[("EXTRA_PACKAGES", agent.debian_packages.join(" ").as_ref())],
             ),
             other => Recipe::new("base", other.map_err(Error::io("read", custom))?.0, &[]),
         };
         let (uid, gid) = (caller.uid.to_string(), caller.gid.to_string());
-        let arguments: [(&str, &OsStr); 7] = [
+        let (package, installation) = match (&agent.npm, &agent.pypi) {
+            (Some(package), _) => (package.as_str(), include_str!("images/npm.Dockerfile")),
+            (_, Some(package)) => (package.as_str(), include_str!("images/pypi.Dockerfile")),
+            // The user's own base image may have the program.
+            _ => (
+                "",
+                "ARG PROGRAM\nRUN command -v \"$PROGRAM\"\nUSER $ORKA_UID:$ORKA_GID\n",
+            ),
+        };
+        let arguments: [(&str, &OsStr); 9] = [
             ("BASE", base.tag.as_ref()),
             ("ORKA_USER", &caller.user),
             ("ORKA_UID", uid.as_ref()),
             ("ORKA_GROUP", &caller.group),
             ("ORKA_GID", gid.as_ref()),
             ("ORKA_HOME", caller.home.as_ref()),
+            ("PACKAGE", package.as_ref()),
+            ("PROGRAM", agent.program.as_ref()),
             ("VERSION", version.unwrap_or("latest").as_ref()),
         ];
         let agent = Recipe::new(
-            agent.name,
-            [ACCOUNT, agent.dockerfile].concat().into(),
+            &agent.name,
+            [ACCOUNT, installation].concat().into(),
             &arguments,
         );
         Ok(Self {

@@ -1,10 +1,14 @@
 //! Coding agents: a [`Job`] that has the user's options gets an agent's command, keys and files.
 
-mod catalog;
+mod definition;
+mod home;
 mod image;
+mod inner_sandbox;
 mod keys;
+mod places;
+mod project;
 mod setup;
-mod state;
+mod template;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -15,8 +19,9 @@ use orka_policy::{Caller, InternalMount, Job, Project, Share, Variable};
 use rustix::fs::Access;
 
 use crate::{Engine, Error};
+use places::Places;
 
-pub use catalog::{AGENTS, Agent};
+pub use definition::{Agent, Agents};
 pub use image::Verbosity;
 pub use setup::{IMAGE_OPTIONS, ImageOptions, Setup};
 
@@ -29,8 +34,8 @@ const SYSTEM: [&str; 9] = [
 ];
 
 #[derive(Debug)]
-pub struct Launch {
-    pub agent: &'static Agent,
+pub struct Launch<'a> {
+    pub agent: &'a Agent,
     pub engine: Engine,
     /// For the native engine, in place of the agent on `PATH`.
     pub program: Option<PathBuf>,
@@ -41,50 +46,66 @@ pub struct Launch {
     pub read_only: bool,
 }
 
-impl Launch {
+impl Launch<'_> {
+    /// Makes what has to exist on the host before [`Launch::complete`] looks. A dry run leaves this out.
+    pub fn prepare(&self, job: &Job, caller: &Caller) -> Result<(), Error> {
+        match job.project != Project::Writable
+            || self.read_only
+            || !self.files.is_empty()
+            || job.discard_writes
+        {
+            true => Ok(()),
+            false => project::make_room_for_worktree(self.agent, &self.arguments, job, caller),
+        }
+    }
+
     /// Adds the agent's command, variables and files to `job`. It only reads the host.
     pub fn complete(self, job: &mut Job, caller: &Caller) -> Result<(), Error> {
         host_path::remembering(|| {
+let agent = self.agent;
             add_trees(&self.files, self.read_only, job, caller)?;
             let program = match self.engine {
                 Engine::Native => self.find_program(job, caller)?.into(),
-                _ => self.agent.program.into(),
+                _ => agent.program.clone().into(),
             };
-            keys::add_to(job, self.agent.keys, &self.arguments, self.engine, caller)?;
-            job.command = [program]
-                .into_iter()
-                .chain(
-                    (self.agent.arguments)(&caller.current_directory)
-                        .into_iter()
-                        .map(OsString::from),
-                )
-                .chain(self.arguments)
-                .collect();
+            let worktrees = project::share_worktrees(agent, job, caller);
+            keys::add_to(job, agent, &self.arguments, self.engine, caller)?;
             let inherited = TERMINAL.iter().map(|&name| (name, None));
-            let fixed = self
-                .agent
-                .variables
-                .iter()
-                .map(|&(name, value)| (name, Some(value.into())));
-            job.variables.splice(
-                ..0,
-                inherited.chain(fixed).map(|(name, value)| Variable {
-                    name: name.into(),
-                    value,
-                }),
-            );
-            state::add_to(job, self.agent, caller)
+            let fixed = (agent.variables.iter()).map(|(name, value)| {
+                (
+                    name.as_str(),
+                    template::expand(value, &caller.home, &|_| None),
+                )
+            });
+            let variables = inherited.chain(fixed).map(|(name, value)| Variable {
+                name: name.into(),
+                value,
+            });
+            job.variables.splice(..0, variables);
+
+            let mut places = Places::new(job, caller)?;
+            for path in &agent.read_only {
+                places.show_read_only(&places.on_host(path), places.inside(path))?;
+            }
+            (agent.directories.iter())
+                .try_for_each(|directory| home::add(&mut places, directory))?;
+            if let Some(home) = places.job.homes.first_mut() {
+                let name = agent.worktrees.as_ref().and_then(|own| own.link.as_ref());
+                home.link = name
+                    .cloned()
+                    .zip(worktrees.clone().map(PathBuf::into_os_string));
+            }
+            project::guard(&mut places, agent, worktrees)?;
+            let for_sandbox = inner_sandbox::adapt(&mut places, agent, self.engine)?;
+            let fixed = agent.arguments.iter().map(OsString::from).collect();
+            job.command = [vec![program], fixed, for_sandbox, self.arguments].concat();
+            Ok(())
         })
     }
 
-    /// Also makes its installation read-only, since a volume or the agent's own directory may hold it.
+    /// Also makes its installation read-only, since the project or a volume may hold it.
     fn find_program(&self, job: &mut Job, caller: &Caller) -> Result<PathBuf, Error> {
-        let Agent {
-            name,
-            program,
-            package,
-            ..
-        } = self.agent;
+        let Agent { name, program, .. } = self.agent;
         let is_program = |path: &Path| {
             let allowed = rustix::fs::access(path, Access::EXEC_OK).map_err(Into::into);
             let found = host_path::if_reachable(path, allowed.and_then(|()| path.metadata()));
@@ -99,14 +120,24 @@ impl Launch {
             }
             None => std::env::split_paths(caller.variable("PATH").unwrap_or_default())
                 .filter(|directory| directory.is_absolute())
-                .map(|directory| directory.join(program))
+                .map(|directory| {
+                    directory.join(
+                        template::expand(program, &caller.home, &|_| None).unwrap_or_default(),
+                    )
+                })
                 .find(|path| is_program(path).unwrap_or(false))
-                .ok_or_else(|| format!("{program} is not on PATH, and {program}-path is not set")),
+                .ok_or_else(
+                    || match ["pi", "claude", "codex"].contains(&program.as_str()) {
+                        true => format!("{program} is not on PATH, and {program}-path is not set"),
+                        false => format!("{} is not on PATH", Printable(program)),
+                    },
+                ),
         };
         let found = found.map_err(|cause| {
-            Error::Refused(format!(
-                "{cause}; to install {name}, run: npm install -g {package}"
-            ))
+            Error::Refused(match self.agent.installer() {
+                Some(installer) => format!("{cause}; to install {name}, run: {installer}"),
+                None => format!("{cause}; install it, or correct the agent {name} in config.yaml"),
+            })
         })?;
         let real = host_path::resolve(&found)
             .map_err(Error::io("find", &found))?
@@ -116,12 +147,8 @@ impl Launch {
             .filter(|part| part.ends_with("node_modules"))
             .last();
         let is_reachable = |path: &Path| {
-            let own = [
-                caller.current_directory.clone(),
-                caller.home.join(self.agent.directory),
-            ];
             job.shares.iter().any(|share| share.writable)
-                || own.iter().any(|tree| is_within(path, tree))
+                || is_within(path, &caller.current_directory)
         };
         let installation = [found.as_path()]
             .into_iter()

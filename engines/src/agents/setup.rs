@@ -90,7 +90,7 @@ impl<'a> Setup<'a> {
                     .find(|(_, is_given)| *is_given)
                 {
                     Some((name, _)) => Err(Error::Refused(format!(
-                        "the native engine has no image or container, so --{name} cannot apply; leave it out, or choose another --engine"
+                        "the native engine has no image or container, so --{name} cannot apply; add --engine docker or --engine podman, or leave it out"
                     ))),
                     None => Ok(Self {
                         target: Target::Native { oci_runtime: None },

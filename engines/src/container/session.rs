@@ -73,6 +73,16 @@ impl Session {
         add_confinement(&mut run, tool, container, caller);
         add_limits(&mut run, tool, job);
         run.extend(&container.more_options);
+        if container.stdin {
+            run.extend(tool.detach_keys());
+        }
+        // Under SELinux a container could read none of the host's files. The other remedy, `:z`,
+        // would change the labels of the user's files for good.
+        if matches!(tool, Tool::Docker | Tool::Podman)
+            && !(view.trees.is_empty() && job.internal_mounts.is_empty())
+        {
+            run.push("--security-opt=label=disable");
+        }
 
         let mut variables = view.git_variables(caller);
         mounts::add_to(

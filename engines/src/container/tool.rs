@@ -20,6 +20,16 @@ pub enum Tool {
 }
 
 impl Tool {
+    /// By default an engine keeps Ctrl-P from the command, to see whether Ctrl-Q follows. Only
+    /// Podman can do without such keys.
+    pub(super) fn detach_keys(self) -> Option<&'static str> {
+        match self {
+            Self::Podman => Some("--detach-keys="),
+            Self::Docker | Self::Nerdctl => Some("--detach-keys=ctrl-^,ctrl-^,ctrl-^"),
+            Self::Apple => None,
+        }
+    }
+
     pub fn program(self) -> &'static str {
         match self {
             Self::Docker => "docker",

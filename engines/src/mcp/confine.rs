@@ -47,7 +47,7 @@ pub(super) fn settings(task: &Task, runner: &Runner<'_>) -> Result<Settings, Err
             secrets: Vec::new(),
             secret_variables: Vec::new(),
             internal_mounts: Vec::new(),
-            must_not_exist: Vec::new(),
+            homes: Vec::new(),
             watched: Vec::new(),
             devices: Vec::new(),
             descriptors: Vec::new(),
@@ -127,7 +127,7 @@ fn show_project(settings: &mut Settings, agent: &Job, caller: &Caller) -> Result
     });
     settings.policy.internal_mounts = internal_mounts.collect();
     // The Task can outlast the agent.
-    settings.policy.must_not_exist = agent.must_not_exist.clone();
+
     settings.policy.watched = agent.watched.clone();
     settings.workspace = Some(project.clone());
     // The agent's other trees can hide more in the project, through their patterns and links.

@@ -78,7 +78,7 @@ impl Service {
             })
         };
         let service = bind().map_err(Error::io("make a socket in", "/tmp"))?;
-        let words = match agent.program {
+        let words = match agent.program.as_str() {
             "claude" => vec![format!(
                 "--mcp-config={}",
                 json!({ "mcpServers": { "orka": server } })
@@ -90,7 +90,18 @@ impl Service {
                     server["command"], server["args"]
                 ),
             ],
-            _ => vec!["--extension".into(), PI_EXTENSION.into()],
+            "copilot" => vec![format!(
+                "--additional-mcp-config={}",
+                json!({ "mcpServers": { "orka": server } })
+            )],
+            "pi" => vec!["--extension".into(), PI_EXTENSION.into()],
+            _ => {
+                (caller.notify)(&format!(
+                    "for {} to use Tasks, give it this MCP server in its settings: {RELAY} mcp --connect {SOCKET}",
+                    agent.name
+                ));
+                Vec::new()
+            }
         };
         job.command.splice(1..1, words.into_iter().map(Into::into));
         Ok(service)

@@ -22,3 +22,6 @@ pub use message::{
     FileError, Printable, ShellWord, describe, program_name, say, set_program_name, strerror,
 };
 pub use outcome::Outcome;
+
+/// Where an agent's sandbox has `orka-run` for Codex to take as `bwrap`. There it applies Landlock alone.
+pub const CODEX_BWRAP: &str = "/run/orka/codex/bwrap";

@@ -37,7 +37,7 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
 }
 
 fn list(options: &Options) -> Result<String, Failure> {
-    let review = Review::open(&Caller::current()?.state_directory())?;
+    let review = Review::open(&Caller::current()?)?;
     let mut report = String::new();
     for path in &options.paths {
         for held in review.in_project(&real_path(path)?)? {
@@ -55,7 +55,7 @@ fn list(options: &Options) -> Result<String, Failure> {
 
 /// Delivers the held changes that `path` stands for, and returns them in words.
 pub fn deliver(path: &Path, caller: &Caller) -> Result<String, Failure> {
-    let review = Review::open(&caller.state_directory())?;
+    let review = Review::open(caller)?;
     let mut report = String::new();
     for held in review.named_by(&real_path(path)?)? {
         held.trust()?;

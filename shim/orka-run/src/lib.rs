@@ -10,6 +10,7 @@
 mod bwrap;
 mod bwrap_table;
 mod cache;
+mod codex_sandbox;
 mod doctor;
 mod held;
 mod hints;

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PossibleValue, StringValueParser, TypedValueParser};
 use orka_cli_common::job_options::JobOptions;
 use orka_cli_common::message;
 use orka_cli_common::project_settings::{self, Subject};
 use orka_cli_common::report_options::ReportOptions;
 use orka_config::{Access, Config, Presets, yaml};
-use orka_engines::agents::{self, AGENTS, Agent, ImageOptions, Launch, Setup, Verbosity};
+use orka_engines::agents::{self, Agent, Agents, ImageOptions, Launch, Setup, Verbosity};
 use orka_engines::{Engine, Error, Format, Target};
 use orka_policy::{Job, Project, Reporting, Run, Share};
 
@@ -22,8 +22,8 @@ use crate::mcp::offer as offer_tasks;
 
 #[derive(Debug, Default, Args)]
 pub struct Options {
-    /// Which agent to run [default: pi]
-    #[arg(long, visible_alias = "harness", value_name = "AGENT", value_parser = PossibleValuesParser::new(Agent::NAMES))]
+    /// Which agent to run; config.yaml can define more [default: pi]
+    #[arg(long, visible_alias = "harness", value_name = "AGENT", value_parser = AgentName)]
     runtime: Option<String>,
     /// Add a preset of environments.yaml; 'list' prints their names
     #[arg(long, value_name = "NAME")]
@@ -46,6 +46,9 @@ pub struct Options {
     job: JobOptions,
     #[command(flatten, next_help_heading = NATIVE)]
     reports: ReportOptions,
+    /// Let the agent make namespaces, for its own sandbox; this weakens ours
+    #[arg(long, help_heading = NATIVE)]
+    allow_nested: bool,
     /// Run this program as pi
     #[arg(long, value_name = "PATH", help_heading = NATIVE)]
     pi_path: Option<PathBuf>,
@@ -56,7 +59,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH", help_heading = NATIVE)]
     codex_path: Option<PathBuf>,
     /// Install this version of the agent in the image [default: latest]
-    #[arg(long, value_name = "VERSION", value_parser = version, help_heading = CONTAINERS)]
+    #[arg(long, short = 'v', value_name = "VERSION", value_parser = version, help_heading = CONTAINERS)]
     harness_version: Option<String>,
     /// Build the image and its base anew
     #[arg(long, help_heading = CONTAINERS)]
@@ -73,6 +76,27 @@ pub struct Options {
     /// Whether `orka shell` runs the user's shell in the agent's place.
     #[arg(skip)]
     pub is_shell: bool,
+}
+
+/// Takes any name, since config.yaml has not been read yet, and offers the built-in ones.
+#[derive(Clone)]
+struct AgentName;
+
+impl TypedValueParser for AgentName {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        option: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<String, clap::Error> {
+        StringValueParser::new().parse_ref(command, option, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Agents::built_in_names().map(PossibleValue::new)))
+    }
 }
 
 const NATIVE: &str = "Native engine";
@@ -127,17 +151,15 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
     if options.lists_presets() {
         return Ok(message::print(Presets::load(caller)?.listing()));
     }
-    let agent = options
-        .runtime
-        .as_deref()
-        .and_then(Agent::named)
-        .unwrap_or(&AGENTS[0]);
+    let (agent, configured) = choose_agent(context, options.runtime.as_deref())?;
+    let agent = &agent;
     let mut job = options
         .job
         .into_job()
         .map_err(|problem| Error::Refused(problem.into()))?;
     job.reporting = reporting.clone();
     job.shares = options.volume;
+    job.allow_nested = options.allow_nested;
     project_settings::apply(
         &context.project_files,
         Subject::Agent,
@@ -163,23 +185,25 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
     let setup = Setup::new(context.engine, agent, image_options, &job, caller)?;
     if !context.dry_run {
         setup.build(&job, context.verbosity(), say)?;
-        // What a killed agent has planted in its home must be gone before its files are looked at.
+        // A killed agent may have refreshed its login, or under an earlier release planted files.
         Run::finish_killed(caller)?;
     }
     let launch = Launch {
         agent,
         engine: context.engine,
-        program: match agent.program {
-            "claude" => options.claude_path,
+        program: match agent.name.as_str() {
+            "claude-code" => options.claude_path,
             "codex" => options.codex_path,
-            _ => options.pi_path,
+            "pi" => options.pi_path,
+            _ => None,
         },
-        arguments: configured_arguments(context, agent)?
-            .chain(options.arguments)
-            .collect(),
+        arguments: [configured, options.arguments].concat(),
         files: options.file,
         read_only,
     };
+    if !context.dry_run {
+        launch.prepare(&job, caller)?;
+    }
     launch.complete(&mut job, caller)?;
     let offer = || {
         offer_tasks(
@@ -220,23 +244,35 @@ fn run_job(
     Ok(message::ended(outcome, timeout))
 }
 
-fn configured_arguments(
-    context: &Context,
-    agent: &Agent,
-) -> Result<impl Iterator<Item = OsString>, Error> {
+/// The agent called `name`, and the arguments that the settings files have for it.
+fn choose_agent(context: &Context, name: Option<&str>) -> Result<(Agent, Vec<OsString>), Error> {
+    let (agents, configs) = (Agents::of(&context.config)?, context.trusted_configs());
+    let name = name.unwrap_or(Agents::DEFAULT);
+    let name = agents.resolve(name).map_err(|problem| {
+        let line_in = |config: &Config| {
+            let mut values = config.values("runtime").chain(config.values("harness"));
+            let (_, line) = values.find(|(value, _)| value == name)?;
+            Some(yaml::at(&config.file, *line, &problem).into())
+        };
+        let in_file = configs.iter().copied().find_map(line_in);
+        in_file.unwrap_or_else(|| Error::Refused(format!("--runtime: {problem}")))
+    })?;
     let mut words = Vec::new();
-    for config in context.trusted_configs() {
+    for config in configs {
         for setting in &config.harness_args {
-            let named = Agent::named(&setting.key).ok_or_else(|| {
-                let problem = yaml::unknown("agent", &setting.key, Agent::NAMES);
-                yaml::at(&config.file, setting.line, problem)
-            })?;
-            if named.name == agent.name {
+            let named = agents.resolve(&setting.key);
+            if name == named.map_err(|problem| yaml::at(&config.file, setting.line, problem))? {
                 words.extend(setting.values.iter().map(|(word, _)| word.into()));
             }
         }
     }
-    Ok(words.into_iter())
+    Ok((agents.take(name)?, words))
+}
+
+/// For `--allow-host @NAME`. An error in config.yaml is reported when the file is read for the run.
+pub fn hosts_of_users_agent(name: &str) -> Option<Vec<String>> {
+    let config = Config::load(&orka_policy::Caller::current().ok()?).ok()?;
+    Some(Agents::of(&config).ok()?.take_users(name)?.hosts)
 }
 
 #[cfg(not(feature = "native"))]

@@ -11,14 +11,27 @@ use orka_engines::Error;
 use orka_host::Printable;
 use orka_host::user_file::create;
 
-use crate::{Cli, Context};
+use crate::{Cli, Context, scratch};
+
+/// Each is in the directory of the settings, but for the last.
+const PATHS: [(&str, &str); 5] = [
+    ("defaults", "config.yaml"),
+    ("environments", "environments.yaml"),
+    ("shadow", "orkashadow"),
+    ("dockerfile", "Dockerfile.base"),
+    ("scratchpads", ""),
+];
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Write commented templates of the files that are missing
     Init,
-    /// Print the path of config.yaml
-    Path,
+    /// Print where the settings and the scratchpads are
+    Path {
+        /// Print this path alone
+        #[arg(value_parser = PATHS.map(|(name, _)| name))]
+        name: Option<String>,
+    },
     /// Print a completion script
     Completions {
         /// The shell to print it for
@@ -36,12 +49,20 @@ pub fn main(context: &Context, command: Command) -> Result<u8, Error> {
     let directory = context.caller.config_home().join("orka");
     let mut output = Vec::new();
     match command {
-        Command::Path => {
-            output = [
-                directory.join("config.yaml").as_os_str().as_encoded_bytes(),
-                b"\n",
-            ]
-            .concat()
+        Command::Path { name: wanted } => {
+            for (name, file) in PATHS {
+                match &wanted {
+                    None => output.extend(format!("{name:<13}").bytes()),
+                    Some(wanted) if wanted != name => continue,
+                    Some(_) => {}
+                }
+                let path = if file.is_empty() {
+                    scratch::parent(context)
+                } else {
+                    directory.join(file)
+                };
+                output.extend([path.as_os_str().as_encoded_bytes(), b"\n"].concat());
+            }
         }
         Command::Completions { shell } => {
             let of_files = match shell {

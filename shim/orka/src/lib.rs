@@ -30,6 +30,11 @@ A project can have the same keys in its .orka.yaml: see orka-run init.
 
 Exit status: the agent's; 124 after --timeout; 125 for an error of orka's.";
 
+const LICENSE: &str = concat!(
+    include_str!("../LICENSE"),
+    "\nThe licences of the libraries in this program are in the file THIRD-PARTY-NOTICES of its package.\n"
+);
+
 /// Run a coding agent that sees this project and little else
 #[derive(Debug, Default, Parser)]
 #[command(name = "orka", version, args_override_self = true, after_help = AFTER_HELP)]
@@ -58,6 +63,9 @@ struct Globals {
     /// Print each engine command, and all build output
     #[arg(long, global = true, overrides_with = "quiet")]
     verbose: bool,
+    /// Print the licence
+    #[arg(long, global = true)]
+    print_license: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -66,6 +74,7 @@ enum Command {
     /// Run the agent in a fresh directory, which is kept
     Tmp(Box<agent::Options>),
     /// Run the agent in a named directory under ~/.local/share/orka/scratch
+    #[command(alias = "scratch")]
     Scratchpad(Box<scratch::Scratchpad>),
     /// Open your shell in a new sandbox
     Shell(Box<shell::Options<agent::Options>>),
@@ -120,6 +129,9 @@ pub fn run(arguments: Arguments) -> u8 {
         Ok(parsed) => parsed,
         Err(status) => return status,
     };
+    if cli.globals.print_license {
+        return message::print(LICENSE);
+    }
     match cli.command {
         None => message::status(agent::main(&context, cli.agent), Error::status),
         Some(Command::Tmp(options)) => {

@@ -17,17 +17,25 @@ use orka_cli_common::project_settings::{self, ALLOW_LIST, GivenOptions};
 use orka_config::keys::{self, Role};
 use orka_config::{Access, Config, Error, Setting, project, yaml};
 use orka_engines::Engine;
-use orka_engines::agents::{Agent, IMAGE_OPTIONS};
+use orka_engines::agents::{Agents, IMAGE_OPTIONS};
 use orka_host::Printable;
 use orka_policy::Caller;
 
 use crate::{Cli, Context};
 
 /// Options that would make no sense as a lasting setting.
-const NO_KEYS: [&str; 5] = ["help", "version", "dry-run", "explain", "report"];
+const NO_KEYS: [&str; 6] = [
+    "help",
+    "print-license",
+    "version",
+    "dry-run",
+    "explain",
+    "report",
+];
 
 /// An error is the status to exit with.
 pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
+    orka_policy::network::Rules::know_agents(crate::agent::hosts_of_users_agent);
     // Building the parser takes longer than any other step before the launch.
     let is_plain = arguments.get(1).is_none_or(|first| *first == "--");
     let mut parser = None;
@@ -149,7 +157,9 @@ fn move_subcommands_first(
             error.is_some_and(|error| error.kind() == ErrorKind::InvalidValue)
         };
         let found = (place..words.len()).find(|&index| {
-            words[index] == **name && (index == place || !lacks_value(&words[..index]))
+            let is_alias = name == "scratchpad" && words[index] == "scratch";
+            (words[index] == **name || is_alias)
+                && (index == place || !lacks_value(&words[..index]))
         });
         words[place..=found.unwrap_or(place)].rotate_right(1);
     }
@@ -200,7 +210,7 @@ fn options_of<'a>(
             let known = parser
                 .get_arguments()
                 .flat_map(keys_of)
-                .chain([keys::AGENT_ARGUMENTS]);
+                .chain([keys::AGENT_ARGUMENTS, keys::AGENTS]);
             return Err(yaml::at(
                 file,
                 setting.line,
@@ -288,7 +298,7 @@ fn meant_by(word: &str) -> Option<String> {
         "--ro" => "orka --volume PATH:ro".into(),
         "--rw" => "orka --volume PATH".into(),
         _ if word.starts_with('-') => return None,
-        _ if Agent::named(word).is_some() => format!("orka --runtime {word}"),
+        _ if Agents::built_in_names().any(|name| name == word) => format!("orka --runtime {word}"),
         _ => {
             // clap suggests a subcommand only where no argument can take the word.
             let names = clap::Command::new("orka").subcommands(Cli::command().get_subcommands());

@@ -22,7 +22,7 @@ pub struct Scratchpad {
     /// Made if it is new; without it, pick one from a list
     name: Option<OsString>,
     /// Print the scratchpads' names
-    #[arg(long, conflicts_with = "name")]
+    #[arg(long, short, conflicts_with = "name")]
     list: bool,
     #[command(flatten)]
     agent: agent::Options,
@@ -39,8 +39,13 @@ pub fn tmp(context: Context, options: agent::Options) -> Result<u8, Error> {
     run_in(context, options, &directory, true)
 }
 
+/// The directory that the scratchpads are in.
+pub fn parent(context: &Context) -> PathBuf {
+    context.caller.data_directory().join("scratch")
+}
+
 pub fn scratchpad(context: Context, options: Scratchpad) -> Result<u8, Error> {
-    let parent = context.caller.data_directory().join("scratch");
+    let parent = parent(&context);
     if options.list {
         let lines: String = names(&parent)?
             .iter()

@@ -100,15 +100,22 @@ impl Claims {
     }
 
     /// The file can only be opened for reading, and read locks do not exclude each other. So a claim
-    /// holds only if nobody else has the byte once we have it.
+    /// holds only if nobody else has the byte once we have it. Each watcher starts at a place of its
+    /// own, or two could go through all the bytes in step, and each give way to the other every time.
     fn claim(&self) -> Option<i64> {
-        let mut byte = self
-            .claimed
-            .last()
-            .map_or(self.bytes.start, |last| last + 1);
-        while self.bytes.contains(&byte) {
+        let Range { start, end } = self.bytes;
+        let own_place = start + i64::from(std::process::id()) % (end - start).max(1);
+        let first = self.claimed.last().map_or(own_place, |last| last + 1);
+        let mut taken_until = start;
+        for byte in (first..end).chain(start..first) {
+            if byte == start {
+                taken_until = start;
+            }
+            if byte < taken_until || self.claimed.contains(&byte) {
+                continue;
+            }
             if let Some(end) = self.end_of_others_lock(byte) {
-                byte = end;
+                taken_until = end;
                 continue;
             }
             self.set_lock(byte, libc::F_RDLCK);
@@ -116,7 +123,6 @@ impl Claims {
                 return Some(byte);
             }
             self.set_lock(byte, libc::F_UNLCK);
-            byte += 1;
         }
         None
     }

@@ -58,6 +58,10 @@ pub(super) fn copy_of(
 /// A digest of all that decides what a copy of `original` shows and delivers. Runs share a copy
 /// only if they agree on it.
 fn copy_name(original: &Original, trees: Trees<'_>, shadows: &Shadows) -> io::Result<String> {
+    // It shows no project files, so all the runs in a project share it.
+    if let Original::Home(_) = original {
+        return Ok("home".into());
+    }
     // This text changes whenever the same patterns come to hide other paths.
     let (mut name, mut paths) = (Name::of("rules 2"), vec![original.host()]);
     if let Original::Git(copy) = original {

@@ -40,9 +40,11 @@ use crate::git::repository::Repository;
 use crate::git::secrets::Secrets;
 use crate::git::user::UserConfig;
 use crate::git::{ProjectRepository, UserFiles, shadow_rules};
+use crate::home::instructions;
 use crate::shadow::{Reason, Shadows};
 use crate::sync::directory::{Directory, Purpose};
 use crate::sync::git::GitCopy;
+use crate::sync::home::HomeCopy;
 use crate::trees::{Tree, Trees};
 use crate::trust::Records;
 use crate::{Caller, Error, Job};
@@ -50,7 +52,7 @@ use git_dirs::git_copies;
 use location::{choose_root, copy_of};
 use protect::{Protected, Protector};
 
-pub(crate) use private_copy::{Manifest, Original, PrivateCopy, make_usable};
+pub(crate) use private_copy::{Original, PrivateCopy, make_usable};
 pub use protect::Replacement;
 
 /// The private copies of one job, and the other mounts that git needs in its sandbox.
@@ -187,6 +189,17 @@ impl PrivateCopies {
         let mut found = protector.found;
         say(&mut found.notices);
 
+        let project = &caller.current_directory;
+        for mut home in job.homes.iter().cloned() {
+            if let Some(name) = home.instructions.take() {
+                home.add_to_file(name, &instructions::describe(job, shadows, project));
+            }
+            let original = Original::Home(HomeCopy {
+                home,
+                project: project.clone(),
+            });
+            copies.push(copy_of(original, &root, trees, shadows)?);
+        }
         for directory in held_directories(&found, &discovery, trees, shadows) {
             let covers = |outer: &PrivateCopy| is_within(&directory.host, outer.original.host());
             if !copies.iter().any(covers) {

@@ -2,6 +2,7 @@
 //! over it.
 
 use std::fs::Permissions;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -16,6 +17,7 @@ use crate::git::Authorship;
 use crate::store::{self, Changes, Layout, StoreLock, UNDELIVERED};
 use crate::sync::directory::Directory;
 use crate::sync::git::{self, GitCopy};
+use crate::sync::home::HomeCopy;
 use crate::sync::{Checkpoint, Pass, PassMode, Report};
 use crate::trees::Tree;
 
@@ -24,6 +26,7 @@ use crate::trees::Tree;
 pub(crate) enum Original {
     Git(GitCopy),
     Directory(Directory),
+    Home(HomeCopy),
 }
 
 impl Original {
@@ -31,7 +34,7 @@ impl Original {
     pub(crate) fn make_mount_sources(&self, layout: &Layout) -> io::Result<()> {
         match self {
             Self::Git(_) => git::make_mount_sources(layout),
-            Self::Directory(_) => files::make_directory(&layout.copy()).map(drop),
+            Self::Directory(_) | Self::Home(_) => files::make_directory(&layout.copy()).map(drop),
         }
     }
 
@@ -49,7 +52,7 @@ impl Original {
             Self::Directory(directory) if files::exists(&directory.host.join(".git"))? => {
                 files::remove_tree(&layout.directory)
             }
-            Self::Directory(_) => Ok(()),
+            Self::Directory(_) | Self::Home(_) => Ok(()),
         }
     }
 
@@ -57,6 +60,7 @@ impl Original {
         match self {
             Self::Git(git) => &git.host,
             Self::Directory(directory) => &directory.host,
+            Self::Home(copy) => &copy.home.host,
         }
     }
 
@@ -65,15 +69,16 @@ impl Original {
         match self {
             Self::Git(git) => store::name_for_git_dir(&git.host),
             Self::Directory(directory) => store::name_for_directory(&directory.host),
+            Self::Home(copy) => store::name_for_home(&copy.home.host, &copy.project),
         }
     }
 }
 
 /// What a later run needs to deliver a copy's work after its own run was killed.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Manifest {
-    pub(crate) original: Original,
-    pub(crate) trees: Vec<Tree>,
+struct Manifest {
+    original: Original,
+    trees: Vec<Tree>,
 }
 
 /// A host directory, and where its copy is kept.
@@ -86,6 +91,38 @@ pub(crate) struct PrivateCopy {
 impl PrivateCopy {
     pub(crate) fn checkpoint(&self) -> io::Result<Option<Checkpoint>> {
         record::load(&self.layout.checkpoint())
+    }
+
+    /// The digest of what the copy is generated from: see [`Checkpoint::hidden`]. `of_shadows` is that of the shadowed paths.
+    pub(crate) fn digest(&self, of_shadows: u64) -> io::Result<u64> {
+        let Original::Home(copy) = &self.original else {
+            return Ok(of_shadows);
+        };
+        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one(record::encode(copy)?))
+    }
+
+    /// The copy that is kept at `layout`, with the trees of the run that made it. `None` if no command has used it.
+    pub(crate) fn load(layout: &Layout) -> io::Result<Option<(Self, Vec<Tree>)>> {
+        let Some(Manifest { original, trees }) = record::load(&layout.manifest())? else {
+            return Ok(None);
+        };
+        let copy = Self {
+            original,
+            layout: layout.clone(),
+        };
+        Ok(copy.has_been_filled()?.then_some((copy, trees)))
+    }
+
+    /// Delivers the work that a killed run has left in the copy, and changes nothing there.
+    pub(crate) fn recover(&self, lock: &StoreLock, context: Context<'_>) -> io::Result<Report> {
+        let follows_power_cut =
+            (self.checkpoint()?).is_none_or(|checkpoint| checkpoint.is_from_earlier_boot());
+        self.synchronize(
+            lock,
+            context,
+            PassMode::Recovery { follows_power_cut },
+            None,
+        )
     }
 
     /// Whether the first pass has finished. Until then, no command has used the copy.
@@ -101,6 +138,11 @@ impl PrivateCopy {
     /// Whether `path` is on the command's side.
     pub(crate) fn is_private(&self, path: &Path) -> bool {
         is_within(path, &self.layout.directory)
+    }
+
+    fn save_manifest(&self, context: Context<'_>) -> io::Result<()> {
+        let (original, trees) = (self.original.clone(), context.trees.0.to_vec());
+        record::save(&self.layout.manifest(), &Manifest { original, trees })
     }
 
     /// Makes one pass. `hidden` is the digest of the run's shadowed paths. If it differs from the
@@ -122,9 +164,12 @@ impl PrivateCopy {
         let before = self.checkpoint()?;
         let is_first = !self.has_been_filled()?;
         if is_first {
-            let (original, trees) = (self.original.clone(), context.trees.0.to_vec());
+            let original = &self.original;
+            if let Original::Home(copy) = original {
+                lock.record_project(&copy.project)?;
+            }
             lock.record_host_path(original.host())?;
-            if let Original::Git(git) = &original {
+            if let Original::Git(git) = original {
                 Authorship::if_lasting(&git.host, &self.layout.store, context.records)?
                     .map_or(Ok(()), |authorship| authorship.settle())?;
             }
@@ -133,16 +178,21 @@ impl PrivateCopy {
             files::make_own_directory(&self.layout.directory)?;
             std::fs::set_permissions(&self.layout.directory, Permissions::from_mode(0o755))
                 .map_err(|error| files::error_at(&self.layout.directory, error))?;
-            record::save(&self.layout.manifest(), &Manifest { original, trees })?;
+            self.save_manifest(context)?;
             files::make_directory(&Changes::of(&self.layout.store).directory())?;
             // Made now, so that marking the copy takes no room on a disk that has filled up.
             files::make_directory(&self.layout.store.join(UNDELIVERED))?;
         }
         let before = before.unwrap_or_default();
         let hidden = hidden.unwrap_or(before.hidden);
+        // A home keeps its copy when the rules change, and recovery has to go by the new ones.
+        if !is_first && hidden != before.hidden && matches!(self.original, Original::Home(_)) {
+            self.save_manifest(context)?;
+        }
         let pass = Pass::new(context, mode, lock.staging_log()?, before, hidden);
         match &self.original {
             Original::Git(git) => git.synchronize(&self.layout, &pass),
+            Original::Home(copy) => copy.synchronize(&self.layout, &pass),
             Original::Directory(_) if pass.follows_power_cut() => {}
             Original::Directory(directory) => directory.synchronize(&self.layout, &pass),
         }

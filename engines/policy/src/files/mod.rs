@@ -25,7 +25,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 pub(crate) use item::Item;
-pub(crate) use staging::{BlockedSignals, StagingLog, busy};
+pub(crate) use staging::{BlockedSignals, StagingLog, busy, share};
 pub(crate) use stamp::{Stamp, Stamps, boot_time, stamp};
 pub(crate) use write::{
     Draft, copy_read_only, link_or_copy, make_directory, make_own_directory, open_to_append,

@@ -144,6 +144,25 @@ impl Drop for StagingLog {
     }
 }
 
+/// Puts the regular file `from` at `to` as well: as a hard link, or across filesystems as a copy.
+pub(crate) fn share(from: &Path, to: &Path, staging: &StagingLog) -> io::Result<()> {
+    let Some((mut source, _)) = super::open_file(from)? else {
+        return Err(busy(from));
+    };
+    let parent = to.parent().unwrap_or(to);
+    let linked = Draft::of_open_file(source.try_clone()?, parent)?;
+    if let Ok(staged) = staging.stage_beside(to, linked) {
+        return staged.commit();
+    }
+    let (mut draft, modified) = (
+        Draft::inside(parent, 0o600)?,
+        source.metadata()?.modified()?,
+    );
+    io::copy(&mut source, &mut draft.file).map_err(|error| error_at(to, error))?;
+    draft.file.set_modified(modified)?;
+    staging.stage_beside(to, draft)?.commit()
+}
+
 /// Identifies a staged file. The inode number is not enough: it is reused at once, so it could
 /// belong to a lock that the user's git has taken since.
 fn identity(file: &std::fs::Metadata) -> String {

@@ -84,6 +84,16 @@ impl Draft {
         create().map_err(|errno| error_at(directory, errno))
     }
 
+    /// For giving `file` a further name in `directory`. Going by the descriptor, and not by its name,
+    /// keeps a command from putting a link in its place meanwhile.
+    pub(super) fn of_open_file(file: File, directory: &Path) -> io::Result<Self> {
+        Ok(Self {
+            file,
+            directory: make_directory(directory)?,
+            temporary_name: None,
+        })
+    }
+
     /// As [`Draft::inside`], for a file that is to become `path`, with `content` in it.
     pub(crate) fn holding(path: &Path, mode: RawMode, content: &[u8]) -> io::Result<Self> {
         let mut draft = Self::inside(path.parent().unwrap_or(path), mode)?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::Resolved;
 
+use super::{REACHABLE, UNREACHABLE};
 use crate::context::Context;
 use crate::files::{self, path_of};
 
@@ -58,4 +59,36 @@ pub(crate) fn object_directories(
         }
     }
     Ok(Alternates::Trusted(directories))
+}
+
+/// In directories below the root.
+const DEEPEST_WORK_TREE: usize = 64;
+
+/// Further lines for the alternates of the private copy of `git_dir`.
+///
+/// git-lfs and Python's gitdb read git's objects themselves, and take a relative alternate to start
+/// at their working directory, so they would find none of the host's. Git would complain of an
+/// absolute one wherever the repository shows at another path. These lines are comments to git. To
+/// git-lfs the first kind are paths, which climb to the root and go on from there. For gitdb, the
+/// carriage return in the second kind starts a new line.
+pub(crate) fn for_other_readers(git_dir: &Path, visible_inside: &Path) -> io::Result<Vec<u8>> {
+    let visible = files::normalize(&git_dir.join(visible_inside));
+    let path = files::bytes_of(&visible);
+    let mut starts = Vec::new();
+    if files::exists(&git_dir.join("lfs"))? && !path.contains(&b'\n') {
+        starts.push(format!("#{}", "/..".repeat(DEEPEST_WORK_TREE)));
+    }
+    if visible
+        .to_str()
+        .is_some_and(|text| !text.contains(char::is_control))
+    {
+        starts.push("#\r".into());
+    }
+    let line = |start: &String, part: &str| {
+        [start.as_bytes(), path, b"/", part.as_bytes(), b"\n"].concat()
+    };
+    Ok(starts
+        .iter()
+        .flat_map(|start| [line(start, REACHABLE), line(start, UNREACHABLE)].concat())
+        .collect())
 }

@@ -10,7 +10,8 @@ use crate::files::{self, Item, Stamps, path_of};
 use crate::git::format::config::{Setting, Values};
 use crate::git::repository::Repository;
 use crate::store::{self, Change, Changes, Content, StoreLock};
-use crate::{Error, git};
+use crate::sync::home::keyed_file;
+use crate::{Caller, Error, git};
 
 /// More lines of one file are not shown.
 const MOST_LINES: usize = 200;
@@ -20,6 +21,8 @@ const MOST_LINES: usize = 200;
 pub struct Held {
     change: Change,
     store: PathBuf,
+    /// For a change in an agent's home, the project whose sandboxes have it.
+    project: Option<PathBuf>,
 }
 
 impl Held {
@@ -34,6 +37,13 @@ impl fmt::Display for Held {
         write!(out, "{}: ", Printable(self.path()))?;
         let new = match &self.change.content {
             Content::Setting { key, new, .. } => return show_setting(key, new, out),
+            Content::Key(change) => {
+                let keys = Printable(change.keys.join("."));
+                return match &change.new {
+                    Some(new) => writeln!(out, "{keys} = {}", Printable(new)),
+                    None => writeln!(out, "{keys} is removed"),
+                };
+            }
             Content::Item { new, .. } => new,
         };
         let content = match new {
@@ -102,27 +112,37 @@ pub struct Review {
 }
 
 impl Review {
-    /// `state` is our directory in `XDG_STATE_HOME`.
-    pub fn open(state: &Path) -> Result<Self, Error> {
+    /// Of the changes to agents' homes, it has those of the project that `caller` is in.
+    pub fn open(caller: &Caller) -> Result<Self, Error> {
         let read = || {
-            let root = files::real_path(&state.join(store::ROOT))?;
+            let root = files::real_path(&caller.state_directory().join(store::ROOT))?;
             let mut all = Vec::new();
             for (store, _) in files::list(&root)? {
                 let changes = Changes::of(&store).all(&mut Stamps::default())?;
                 if !changes.is_empty() && !store::is_orphaned(&store)? {
+                    let project = store::project_of(&store)?;
                     all.extend(changes.into_iter().map(|change| Held {
                         change,
                         store: store.clone(),
+                        project: project.clone(),
                     }));
                 }
             }
-            all.sort_by_key(Held::to_string);
+            all.sort_by_cached_key(Held::to_string);
+            // Only one project's changes to the home are ever looked at, so that trusting a file
+            // there cannot deliver what another project's sandbox has written to it.
+            let projects = all.iter().filter_map(|held| held.project.clone());
+            let own = projects
+                .filter(|project| is_within(&caller.current_directory, project))
+                .max();
+            all.retain(|held| held.project.is_none() || held.project == own);
             Ok(Self { all })
         };
         read().map_err(Error::Held)
     }
 
-    /// The changes at or below the real path `path`, or in the repository whose work tree that is.
+    /// The changes at or below the real path `path`, in the repository whose work tree that is, or
+    /// made to an agent's home from there.
     pub fn in_project(&self, path: &Path) -> Result<Vec<&Held>, Error> {
         let repository = path
             .ancestors()
@@ -141,7 +161,10 @@ impl Review {
         Ok(self
             .all
             .iter()
-            .filter(|held| roots.iter().any(|host| is_within(held.path(), host)))
+            .filter(|held| {
+                let mut places = held.project.as_deref().into_iter().chain([held.path()]);
+                places.any(|place| roots.iter().any(|root| is_within(place, root)))
+            })
             .collect())
     }
 
@@ -153,8 +176,10 @@ impl Review {
         for held in self.all.iter().filter(|held| is_within(held.path(), path)) {
             let host = store::host_path_of(&held.store).map_err(Error::Held)?;
             named.extend(
-                host.is_some_and(|host| is_within(path, &host))
-                    .then_some(held),
+                host.is_some_and(|host| {
+                    is_within(path, &host) || held.project.is_some() && held.path() == path
+                })
+                .then_some(held),
             );
         }
         Ok(named)
@@ -197,6 +222,7 @@ impl Held {
                     &[(key.clone(), new.clone())],
                     &staging,
                 )?,
+                Content::Key(change) => keyed_file::deliver(path, change, &staging)?,
                 Content::Item { new, .. } => {
                     Item::write(new.as_ref(), path, None, &staging)?;
                     // Removing a hook once is no consent to the removal of the next.

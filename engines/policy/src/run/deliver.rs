@@ -252,6 +252,10 @@ impl<'a> Run<'a> {
                     let key = git::settings::without_logins(&key.name());
                     format!("{} in {}", Printable(files::path_of(&key)), Printable(path))
                 }
+                crate::store::Content::Key(change) => {
+                    let key = change.keys.first().map_or("", String::as_str);
+                    format!("{} in {}", Printable(key), Printable(path))
+                }
                 crate::store::Content::Item { .. } => Printable(path).to_string(),
             }
         };

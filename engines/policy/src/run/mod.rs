@@ -73,9 +73,6 @@ impl<'a> Run<'a> {
         view.pending_writes
             .iter()
             .try_for_each(PendingWrite::apply)?;
-        view.merged_files
-            .iter()
-            .try_for_each(|file| file.synchronize())?;
         view.copies.discovery.overview.cache.save();
         view.etc.iter().try_for_each(EtcCopy::create_if_missing)?;
         let mut run = Self {
@@ -151,11 +148,6 @@ impl<'a> Run<'a> {
         suspicious.iter().for_each(|notice| self.notify(notice));
         view.copies.discovery.overview.cache.save();
         self.links.restore(self.notifier());
-        let failures = view
-            .merged_files
-            .iter()
-            .filter_map(|file| file.synchronize().err());
-        failures.for_each(|error| self.notify(&error.to_string()));
         let mut errors = delivery.errors;
         if view.copies.is_root_temporary && errors.is_empty() {
             errors.extend(files::remove_tree(&view.copies.root).err());
@@ -248,7 +240,7 @@ impl<'a> Run<'a> {
                 .filter(|_| view.copies.are_shared())
                 .map(|copy| copy.layout.directory.clone().into())
                 .collect(),
-            must_not_exist: bytes(&view.must_not_exist),
+            must_not_exist: Vec::new(),
             watched: bytes(&view.copies.watched),
             scratch: (!view.scratch.is_empty()).then(OsString::new),
         })
@@ -315,10 +307,6 @@ impl<'a> Run<'a> {
 
     /// Does the duties in the record, and lets go of it. `unfinished` copies may still hold work.
     fn close_record(&self, unfinished: impl Iterator<Item = &'a PrivateCopy>) {
-        self.view
-            .must_not_exist
-            .iter()
-            .for_each(|path| recovery::set_aside(path, self.notifier()));
         let unmarked = unfinished
             .filter(|copy| copy.layout.mark_undelivered().is_err())
             .count();

@@ -9,10 +9,10 @@ use super::Run;
 use super::deliver::Progress;
 use crate::Error;
 use crate::context::Context;
-use crate::copies::{Manifest, PrivateCopy, make_usable};
-use crate::files::{self, record};
+use crate::copies::{Original, PrivateCopy, make_usable};
+use crate::files;
 use crate::store::{self, Layout, StoreLock};
-use crate::sync::{Checkpoint, PassMode};
+use crate::sync::Checkpoint;
 use crate::trees::Trees;
 
 impl Run<'_> {
@@ -38,7 +38,7 @@ impl Run<'_> {
     /// Returns whether an earlier run had left work in the copy. `None` if the host's side is
     /// damaged, so that the copy stays empty.
     fn prepare(&mut self, copy: &PrivateCopy) -> io::Result<Option<bool>> {
-        let (store, hidden) = (&copy.layout.store, self.view.copies.hidden);
+        let (store, hidden) = (&copy.layout.store, copy.digest(self.view.copies.hidden)?);
         // A run that took the copy for idle before our record was written may still be changing it.
         StoreLock::wait_for(store)?;
         let checkpoint = copy.checkpoint()?;
@@ -74,9 +74,11 @@ impl Run<'_> {
                 .checkpoint()?
                 .is_none_or(|checkpoint| checkpoint.is_from_earlier_boot());
         // After a power cut, any file that was written shortly before may be empty.
+        // But a home has data that is nowhere else, and its settings are checked by parsing them.
         let must_rebuild = is_idle
             && (is_new
                 || is_from_earlier_boot
+                    && !matches!(copy.original, Original::Home(_))
                     && (!follows_a_kill || self.rescue(&copy.layout, &lock)?));
         let mut errors = if must_rebuild {
             self.rebuild(copy, &lock)?
@@ -152,7 +154,7 @@ impl Run<'_> {
             copy,
             lock,
             is_idle,
-            Some(self.view.copies.hidden),
+            Some(copy.digest(self.view.copies.hidden)?),
             Duration::ZERO,
         )?;
         let is_outdated = report.is_outdated;
@@ -190,7 +192,7 @@ impl Run<'_> {
             copy,
             lock,
             true,
-            Some(self.view.copies.hidden),
+            Some(copy.digest(self.view.copies.hidden)?),
             Duration::ZERO,
         );
         files::remove_tree(&old)?;
@@ -208,31 +210,15 @@ impl Run<'_> {
 
     /// Delivers the work in an idle copy, and changes nothing in it. Returns whether all has crossed.
     fn rescue(&self, layout: &Layout, lock: &StoreLock) -> io::Result<bool> {
-        let Some(Manifest { original, trees }) = record::load(&layout.directory.join("about"))?
-        else {
+        let Some((copy, trees)) = PrivateCopy::load(layout)? else {
             return Ok(true);
         };
-        let copy = PrivateCopy {
-            original,
-            layout: layout.clone(),
-        };
-        if !copy.has_been_filled()? {
-            return Ok(true);
-        }
         make_usable(&layout.copy(), &copy.original)?;
-        let follows_power_cut = copy
-            .checkpoint()?
-            .is_none_or(|checkpoint| checkpoint.is_from_earlier_boot());
         let context = Context {
             trees: Trees(&trees),
             ..self.context()
         };
-        let report = copy.synchronize(
-            lock,
-            context,
-            PassMode::Recovery { follows_power_cut },
-            None,
-        )?;
+        let report = copy.recover(lock, context)?;
         let error = Progress::default().take(report, self.notifier()).pop();
         Ok(error
             .map(|error| self.notify(&Error::Deliver(error).to_string()))

@@ -42,7 +42,7 @@ pub(super) struct Duties {
     pub(super) journals: Vec<u64>,
     /// The directories of the private copies that it uses.
     pub(super) copies: Vec<OsString>,
-    /// See [`crate::Job::must_not_exist`].
+    /// Only earlier releases write this: paths in an agent's home at which what has appeared is set aside.
     pub(super) must_not_exist: Vec<OsString>,
     /// See [`crate::Job::watched`].
     pub(super) watched: Vec<OsString>,

@@ -10,8 +10,12 @@ use std::path::Path;
 use orka_host::{Printable, describe};
 
 use super::record::Duties;
+use crate::context::Context;
+use crate::copies::{Original, PrivateCopy};
 use crate::set_aside;
-use crate::store::Layout;
+use crate::shadow::Shadows;
+use crate::store::{Layout, StoreLock};
+use crate::trees::Trees;
 use crate::trust::Records;
 use crate::trust::journal::{self, Journal};
 
@@ -41,14 +45,41 @@ pub(super) fn finish_killed(duties: &Duties, records: &Records, notify: fn(&str)
         let _ = crate::files::remove_tree(Path::new(scratch));
     }
     // Delivering takes the project's shadows, so it is left to the next launch there.
-    duties
-        .copies
-        .iter()
-        .all(|directory| Layout::of(Path::new(directory)).mark_undelivered().is_ok())
+    duties.copies.iter().all(|directory| {
+        let layout = Layout::of(Path::new(directory));
+        // Whatever fails here is tried again by that launch.
+        let _ = deliver_home(&layout, records, notify);
+        layout.mark_undelivered().is_ok()
+    })
 }
 
-/// Renames what has appeared at a path where nothing may be. No mount can guard such a name.
-pub(super) fn set_aside(path: &Path, notify: fn(&str)) {
+/// An agent's home cannot wait: its login may have been refreshed, which makes the host's invalid.
+fn deliver_home(layout: &Layout, records: &Records, notify: fn(&str)) -> io::Result<()> {
+    let Some((
+        copy @ PrivateCopy {
+            original: Original::Home(_),
+            ..
+        },
+        trees,
+    )) = PrivateCopy::load(layout)?
+    else {
+        return Ok(());
+    };
+    let context = Context {
+        shadows: &Shadows::default(),
+        trees: Trees(&trees),
+        git_dirs: &[],
+        substitutes: &[],
+        records,
+        notify,
+    };
+    copy.recover(&StoreLock::take_if_free(&layout.store)?, context)
+        .map(drop)
+}
+
+/// Renames what has appeared in an agent's home during a killed run of a release that shared that
+/// directory with the sandbox.
+fn set_aside(path: &Path, notify: fn(&str)) {
     match set_aside::rename_if_present(path) {
         Ok(None) => {}
         Ok(Some(new)) => notify(&format!(

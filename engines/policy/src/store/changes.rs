@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::files::record::{self, Name};
 use crate::files::{self, Item, Stamps, bytes_of, path_of};
@@ -23,13 +24,46 @@ pub(crate) struct Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Content {
     /// The whole file is `new`, or is gone. `replaces` is the digest of the host's at that time.
-    Item { new: Option<Item>, replaces: Id },
+    Item {
+        new: Option<Item>,
+        replaces: Id,
+    },
     /// One of the settings in it has the values `new`, where the host's had `replaces`.
     Setting {
         key: Key,
         new: Values,
         replaces: Values,
     },
+    Key(KeyChange),
+}
+
+/// A change to one key in a file of JSON or TOML. The values are JSON text, which postcard can store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KeyChange {
+    pub(crate) keys: Vec<String>,
+    /// `None` is a removal.
+    pub(crate) new: Option<String>,
+    replaces: Option<String>,
+}
+
+impl KeyChange {
+    pub(crate) fn new(keys: Vec<String>, new: Option<&Value>, replaces: Option<&Value>) -> Self {
+        let [new, replaces] = [new, replaces].map(|value| value.map(Value::to_string));
+        Self {
+            keys,
+            new,
+            replaces,
+        }
+    }
+
+    pub(crate) fn value(&self) -> Option<Value> {
+        serde_json::from_str(self.new.as_ref()?).ok()
+    }
+
+    /// The host's value at the time of the change.
+    pub(crate) fn replaced(&self) -> Option<Value> {
+        serde_json::from_str(self.replaces.as_ref()?).ok()
+    }
 }
 
 impl Change {
@@ -52,8 +86,10 @@ impl Change {
     /// replaces it.
     pub(crate) fn name(&self) -> String {
         let mut name = Name::of(&self.path);
-        if let Content::Setting { key, .. } = &self.content {
-            name.add(key.name());
+        match &self.content {
+            Content::Item { .. } => {}
+            Content::Setting { key, .. } => _ = name.add(key.name()),
+            Content::Key(change) => change.keys.iter().for_each(|key| _ = name.add(key)),
         }
         name.finish()
     }
@@ -63,6 +99,7 @@ impl Change {
         let new = match &self.content {
             Content::Item { new, .. } => record::encode(new),
             Content::Setting { new, .. } => record::encode(new),
+            Content::Key(change) => record::encode(&change.new),
         };
         Ok(Name::of(self.name()).add(new?).finish())
     }

@@ -21,6 +21,11 @@ impl StoreLock {
         Self::open(store, FlockOperation::LockExclusive)
     }
 
+    /// As [`StoreLock::take`], but fails if the lock is held, which may be by this very process.
+    pub(crate) fn take_if_free(store: &Path) -> io::Result<Self> {
+        Self::open(store, FlockOperation::NonBlockingLockExclusive)
+    }
+
     /// Waits until no process is changing the store.
     pub(crate) fn wait_for(store: &Path) -> io::Result<()> {
         Self::open(store, FlockOperation::LockShared).map(drop)
@@ -36,6 +41,13 @@ impl StoreLock {
 
     pub(crate) fn record_host_path(&self, host: &Path) -> io::Result<()> {
         record::save(&self.store.join("place"), &HostPathRecord(host.to_owned()))
+    }
+
+    pub(crate) fn record_project(&self, project: &Path) -> io::Result<()> {
+        record::save(
+            &self.store.join("project"),
+            &HostPathRecord(project.to_owned()),
+        )
     }
 
     pub(crate) fn staging_log(&self) -> io::Result<StagingLog> {

@@ -1,11 +1,13 @@
 //! Where private copies and held changes are kept on disk.
 //!
 //! Each git directory or held directory on the host has a *store*. A store has one copy for each
-//! set of options that makes the directory look different in a sandbox.
+//! set of options that makes the directory look different in a sandbox. An agent's home has a store,
+//! with one copy, for each project.
 //!
 //! ```text
 //! private-v2/STORE/
 //!     place                 the host path that the store is for
+//!     project               for an agent's home, the project that the store is for
 //!     lock, journal         see `StoreLock` and `StagingLog`
 //!     held/                 the held changes, which all the copies share
 //!     undelivered/NAME      exists if the copy NAME may have work that the host lacks
@@ -33,7 +35,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::record::{self, Name};
 use crate::files::{self, bytes_of};
 
-pub(crate) use changes::{Change, Changes, Content, digest_of};
+pub(crate) use changes::{Change, Changes, Content, KeyChange, digest_of};
 pub(crate) use lock::StoreLock;
 pub(crate) use prune::prune;
 
@@ -112,6 +114,13 @@ pub(crate) fn name_for_directory(host: &Path) -> io::Result<String> {
     store_name(host, host.parent().unwrap_or(host))
 }
 
+/// The name of the store for the agent's home `host` in `project`. It changes if another directory takes the project's path.
+pub(crate) fn name_for_home(host: &Path, project: &Path) -> io::Result<String> {
+    Ok(Name::of(bytes_of(host))
+        .add(store_name(project, project)?)
+        .finish())
+}
+
 /// A digest of the path `host` and of the inode that is now at `lasting`.
 fn store_name(host: &Path, lasting: &Path) -> io::Result<String> {
     let identity = files::status(lasting)?
@@ -135,11 +144,19 @@ pub(crate) fn host_path_of(store: &Path) -> io::Result<Option<PathBuf>> {
     Ok(record::load(&store.join("place"))?.map(|HostPathRecord(path)| path))
 }
 
+/// The project that `store` is for, if it is one of an agent's home.
+pub(crate) fn project_of(store: &Path) -> io::Result<Option<PathBuf>> {
+    Ok(record::load(&store.join("project"))?.map(|HostPathRecord(path)| path))
+}
+
 /// Whether the directory that `store` was made for is gone, replaced or out of reach.
 pub(crate) fn is_orphaned(store: &Path) -> io::Result<bool> {
     let Some(host) = host_path_of(store)? else {
         return Ok(true);
     };
+    if let Some(project) = project_of(store)? {
+        return Ok(!store.ends_with(name_for_home(&host, &project)?));
+    }
     let names = [name_for_git_dir(&host)?, name_for_directory(&host)?];
     Ok(!names.iter().any(|name| store.ends_with(name)))
 }

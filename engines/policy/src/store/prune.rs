@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::fs::FlockOperation;
 
 use super::lock::open_locked;
-use super::{Layout, UNDELIVERED, is_orphaned};
+use super::{Layout, UNDELIVERED, is_orphaned, project_of};
 use crate::files;
 use crate::store::Changes;
 
@@ -45,6 +45,10 @@ pub(crate) fn prune(
         }
         copies.sort_unstable();
         let (is_lost, mut are_all_gone) = (is_orphaned(&store)?, true);
+        // The copy of an agent's home has data that is nowhere else, so it stays as long as its project.
+        if !is_lost && project_of(&store)?.is_some() {
+            continue;
+        }
         for (rank, (age, copy)) in copies.into_iter().enumerate() {
             let layout = Layout::of(&copy);
             if (is_lost || rank >= MOST_COPIES || age > KEPT_FOR)

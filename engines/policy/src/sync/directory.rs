@@ -14,7 +14,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orka_host::host_path::join;
+use orka_host::host_path::{below, join};
 use orka_host::os_path;
 use serde::{Deserialize, Serialize};
 
@@ -58,14 +58,26 @@ impl Directory {
             pass,
         };
         let work_trees = [self.host.clone()];
+        let inner = pass
+            .context
+            .trees
+            .0
+            .iter()
+            .filter(|tree| tree.path.is_dir());
+        let inner = inner.filter_map(|tree| below(&tree.path, &self.host));
+        let mount_points = Vec::from_iter(inner.filter(|name| *name != ""));
         let mut rules = DirectoryRules {
             directory: self,
+            mount_points: &mount_points,
             secrets: Secrets::new(pass.context.shadows, &work_trees),
             committed: None,
             pass,
         };
         pass.part(&layout.directory.join("base"), |stamps, base: &mut Base| {
             files::make_directory(&copy)?;
+            for name in &mount_points {
+                files::make_directory(&copy.join(name))?;
+            }
             mirror.synchronize(&mut rules, stamps, base)
         });
     }
@@ -73,6 +85,8 @@ impl Directory {
 
 struct DirectoryRules<'a> {
     directory: &'a Directory,
+    /// The shared directories in it, which are mounted on top of the copy.
+    mount_points: &'a [&'a Path],
     secrets: Secrets<'a>,
     /// Read when the first change needs it.
     committed: Option<Committed>,
@@ -84,9 +98,13 @@ impl Rules for DirectoryRules<'_> {
         // The user's work trees are left out. One that the command makes is held like any other
         // change.
         let is_users = || self.directory.host.join(name).join(".git").exists();
-        !(name.parent() == Some(LEFT_OUT.as_ref())
-            && matches!(self.directory.purpose, Purpose::Code(_))
-            && is_users())
+        !self
+            .mount_points
+            .iter()
+            .any(|point| name.starts_with(point))
+            && !(name.parent() == Some(LEFT_OUT.as_ref())
+                && matches!(self.directory.purpose, Purpose::Code(_))
+                && is_users())
     }
 
     fn keeps_empty_directories(&self) -> bool {

@@ -30,6 +30,8 @@ pub(crate) enum Verdict {
     /// The change stays in the copy. If the mirror has [`Changes`] it is recorded there, and
     /// otherwise a later pass judges it again.
     Hold,
+    /// The change stays in the copy, unrecorded, until the host changes the file.
+    Keep,
     Discard,
 }
 
@@ -219,7 +221,8 @@ impl Mirror<'_> {
                     self.record(recorded.as_ref(), None)?;
                     return Ok(in_step(host, copy));
                 }
-                (Verdict::Discard, _) | (Verdict::Deliver(_), None) => {}
+                (Verdict::Keep, _) if host.digest == replaces => return Ok(in_step(host, copy)),
+                (Verdict::Keep | Verdict::Discard, _) | (Verdict::Deliver(_), None) => {}
                 (Verdict::Hold, None) => {
                     self.pass.wait();
                     return Ok(agreed);

@@ -51,6 +51,7 @@ pub(crate) struct Checkpoint {
     /// See [`Report::is_outdated`].
     pub(crate) is_outdated: bool,
     /// A digest of the shadowed paths that the copy's exclude and attribute rules were written for.
+    /// For an agent's home, one of its rules and additions.
     pub(crate) hidden: u64,
     /// When the machine had last started, in seconds since 1970.
     boot_time: u64,

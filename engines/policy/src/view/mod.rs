@@ -16,7 +16,7 @@ use orka_host::host_path::{self, is_within};
 use crate::etc::EtcCopy;
 use crate::files::record::Cache;
 use crate::git::overview::Overview;
-use crate::merged_file::MergedFile;
+
 use crate::scratch::{self, ScratchTree};
 use crate::shadow::{Reason, Shadows};
 use crate::trees::Tree;
@@ -54,8 +54,7 @@ pub struct View {
     pub scratch_root: PathBuf,
     /// The host paths that the command can write to, for the trust journal.
     pub(crate) writable: Vec<PathBuf>,
-    pub(crate) must_not_exist: Vec<PathBuf>,
-    pub(crate) merged_files: Vec<MergedFile>,
+
     pub(crate) notify: fn(&str),
 }
 
@@ -110,8 +109,7 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
         scratch: Vec::new(),
         scratch_root,
         writable: writable_paths(job, &trees),
-        must_not_exist: job.must_not_exist.clone(),
-        merged_files: job.merged_files.clone(),
+
         unprotected_links: Vec::new(),
         notify: caller.notify,
         trees,
@@ -145,12 +143,13 @@ fn add_outside_git_directories(trees: &mut Vec<MountedTree>, copies: &PrivateCop
 }
 
 fn writable_paths(job: &Job, trees: &[MountedTree]) -> Vec<PathBuf> {
-    let is_file =
-        |host: &Path| job.merged_files.iter().any(|file| file.copy == host) || host.is_file();
+    // The command has only a copy of an agent's home.
+    let is_reached =
+        |host: &&Path| !job.homes.iter().any(|home| home.host == *host) && !host.is_file();
     let internal = job.internal_mounts.iter().filter(|mount| mount.writable);
     let internal = internal
         .filter_map(|mount| mount.host.as_deref())
-        .filter(|host| !is_file(host));
+        .filter(is_reached);
     let lasting = shares::writable(trees)
         .into_iter()
         .filter(|_| job.temporary_state.is_none());

@@ -6,10 +6,7 @@ use super::{Keys, Sources, bedrock_url};
 use crate::Error;
 
 /// The `env` in these files wins over the environment, and the first file over the second.
-const SETTINGS_FILES: [&str; 2] = [
-    "/etc/claude-code/managed-settings.json",
-    ".claude/settings.json",
-];
+const SETTINGS_FILES: [&str; 2] = ["/etc/claude-code/managed-settings.json", "settings.json"];
 
 const SETTINGS: &str = "ANTHROPIC_*BASE_URL ANTHROPIC_*MODEL ANTHROPIC_BETAS CLAUDE_CODE_USE_* CLAUDE_CODE_SKIP_*_AUTH \
     ANTHROPIC_BEDROCK_REGION_PREFIX ANTHROPIC_VERTEX_PROJECT_ID CLOUD_ML_REGION VERTEX_REGION_* \
@@ -18,10 +15,10 @@ const SETTINGS: &str = "ANTHROPIC_*BASE_URL ANTHROPIC_*MODEL ANTHROPIC_BETAS CLA
 /// A gateway in front of any provider may want it.
 const GATEWAY_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
-pub(in crate::agents) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
+pub(super) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
     let mut files: Vec<Value> = Vec::new();
     for path in SETTINGS_FILES {
-        files.push(sources.settings(path, |text| serde_json::from_str(text).ok())?);
+        files.push(sources.settings(path)?);
     }
     let variable = |name: &str| {
         let in_file = files.iter().find_map(|file| match &file["env"][name] {

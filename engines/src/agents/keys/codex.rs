@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use toml::{Table, Value};
+use serde_json::Value;
+
+use orka_policy::home::parse_settings;
 
 use super::{Keys, Sources};
 use crate::Error;
 
-/// A later one wins, and `-c` wins over all.
-const SETTINGS_FILES: [&str; 2] = ["/etc/codex/config.toml", ".codex/config.toml"];
+/// A later one wins. Then come the file of `--profile`, `-c`, and last the organisation's file.
+const SETTINGS_FILES: [&str; 2] = ["/etc/codex/config.toml", "config.toml"];
+const MANAGED_FILE: &str = "/etc/codex/managed_config.toml";
 
 const OWN_KEYS: [&str; 2] = ["OPENAI_API_KEY", "CODEX_API_KEY"];
 const SETTINGS: &str = "OPENAI_BASE_URL OPENAI_ORGANIZATION OPENAI_PROJECT";
@@ -17,15 +20,24 @@ const SETTINGS: &str = "OPENAI_BASE_URL OPENAI_ORGANIZATION OPENAI_PROJECT";
 #[derive(Default)]
 struct Settings(BTreeMap<Vec<String>, Value>);
 
-pub(in crate::agents) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
+pub(super) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
     let mut settings = Settings::default();
-    for path in SETTINGS_FILES {
-        let table: Table = sources.settings(path, |text| text.parse().ok())?;
-        settings.set(Vec::new(), table.into());
+    let profile = values_of(sources, "-p", "--profile")
+        .pop()
+        .map(|name| format!("{name}.config.toml"));
+    for path in SETTINGS_FILES.into_iter().chain(profile.as_deref()) {
+        settings.set(Vec::new(), sources.settings(path)?);
     }
-    for (path, value) in overrides(sources) {
-        settings.set(path, value);
+    for (path, text) in values_of(sources, "-c", "--config")
+        .iter()
+        .filter_map(|setting| setting.split_once('='))
+    {
+        // Codex takes a value that is no TOML for a string.
+        let parsed = parse_settings("-c.toml".as_ref(), format!("value = {text}").as_bytes());
+        let value = parsed.map_or_else(|| text.trim().into(), |mut parsed| parsed["value"].take());
+        settings.set(path.trim().split('.').map(str::to_owned).collect(), value);
     }
+    settings.set(Vec::new(), sources.settings(MANAGED_FILE)?);
 
     let mut keys = Keys {
         settings: sources.matching(SETTINGS),
@@ -42,7 +54,7 @@ pub(in crate::agents) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
         match (rest, value) {
             (["env_key"] | ["env_http_headers", _], Value::String(name)) => keys.bind([name], url),
             (["base_url"], _) => keys.servers.push(url.to_owned()),
-            (["requires_openai_auth"], Value::Boolean(true)) => keys.bind(OWN_KEYS, url),
+            (["requires_openai_auth"], Value::Bool(true)) => keys.bind(OWN_KEYS, url),
             _ => {}
         }
     }
@@ -67,7 +79,7 @@ pub(in crate::agents) fn find(sources: &Sources<'_>) -> Result<Keys, Error> {
 impl Settings {
     fn set(&mut self, path: Vec<String>, value: Value) {
         match value {
-            Value::Table(table) => {
+            Value::Object(table) => {
                 for (key, value) in table {
                     self.set([&path[..], &[key]].concat(), value);
                 }
@@ -83,8 +95,8 @@ impl Settings {
     }
 }
 
-/// Each `-c KEY.KEY=VALUE`. Codex takes a value that is no TOML for a string.
-fn overrides(sources: &Sources<'_>) -> Vec<(Vec<String>, Value)> {
+/// The values that the user's arguments give to one of Codex's options.
+fn values_of<'a>(sources: &Sources<'a>, short: &str, long: &str) -> Vec<&'a str> {
     let words = sources
         .arguments
         .iter()
@@ -92,17 +104,11 @@ fn overrides(sources: &Sources<'_>) -> Vec<(Vec<String>, Value)> {
     let mut words = words.take_while(|&word| word != "--");
     let mut found = Vec::new();
     while let Some(word) = words.next() {
-        let setting = match word {
-            "-c" | "--config" => words.next(),
-            _ => ["--config=", "-c=", "-c"]
-                .iter()
-                .find_map(|start| word.strip_prefix(start)),
-        };
-        if let Some((path, value)) = setting.and_then(|setting| setting.split_once('=')) {
-            let value = value.trim();
-            let path = path.trim().split('.').map(str::to_owned).collect();
-            found.push((path, value.parse().unwrap_or_else(|_| value.into())));
-        }
+        found.extend(match (word.strip_prefix(long), word.strip_prefix(short)) {
+            (Some(""), _) | (_, Some("")) => words.next(),
+            (Some(rest), _) => rest.strip_prefix('='),
+            (_, rest) => rest.map(|rest| rest.trim_start_matches('=')),
+        });
     }
     found
 }

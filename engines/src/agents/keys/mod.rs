@@ -5,26 +5,29 @@
 
 mod claude_code;
 mod codex;
+mod opencode;
 mod pi;
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use orka_host::{Printable, host_path, user_file};
+use orka_policy::home::{Glob, parse_settings};
 use orka_policy::network::Allowed;
 use orka_policy::secrets::{Scope, SecretVariable};
 use orka_policy::{Caller, Job, Network, Variable};
+use serde_json::Value;
 
+use super::definition::{Agent, KeyRules};
+use super::{places, template};
 use crate::{Engine, Error};
-
-pub(super) use claude_code::find as of_claude_code;
-pub(super) use codex::find as of_codex;
-pub(super) use pi::find as of_pi;
 
 const LARGEST_SETTINGS: u64 = 16 << 20;
 
 /// What decides an agent's keys.
-pub(super) struct Sources<'a> {
+struct Sources<'a> {
+    /// The agent's first directory.
+    directory: PathBuf,
     job: &'a Job,
     caller: &'a Caller,
     /// The user's arguments for the agent.
@@ -32,7 +35,7 @@ pub(super) struct Sources<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Keys {
+struct Keys {
     /// Variables, each with a URL of a server that it is for.
     bound: Vec<(String, String)>,
     /// The URLs of all its servers, with a key or without.
@@ -52,11 +55,8 @@ impl Keys {
 impl Sources<'_> {
     /// The value that the agent would see, unless it is empty.
     fn variable(&self, name: &str) -> Option<String> {
-        let given = self
-            .given(name)
-            .and_then(|variable| variable.value.as_deref());
-        let value = given.or(self.caller.variable(name))?;
-        (!value.is_empty()).then(|| value.to_string_lossy().into_owned())
+        let value = places::variable(name, self.job, self.caller)?;
+        Some(value.to_string_lossy().into_owned())
     }
 
     /// What `--env` says of it.
@@ -69,14 +69,8 @@ impl Sources<'_> {
 
     /// The caller's variables with one of these names, in which a `*` stands for any text.
     fn matching(&self, patterns: &str) -> Vec<String> {
-        let matches = |name: &&str| {
-            patterns
-                .split_whitespace()
-                .any(|pattern| match pattern.split_once('*') {
-                    Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-                    None => *name == pattern,
-                })
-        };
+        let globs = Vec::from_iter(patterns.split_whitespace().map(Glob::new));
+        let matches = |name: &&str| globs.iter().any(|glob| glob.matches(name.as_bytes()));
         let names = self
             .caller
             .variables()
@@ -84,33 +78,90 @@ impl Sources<'_> {
         names.filter(matches).map(str::to_owned).collect()
     }
 
-    /// The default if the file is missing, or if `parse` refuses it, which the agent will do too.
-    fn settings<T: Default>(
-        &self,
-        path: impl AsRef<Path>,
-        parse: fn(&str) -> Option<T>,
-    ) -> Result<T, Error> {
-        let path = self.caller.home.join(path);
-        let content = match user_file::read(&path, LARGEST_SETTINGS) {
-            // Too large, or of the wrong kind, to be settings.
-            Err(error) if error.raw_os_error().is_none() => None,
-            read => host_path::if_reachable(&path, read)?,
+    fn settings(&self, name: &str) -> Result<Value, Error> {
+        read_settings(&self.directory.join(name))
+    }
+
+    fn keys_of(&self, agent: &Agent) -> Result<Keys, Error> {
+        let mut keys = match agent.key_rules {
+            None => Keys::default(),
+            Some(KeyRules::ClaudeCode) => claude_code::find(self)?,
+            Some(KeyRules::Codex) => codex::find(self)?,
+            Some(KeyRules::Opencode) => opencode::find(self)?,
+            Some(KeyRules::Pi) => pi::find(self)?,
         };
-        let content = content.map(|(bytes, _)| bytes).unwrap_or_default();
-        let text = String::from_utf8_lossy(&content);
-        Ok(parse(text.trim_start_matches('\u{feff}')).unwrap_or_default())
+        keys.settings
+            .extend(self.matching(&agent.inherits.join(" ")));
+        for key in &agent.keys {
+            for server in &key.servers {
+                keys.settings
+                    .extend(template::variables(server).map(str::to_owned));
+                let value_of = |name: &str| self.variable(name).map(OsString::from);
+                if let Some(url) = template::expand(server, &self.caller.home, &value_of) {
+                    keys.bind(&key.names, &url.to_string_lossy());
+                }
+            }
+        }
+        // A pattern must not let a key through in clear.
+        keys.settings
+            .retain(|name| !keys.bound.iter().any(|(key, _)| key == name));
+        Ok(keys)
     }
 }
 
-/// Gives `job` the keys that `find` names: through the broker where there is one, otherwise in clear.
+/// Null if the file is missing or damaged, which the agent will make nothing of either.
+pub(super) fn read_settings(path: &Path) -> Result<Value, Error> {
+    let content = match user_file::read(path, LARGEST_SETTINGS) {
+        // Too large, or of the wrong kind, to be settings.
+        Err(error) if error.raw_os_error().is_none() => None,
+        read => host_path::if_reachable(path, read)?,
+    };
+    Ok(content
+        .and_then(|(bytes, _)| parse_settings(path, &bytes))
+        .unwrap_or_default())
+}
+
+/// A provider's name, its own server and the variables that hold its keys.
+type Provider<'a> = (&'a str, Option<String>, Vec<&'a str>);
+
+/// The well-known providers, and then the other ones that are keys in the `configured` objects.
+fn providers<'a>(configured: impl Iterator<Item = &'a Value>) -> Vec<Provider<'a>> {
+    let lines = include_str!("providers.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'));
+    let mut all = Vec::from_iter(lines.filter_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        Some((
+            words.next()?,
+            Some(format!("https://{}", words.next()?)),
+            words.collect(),
+        ))
+    }));
+    for name in configured
+        .filter_map(Value::as_object)
+        .flat_map(|object| object.keys())
+    {
+        if !all.iter().any(|(known, ..)| known == name) {
+            all.push((name, None, Vec::new()));
+        }
+    }
+    all
+}
+
+/// Gives `job` the keys of `agent`: through the broker where there is one, otherwise in clear.
 pub(super) fn add_to(
     job: &mut Job,
-    find: fn(&Sources<'_>) -> Result<Keys, Error>,
+    agent: &Agent,
     arguments: &[OsString],
     engine: Engine,
     caller: &Caller,
 ) -> Result<(), Error> {
+    let directory = agent
+        .directories
+        .first()
+        .map_or("~", |directory| &directory.path);
     let sources = Sources {
+        directory: places::on_host(directory, job, caller),
         job,
         caller,
         arguments,
@@ -119,7 +170,7 @@ pub(super) fn add_to(
         mut bound,
         servers,
         mut settings,
-    } = find(&sources)?;
+    } = sources.keys_of(agent)?;
     // The user's own `--env` or `--secret` decides for that variable.
     let is_left_to_us = |name: &str| {
         SecretVariable::is_name(name)

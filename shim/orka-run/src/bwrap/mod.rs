@@ -27,7 +27,7 @@ use self::exit::EarlyExit;
 use self::log::Log;
 use self::reports::Reports;
 use crate::bwrap_table::{self, OptionKind};
-use crate::hints;
+use crate::{codex_sandbox, hints};
 
 /// One argument. It is borrowed from the process's own arguments, or from a buffer of `--args` that
 /// is never freed.
@@ -85,6 +85,9 @@ fn run(words: &[Word], log: &mut Log) -> Result<u8, EarlyExit> {
     let options = parse::parse(words, log)?;
     let reports = Reports::open(&options);
     let sandbox = lower::lower(options)?;
+    if codex_sandbox::is_meant() {
+        return Err(EarlyExit::Message(codex_sandbox::execute(&sandbox)));
+    }
     let plan = Plan::new(sandbox)?;
     let finished = launch(&plan, reports?).map_err(|stop| match stop {
         EarlyExit::Launch(failure) => {

@@ -10,34 +10,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::VisibleObjects;
-use crate::files::{self, bytes_of, name_of};
+use crate::files::{self, name_of};
 use crate::git::format::id::{Id, Kind};
-use crate::git::{REACHABLE, UNREACHABLE};
 
 /// The specification's limit.
 const LARGEST_POINTER: usize = 1024;
 const OID_LENGTH: usize = 32;
-/// In directories below the root.
-const DEEPEST_WORK_TREE: usize = 64;
 
 pub(super) fn is_used(git_dir: &Path) -> io::Result<bool> {
     files::exists(&git_dir.join("lfs/objects"))
-}
-
-/// Further lines for the alternates of the private copy of `git_dir`, if that uses git-lfs.
-///
-/// git-lfs reads git's objects itself, and takes a relative alternate to start at its working
-/// directory, so it would find none of the host's. Git would complain of an absolute one wherever
-/// the repository shows at another path. These lines are comments to git. To git-lfs they are paths,
-/// which climb to the root and go on from there.
-pub(crate) fn alternates(git_dir: &Path, visible_inside: &Path) -> io::Result<Vec<u8>> {
-    let visible = files::normalize(&git_dir.join(visible_inside));
-    if !files::exists(&git_dir.join("lfs"))? || bytes_of(&visible).contains(&b'\n') {
-        return Ok(Vec::new());
-    }
-    let to_root = format!("#{}", "/..".repeat(DEEPEST_WORK_TREE));
-    let line = |part| [to_root.as_bytes(), bytes_of(&visible.join(part)), b"\n"].concat();
-    Ok([REACHABLE, UNREACHABLE].map(line).concat())
 }
 
 pub(crate) fn object_path(git_dir: &Path, oid: Id) -> PathBuf {

@@ -34,7 +34,7 @@ use crate::git::format::id::IdSet;
 use crate::git::format::object_store::ObjectStore;
 use crate::git::format::refs as ref_format;
 use crate::git::secrets::Secrets;
-use crate::git::visible_objects::{RepoPaths, VisibleObjects, lfs};
+use crate::git::visible_objects::{RepoPaths, VisibleObjects};
 use crate::git::{HOST_OBJECTS, REACHABLE, UNREACHABLE, clones, repository};
 use crate::store::{Changes, Layout};
 use crate::sync::Pass;
@@ -269,14 +269,15 @@ impl<'a> Repo<'a> {
             .concat();
         // git-lfs leaves a setting when it is first used.
         stamps.add(&host.join("config"));
-        let for_lfs = lfs::alternates(host, visible_inside)?;
+        let comments = alternates::for_other_readers(host, visible_inside)?;
         let (present, was_used) = (
             files::text(&alternates)?,
             files::exists(&bases.join("refs"))?,
         );
         if present.starts_with(&lines) && (!was_used || files::exists(&private.join("HEAD"))?) {
-            if present == lines && !for_lfs.is_empty() {
-                files::replace(&alternates, &[lines, for_lfs].concat())?;
+            let rest = &present[lines.len()..];
+            if rest != comments && files::lines(rest).all(|line| matches!(line, [] | [b'#', ..])) {
+                files::replace(&alternates, &[lines, comments].concat())?;
             }
             return Ok(true);
         } else if was_used && self.pass.is_in_use() {
@@ -318,7 +319,7 @@ impl<'a> Repo<'a> {
         skeleton
             .iter()
             .try_for_each(|directory| files::make_directory(directory).map(drop))?;
-        files::replace(&alternates, &[lines, for_lfs].concat()).map(|()| true)
+        files::replace(&alternates, &[lines, comments].concat()).map(|()| true)
     }
 
     /// Removes the bases of the host's `git_dir`, so that neither side seems to have deleted
