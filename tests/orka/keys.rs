@@ -248,7 +248,7 @@ fn a_key_opens_no_closed_network(world: &World) {
 }
 
 fn a_local_model_needs_no_option(world: &World) {
-    let (port, heads) = super::model::start("127.0.0.1:0", None, "");
+    let super::model::Model { port, heads, .. } = super::model::start("127.0.0.1:0", None, "");
     let script = format!(
         "bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port} && printf \"GET / HTTP/1.1\\r\\n\\r\\n\" >&3 && cat <&3'"
     );

@@ -119,7 +119,7 @@ fn messages(request: &Value, script: &str) -> Vec<Value> {
     {
         Some(name) => (
             json!({"type": "tool_use", "id": new_id(request), "name": name, "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": json!({"command": script}).to_string()}),
+            json!({"type": "input_json_delta", "partial_json": json!({"command": script, "description": "Work"}).to_string()}),
             "tool_use",
         ),
         None => (

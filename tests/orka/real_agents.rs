@@ -57,13 +57,13 @@ pub fn completes_a_tool_call(world: &World, name: &str, start: impl FnOnce() -> 
         "codex" => "exec --skip-git-repo-check -s danger-full-access go",
         "gemini" => "--yolo --skip-trust -m gemini-2.5-flash -p go",
         "opencode" => "run -m anthropic/claude-sonnet-4-5 go",
-        _ => "--allow-all-tools --silent -p go",
+        _ => "--allow-all --silent -p go",
     };
     let ran = command
         .args(["--runtime", name, "--"])
         .args(arguments.split(' '))
         .run();
-    assert_eq!(ran.ok().trim(), FINAL_ANSWER);
+    assert_eq!(ran.ok().trim(), FINAL_ANSWER, "{ran:#?}");
     assert!(model.has_read("sandbox that orka has made") && model.has_read("`.env`"));
     assert_eq!(
         world.read("notes.txt"),
@@ -108,8 +108,7 @@ pub fn point_at(world: &World, name: &str, model: &Model, command: &mut Command)
             &[("GOOGLE_GEMINI_BASE_URL", &url)]
         }
         "opencode" => {
-            let settings =
-                json!({"provider": {"anthropic": {"options": {"baseURL": with_version}}}});
+            let settings = json!({"permission": "allow", "provider": {"anthropic": {"options": {"baseURL": with_version}}}});
             world.write(
                 "~/.config/opencode/opencode.jsonc",
                 format!("// mine\n{settings}"),

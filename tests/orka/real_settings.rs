@@ -31,6 +31,10 @@ const CLAUDE: &str = "-p go --permission-mode default --allowedTools Bash";
 
 fn start(world: &World, script: &'static str) -> Model {
     lab::enter(world);
+    start_in_lab(world, script)
+}
+
+fn start_in_lab(world: &World, script: &'static str) -> Model {
     world.write("~/.gitconfig", "[user]\nname = a\nemail = a@b\n");
     world
         .host("git init -q; git commit -q --allow-empty -m first")
@@ -45,13 +49,35 @@ fn run(world: &World, model: &Model, name: &str, options: &str, arguments: &str)
     command.run()
 }
 
+/// Codex lets commands write anywhere in `/tmp`, so this home is elsewhere.
+fn outside_tmp(world: &World) -> (World, tempfile::TempDir) {
+    let home = tempfile::tempdir_in("/var/tmp").unwrap();
+    (
+        world.at(home.path().into(), home.path().join("project")),
+        home,
+    )
+}
+
 /// Whether the model's command has run since the last look.
 fn has_run(world: &World) -> bool {
     std::fs::remove_file(world.path("made")).is_ok()
 }
 
 fn managed_policy_applies(world: &World) {
-    let model = start(world, "touch made");
+    lab::enter_and(world, || {
+        world
+            .host("mkdir ~/policy; cp -L /etc/hosts /etc/passwd /etc/resolv.conf ~/policy")
+            .ok();
+        mount(
+            Some(&world.path("~/policy")),
+            "/etc",
+            None::<&str>,
+            MsFlags::MS_BIND,
+            None::<&str>,
+        )
+        .unwrap();
+    });
+    let model = start_in_lab(world, "touch made");
     let both = || {
         run(world, &model, "claude-code", "", CLAUDE);
         let by_claude = has_run(world);
@@ -62,24 +88,13 @@ fn managed_policy_applies(world: &World) {
     // A file that names a token is otherwise kept out of the sandbox's /etc.
     let policy = json!({"permissions": {"deny": ["Bash(touch:*)"]}, "env": {"COMPANY_TOKEN": "ghp_0123456789abcdefghijklmnopqrstuvwxyz"}});
     world.write(
-        "~/etc/claude-code/managed-settings.json",
+        "~/policy/claude-code/managed-settings.json",
         policy.to_string(),
     );
     world.write(
-        "~/etc/codex/requirements.toml",
+        "~/policy/codex/requirements.toml",
         "[rules]\nprefix_rules = [{pattern = [{token = 'touch'}], decision = 'forbidden'}]\n",
     );
-    world
-        .host("cp -L /etc/hosts /etc/passwd /etc/resolv.conf ~/etc")
-        .ok();
-    mount(
-        Some(&world.path("~/etc")),
-        "/etc",
-        None::<&str>,
-        MsFlags::MS_BIND | MsFlags::MS_REC,
-        None::<&str>,
-    )
-    .unwrap();
     model.forget();
     assert_eq!(both(), [false, false]);
     assert!(model.has_read("\"tool_result\"") && model.has_read("function_call_output"));
@@ -153,6 +168,7 @@ fn claude_code_makes_its_own_work_tree(world: &World) {
 }
 
 fn codex_makes_its_own_work_tree(world: &World) {
+    let (world, _home) = &outside_tmp(world);
     let model = start(world, "echo more >uncommitted");
     run(
         world,
@@ -174,9 +190,10 @@ fn codex_makes_its_own_work_tree(world: &World) {
 }
 
 fn codex_keeps_its_own_sandbox(world: &World) {
+    let (world, _home) = &outside_tmp(world);
     let model = start(
         world,
-        "touch made && echo project-$?; touch ~/.codex/x.log && echo home-$?; python3 -c 'import socket; socket.socket()' && echo network-$?",
+        "echo >made && echo project-$?; touch ../beside && echo home-$?; python3 -c 'import socket; socket.socket()' && echo network-$?",
     );
     for (mode, expected) in [
         ("danger-full-access", [true; 3]),
@@ -198,14 +215,17 @@ fn codex_keeps_its_own_sandbox(world: &World) {
 }
 
 fn claude_code_works_with_its_own_sandbox_on(world: &World) {
-    let model = start(world, "touch made; touch ~/.claude/x.log");
+    let model = start(world, "touch made; touch ../beside");
     world.write(
         "~/.claude/settings.json",
         json!({"sandbox": {"enabled": true}}).to_string(),
     );
-    run(world, &model, "claude-code", "", CLAUDE)
-        .fails(0, &["cannot start inside this one", "--allow-nested"]);
-    assert!(has_run(world) && !model.has_read("Read-only file system"));
+    let ran = run(world, &model, "claude-code", "", CLAUDE);
+    ran.fails(0, &["cannot start inside this one", "--allow-nested"]);
+    assert!(
+        has_run(world) && !model.has_read("cannot touch"),
+        "{ran:#?}"
+    );
     world.write(
         "~/.claude/settings.json",
         json!({"sandbox": {"enabled": true, "failIfUnavailable": true}}).to_string(),
@@ -213,8 +233,5 @@ fn claude_code_works_with_its_own_sandbox_on(world: &World) {
     assert_ne!(run(world, &model, "claude-code", "", CLAUDE).status, 0);
     assert!(!has_run(world));
     let ran = run(world, &model, "claude-code", "--allow-nested", CLAUDE);
-    assert!(
-        has_run(world) && model.has_read("Read-only file system"),
-        "{ran:#?}"
-    );
+    assert!(has_run(world) && model.has_read("cannot touch"), "{ran:#?}");
 }

@@ -105,7 +105,8 @@ pub fn enter_with_internet<const N: usize>(
 }
 
 /// Calls `set_up` while this process still has power over the lab's network.
-fn enter_and<T>(world: &World, set_up: impl FnOnce() -> T) -> T {
+/// As [`enter`]. `set_up` runs while this process may still mount.
+pub fn enter_and<T>(world: &World, set_up: impl FnOnce() -> T) -> T {
     let (uid, gid) = (nix::unistd::geteuid(), nix::unistd::getegid());
     unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
         .unwrap();

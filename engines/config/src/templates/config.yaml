@@ -4,7 +4,7 @@
 ## native, docker, podman, nerdctl or container
 #engine: native
 
-## pi, claude-code or codex
+## pi, claude-code, codex, gemini, opencode, copilot, aider, or one that you define under agents
 #runtime: pi
 
 ## Arguments for each agent, put before yours.

@@ -16,6 +16,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -53,11 +54,10 @@ struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn read(file_name: &Path, path: &'a Path, stamp: Stamp) -> io::Result<Self> {
-        use std::os::unix::fs::MetadataExt;
         let status = files::status(path)?;
-        let is_readable = status
-            .as_ref()
-            .is_none_or(|found| found.is_file() && found.len() <= LARGEST_FILE);
+        let is_readable = status.as_ref().is_none_or(|found| {
+            found.is_file() && found.len() <= LARGEST_FILE && found.mode() & 0o400 != 0
+        });
         let content = is_readable.then(|| files::usable(files::read(path, LARGEST_FILE)));
         let content = content
             .transpose()?
@@ -70,8 +70,7 @@ impl<'a> Side<'a> {
                 .as_ref()
                 .and_then(|content| document::parse(file_name, content)),
             content: content.unwrap_or_default(),
-            status: status
-                .and_then(|found| Some((found.mode() & 0o777 | 0o400, found.modified().ok()?))),
+            status: status.and_then(|found| Some((found.mode() & 0o777, found.modified().ok()?))),
         })
     }
 
