@@ -161,7 +161,7 @@ impl Engine<'_> {
         );
         assert_eq!(
             world
-                .host("cat deep/er/.env ~/.pi/agent/extensions/a; stat -c %u made")
+                .host("cat deep/er/.env ~/.pi/agent/extensions/a; stat -c %u made; rm .mcp.json")
                 .ok(),
             format!("texttext{USER_ID}")
         );

@@ -62,7 +62,7 @@ impl Launch<'_> {
     /// Adds the agent's command, variables and files to `job`. It only reads the host.
     pub fn complete(self, job: &mut Job, caller: &Caller) -> Result<(), Error> {
         host_path::remembering(|| {
-let agent = self.agent;
+            let agent = self.agent;
             add_trees(&self.files, self.read_only, job, caller)?;
             let program = match self.engine {
                 Engine::Native => self.find_program(job, caller)?.into(),
