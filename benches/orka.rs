@@ -6,7 +6,11 @@ use crate::standalone::make_project;
 use crate::support::{Case, Run, World};
 
 pub fn cases() -> Vec<Case> {
-    cases![agent_start_up.user_only(), agent_with_a_used_home.user_only(), joining.user_only()]
+    cases![
+        agent_start_up.user_only(),
+        agent_with_a_used_home.user_only(),
+        joining.user_only()
+    ]
 }
 
 fn agent_start_up(world: &World) {

@@ -49,6 +49,8 @@ impl Tool {
         let mut line = self.command();
         line.extend(["exec", "--interactive"])
             .extend(has_terminal.then_some("--tty"));
+        // nerdctl has the option only for `run`.
+        line.extend(self.detach_keys().filter(|_| self != Self::Nerdctl));
         if let Some(workdir) = workdir {
             line.option("--workdir", workdir);
         }
