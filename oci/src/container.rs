@@ -200,9 +200,11 @@ impl Container {
         // processes would outlive the first. And on cgroup v1, a frozen process cannot die.
         let through_cgroup = !self.cgroup().is_empty()
             && (all
-                || (is_fatal
-                    && init.is_some()
-                    && (!self.record.is_pid_one || self.cgroup().is_frozen()?)));
+                || is_fatal
+                    && match init {
+                        Some(_) => !self.record.is_pid_one || self.cgroup().is_frozen()?,
+                        None => !self.record.is_pid_one && !self.cgroup().pids()?.is_empty(),
+                    });
         match init {
             _ if through_cgroup => Ok(self.cgroup().signal(signal)?),
             Some(init) if all && !is_fatal => {

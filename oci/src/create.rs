@@ -10,18 +10,20 @@
 //!
 //! `run` does all of this in one process, and so needs no socket.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
-use orka_runtime::sandbox::{Hook, Hooks, Pause};
+use orka_runtime::sandbox::Pause;
 use orka_runtime::{Child, Plan, Starting, Step};
 use rustix::fs::Mode;
-use rustix::process::{Uid, umask};
+use rustix::process::{Pid, Uid, umask};
 
 use crate::container::{Container, Status};
-use crate::error::{Error, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::prepare::Prepared;
-use crate::state_directory::{self, StateDirectory};
-use crate::{CreateOptions, Runtime, lower, process_io};
+use crate::record::Record;
+use crate::socket::Socket;
+use crate::state_directory::{NOTIFY_DIRECTORY, StateDirectory};
+use crate::{CreateOptions, Runtime, annotations};
 
 const USUAL_UMASK: Mode = Mode::WGRP.union(Mode::WOTH);
 
@@ -53,8 +55,9 @@ impl Runtime<'_> {
             (self.warn)("process: it is missing, so the container stops at once");
             return container.kill(libc::SIGKILL, false);
         }
-        let socket = container.directory.start_socket();
-        let started = container.start(init.identity.pid(), || Starting::at(&socket));
+        let (socket, pid) = (container.directory.start_socket(), init.identity.pid());
+        let relay = container.notify_relay()?;
+        let started = container.start(pid, || Starting::at(&socket));
         match &started {
             Err(Error::Launch(failure)) if failure.step == Step::Hook => {
                 self.destroy_or_warn(&container)
@@ -63,29 +66,36 @@ impl Runtime<'_> {
             Err(_) => drop(init.process.signal(libc::SIGKILL)),
             Ok(()) => {}
         }
-        started
+        started?;
+        relay.map_or(Ok(()), |relay| relay.until_ready(pid, init.process.as_fd()))
     }
 
     /// Creates and starts a container. Unless it is detached, this waits for the process and
     /// returns its status, and deletes the container unless `keep` is set.
     pub fn run(&self, options: &CreateOptions, keep: bool) -> Result<u8> {
         let detach = options.io.detach;
-        let (container, status) = self.launch(
-            options,
-            false,
-            |Ready {
-                 container,
-                 mut child,
-                 master,
-             }| {
-                container.start(child.pid(), || child.start())?;
-                if detach {
-                    child.release();
-                    return Ok(0);
-                }
-                process_io::wait_relaying_terminal(child, master)
-            },
-        )?;
+        let run = |ready: Ready<'_>| {
+            let Ready {
+                container,
+                mut child,
+                master,
+            } = ready;
+            let (relay, pid) = (container.notify_relay()?, child.pid());
+            container.start(pid, || child.start())?;
+            let Some(relay) = relay else {
+                return options.io.leave_or_wait(child, master);
+            };
+            let pidfd = child
+                .pidfd()
+                .try_clone_to_owned()
+                .to("watch the container")?;
+            if detach {
+                child.release();
+                return relay.until_ready(pid, pidfd.as_fd()).map(|()| 0);
+            }
+            relay.during(pidfd, || options.io.leave_or_wait(child, master))
+        };
+        let (container, status) = self.launch(options, false, run)?;
         if !detach && !keep {
             self.destroy(&container)?;
         }
@@ -100,75 +110,78 @@ impl Runtime<'_> {
         waits_for_start: bool,
         then: impl FnOnce(Ready<'_>) -> Result<T>,
     ) -> Result<(Container, T)> {
-        let Prepared {
-            json,
-            record,
-            mut sandbox,
-            hooks,
-            delegate,
-            root_lock,
-        } = self.prepare(options)?;
+        let (record, prepared) = self.prepare(options)?;
         if !waits_for_start && !record.has_process {
             return Err(Error::field(
                 "process",
                 "it is missing, so there is nothing to run",
             ));
         }
-        let container = Container {
-            directory: StateDirectory::create_locked(&self.root, &options.id, &record)?,
-            record,
-        };
-        drop(root_lock);
-        let launch = || {
+        let Prepared {
+            files,
+            mut sandbox,
+            hooks,
+            net_devices,
+            delegate,
+            root_lock,
+        } = prepared;
+        self.with_new_container(&options.id, record, |container| {
+            drop(root_lock);
             let directory = &container.directory;
             sandbox.supervision.start_socket = waits_for_start.then(|| directory.start_socket());
-            if !hooks.create_runtime.is_empty() {
-                sandbox.supervision.pauses.push(Pause::Mounted);
-            }
+            let pauses = &mut sandbox.supervision.pauses;
+            pauses.extend(net_devices.is_some().then_some(Pause::Cloned));
+            pauses.extend((!hooks.create_runtime.is_empty()).then_some(Pause::Mounted));
             sandbox.hooks =
-                hooks_inside(&container, hooks.create_container, hooks.start_container)?;
+                container.hooks_inside(hooks.create_container, hooks.start_container)?;
             let plan = Plan::new(sandbox)?;
-            // The container's users must be able to read the cgroup that is made here.
-            let callers_umask = umask(USUAL_UMASK);
-            let child = plan.spawn();
-            if callers_umask != USUAL_UMASK {
-                umask(callers_umask);
-            }
-            let mut child = child?;
-
+            let mut child = spawn(&plan)?;
             directory.record_init(&child.identity()?)?;
-            directory.write(state_directory::CONFIG, &json)?;
-            if let [filter] = plan.sandbox().seccomp.as_slice() {
-                directory.write(state_directory::FILTER, &filter.program.to_bytes())?;
+            files.store(directory)?;
+            // Before the sysctls are set, since some of them are an interface's.
+            if let Some(devices) = net_devices {
+                child.reach(Pause::Cloned)?;
+                devices.move_to(child.pid())?;
+                child.resume()?;
             }
             if !hooks.create_runtime.is_empty() {
                 child.reach(Pause::Mounted)?;
                 // These hooks run while we hold the lock. They are ended when the container's
                 // process dies, so that `delete --force` can get the lock.
                 let subject = Some(child.pidfd());
-                container.run_hooks(
-                    &hooks.create_runtime,
-                    Status::Created,
-                    child.pid(),
-                    subject,
-                )?;
+                container.run_hooks(hooks.create_runtime, Status::Created, child.pid(), subject)?;
                 child.resume()?;
             }
-            let master = options
-                .io
-                .await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
-            if let Some(owner) = delegate {
-                container.cgroup().delegate_to(Uid::from_raw(owner))?;
-            }
+            let init = (Status::Creating, child.pid());
+            let master = container.await_ready(&mut child, &options.io, init)?;
+            container.hand_over(&child, delegate)?;
             options.io.write_pid_file(child.pid())?;
             directory.mark_created()?;
             then(Ready {
-                container: &container,
+                container,
                 child,
                 master,
             })
+        })
+    }
+
+    /// Stores the `record` of a new container, and calls `make`, with the container locked. If that
+    /// fails, the container is deleted.
+    pub(crate) fn with_new_container<T>(
+        &self,
+        id: &str,
+        record: Record,
+        make: impl FnOnce(&Container) -> Result<T>,
+    ) -> Result<(Container, T)> {
+        let container = Container {
+            directory: StateDirectory::create_locked(&self.root, id, &record)?,
+            record,
         };
-        match launch() {
+        let notifies = container.record.notifies;
+        let made = (notifies.then(|| container.directory.make_directory(NOTIFY_DIRECTORY)))
+            .transpose()
+            .and_then(|_| make(&container));
+        match made {
             Ok(result) => Ok((container, result)),
             Err(error) => {
                 let error = container.explain_oom_kill(error);
@@ -185,7 +198,39 @@ impl Runtime<'_> {
     }
 }
 
+/// Spawns a container's process, whose users must be able to read the cgroup that is made for it.
+pub(crate) fn spawn(plan: &Plan) -> Result<Child<'_>> {
+    let callers_umask = umask(USUAL_UMASK);
+    let child = plan.spawn();
+    if callers_umask != USUAL_UMASK {
+        umask(callers_umask);
+    }
+    Ok(child?)
+}
+
 impl Container {
+    /// Gives the cgroup to `delegate`, and does with the first process what the annotations ask for.
+    fn hand_over(&self, child: &Child<'_>, delegate: Option<u32>) -> Result<()> {
+        let annotation = |name| {
+            self.record
+                .annotations
+                .get(name)
+                .filter(|value| !value.is_empty())
+        };
+        let below = (annotation(annotations::DELEGATED_CGROUP).zip(Pid::from_raw(child.pid())))
+            .map(|(path, pid)| self.cgroup().move_below(path.as_ref(), pid))
+            .transpose()
+            .map_err(|error| Error::field(annotations::DELEGATED_CGROUP, error))?;
+        if let Some(owner) = delegate {
+            for cgroup in below.iter().chain([self.cgroup()]) {
+                cgroup.delegate_to(Uid::from_raw(owner))?;
+            }
+        }
+        annotation(annotations::PIDFD_RECEIVER).map_or(Ok(()), |path| {
+            Socket::connect(path.as_ref())?.send(b"pidfd", child.pidfd())
+        })
+    }
+
     /// Starts the process, and releases the lock before the `poststart` hooks. Otherwise other
     /// commands would be kept waiting by those hooks, and by `run` until the process ends.
     fn start(
@@ -193,26 +238,9 @@ impl Container {
         pid: i32,
         begin: impl FnOnce() -> orka_runtime::failure::Result<Starting>,
     ) -> Result<()> {
-        self.start_process(pid, (Status::Created, pid), begin)?;
+        begin()?.finish(|listener| self.send_to_agent(&listener, pid, (Status::Created, pid)))?;
         self.directory.unlock();
-        self.run_hooks(
-            &lower::hooks::lower(&self.record.hooks)?.poststart,
-            Status::Running,
-            pid,
-            None,
-        )
-    }
-
-    pub(crate) fn run_hooks(
-        &self,
-        hooks: &[Hook],
-        status: Status,
-        pid: i32,
-        subject: Option<BorrowedFd<'_>>,
-    ) -> Result<()> {
-        hooks
-            .iter()
-            .try_for_each(|hook| Ok(hook.run(&self.state_as(status, pid).json()?, subject)?))
+        self.run_hooks(self.hooks()?.poststart, Status::Running, pid, None)
     }
 
     /// Replaces `error` if the OOM killer is its likely cause, since a killed process cannot report
@@ -229,24 +257,4 @@ impl Container {
             _ => error,
         }
     }
-}
-
-/// The hooks that the container's first process runs itself, with the state that they read.
-fn hooks_inside(
-    container: &Container,
-    before_entering: Vec<Hook>,
-    before_command: Vec<Hook>,
-) -> Result<Hooks> {
-    if before_entering.is_empty() && before_command.is_empty() {
-        return Ok(Hooks::default());
-    }
-    // The pid is not known yet, so the state is split where the runtime will insert it. The first
-    // match is the right one: only the id, which holds no quotes, comes before it.
-    let state = container.state_as(Status::Created, 0).json()?;
-    let (before, after) = state.split_once("\"pid\":0").expect("the state has a pid");
-    Ok(Hooks {
-        before_entering,
-        before_command,
-        input: (format!("{before}\"pid\":"), after.to_owned()),
-    })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::container::{Container, Init, Status};
 use crate::error::{Attempt, Error, Result};
 use crate::state_directory::StateDirectory;
-use crate::{Runtime, lower, root_mount};
+use crate::{Runtime, root_mount};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LOCK_INTERVAL: Duration = Duration::from_millis(5);
@@ -80,8 +80,8 @@ impl Runtime<'_> {
             root_mount::uncover(&record.rootfs, covered).on("unmount", &record.rootfs)?;
         }
         directory.remove()?;
-        for hook in lower::hooks::lower(&record.hooks)?.poststop {
-            if let Err(error) = container.run_hooks(&[hook], Status::Stopped, 0, None) {
+        for hook in container.hooks()?.poststop {
+            if let Err(error) = container.run_hooks(vec![hook], Status::Stopped, 0, None) {
                 (self.warn)(&error.to_string());
             }
         }

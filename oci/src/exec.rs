@@ -11,7 +11,7 @@ use crate::config::{self, Config, Process, given};
 use crate::container::{Container, Status};
 use crate::error::{Error, Result};
 use crate::lower::tuning::units;
-use crate::process_io::{self, ProcessIo};
+use crate::process_io::ProcessIo;
 use crate::{Warn, lower, state_directory};
 
 /// The arguments of [`Container::exec`].
@@ -76,6 +76,9 @@ impl Container {
                 .existing
                 .push((kinds, Existing::Process(init)));
         }
+        if kinds.contains(Kinds::CLONE_NEWUSER) {
+            sandbox.namespaces.builder = sandbox.credentials.user.clone();
+        }
         sandbox.root = Root::Joined {
             directory: record.covered_mount.map(|_| record.rootfs.clone()),
         };
@@ -87,28 +90,25 @@ impl Container {
         if let Some(flags) = inherited.filter_flags {
             let program = Program::from_bytes(&self.directory.read(state_directory::FILTER)?)
                 .map_err(Error::new)?;
-            sandbox.seccomp.push(Filter { program, flags });
+            sandbox.seccomp = lower::seccomp::stages(Filter { program, flags });
         }
         sandbox.process.new_keyring = inherited.new_keyring;
         sandbox.process.tuning.personality = inherited.personality;
         sandbox.process.tuning.memory_policy =
             (inherited.memory_policy.clone()).map(|(mode, nodes)| MemoryPolicy { mode, nodes });
         if let Some(affinity) = &process.exec_cpu_affinity {
-            sandbox.process.tuning.first_cpus =
-                units("process.execCPUAffinity.initial", &affinity.initial)?;
-            sandbox.process.tuning.cpus = units("process.execCPUAffinity.final", &affinity.last)?;
+            let tuning = &mut sandbox.process.tuning;
+            tuning.first_cpus = units("process.execCPUAffinity.initial", &affinity.initial)?;
+            tuning.cpus = units("process.execCPUAffinity.final", &affinity.last)?;
+            tuning.resets_cpus = tuning.first_cpus.is_none();
         }
         io.prepare(&mut sandbox, 0)?;
 
         let plan = Plan::new(sandbox)?;
         let mut child = plan.spawn()?;
-        let master = io.await_ready(&mut child, plan.sandbox().process.terminal.is_some())?;
+        let master = self.await_ready(&mut child, &io, (Status::Running, init_pid))?;
         io.write_pid_file(child.pid())?;
-        self.start_process(child.pid(), (Status::Running, init_pid), || child.start())?;
-        if io.detach {
-            child.release();
-            return Ok(0);
-        }
-        process_io::wait_relaying_terminal(child, master)
+        child.start()?.finish(|_| Ok::<_, Error>(()))?;
+        io.leave_or_wait(child, master)
     }
 }

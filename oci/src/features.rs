@@ -3,8 +3,8 @@
 use orka_seccomp::Arch;
 use serde_json::{Value, json};
 
-use crate::SPEC_VERSION;
 use crate::lower::{hooks, mount_options};
+use crate::{SPEC_VERSION, annotations};
 
 /// As the specification has it, this says nothing of what the running kernel supports.
 pub fn features() -> Value {
@@ -40,13 +40,13 @@ pub fn features() -> Value {
             "apparmor": { "enabled": true },
             "selinux": { "enabled": true },
             "intelRdt": { "enabled": false },
-            "netDevices": { "enabled": false },
+            "netDevices": { "enabled": true },
             "mountExtensions": { "idmap": { "enabled": true } },
             "memoryPolicy": {
                 "modes": prefixed("MPOL_", "DEFAULT BIND INTERLEAVE WEIGHTED_INTERLEAVE PREFERRED PREFERRED_MANY LOCAL"),
                 "flags": prefixed("MPOL_F_", "NUMA_BALANCING RELATIVE_NODES STATIC_NODES"),
             },
         },
-        "potentiallyUnsafeConfigAnnotations": ["org.systemd.property.", "run.oci.keep_original_groups"],
+        "potentiallyUnsafeConfigAnnotations": annotations::UNSAFE,
     })
 }

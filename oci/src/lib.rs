@@ -28,15 +28,21 @@
 //! - Pids are reused, so a process is signalled only through its cgroup, or through a pidfd whose
 //!   identity has been checked.
 
+mod annotations;
 pub mod config;
+mod conmon;
 mod container;
 mod create;
 mod create_options;
+mod criu;
 mod delete;
 mod error;
 mod exec;
 mod features;
+mod hooks;
 mod lower;
+mod net_devices;
+mod notify;
 mod prepare;
 mod process_io;
 mod record;
@@ -44,13 +50,16 @@ mod root_mount;
 mod seccomp_agent;
 mod socket;
 mod state_directory;
+mod stdio;
 mod template;
 mod terminal;
+mod thread;
 
 use std::path::PathBuf;
 
 pub use container::{Container, State, Status};
 pub use create_options::CreateOptions;
+pub use criu::{CgroupMode, CheckpointOptions, CriuOptions, RestoreOptions};
 pub use error::{Error, Result};
 pub use exec::ExecOptions;
 pub use features::features;

@@ -14,23 +14,40 @@ use crate::config::{self, Config};
 use crate::error::{Attempt, Error, Result};
 use crate::lower::hooks::Hooks;
 use crate::lower::namespaces::Isolation;
+use crate::net_devices::NetDevices;
 use crate::record::{Inherited, Record};
-use crate::{CreateOptions, Runtime, lower, process_io, state_directory};
+use crate::state_directory::StateDirectory;
+use crate::{CreateOptions, Runtime, lower, notify, process_io, state_directory, stdio};
 
 /// A bundle that has been read and checked.
 pub(crate) struct Prepared {
-    pub json: Vec<u8>,
-    pub record: Record,
+    pub files: Files,
     pub sandbox: Sandbox,
     pub hooks: Hooks,
+    pub net_devices: Option<NetDevices>,
     /// The user to whom the cgroup is delegated, if any.
     pub delegate: Option<u32>,
     /// The lock from [`Runtime::mount_to_cover`].
     pub root_lock: Option<File>,
 }
 
+/// What `exec` and `checkpoint` will need besides the record.
+pub(crate) struct Files {
+    config: Vec<u8>,
+    filter: Option<Vec<u8>>,
+}
+
+impl Files {
+    pub(crate) fn store(&self, directory: &StateDirectory) -> Result<()> {
+        directory.write(state_directory::CONFIG, &self.config)?;
+        (self.filter.as_ref()).map_or(Ok(()), |filter| {
+            directory.write(state_directory::FILTER, filter)
+        })
+    }
+}
+
 impl Runtime<'_> {
-    pub(crate) fn prepare(&self, options: &CreateOptions) -> Result<Prepared> {
+    pub(crate) fn prepare(&self, options: &CreateOptions) -> Result<(Record, Prepared)> {
         state_directory::check_free(&self.root, &options.id)?;
         let bundle = std::path::absolute(&options.bundle).on("find the bundle", &options.bundle)?;
         let bundle: PathBuf = bundle.components().collect();
@@ -71,16 +88,25 @@ impl Runtime<'_> {
         };
         let mut sandbox = lower::container(&config, &linux, &context)?;
         let (filter, agent) = lower::seccomp::lower(&linux, config.process.as_ref(), self.warn)?;
-        sandbox.seccomp.extend(filter);
+        let (filter_flags, stored_filter) = (filter.as_ref())
+            .map(|filter| (filter.flags, filter.program.to_bytes()))
+            .unzip();
+        sandbox.seccomp = filter.map(lower::seccomp::stages).unwrap_or_default();
         sandbox.process.new_keyring = !options.no_new_keyring;
         if let Some(request) = request.filter(|_| !cgroup.is_empty()) {
-            sandbox.cgroup = sandbox::Cgroup::Planned(cgroup.clone(), request);
+            sandbox.cgroup = sandbox::Cgroup::Planned(cgroup.clone().into(), request);
         }
+        let notifies = notify::managers_address().is_some();
+        if notifies {
+            let root = std::path::absolute(&self.root).on("find", &self.root)?;
+            notify::offer(&mut sandbox, &root.join(&options.id));
+        }
+        let net_devices = NetDevices::of(&linux, &isolation)?;
         let activated = process_io::pass_on_socket_activation(&mut sandbox);
         options.io.prepare(&mut sandbox, activated)?;
 
         let (hooks, delegate) = (
-            lower::hooks::lower(&config.hooks)?,
+            lower::hooks::lower(&config.hooks, &bundle)?,
             lower::cgroup::delegate(&config, &isolation),
         );
         let (covered_mount, root_lock) = (!isolation.has(Kinds::CLONE_NEWNS))
@@ -96,8 +122,10 @@ impl Runtime<'_> {
             is_pid_one: isolation.namespaces.create.contains(Kinds::CLONE_NEWPID),
             covered_mount,
             checks_memory_updates,
+            notifies,
+            pipes: Some(stdio::pipes()),
             inherited: Inherited {
-                filter_flags: sandbox.seccomp.first().map(|filter| filter.flags),
+                filter_flags,
                 agent,
                 selinux_label: process.and_then(|process| process.selinux_label.clone()),
                 apparmor_profile: process.and_then(|process| process.apparmor_profile.clone()),
@@ -113,14 +141,18 @@ impl Runtime<'_> {
         };
         record.adjust_groups(&mut sandbox);
         raise_descriptor_limit(&mut sandbox)?;
-        Ok(Prepared {
-            json,
-            record,
+        let prepared = Prepared {
+            files: Files {
+                config: json,
+                filter: stored_filter,
+            },
             sandbox,
             hooks,
+            net_devices,
             delegate,
             root_lock,
-        })
+        };
+        Ok((record, prepared))
     }
 }
 

@@ -5,16 +5,18 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use orka_host::user_file;
-use orka_runtime::sandbox::{Descriptors, Pause};
-use orka_runtime::{Child, Sandbox};
-use rustix::fs::{CWD, Mode};
+use orka_runtime::sandbox::{Descriptors, Kinds, Pause};
+use orka_runtime::{Child, Sandbox, sys};
+use rustix::fs::CWD;
 
+use crate::container::{Container, Status};
 use crate::error::{Attempt, Error, Result};
 use crate::socket::Socket;
-use crate::terminal::Relay;
+use crate::stdio;
+use crate::terminal::{self, Relay};
 
 /// The options that `create`, `run` and `exec` share.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ProcessIo {
     /// The master of the process's terminal is sent to this socket.
     pub console_socket: Option<PathBuf>,
@@ -47,33 +49,46 @@ impl ProcessIo {
                     "--console-socket needs it to be true",
                 ));
             }
-            (false, false) => make_stdio_pipes_reopenable(),
-            (true, _) => {}
+            _ => {}
         }
         let count = RawFd::from(activated) + RawFd::from(self.preserved_descriptors);
-        sandbox.process.descriptors = Descriptors::Only((3..3 + count).collect());
+        // Podman's `--preserve-fd 5` asks for three, and leaves 3 and 4 closed.
+        let open = (3..3 + count).filter(|&number| sys::is_inherited(number));
+        sandbox.process.descriptors = Descriptors::Only(open.collect());
         sandbox.supervision.pauses.push(Pause::Ready);
         Ok(())
     }
 
-    /// Waits for the child to reach [`Pause::Ready`], and sends its descriptors to the sockets.
-    /// Returns the master of its terminal if there is no console socket to take it.
-    pub(crate) fn await_ready(
+    /// Sends `master` to the console socket. Without one, it is returned for the caller to relay.
+    pub(crate) fn hand_over_terminal(&self, master: OwnedFd) -> Result<Option<OwnedFd>> {
+        match &self.console_socket {
+            Some(path) => Socket::connect(path)?
+                .send(b"/dev/ptmx", master.as_fd())
+                .map(|()| None),
+            None => terminal::prepare_for_relay(&master)
+                .to("set up the terminal")
+                .map(|()| Some(master)),
+        }
+    }
+
+    /// Returns 0 for a detached process. Otherwise waits for it, relaying its terminal if `master`
+    /// is given, and returns its status.
+    pub(crate) fn leave_or_wait(
         &self,
-        child: &mut Child<'_>,
-        has_terminal: bool,
-    ) -> Result<Option<OwnedFd>> {
-        let mut master = has_terminal.then(|| child.terminal()).transpose()?;
-        child.reach(Pause::Ready)?;
-        if let Some(path) = &self.console_socket
-            && let Some(master) = master.take()
-        {
-            Socket::connect(path)?.send(b"/dev/ptmx", master.as_fd())?;
+        mut child: Child<'_>,
+        master: Option<OwnedFd>,
+    ) -> Result<u8> {
+        if self.detach {
+            child.release();
+            return Ok(0);
         }
-        if let Some(path) = &self.pidfd_socket {
-            Socket::connect(path)?.send(b"pidfd", child.pidfd())?;
-        }
-        Ok(master)
+        let relay = master
+            .map(|master| Relay::start(master, &mut child))
+            .transpose()
+            .to("relay the terminal")?;
+        let outcome = child.wait();
+        drop(relay);
+        Ok(outcome?.status())
     }
 
     /// The file is renamed into place, so that a reader never finds it empty.
@@ -88,15 +103,34 @@ impl ProcessIo {
     }
 }
 
-/// Waits for the process, relaying its terminal if `master` is given, and returns its status.
-pub(crate) fn wait_relaying_terminal(mut child: Child<'_>, master: Option<OwnedFd>) -> Result<u8> {
-    let relay = master
-        .map(|master| Relay::start(master, &mut child))
-        .transpose()
-        .to("relay the terminal")?;
-    let outcome = child.wait();
-    drop(relay);
-    Ok(outcome?.status())
+impl Container {
+    /// Waits for `child` to reach [`Pause::Ready`], and sends its descriptors to the sockets and the
+    /// seccomp agent, which is told of `init`. Returns the master of its terminal if there is no
+    /// console socket to take it.
+    pub(crate) fn await_ready(
+        &self,
+        child: &mut Child<'_>,
+        io: &ProcessIo,
+        init: (Status, i32),
+    ) -> Result<Option<OwnedFd>> {
+        let sandbox = child.sandbox();
+        let master = (sandbox.process.terminal.map(|_| child.terminal())).transpose()?;
+        if self.record.inherited.agent.is_some() {
+            self.send_to_agent(&child.seccomp_listener()?, child.pid(), init)?;
+        }
+        child.reach(Pause::Ready)?;
+        if master.is_none() {
+            let is_mapped =
+                Kinds::from_bits_retain(self.record.namespaces).contains(Kinds::CLONE_NEWUSER);
+            let uid = sandbox.credentials.user.as_ref().map_or(0, |user| user.uid);
+            stdio::make_reopenable(uid, is_mapped.then(|| child.pid()));
+        }
+        let master = master.map_or(Ok(None), |master| io.hand_over_terminal(master))?;
+        if let Some(path) = &io.pidfd_socket {
+            Socket::connect(path)?.send(b"pidfd", child.pidfd())?;
+        }
+        Ok(master)
+    }
 }
 
 /// Passes on the sockets that systemd has opened for this process, as sd_listen_fds(3) describes
@@ -116,22 +150,4 @@ pub(crate) fn pass_on_socket_activation(sandbox: &mut Sandbox) -> u16 {
     }
     process.pid_variable = Some("LISTEN_PID".into());
     count
-}
-
-/// Lets any user of the container reopen `/dev/stdin`, `/dev/stdout` and `/dev/stderr` if they are
-/// pipes. This exposes nothing, since an anonymous pipe can be reached only through a process that
-/// holds it.
-fn make_stdio_pipes_reopenable() {
-    const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
-    for stream in [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ] {
-        if rustix::fs::fstatfs(stream).is_ok_and(|filesystem| filesystem.f_type == PIPEFS_MAGIC) {
-            // This fails on another user's pipe, which the process can still use without reopening
-            // it.
-            let _ = rustix::fs::fchmod(stream, Mode::from_raw_mode(0o666));
-        }
-    }
 }

@@ -28,6 +28,12 @@ pub(crate) struct Record {
     /// `memory.checkBeforeUpdate`.
     #[serde(default)]
     pub checks_memory_updates: bool,
+    /// Whether it has a directory for the socket that `NOTIFY_SOCKET` names.
+    #[serde(default)]
+    pub notifies: bool,
+    /// The inode of each standard stream that was a pipe, which `restore` has to replace.
+    #[serde(default)]
+    pub pipes: Option<[Option<u64>; 3]>,
     pub inherited: Inherited,
 }
 
@@ -57,7 +63,7 @@ impl Record {
     pub(crate) fn adjust_groups(&self, sandbox: &mut Sandbox) {
         if self
             .annotations
-            .get("run.oci.keep_original_groups")
+            .get(crate::annotations::KEEP_GROUPS)
             .is_some_and(|value| value != "0")
         {
             sandbox.credentials.groups = None;

@@ -4,9 +4,7 @@
 //! listens on `linux.seccomp.listenerPath`, and is sent a listener descriptor for each process that
 //! starts.
 
-use std::os::fd::AsFd;
-
-use orka_runtime::Starting;
+use std::os::fd::{AsFd, OwnedFd};
 
 use crate::SPEC_VERSION;
 use crate::container::{Container, Status};
@@ -14,19 +12,17 @@ use crate::error::Result;
 use crate::socket::Socket;
 
 impl Container {
-    /// Calls `begin` to start the process `pid`, and waits until it runs its program. If there is a
-    /// seccomp agent, it is sent the listener meanwhile. `init` is the status and pid to report for
-    /// the container's first process.
-    pub(crate) fn start_process(
+    /// Sends the agent the `listener` of the process `pid`. `init` is the status and pid to report
+    /// for the container's first process.
+    pub(crate) fn send_to_agent(
         &self,
+        listener: &OwnedFd,
         pid: i32,
         init: (Status, i32),
-        begin: impl FnOnce() -> orka_runtime::failure::Result<Starting>,
     ) -> Result<()> {
         let Some(agent) = &self.record.inherited.agent else {
-            return begin()?.finish(|_| Ok(()));
+            return Ok(());
         };
-        let socket = Socket::connect(&agent.socket)?;
         let message = serde_json::json!({
             "ociVersion": SPEC_VERSION,
             "fds": ["seccompFd"],
@@ -36,11 +32,6 @@ impl Container {
         });
         // The socket is closed as soon as the message is sent. An agent may wait for the end of the
         // stream before it answers the system call that the process is blocked in.
-        let mut socket = Some(socket);
-        begin()?.finish(|listener| {
-            socket.take().map_or(Ok(()), |socket| {
-                socket.send(message.to_string().as_bytes(), listener.as_fd())
-            })
-        })
+        Socket::connect(&agent.socket)?.send(message.to_string().as_bytes(), listener.as_fd())
     }
 }

@@ -6,6 +6,8 @@
 //! | `config.json`, `seccomp.bpf` | The configuration as it was, and its compiled filter, for `exec` |
 //! | `creating`, then `init` | A symbolic link whose target is the first process's identity |
 //! | `start` | The socket on which that process waits |
+//! | `notify/notify.sock` | The socket that the container knows as `NOTIFY_SOCKET` |
+//! | `criu-root` | Where CRIU finds the root during `restore`, in a mount namespace of its own |
 //!
 //! No file is ever rewritten, so readers take no lock. A command that changes the container holds
 //! flock(2) on the directory.
@@ -35,6 +37,9 @@ const INIT: &str = "init";
 const START: &str = "start";
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const FILTER: &str = "seccomp.bpf";
+pub(crate) const NOTIFY_DIRECTORY: &str = "notify";
+pub(crate) const NOTIFY_SOCKET: &str = "notify/notify.sock";
+pub(crate) const CRIU_ROOT: &str = "criu-root";
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -259,9 +264,21 @@ impl StateDirectory {
         }
     }
 
-    /// A path to the `start` socket that fits in a socket address, however deep the directory is.
+    /// A path to `name` that fits in a socket address, however deep the directory is.
+    pub(crate) fn short_path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
+    }
+
     pub(crate) fn start_socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/{START}", self.handle.as_raw_fd()).into()
+        self.short_path(START)
+    }
+
+    /// Makes a directory that any user of the container can search, whatever the umask.
+    pub(crate) fn make_directory(&self, name: &str) -> Result<()> {
+        let mode = Mode::from_raw_mode(0o755);
+        rustix::fs::mkdirat(&self.handle, name, mode)
+            .and_then(|()| rustix::fs::chmodat(&self.handle, name, mode, AtFlags::empty()))
+            .on("create", &self.file(name))
     }
 
     pub(crate) fn record_init(&self, init: &Identity) -> Result<()> {
@@ -295,12 +312,27 @@ impl StateDirectory {
     /// Removes only files of ours, so a mistaken `--root` loses nothing.
     pub(crate) fn remove(&self) -> Result<()> {
         let names: &[&str] = if self.has(RECORD)? {
-            &[START, INIT, UNFINISHED_INIT, FILTER, CONFIG, RECORD]
+            &[
+                NOTIFY_SOCKET,
+                NOTIFY_DIRECTORY,
+                CRIU_ROOT,
+                START,
+                INIT,
+                UNFINISHED_INIT,
+                FILTER,
+                CONFIG,
+                RECORD,
+            ]
         } else {
             &[UNFINISHED_RECORD]
         };
         for name in names {
-            match rustix::fs::unlinkat(&self.handle, *name, AtFlags::empty()) {
+            let mut flags = AtFlags::empty();
+            flags.set(
+                AtFlags::REMOVEDIR,
+                [NOTIFY_DIRECTORY, CRIU_ROOT].contains(name),
+            );
+            match rustix::fs::unlinkat(&self.handle, *name, flags) {
                 Ok(()) | Err(Errno::NOENT) => {}
                 Err(errno) => return Err(errno).on("remove", &self.file(name)),
             }

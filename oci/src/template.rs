@@ -1,5 +1,6 @@
 //! `spec`: a configuration to start from.
 
+use orka_runtime::cgroup::{Host, Version};
 use serde_json::{Value, json};
 
 use crate::SPEC_VERSION;
@@ -15,14 +16,21 @@ pub fn template(rootless: bool) -> Value {
         "nosuid noexec newinstance ptmxmode=0666 mode=0620{}",
         if rootless { "" } else { " gid=5" }
     );
-    let namespaces = [
+    let mut namespaces = vec![
         "pid",
         "ipc",
         "uts",
         "mount",
-        "cgroup",
         if rootless { "user" } else { "network" },
     ];
+    // Engines and other runtimes make a cgroup namespace only on cgroup v2.
+    if Host::detect().is_ok_and(|host| host.version == Version::V2) {
+        namespaces.push("cgroup");
+    }
+    let namespaces: Vec<_> = namespaces
+        .iter()
+        .map(|kind| json!({ "type": kind }))
+        .collect();
     let mut config = json!({
         "ociVersion": SPEC_VERSION,
         "process": {
@@ -47,7 +55,7 @@ pub fn template(rootless: bool) -> Value {
             mount("/sys/fs/cgroup", "cgroup", "nosuid noexec nodev relatime ro"),
         ],
         "linux": {
-            "namespaces": namespaces.map(|kind| json!({ "type": kind })),
+            "namespaces": namespaces,
             "maskedPaths": words(
                 "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug \
                  /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware"

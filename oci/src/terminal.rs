@@ -11,11 +11,27 @@ use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::pty::{self, OpenptFlags};
 use rustix::stdio::{stdin, stdout};
-use rustix::termios::{self, OptionalActions, Termios};
+use rustix::termios::{self, OptionalActions, OutputModes, Termios};
 
 /// How much output is still copied once the process has ended. It is more than a terminal buffers,
 /// so nothing that the process wrote is lost.
 const MOST_BYTES_AFTER_EXIT: usize = 1 << 20;
+
+/// Whether the container's terminal simply takes the place of the caller's.
+fn is_interactive() -> bool {
+    termios::isatty(stdin()) && termios::isatty(stdout())
+}
+
+/// Call this before the process runs. Unless its output goes straight to a terminal in raw mode,
+/// its lines must not end in CRLF, which a pipe or a file would keep.
+pub(crate) fn prepare_for_relay(master: &OwnedFd) -> rustix::io::Result<()> {
+    if is_interactive() {
+        return Ok(());
+    }
+    let mut settings = termios::tcgetattr(master)?;
+    settings.output_modes -= OutputModes::ONLCR;
+    termios::tcsetattr(master, OptionalActions::Now, &settings)
+}
 
 /// Copies input and output between the caller and the terminal's master. Dropping it writes the
 /// remaining output, and restores the settings of the caller's terminal.
@@ -39,7 +55,11 @@ impl Relay {
             _slave: pty::ioctl_tiocgptpeer(&master, flags).ok(),
         };
         if let Some(mut raw) = relay.settings.clone() {
+            let output_modes = raw.output_modes;
             raw.make_raw();
+            if !is_interactive() {
+                raw.output_modes = output_modes;
+            }
             termios::tcsetattr(stdin(), OptionalActions::Now, &raw)?;
         }
         let (finish, announce) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;

@@ -198,6 +198,15 @@ impl Failure {
         }
     }
 
+    /// The status that a shell gives a command which fails in this way.
+    pub fn shell_status(&self) -> u8 {
+        match (self.step, self.errno) {
+            (Step::Exec, libc::ENOENT) => 127,
+            (Step::Exec, _) => 126,
+            _ => 125,
+        }
+    }
+
     /// Sets [`Failure::detail`].
     pub fn explained(mut self, detail: impl Into<OsString>) -> Self {
         self.detail = detail.into();

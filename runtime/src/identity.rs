@@ -129,6 +129,12 @@ impl FromStr for Identity {
     }
 }
 
+impl AsFd for Pidfd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 impl Pidfd {
     /// A process that has ended meanwhile is no error.
     pub fn signal(&self, signal: i32) -> io::Result<()> {

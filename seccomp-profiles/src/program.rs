@@ -6,6 +6,10 @@ use std::borrow::Cow;
 pub use seccompiler::sock_filter as Instruction;
 
 use crate::error::Error;
+use crate::profile::Action;
+
+/// `BPF_RET | BPF_K`: the instruction that ends a filter with a constant verdict.
+pub(crate) const RETURN: u16 = 0x06;
 
 /// A classic BPF program for `seccomp(SECCOMP_SET_MODE_FILTER)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +38,20 @@ impl Program {
             k: u32::from_ne_bytes(k),
         };
         Ok(Program(chunks.iter().map(decode).collect()))
+    }
+
+    /// Splits a compiled profile into a filter that only notifies and one that does all the rest.
+    /// Stacked, they give every call the verdict of the whole, so they can be loaded at different times.
+    pub fn split_off_notifications(&self) -> [Program; 2] {
+        [true, false].map(|notifying| {
+            let mut instructions = self.instructions().to_vec();
+            for verdict in instructions.iter_mut().filter(|one| one.code == RETURN) {
+                if (verdict.k == Action::Notify.return_value()) != notifying {
+                    verdict.k = Action::Allow.return_value();
+                }
+            }
+            instructions.into()
+        })
     }
 
     /// The form that [`Program::from_bytes`] reads.

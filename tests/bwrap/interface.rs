@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
         nothing_is_added_unasked,
         callers_find_their_words.needs(STRACE),
         a_setuid_copy_refuses_to_run.root_only(),
+        a_callers_ambient_capability_is_dropped.root_only(),
     ]
 }
 
@@ -94,4 +95,22 @@ fn a_setuid_copy_refuses_to_run(world: &World) {
         .args(["-m", "sh", "-c", text])
         .run()
         .fails(125, &["setuid"]);
+}
+
+fn a_callers_ambient_capability_is_dropped(world: &World) {
+    world.host("mkdir -m 700 closed && touch closed/file").ok();
+    let capability = "+dac_read_search";
+    let caller = format!(
+        "setpriv --reuid 54321 --regid 54321 --clear-groups --inh-caps {capability} --ambient-caps {capability}"
+    );
+    let call = |command: &str| world.host(&format!("{caller} {command}"));
+    let sets = "grep -cE '^Cap(Inh|Prm|Eff|Amb):.0*$' /proc/self/status";
+    assert_eq!(call("ls closed").ok(), "file");
+    assert_eq!(call(&format!("orka-run --ro-bind / / {sets}")).ok(), "4");
+    // Set-up does not use it either.
+    call(&format!(
+        "orka-run --bind {} /file true",
+        world.text("closed/file")
+    ))
+    .fails(1, &["Permission denied"]);
 }

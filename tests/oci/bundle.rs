@@ -10,7 +10,7 @@ use crate::support::{Ran, Run, World, eventually};
 
 pub struct Bundle<'a> {
     pub world: &'a World,
-    /// Starts as what `spec` writes, without a terminal.
+    /// Starts as what `spec` writes, without a terminal, and with a cgroup namespace on any host.
     pub config: Value,
 }
 
@@ -25,7 +25,10 @@ impl<'a> Bundle<'a> {
         world.orka_run(spec).run().ok();
         let mut config: Value = serde_json::from_str(&world.read("config.json")).unwrap();
         config["process"]["terminal"] = json!(false);
-        Self { world, config }
+        let mut bundle = Self { world, config };
+        bundle.remove("linux.namespaces", "type", "cgroup");
+        bundle.push("linux.namespaces", json!({ "type": "cgroup" }));
+        bundle
     }
 
     /// Sets the property at a path such as `process.user.uid`.
@@ -78,6 +81,17 @@ impl<'a> Bundle<'a> {
             self.mount("bind", directory, directory, "rbind ro");
         }
         self
+    }
+
+    /// As root, gives the container a user namespace whose ids start at the host's 100000.
+    pub fn in_user_namespace(&mut self) -> &mut Self {
+        let ids = json!([{ "containerID": 0, "hostID": 100_000, "size": 65536 }]);
+        self.world
+            .host("chmod a+x . .. ../.. && chown -R 100000:100000 rootfs")
+            .ok();
+        self.push("linux.namespaces", json!({ "type": "user" }))
+            .set("linux.uidMappings", ids.clone())
+            .set("linux.gidMappings", ids)
     }
 
     pub fn grant(&mut self, capability: &str) -> &mut Self {
@@ -165,10 +179,9 @@ impl<'a> Bundle<'a> {
                 .contains(&self.world.text("rootfs"))
         );
         if self.world.is_root() {
-            assert_eq!(
-                self.world.host("find /sys/fs/cgroup -name 'oci-*'").ok(),
-                ""
-            );
+            // The runtime makes its cgroups with the sticky bit.
+            let made = "find /sys/fs/cgroup -mindepth 1 -type d -perm -1000";
+            assert_eq!(self.world.host(made).ok(), "");
         }
         // Each of its processes has inherited the log.
         let is_ours = |entry: std::fs::DirEntry| {

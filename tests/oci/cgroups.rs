@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use crate::cases;
-use crate::support::needs::STRACE;
+use crate::support::needs::{Need, STRACE};
 use crate::support::{Case, Run, World, eventually};
 
 pub fn cases() -> Vec<Case> {
@@ -18,6 +18,13 @@ pub fn cases() -> Vec<Case> {
         a_cgroup2_mount_starts_at_the_namespaces_root.root_only(),
         a_missing_disk_or_cpu_is_named.root_only(),
         device_rules_hold.root_only(),
+        the_tun_device_is_open_unless_a_rule_names_it
+            .needs(Need::File("/dev/net/tun"))
+            .root_only(),
+        the_default_cgroup_is_named_by_the_id.root_only(),
+        a_cgroup_mount_shows_one_version.root_only(),
+        a_sub_cgroup_can_be_delegated.root_only(),
+        kill_ends_what_the_first_process_has_left.root_only(),
         a_paused_container_stands_still_and_can_be_killed.root_only(),
         events_report_usage_and_lack_of_memory.root_only(),
         events_report_the_lack_of_memory_that_ends_a_container
@@ -353,4 +360,69 @@ fn events_report_the_lack_of_memory_that_ends_a_container(world: &World) {
         serde_json::from_str::<Value>(&events.finish().ok()).unwrap(),
         json!({ "type": "oom", "id": "one" })
     );
+}
+
+fn the_tun_device_is_open_unless_a_rule_names_it(world: &World) {
+    let mut bundle = Bundle::new(world);
+    let script = "mknod /dev/tun c 10 200 && exec 3<>/dev/tun";
+    bundle.grant("CAP_MKNOD").run(script).ok();
+    let denial = json!({ "allow": false, "type": "c", "major": 10, "minor": 200, "access": "rw" });
+    bundle
+        .push("linux.resources.devices", denial)
+        .run(script)
+        .fails(1, &["not permitted"]);
+}
+
+fn the_default_cgroup_is_named_by_the_id(world: &World) {
+    let mut bundle = Bundle::new(world);
+    let cgroups = world.read(&format!("/proc/{}/cgroup", bundle.start("one")));
+    assert!(cgroups.ends_with("/one\n"), "{cgroups}");
+}
+
+/// systemd as PID 1 dies if it finds a hybrid host's v2 hierarchy, which engines leave read-only.
+fn a_cgroup_mount_shows_one_version(world: &World) {
+    let kinds = "awk '$3 ~ /cgroup/ { print $3 }' /proc/mounts | sort -u";
+    let kinds = Bundle::new(world).run(kinds).ok();
+    assert!(["cgroup", "cgroup2"].contains(&kinds.as_str()), "{kinds}");
+}
+
+fn a_sub_cgroup_can_be_delegated(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle.set("linux.resources.pids", json!({ "limit": 30 }));
+    bundle.set(
+        "annotations",
+        json!({ "run.oci.delegate-cgroup": "../out" }),
+    );
+    bundle.run("true").fails(1, &["run.oci.delegate-cgroup"]);
+    bundle.set("annotations", json!({ "run.oci.delegate-cgroup": "inner" }));
+    if std::fs::exists("/sys/fs/cgroup/cgroup.controllers").unwrap() {
+        bundle.start("one");
+        let script =
+            "cat /proc/1/cgroup /proc/self/cgroup; cd /sys/fs/cgroup; cat pids.max inner/pids.max";
+        assert_eq!(
+            bundle.exec("one", script).ok(),
+            "0::/inner\n0::/inner\n30\nmax"
+        );
+        bundle.call("delete --force one").ok();
+    } else {
+        bundle.run("true").fails(1, &["needs cgroup v2"]);
+    }
+    bundle.assert_nothing_left();
+}
+
+fn kill_ends_what_the_first_process_has_left(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .remove("linux.namespaces", "type", "pid")
+        .script("sleep 100 &");
+    bundle.detach("run -d one").ok();
+    bundle.await_status("one", "stopped");
+    assert_ne!(bundle.call("ps --format json one").ok(), "[]");
+    bundle.call("kill one KILL").ok();
+    eventually("it is empty", || {
+        bundle.call("ps --format json one").ok() == "[]"
+    });
+    bundle
+        .call("kill one KILL")
+        .fails(1, &["container not running"]);
 }

@@ -54,7 +54,10 @@ fn a_bad_field_is_named(world: &World) {
         ),
         ("vm", json!({})),
         ("linux.intelRdt", json!({ "closID": "a" })),
-        ("linux.netDevices", json!({ "eth0": {} })),
+        ("linux.netDevices", json!({ "missing0": {} })),
+        ("linux.netDevices", json!({ "lo": { "name": "a/b" } })),
+        ("mounts", mount(json!(["copy-symlink"]))),
+        ("linux.sysctl", json!({ "kernel.hostname": "other" })),
         (
             "linux.namespaces",
             json!([{ "type": "pid" }, { "type": "pid" }]),
@@ -93,6 +96,18 @@ fn a_bad_field_is_named(world: &World) {
         );
     }
     bundle.config = good.clone();
+    let handler = json!({ "run.oci.handler": "krun" });
+    bundle
+        .set("annotations", handler)
+        .call("run one")
+        .fails(1, &["run.oci.handler"]);
+    bundle.config = good.clone();
+    let names = json!({ "kernel.domainname": "a" });
+    bundle
+        .set("linux.sysctl", names)
+        .set("domainname", json!("b"));
+    bundle.call("run one").fails(1, &["contradicts domainname"]);
+    bundle.config = good.clone();
     bundle
         .remove("linux.namespaces", "type", "uts")
         .call("run one")
@@ -122,12 +137,14 @@ fn a_bad_command_line_is_explained(world: &World) {
     world
         .host(r"odd=$(printf 'odd\377'); ln -s . $odd; orka-run --root state run -b $odd one")
         .fails(1, &["/odd", "UTF-8"]);
+    bundle.call("checkpoint one").fails(1, &["does not exist"]);
+    bundle.call("restore one").fails(1, &["need root"]);
     bundle
-        .call("checkpoint one")
-        .fails(1, &["checkpoint is not supported"]);
+        .call("restore --lsm-mount-context")
+        .fails(1, &["flag needs an argument"]);
     bundle
-        .call("restore one")
-        .fails(1, &["restore is not supported"]);
+        .call("--log missing/log list")
+        .fails(1, &["--log missing/log", "No such file"]);
     bundle
         .call("launch one")
         .fails(1, &["unknown verb \"launch\""]);

@@ -10,6 +10,8 @@ pub fn cases() -> Vec<Case> {
     cases![
         each_runs_in_its_place,
         a_failure_leaves_nothing,
+        the_environment_and_directory_have_defaults,
+        output_goes_where_the_annotations_say,
         a_timeout_ends_the_hook_and_its_children,
         a_forced_delete_waits_for_no_hook
     ]
@@ -102,12 +104,18 @@ fn a_failure_leaves_nothing(world: &World) {
         world.write("log", "");
         bundle.set("hooks", json!({ name: hook("echo reason >&2; exit 3"), "poststop": hook(&format!("touch {}", world.text(name))) }));
         let created = bundle.detach("create one");
-        let failed = if matches!(name, "startContainer" | "poststart") {
-            bundle.call("start one")
-        } else {
-            created
-        };
-        failed.fails(1, &["/bin/sh", "exit status 3: reason"]);
+        let reason = "/bin/sh (exit status 3: reason";
+        match name {
+            // The container's own process runs this one, and ends as a failed program would.
+            "startContainer" => {
+                bundle.call("start one").ok();
+                bundle.await_status("one", "stopped");
+                assert!(world.read("log").contains(reason));
+                bundle.call("delete one").ok();
+            }
+            "poststart" => bundle.call("start one").fails(1, &[reason]),
+            _ => created.fails(1, &[reason]),
+        }
         assert!(world.path(name).exists());
         bundle.assert_nothing_left();
     }
@@ -115,6 +123,72 @@ fn a_failure_leaves_nothing(world: &World) {
         .set("hooks", json!({ "poststop": [{ "path": "/missing" }] }))
         .run("exit 4")
         .fails(4, &["warning", "/missing", "No such file"]);
+}
+
+/// Gives each point of the lifecycle a hook without `env` that runs `script`, with its name as `$0`.
+fn at_every_point(bundle: &mut Bundle<'_>, script: &str) {
+    for name in [
+        "createRuntime",
+        "createContainer",
+        "startContainer",
+        "poststart",
+        "poststop",
+    ] {
+        let hook = json!([{ "path": "/bin/sh", "args": ["sh", "-c", script, name] }]);
+        bundle.set(&format!("hooks.{name}"), hook);
+    }
+}
+
+fn the_environment_and_directory_have_defaults(world: &World) {
+    let mut bundle = Bundle::new(world);
+    at_every_point(&mut bundle, "echo $0 $WHOSE $(pwd -P)");
+    bundle.set(
+        "annotations",
+        json!({ "run.oci.hooks.stdout": world.text("out") }),
+    );
+    bundle
+        .push("process.env", json!("WHOSE=process"))
+        .script("true")
+        .save();
+    let run =
+        "mkdir elsewhere && cd elsewhere && WHOSE=runtime orka-run --root ../state run -b .. one";
+    world.host(run).ok();
+    let project = world.project.display();
+    assert_eq!(
+        world.read("out"),
+        format!(
+            "createRuntime runtime {project}\ncreateContainer runtime {project}/rootfs\n\
+             startContainer process /\npoststart runtime {project}\npoststop runtime {project}\n"
+        )
+    );
+}
+
+fn output_goes_where_the_annotations_say(world: &World) {
+    let mut bundle = Bundle::new(world);
+    at_every_point(&mut bundle, "echo out; echo $0 >&2");
+    world.write("errors", "earlier\n");
+    let files =
+        json!({ "run.oci.hooks.stdout": "out", "run.oci.hooks.stderr": world.text("errors") });
+    // The program itself gets neither file.
+    assert_eq!(
+        bundle
+            .set("annotations", files)
+            .run("ls /proc/$$/fd; true")
+            .ok(),
+        "0\n1\n2"
+    );
+    assert_eq!(world.read("out"), "out\n".repeat(5));
+    assert_eq!(
+        world.read("errors"),
+        "earlier\ncreateRuntime\ncreateContainer\nstartContainer\npoststart\npoststop\n"
+    );
+    bundle.set(
+        "annotations",
+        json!({ "run.oci.hooks.stdout": "missing/out" }),
+    );
+    bundle
+        .run("true")
+        .fails(1, &["run.oci.hooks.stdout", "missing/out"]);
 }
 
 fn a_timeout_ends_the_hook_and_its_children(world: &World) {

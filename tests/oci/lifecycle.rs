@@ -254,9 +254,9 @@ fn descriptors_are_passed_only_when_asked_for(world: &World) {
         ),
         "0 1 2 3 4 1 1 web"
     );
-    bundle
-        .call("run --preserve-fds 1 one")
-        .fails(1, &["descriptor 3"]);
+    // None of the runtime's own takes the place of one that is closed.
+    let closed = "orka-run --root state run --preserve-fds 5 one 3<&- 4<&- 5<&- 6<&- 7<&-";
+    assert_eq!(world.host(closed).ok(), "0\n1\n2");
 }
 
 fn state_is_kept_where_the_caller_expects(world: &World) {
@@ -316,7 +316,17 @@ fn features_are_accepted(world: &World) {
         linux["capabilities"].clone(),
     );
     // A word that is not understood would go to the filesystem, which would refuse it.
-    let special = ["bind", "rbind", "idmap", "ridmap", "remount", "mand"];
+    let special = [
+        "bind",
+        "rbind",
+        "idmap",
+        "ridmap",
+        "remount",
+        "mand",
+        "copy-symlink",
+        "src-nofollow",
+        "dest-nofollow",
+    ];
     for option in list(&features["mountOptions"])
         .iter()
         .filter_map(Value::as_str)
@@ -335,7 +345,7 @@ fn the_relay_loses_nothing(world: &World) {
     let mut bundle = Bundle::new(world);
     bundle.set("process.terminal", json!(true));
     let reopen = "exec </dev/null >/dev/null 2>&1; sleep 0.1; echo again >/dev/console";
-    assert_eq!(bundle.run(reopen).ok(), "again\r");
+    assert_eq!(bundle.run(reopen).ok(), "again");
 
     bundle.script("echo; read most; seq $most").save();
     let slow_caller = "import os, subprocess, time

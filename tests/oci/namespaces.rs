@@ -13,6 +13,7 @@ use crate::support::{Case, Run, World};
 pub fn cases() -> Vec<Case> {
     cases![
         names_clocks_and_sysctls_are_the_containers_own,
+        a_user_gets_a_user_namespace_unasked.user_only(),
         each_kind_can_be_joined,
         each_kind_can_be_inherited.root_only(),
         of_two_that_would_mount_on_one_root_at_once_one_is_refused
@@ -39,18 +40,23 @@ fn add_all_kinds(bundle: &mut Bundle<'_>) {
 fn names_clocks_and_sysctls_are_the_containers_own(world: &World) {
     let mut bundle = Bundle::new(world);
     add_all_kinds(&mut bundle);
-    bundle.set("domainname", json!("example.test")).set(
+    bundle.set("hostname", json!("named")).set(
         "linux.timeOffsets",
         json!({ "boottime": { "secs": 900_000_000, "nanosecs": 5 } }),
     );
     bundle.set(
         "linux.sysctl",
-        json!({ "net.ipv4.ip_default_ttl": "33", "net/ipv4/conf/lo/forwarding": "1", "kernel.hostname": "named" }),
+        json!({ "net.ipv4.ip_default_ttl": "33", "net/ipv4/conf/lo/forwarding": "1", "kernel.domainname": "example.test" }),
     );
     let script = "cd /proc/sys; echo $(cat kernel/hostname kernel/domainname net/ipv4/ip_default_ttl net/ipv4/conf/lo/forwarding; \
         cut -c1 /proc/uptime; cut -d. -f1 /proc/uptime | wc -c; ip -o link | cut -d' ' -f3)";
     let expected = "named example.test 33 1 9 10 <LOOPBACK,UP,LOWER_UP>";
     assert_eq!(bundle.run(script).ok(), expected);
+    bundle.set("domainname", json!("example.test"));
+    bundle.config["linux"]["sysctl"]
+        .as_object_mut()
+        .unwrap()
+        .remove("kernel.domainname");
     bundle.start("one");
     assert_eq!(bundle.exec("one", script).ok(), expected);
     if world.is_root() {
@@ -207,4 +213,18 @@ fn a_user_maps_subordinate_ids(world: &World) {
     assert_eq!(run(&bundle).ok(), "1000 7\n2");
     run(bundle.set("linux.uidMappings", ranges(900_000))).fails(1, &["newuidmap", "not allowed"]);
     bundle.assert_nothing_left();
+}
+
+fn a_user_gets_a_user_namespace_unasked(world: &World) {
+    let mut bundle = Bundle::new(world);
+    bundle
+        .set("linux.uidMappings", json!([]))
+        .set("linux.gidMappings", json!([]));
+    let expected = format!("0 {} 1", world.host("id -u").ok());
+    let script = "echo $(cat /proc/self/uid_map)";
+    assert_eq!(bundle.run(script).ok(), expected);
+    bundle
+        .remove("linux.namespaces", "type", "user")
+        .start("one");
+    assert_eq!(bundle.exec("one", script).ok(), expected);
 }

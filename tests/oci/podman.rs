@@ -18,6 +18,7 @@ fn rootful(world: &World) {
     let podman = Podman::new(world, false);
     everything(world, &podman);
     limits(&podman);
+    errors_without_the_drop_in(world, &podman);
 }
 
 fn rootless(world: &World) {
@@ -36,6 +37,7 @@ fn rootless(world: &World) {
 fn everything(world: &World, podman: &Podman<'_>) {
     options(world, podman);
     exit_codes(podman);
+    a_program_that_cannot_be_executed(world, podman);
     a_running_container(podman);
     pods(podman);
     building(world, podman);
@@ -106,6 +108,45 @@ fn exit_codes(podman: &Podman<'_>) {
     podman
         .run(&format!("run --rm --network=none {IMAGE} /etc/passwd"))
         .fails(126, &["permission denied"]);
+}
+
+fn a_program_that_cannot_be_executed(world: &World, podman: &Podman<'_>) {
+    world.write_program("volume/script", "#!/bin/sh\r\necho ran\r\n");
+    let options = "--name odd --network=none --restart on-failure:2 -v ./volume:/volume";
+    podman
+        .run(&format!("run -d {options} {IMAGE} /volume/script"))
+        .ok();
+    let state = "inspect --format {{.State.Status}},{{.State.ExitCode}},{{.RestartCount}} odd";
+    eventually("it has given up", || {
+        podman.run(state).ok() == "exited,127,2"
+    });
+    podman.run("logs odd").fails(0, &["/volume/script", "CRLF"]);
+    podman.run("rm odd").ok();
+}
+
+/// Podman gives a log only to the runtimes that it knows by name.
+fn errors_without_the_drop_in(world: &World, podman: &Podman<'_>) {
+    world.symlink(world.programs.join("orka-run"), "unknown-runtime");
+    let run = |words: &str| {
+        podman
+            .with_runtime(&world.text("unknown-runtime"), words)
+            .run()
+    };
+    let message = "executable file not found";
+    run(&format!("run --rm --network=none {IMAGE} missing")).fails(127, &[message]);
+    run(&format!(
+        "run -d --name three --network=none {IMAGE} sleep 100"
+    ))
+    .ok();
+    for words in ["exec three missing", "exec -t three missing"] {
+        let ran = run(words);
+        assert!(
+            ran.status == 127 && format!("{ran:?}").contains(message),
+            "{ran:?}"
+        );
+    }
+    assert_ne!(run("exec -d three missing").status, 0);
+    run("rm --force --time 0 three").ok();
 }
 
 fn a_running_container(podman: &Podman<'_>) {

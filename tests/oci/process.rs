@@ -17,6 +17,8 @@ pub fn cases() -> Vec<Case> {
         the_callers_groups_can_be_kept.root_only(),
         capabilities_are_exact,
         limits_and_scheduling_are_applied,
+        the_callers_cpu_affinity_is_not_inherited.needs(Need::Program("taskset")),
+        a_program_that_cannot_be_executed_ends_the_container,
         the_environment_is_the_configured_one,
         the_session_keyring_is_new.needs(PYTHON),
         the_filter_needs_no_new_privs_and_no_call_but_execve,
@@ -132,6 +134,42 @@ fn limits_and_scheduling_are_applied(world: &World) {
     }
 }
 
+fn the_callers_cpu_affinity_is_not_inherited(world: &World) {
+    let mut bundle = Bundle::new(world);
+    let script = "grep Cpus_allowed_list /proc/self/status";
+    let all = bundle.run(script).ok();
+    let first: String = all
+        .chars()
+        .skip_while(|c| !c.is_ascii_digit())
+        .take_while(char::is_ascii_digit)
+        .collect();
+    let pinned = |command: &str| world.host(&format!("taskset -c {first} {command}")).ok();
+    assert_eq!(pinned(script), format!("Cpus_allowed_list:\t{first}"));
+    assert_eq!(pinned("orka-run --root state run once"), all);
+    bundle.start("one");
+    assert_eq!(
+        pinned(&format!("orka-run --root state exec one {script}")),
+        all
+    );
+}
+
+fn a_program_that_cannot_be_executed_ends_the_container(world: &World) {
+    let mut bundle = Bundle::new(world);
+    for (content, cause) in [
+        ("#!/bin/sh\r\necho ran\r\n", "CRLF"),
+        ("no format", "format error"),
+    ] {
+        world.write_program("rootfs/bin/odd", content);
+        bundle.set("process.args", json!(["odd"]));
+        bundle.call("run one").fails(1, &["odd", cause]);
+        bundle.detach("create one").ok();
+        bundle.call("start one").ok();
+        bundle.await_status("one", "stopped");
+        assert!(world.read("log").contains(cause));
+        bundle.call("delete one").ok();
+    }
+}
+
 fn the_environment_is_the_configured_one(world: &World) {
     let mut bundle = Bundle::new(world);
     bundle
@@ -217,6 +255,10 @@ fn an_agent_gets_the_listener(world: &World) {
         .set("linux.seccomp", profile.clone())
         .run("true")
         .fails(1, &["listenerPath"]);
+    // The rest of the filter holds too, and need not allow what set-up does while it waits.
+    let denied =
+        json!({ "names": ["symlink", "symlinkat", "accept4"], "action": "SCMP_ACT_ERRNO" });
+    profile["syscalls"].as_array_mut().unwrap().push(denied);
     (profile["listenerPath"], profile["listenerMetadata"]) =
         (json!(world.text("agent")), json!("note"));
     bundle
@@ -229,6 +271,7 @@ server = socket.socket(socket.AF_UNIX); server.bind('agent'); server.listen(); p
 for _ in range(2):
     message, (listener,), *_ = socket.recv_fds(server.accept()[0], 9999, 1)
     message = json.loads(message)
+    print(message['state']['status'], flush=True)
     print(message['fds'], message['metadata'], message['state']['id'], message['pid'] == message['state']['pid'])
     request = fcntl.ioctl(listener, 0xc0502100, bytes(80))
     fcntl.ioctl(listener, 0xc0182101, request[:8] + struct.pack('qiI', 0, -errno.EMLINK, 0))";
@@ -238,12 +281,16 @@ for _ in range(2):
         .script("mkdir /a; exec sleep 100")
         .detach("create one")
         .ok();
+    assert_eq!(agent.line(), "creating");
     bundle.call("start one").ok();
-    bundle.exec("one", "mkdir /a").fails(1, &["Too many links"]);
+    let script = "ln -s a /dev/shm/b; mkdir /a";
+    bundle
+        .exec("one", script)
+        .fails(1, &["not permitted", "Too many links"]);
     assert!(world.read("log").contains("Too many links"));
     assert_eq!(
         agent.finish().ok(),
-        "['seccompFd'] note one True\n['seccompFd'] note one False"
+        "['seccompFd'] note one True\nrunning\n['seccompFd'] note one False"
     );
 }
 

@@ -29,7 +29,12 @@ pub struct Linux<'a> {
     pub personality: Option<LinuxPersonality>,
     pub memory_policy: Option<LinuxMemoryPolicy>,
     pub intel_rdt: Option<&'a RawValue>,
-    pub net_devices: Option<BTreeMap<String, &'a RawValue>>,
+    pub net_devices: Option<BTreeMap<String, NetDevice>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct NetDevice {
+    pub name: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -21,7 +21,7 @@ use serde_json::value::RawValue;
 use crate::Warn;
 use crate::error::{Attempt, Error, Result};
 
-pub use linux::{Linux, Resources};
+pub use linux::{Linux, NetDevice, Resources};
 pub use process::{Capabilities, Process, Scheduler};
 
 /// The largest file that is read, which is about five hundred times what engines write.
@@ -44,6 +44,10 @@ pub struct Config<'a> {
 }
 
 impl Config<'_> {
+    pub(crate) fn annotation(&self, name: &str) -> Option<&str> {
+        Some(self.annotations.as_ref()?.get(name)?)
+    }
+
     /// `None` unless `ociVersion` starts with 1 and a second number.
     pub(crate) fn minor_version(&self) -> Option<u32> {
         let rest = self.oci_version.strip_prefix("1.")?;

@@ -7,6 +7,7 @@ use orka_runtime::sandbox::Kinds;
 
 use super::mount_options::Options;
 use super::namespaces::Isolation;
+use crate::annotations;
 use crate::config::{Config, Linux, given, items};
 use crate::error::{Error, Result};
 
@@ -37,9 +38,7 @@ pub(crate) fn request(
     }
     let path = given(&linux.cgroups_path);
     let placement = match manager {
-        CgroupManager::Cgroupfs => {
-            Placement::Path(path.map_or_else(|| format!("oci-{id}").into(), Into::into))
-        }
+        CgroupManager::Cgroupfs => Placement::Path(path.unwrap_or(id).into()),
         CgroupManager::Systemd(session) => {
             let annotations = config.annotations.iter().flatten();
             let property = |(name, value): (&String, &String)| {
@@ -52,6 +51,7 @@ pub(crate) fn request(
                 path: path.map_or_else(|| format!(":oci:{id}"), Into::into),
                 session,
                 properties: annotations.filter_map(property).collect(),
+                sub_cgroup: config.annotation(annotations::SUB_CGROUP).map(Into::into),
             }
         }
         // Limits are refused without a cgroup. Device rules are not, because engines always send

@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use oci_spec::runtime as spec;
@@ -31,22 +32,32 @@ pub(crate) struct Hooks {
     pub poststop: Vec<Hook>,
 }
 
-pub(crate) fn lower(hooks: &Option<spec::Hooks>) -> Result<Hooks> {
+pub(crate) fn lower(hooks: &Option<spec::Hooks>, bundle: &Path) -> Result<Hooks> {
     let Some(hooks) = hooks else {
         return Ok(Hooks::default());
     };
+    // Those that run in the container's namespaces start in its root and its working directory.
+    let bundle = Some(bundle);
     #[allow(deprecated, reason = "Docker relies on it")]
-    let prestart = list("prestart", hooks.prestart())?;
+    let prestart = list("prestart", hooks.prestart(), bundle)?;
     Ok(Hooks {
-        create_runtime: [prestart, list("createRuntime", hooks.create_runtime())?].concat(),
-        create_container: list("createContainer", hooks.create_container())?,
-        start_container: list("startContainer", hooks.start_container())?,
-        poststart: list("poststart", hooks.poststart())?,
-        poststop: list("poststop", hooks.poststop())?,
+        create_runtime: [
+            prestart,
+            list("createRuntime", hooks.create_runtime(), bundle)?,
+        ]
+        .concat(),
+        create_container: list("createContainer", hooks.create_container(), None)?,
+        start_container: list("startContainer", hooks.start_container(), None)?,
+        poststart: list("poststart", hooks.poststart(), bundle)?,
+        poststop: list("poststop", hooks.poststop(), bundle)?,
     })
 }
 
-fn list(name: &str, hooks: &Option<Vec<spec::Hook>>) -> Result<Vec<Hook>> {
+fn list(
+    name: &str,
+    hooks: &Option<Vec<spec::Hook>>,
+    directory: Option<&Path>,
+) -> Result<Vec<Hook>> {
     let lower = |(index, hook): (usize, &spec::Hook)| {
         let field = format!("hooks.{name}[{index}]");
         let text =
@@ -69,7 +80,11 @@ fn list(name: &str, hooks: &Option<Vec<spec::Hook>>) -> Result<Vec<Hook>> {
         Ok(Hook {
             path,
             arguments,
-            environment: texts(hook.env())?,
+            environment: (hook.env().is_some())
+                .then(|| texts(hook.env()))
+                .transpose()?,
+            directory: directory.map(Into::into),
+            output: [None, None],
             timeout,
         })
     };

@@ -9,6 +9,7 @@ mod capabilities;
 pub(crate) mod cgroup;
 mod devices;
 pub(crate) mod hooks;
+mod inline_ids;
 pub(crate) mod mount_options;
 mod mounts;
 pub(crate) mod namespaces;
@@ -24,9 +25,9 @@ use orka_runtime::Sandbox;
 use orka_runtime::cgroup::{Cgroup, Host};
 use orka_runtime::sandbox::{Action, Attributes, Entry, Kinds, Operation, Root, RootDirectory};
 
-use crate::Warn;
 use crate::config::{Config, Linux, given, items};
 use crate::error::{Error, Result};
+use crate::{Warn, annotations};
 use namespaces::Isolation;
 
 /// For each read-only path the kernel looks through all earlier mounts, so the time grows with the
@@ -61,15 +62,14 @@ pub(crate) fn refuse_unsupported(config: &Config<'_>, linux: &Linux<'_>) -> Resu
     let unsupported = [
         ("vm", config.vm.is_some()),
         ("linux.intelRdt", linux.intel_rdt.is_some()),
-        (
-            "linux.netDevices",
-            linux
-                .net_devices
-                .as_ref()
-                .is_some_and(|devices| !devices.is_empty()),
-        ),
     ];
-    match unsupported.iter().find(|(_, is_set)| *is_set) {
+    let annotations =
+        annotations::UNSUPPORTED.map(|name| (name, config.annotation(name).is_some()));
+    match unsupported
+        .iter()
+        .chain(&annotations)
+        .find(|(_, is_set)| *is_set)
+    {
         Some((name, _)) => Err(Error::field(
             name,
             "this runtime does not support it; remove it",
@@ -107,11 +107,14 @@ pub(crate) fn container(
         }
     }
     for (path, value) in sysctl::lower(linux, isolation)? {
-        // Only the host's root may write these two files, but there are system calls for them.
-        match path.as_str() {
-            "kernel/hostname" => sandbox.hostname = Some(value.into()),
-            "kernel/domainname" => sandbox.domainname = Some(value.into()),
-            _ => sandbox.sysctls.push((path, value)),
+        if path != "kernel/domainname" {
+            sandbox.sysctls.push((path, value));
+        } else if given(&config.domainname).is_some_and(|name| name != value) {
+            let problem = "it contradicts domainname; remove one of them";
+            return Err(Error::field("linux.sysctl.kernel.domainname", problem));
+        } else {
+            // Only the host's root may write the file, but there is a system call for it.
+            sandbox.domainname = Some(value.into());
         }
     }
     sandbox.process.tuning.personality = tuning::personality(linux)?;

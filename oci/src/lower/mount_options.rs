@@ -52,7 +52,7 @@ const FILESYSTEM_FLAGS: [(&str, &str, u64); 6] = [
     ("silent", "loud", libc::MS_SILENT),
 ];
 
-const OTHERS: [&str; 7] = [
+const OTHERS: [&str; 10] = [
     "bind",
     "rbind",
     "defaults",
@@ -60,6 +60,9 @@ const OTHERS: [&str; 7] = [
     "tmpcopyup",
     "idmap",
     "ridmap",
+    "copy-symlink",
+    "src-nofollow",
+    "dest-nofollow",
 ];
 
 #[derive(Debug)]
@@ -76,6 +79,14 @@ pub(super) struct Options {
     pub bind: Option<bool>,
     /// `Some` for an id-mapped mount, and true if the mapping is recursive.
     pub id_map: Option<bool>,
+    /// The ids that crun's `idmap=...` gives.
+    pub inline_ids: Option<String>,
+    /// If the source is a symbolic link, make one like it instead of mounting.
+    pub copies_link: bool,
+    /// If the source is a symbolic link, mount the link.
+    pub mounts_link: bool,
+    /// If the destination is a symbolic link, mount on the link.
+    pub covers_link: bool,
     pub remount: bool,
     pub copy_up: bool,
 }
@@ -99,6 +110,10 @@ impl Options {
             data: Vec::new(),
             bind: None,
             id_map: None,
+            inline_ids: None,
+            copies_link: false,
+            mounts_link: false,
+            covers_link: false,
             remount: false,
             copy_up: false,
         };
@@ -123,18 +138,27 @@ impl Options {
                 ..no_change(recursive)
             });
         }
+        // crun knows these with the prefix `r` too, although a filesystem has none below it.
+        let plain = word.strip_prefix('r').unwrap_or(word);
         if let Some((on, _, flag)) = FILESYSTEM_FLAGS
             .iter()
-            .find(|(on, off, _)| [*on, *off].contains(&word))
+            .find(|(on, off, _)| [*on, *off].contains(&plain))
         {
             return self
                 .flags
-                .set(MountFlags::from_bits_retain(*flag as u32), word == *on);
+                .set(MountFlags::from_bits_retain(*flag as u32), plain == *on);
+        }
+        if let Some((name @ ("idmap" | "ridmap"), ids)) = word.split_once('=') {
+            self.inline_ids = Some(ids.to_owned());
+            return self.add(name);
         }
         match word {
             "defaults" => {}
             "bind" | "rbind" => self.bind = self.bind.max(Some(word == "rbind")),
             "idmap" | "ridmap" => self.id_map = Some(word == "ridmap"),
+            "copy-symlink" => self.copies_link = true,
+            "src-nofollow" => self.mounts_link = true,
+            "dest-nofollow" => self.covers_link = true,
             "remount" => self.remount = true,
             "tmpcopyup" => self.copy_up = true,
             _ => self.data.push(match word.split_once('=') {

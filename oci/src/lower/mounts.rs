@@ -9,9 +9,9 @@ use orka_runtime::sandbox::{
     Action, Attributes, Bind, Filesystem, IdMapping, Inherit, Kinds, Operation, Source,
 };
 
-use super::Context;
 use super::mount_options::Options;
 use super::namespaces::id_ranges;
+use super::{Context, inline_ids};
 use crate::config::{given, items};
 use crate::error::{Error, Result};
 
@@ -63,6 +63,19 @@ pub(super) fn lower(
         if entry.options.copy_up && (is_bind || kind != Some("tmpfs")) {
             return Err(entry.refuse("tmpcopyup is for a tmpfs only"));
         }
+        let Options {
+            copies_link,
+            mounts_link,
+            covers_link,
+            ..
+        } = entry.options;
+        if (copies_link || mounts_link || covers_link) && (!is_bind || entry.options.remount) {
+            return Err(entry
+                .refuse("copy-symlink, src-nofollow and dest-nofollow are for a bind mount only"));
+        }
+        if copies_link && (mounts_link || covers_link) {
+            return Err(entry.refuse("copy-symlink cannot go with src-nofollow or dest-nofollow"));
+        }
         if entry.dest == Path::new("/dev") && !entry.options.remount {
             mounts.has_hosts_dev = is_bind || kind == Some("devtmpfs");
         }
@@ -93,7 +106,11 @@ impl Entry<'_> {
         )?;
         let ranges = match (own.users.is_empty(), self.options.id_map) {
             (true, None) => return Ok(None),
-            (true, Some(_)) => context.isolation.ranges.clone(),
+            (true, Some(_)) => match &self.options.inline_ids {
+                Some(text) => inline_ids::parse(text, &context.isolation.ranges)
+                    .map_err(|problem| self.refuse(problem))?,
+                None => context.isolation.ranges.clone(),
+            },
             (false, _) => own,
         };
         if ranges.users.is_empty() {
@@ -135,14 +152,15 @@ impl Entry<'_> {
         Operation {
             changes: self.options.changes(),
             refuse_links: is_kernels,
+            covers_link: self.options.covers_link,
             ..Operation::new(&self.dest, action)
         }
     }
 }
 
-fn bind_of(source: PathBuf, recursive: bool) -> Bind {
+fn bind_of(source: Source, recursive: bool) -> Bind {
     Bind {
-        source: Source::Path(source),
+        source,
         attributes: Attributes::empty(),
         optional: false,
         recursive,
@@ -154,7 +172,7 @@ fn bind_of(source: PathBuf, recursive: bool) -> Bind {
 fn bind_tree(source: PathBuf, attributes: Attributes) -> Action {
     Action::Bind(Bind {
         attributes,
-        ..bind_of(source, true)
+        ..bind_of(Source::Path(source), true)
     })
 }
 
@@ -185,6 +203,19 @@ impl Mounts {
             .bundle
             .join(source.ok_or_else(|| entry.refuse("a bind mount needs a source"))?);
         entry.warn_of_data("a bind mount", context);
+        if entry.options.copies_link
+            && let Ok(target) = std::fs::read_link(&source)
+        {
+            self.operations
+                .push(entry.operation(Action::Symlink { target }));
+            return Ok(());
+        }
+        // With `copy-symlink`, a source that becomes a link meanwhile must not be followed either.
+        let source = if entry.options.copies_link || entry.options.mounts_link {
+            Source::Unfollowed(source)
+        } else {
+            Source::Path(source)
+        };
         // Engines write `rw` on every volume, and must not get past the host's read-only mounts.
         entry.options.top.clear -= READ_ONLY;
         let bind = Bind {
@@ -286,7 +317,9 @@ impl Mounts {
         let tmpfs = Filesystem::new("tmpfs", attributes - READ_ONLY).with("mode", "755");
         self.operations
             .push(Operation::new(&entry.dest, Action::Mount(tmpfs)));
-        for hierarchy in hierarchies {
+        // The v2 hierarchy of a hybrid host stays out, as under runc and crun. systemd would take it
+        // for its own, and engines make only the v1 hierarchy `systemd` writable for it.
+        for hierarchy in hierarchies.into_iter().filter(|one| one.name != "unified") {
             self.operations.push(Operation::new(
                 entry.dest.join(&hierarchy.name),
                 bind_tree(hierarchy.directory, attributes),

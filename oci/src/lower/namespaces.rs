@@ -48,7 +48,26 @@ impl Isolation {
             }
             own |= kind;
         }
-        let ranges = id_ranges("linux", &linux.uid_mappings, &linux.gid_mappings)?;
+        let mut ranges = id_ranges("linux", &linux.uid_mappings, &linux.gid_mappings)?;
+        // Only root can do without a user namespace. Like crun, we make one with the caller as its root.
+        let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
+        if !uid.is_root() && ranges.users.is_empty() {
+            if !listed.contains(Kinds::CLONE_NEWUSER) {
+                for kinds in [&mut listed, &mut own, &mut namespaces.create] {
+                    *kinds |= Kinds::CLONE_NEWUSER;
+                }
+            }
+            if namespaces.create.contains(Kinds::CLONE_NEWUSER) {
+                let as_root = |outside| {
+                    vec![IdRange {
+                        inside: 0,
+                        outside,
+                        count: 1,
+                    }]
+                };
+                (ranges.users, ranges.groups) = (as_root(uid.as_raw()), as_root(gid.as_raw()));
+            }
+        }
         let mut isolation = Self {
             namespaces,
             own,
@@ -145,7 +164,7 @@ impl Isolation {
     }
 }
 
-fn outside(ranges: &[IdRange], id: u32) -> Option<u32> {
+pub(crate) fn outside(ranges: &[IdRange], id: u32) -> Option<u32> {
     let within = |range: &IdRange| {
         id.checked_sub(range.inside)
             .filter(|&offset| offset < range.count)

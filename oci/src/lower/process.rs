@@ -45,6 +45,7 @@ pub(crate) fn lower(
         // A new session also keeps an inherited terminal from being the process's controlling
         // terminal, into which it could inject input.
         new_session: true,
+        reopen_null: true,
         no_shell_fallback: true,
         default_signals: true,
         undumpable: true,

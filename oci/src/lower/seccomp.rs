@@ -58,6 +58,25 @@ pub(crate) fn lower(
     ))
 }
 
+/// The filters to load for `filter`. An agent gets its listener before the program is started, so
+/// the part that notifies it is loaded early. The rest comes last, and need not allow for set-up.
+pub(crate) fn stages(filter: Filter) -> Vec<Filter> {
+    const OF_LISTENER: libc::c_ulong =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    if !filter.has_listener() {
+        return vec![filter];
+    }
+    let flags = [filter.flags, filter.flags & !(OF_LISTENER as u32)];
+    let parts = filter
+        .program
+        .split_off_notifications()
+        .into_iter()
+        .zip(flags);
+    parts
+        .map(|(program, flags)| Filter { program, flags })
+        .collect()
+}
+
 fn agent(profile: &Profile) -> Result<SeccompAgent> {
     let naming_sendmsg = || {
         profile

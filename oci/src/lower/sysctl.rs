@@ -24,6 +24,7 @@ pub(super) fn lower(linux: &Linux<'_>, isolation: &Isolation) -> Result<Vec<(Str
     let lower = |(name, value): (&String, &String)| {
         let (field, path) = (format_args!("linux.sysctl.{name}"), path_of(name));
         match namespace_of(&path) {
+            _ if path == "kernel/hostname" => Err(Error::field(field, "set hostname instead")),
             Some((kind, _)) if isolation.has(kind) => Ok((path, value.clone())),
             Some((_, kind)) => Err(Error::field(
                 field,
@@ -58,7 +59,7 @@ fn namespace_of(path: &str) -> Option<(Kinds, &'static str)> {
         ["net", _, ..] => Some((Kinds::CLONE_NEWNET, "network")),
         ["fs", "mqueue", _] => Some((Kinds::CLONE_NEWIPC, "ipc")),
         ["kernel", name] if OF_IPC.contains(name) => Some((Kinds::CLONE_NEWIPC, "ipc")),
-        ["kernel", "hostname" | "domainname"] => Some((Kinds::CLONE_NEWUTS, "uts")),
+        ["kernel", "domainname"] => Some((Kinds::CLONE_NEWUTS, "uts")),
         ["user", _] => Some((Kinds::CLONE_NEWUSER, "user")),
         _ => None,
     }

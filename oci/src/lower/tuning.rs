@@ -40,6 +40,7 @@ pub(super) fn lower(process: &Process) -> Result<Tuning> {
         scheduler: process.scheduler.as_ref().map(scheduler).transpose()?,
         io_priority: process.io_priority.as_ref().map(io_priority).transpose()?,
         umask: Some(process.user.umask().unwrap_or(0o022)),
+        resets_cpus: true,
         ..Tuning::default()
     })
 }

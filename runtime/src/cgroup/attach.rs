@@ -5,14 +5,14 @@
 //! `CLONE_INTO_CGROUP` on v2, and (since Linux 6.0) a thread that writes 0 to `tasks` on v1.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::process::Pid;
 
-use super::error::Result;
-use super::host::Host;
-use super::{Cgroup, Request, file};
+use super::error::{Error, Result};
+use super::host::{Host, Version};
+use super::{Cgroup, Request, controllers, file, plan};
 
 /// Descriptors through which a child gets into a cgroup. The default one does nothing.
 ///
@@ -64,6 +64,30 @@ impl Cgroup {
             attacher.paths.push(procs);
         }
         Ok(attacher)
+    }
+
+    /// Makes the v2 cgroup `path` below this one, moves `pid` there, and gives it every controller.
+    /// Returns it, for [`delegate_to`](Self::delegate_to). The limits stay on this one.
+    pub fn move_below(&self, path: &Path, pid: Pid) -> Result<Self> {
+        let (Version::V2, Some(own)) = (self.version, self.v2()) else {
+            let remedy = "it needs cgroup v2, and a cgroup of the container's own";
+            return Err(Error::refused("delegate a sub-cgroup", remedy));
+        };
+        let mut directory = own.clone();
+        directory.path.push(plan::checked_names(path)?);
+        directory.make(&self.owner, false)?;
+        let below = Self {
+            directories: vec![directory.clone()],
+            ..self.clone()
+        };
+        below.attacher()?.attach(pid)?;
+        controllers::provide_all(&directory, &own.path)?;
+        Ok(below)
+    }
+
+    /// The directory through which all its processes can be frozen.
+    pub fn freezer_path(&self) -> Option<&Path> {
+        Some(&self.directory("freezer")?.path)
     }
 
     fn is_reachable(&self) -> Result<bool> {

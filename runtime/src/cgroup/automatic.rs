@@ -53,7 +53,7 @@ pub(super) fn plan(cgroup: &mut Cgroup, host: &Host, requirements: &Requirements
         slice: instance.slice_of_caller(host),
     };
     instance
-        .plan(unit, cgroup, host, requirements)
+        .plan(unit, None, cgroup, host, requirements)
         .map_err(|error| error.remedy(REMEDY))
 }
 

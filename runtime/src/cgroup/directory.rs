@@ -75,9 +75,13 @@ impl Directory {
         self.path.join(name)
     }
 
-    /// For a container that lives in a sub-cgroup of a systemd scope, the scope's own directory.
+    /// For a container that lives in a systemd scope or its sub-cgroup, the scope's own directory.
     pub fn scope_path(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
+        let is_scope = self.path.extension().is_some_and(|kind| kind == "scope");
+        self.path
+            .parent()
+            .filter(|_| !is_scope)
+            .unwrap_or(&self.path)
     }
 
     /// v2 lets a process move only if the caller may write `cgroup.procs` of the nearest cgroup

@@ -114,7 +114,8 @@ impl Membership {
 /// The hierarchies that are mounted in the usual places, and where the caller is in each.
 #[derive(Debug)]
 pub struct Host {
-    pub(super) version: Version,
+    /// Which version has the controllers.
+    pub version: Version,
     pub(super) memberships: Vec<Membership>,
 }
 

@@ -51,12 +51,23 @@ impl Cgroup {
                     Ok(directory)
                 })?;
             }
-            Placement::Systemd { path, session, .. } => {
+            Placement::Systemd {
+                path,
+                session,
+                sub_cgroup,
+                ..
+            } => {
                 let unit = Unit::parse(path)?;
                 let has_properties = !systemd::extra_properties(request)?.is_empty();
                 let needs_scope = !rootless || has_properties || is_limited;
                 match Instance::find(*session) {
-                    Ok(instance) => instance.plan(unit, &mut cgroup, host, &requirements)?,
+                    Ok(instance) => instance.plan(
+                        unit,
+                        sub_cgroup.as_deref(),
+                        &mut cgroup,
+                        host,
+                        &requirements,
+                    )?,
                     Err(error) if needs_scope => return Err(error),
                     Err(_) => {}
                 }

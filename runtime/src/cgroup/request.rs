@@ -30,6 +30,9 @@ pub enum Placement {
         /// Further unit properties: the `org.systemd.property.*` annotations without that
         /// prefix. Values are in GVariant text, such as `uint64 5` or `'text'`.
         properties: Vec<(String, String)>,
+        /// The cgroup within the scope that the processes are in, or with `""` the scope itself.
+        /// By default it is `container` on v2. On v1 only the devices controller has one by default.
+        sub_cgroup: Option<String>,
     },
     /// Wherever the limits can be enforced for this caller: in cgroupfs if that keeps the
     /// caller's own limits in force, else in a systemd scope. Without limits, nothing is made.

@@ -311,7 +311,9 @@ impl List {
             let limit = format!("unified {file:?}");
             check_word(&limit, file)?;
             let refusal = match file.split_once('.') {
-                _ if self.version == Version::V1 => "it needs cgroup v2, and this machine has v1",
+                _ if self.version == Version::V1 => {
+                    "invalid configuration for this machine, which has cgroup v1; it needs cgroup v2"
+                }
                 None | Some(("", _)) => "name a file of the form CONTROLLER.PARAMETER",
                 // Processes moved in from outside would be killed along with the container.
                 Some(("cgroup", "procs" | "threads" | "kill" | "freeze")) => {

@@ -182,11 +182,7 @@ impl Channel {
             let kept = &bytes[..bytes.len().min(LONGEST_MESSAGE / 10)];
             *text = OsStr::from_bytes(kept).to_owned();
         }
-        let status = match (failure.step, failure.errno) {
-            (Step::Exec, libc::ENOENT) => 127,
-            (Step::Exec, _) => 126,
-            _ => 125,
-        };
+        let status = failure.shell_status();
         let _ = self.send(&Report::Failed(failure));
         status
     }

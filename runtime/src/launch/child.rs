@@ -42,6 +42,9 @@ unsafe fn set_up_and_run(launch: &Launch<'_>, done: AlreadyDone) -> Result<u8> {
         _ => unsafe { set_up_new_sandbox(launch, done) }?,
     };
 
+    if process.reopen_null {
+        descriptors::reopen_null()?;
+    }
     let home = Command::look_up_home(sandbox);
     tuning::apply_inside(&process.tuning)?;
     if process.new_keyring {
@@ -65,17 +68,24 @@ unsafe fn set_up_and_run(launch: &Launch<'_>, done: AlreadyDone) -> Result<u8> {
     }
 
     let mut command = Command::new(launch, rules, workdir, home)?;
-    if sandbox.supervision.pauses.contains(&Pause::Ready) {
+    let is_found = sandbox.supervision.pauses.contains(&Pause::Ready);
+    if is_found {
         command.find_program()?;
+        command.send_listeners()?;
         launch.channel.pause(Pause::Ready)?;
         start::wait_to_be_started(launch)?;
     }
-    command.run_hooks()?;
-    match &sandbox.supervision.init {
-        // SAFETY: this is a child process, as the caller has promised. Of all that it has
-        // opened, only `command` is left.
-        Some(init) => unsafe { init::run(launch, init, command) },
-        None => Err(command.exec(|| Ok(()))),
+    let ended = command
+        .run_hooks()
+        .and_then(|()| match &sandbox.supervision.init {
+            // SAFETY: this is a child process, as the caller has promised. Of all that it has
+            // opened, only `command` is left.
+            Some(init) => unsafe { init::run(launch, init, command) },
+            None => Err(command.exec(|| Ok(()))),
+        });
+    match ended {
+        Err(failure) if is_found => start::fail_late(launch, failure),
+        other => other,
     }
 }
 
@@ -123,7 +133,9 @@ unsafe fn set_up_new_sandbox(launch: &Launch<'_>, done: AlreadyDone) -> Result<R
     pause(launch, Pause::Mounted)?;
     sandbox
         .hooks
-        .run(&sandbox.hooks.before_entering, || root.enter_for_hook())?;
+        .run(&sandbox.hooks.before_entering, None, || {
+            root.enter_for_hook()
+        })?;
     let staging = root.finish_and_enter()?;
     terminal.map_or(Ok(()), |terminal| terminal.adopt(launch))?;
 
@@ -141,7 +153,12 @@ unsafe fn set_up_new_sandbox(launch: &Launch<'_>, done: AlreadyDone) -> Result<R
 /// The same for a child that the relay has cloned into a running sandbox.
 fn set_up_in_running_sandbox(launch: &Launch<'_>) -> Result<Rules> {
     first_pauses(launch)?;
-    if launch.plan.sandbox.process.terminal.is_some() {
+    let sandbox = &launch.plan.sandbox;
+    if sandbox.process.terminal.is_some() {
+        // A terminal belongs to the ids that open it, and the launcher's may have no mapping here.
+        if let Some(builder) = &sandbox.namespaces.builder {
+            credentials::set_ids_and_stay_privileged(builder)?;
+        }
         terminal::open(&Resolver::of_own_root()?)?.adopt(launch)?;
     }
     Rules::new(launch.plan.landlock)

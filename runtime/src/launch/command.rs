@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD, FileType};
@@ -14,7 +14,7 @@ use super::{Launch, home, listener, signals, tuning};
 use crate::failure::{During, Failure, Result, Step};
 use crate::landlock::Rules;
 use crate::plan::Plan;
-use crate::sandbox::{Descriptors, Sandbox, Workdir};
+use crate::sandbox::{Descriptors, Filter, Sandbox, Workdir};
 use crate::sys::{self, ExecArguments};
 
 pub(super) struct Command<'a> {
@@ -85,14 +85,30 @@ impl<'a> Command<'a> {
         search(plan, probe).during_on(Step::Exec, &plan.sandbox.process.program)
     }
 
+    /// Loads the filters that have a listener, and sends each listener to the launcher.
+    pub(super) fn send_listeners(&self) -> Result<()> {
+        let filters = self.launch.plan.sandbox.seccomp.iter();
+        for filter in filters.filter(|filter| filter.has_listener()) {
+            // Left to `execve`: the filter may have `close` wait for this very listener.
+            if let Some(listener) = &*ManuallyDrop::new(load(filter)?) {
+                let channel = &self.launch.channel;
+                channel.send_with_descriptors(&Report::Descriptor, &[listener.as_fd()])?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn run_hooks(&self) -> Result<()> {
-        let sandbox = &self.launch.plan.sandbox;
-        // Nobody would answer on a hook's listener.
+        let (plan, hooks) = (self.launch.plan, &self.launch.plan.sandbox.hooks);
+        if hooks.before_command.is_empty() {
+            return Ok(());
+        }
         let confine = || {
-            tuning::apply_limits(&sandbox.process.tuning)?;
-            load_filters(sandbox, |_| Ok(()))
+            tuning::apply_limits(&plan.sandbox.process.tuning)?;
+            load_filters(&plan.sandbox)
         };
-        sandbox.hooks.run(&sandbox.hooks.before_command, confine)
+        let environment = environment(&plan.environment, &self.late_variables);
+        hooks.run(&hooks.before_command, Some(&environment), confine)
     }
 
     /// Applies Landlock and the notifying filter to this process now. Their state is shared only
@@ -145,11 +161,7 @@ impl<'a> Command<'a> {
             }
             self.enter_domain()?;
             tuning::apply_limits(&plan.sandbox.process.tuning)?;
-            load_filters(&plan.sandbox, |listener| {
-                self.launch
-                    .channel
-                    .send_with_descriptors(&Report::Descriptor, &[listener])
-            })?;
+            load_filters(&plan.sandbox)?;
             last_step()
         };
         if let Err(failure) = confine() {
@@ -198,19 +210,14 @@ fn environment<'a>(variables: &'a [CString], late: &'a [CString]) -> ExecArgumen
     ExecArguments::new(all.into_iter().map(CString::as_c_str))
 }
 
-/// `listen` gets the listener of each filter that has one.
-pub(super) fn load_filters(
-    sandbox: &Sandbox,
-    listen: impl Fn(BorrowedFd<'_>) -> Result<()>,
-) -> Result<()> {
-    for filter in &sandbox.seccomp {
-        let listener = sys::load_seccomp(filter.program.instructions(), filter.flags);
-        if let Some(listener) = listener.during(Step::Seccomp)? {
-            // Left to `execve`: the filter may have `close` wait for this very listener.
-            listen(ManuallyDrop::new(listener).as_fd())?;
-        }
-    }
-    Ok(())
+/// Loads the filters that [`Command::send_listeners`] has left.
+pub(super) fn load_filters(sandbox: &Sandbox) -> Result<()> {
+    let mut filters = (sandbox.seccomp.iter()).filter(|filter| !filter.has_listener());
+    filters.try_for_each(|filter| load(filter).map(drop))
+}
+
+fn load(filter: &Filter) -> Result<Option<OwnedFd>> {
+    sys::load_seccomp(filter.program.instructions(), filter.flags).during(Step::Seccomp)
 }
 
 /// As execvp(3), where a file in no known format is a shell script.

@@ -60,6 +60,14 @@ pub(super) fn set_ids(user: &User) -> Result<()> {
     thread::set_thread_res_uid(uid, uid, uid).during_on(Step::Credentials, "setuid")
 }
 
+/// Keeps the effective capabilities too, and keeps the new ids' other processes from tracing it.
+pub(super) fn set_ids_and_stay_privileged(user: &User) -> Result<()> {
+    let sets = thread::capabilities(None).during_on(Step::Credentials, "capget")?;
+    set_ids(user)?;
+    thread::set_capabilities(None, sets).during_on(Step::Credentials, "capset")?;
+    become_undumpable()
+}
+
 fn set_groups(groups: &[u32], user: Option<&User>) -> Result<()> {
     let ids: Vec<Gid> = groups
         .iter()

@@ -1,11 +1,14 @@
 //! Which descriptors the child keeps for set-up, and which of them reach the command.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use rustix::fs::{FileType, OFlags};
 use rustix::io::FdFlags;
+use rustix::stdio;
 
 use super::Launch;
 use crate::failure::{During, Result, Step};
+use crate::rootfs::Resolver;
 use crate::sandbox::Descriptors;
 use crate::sys;
 
@@ -22,6 +25,7 @@ pub(super) unsafe fn close_unneeded(launch: &Launch<'_>) -> Result<()> {
     kept.extend((launch.listener_socket.iter()).map(|socket| socket.as_fd().as_raw_fd()));
     kept.extend(launch.open_events.map(|events| events.as_raw_fd()));
     kept.extend(launch.sources.descriptors());
+    kept.extend(plan.sandbox.hooks.descriptors());
     match &plan.sandbox.process.descriptors {
         Descriptors::Only(extra) => {
             let named = extra.iter().chain(&plan.used_descriptors);
@@ -55,4 +59,39 @@ pub(super) fn wait_for_input_and_withhold(launch: &Launch<'_>) -> Result<()> {
         .during(Step::Descriptors)?;
     }
     Ok(())
+}
+
+/// Call this in the new root. A stream that stays open on the host's node keeps a mount in use that
+/// the sandbox does not have, which CRIU cannot save.
+pub(super) fn reopen_null() -> Result<()> {
+    let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(is_null);
+    let Some(null) = streams.contains(&true).then(own_null).flatten() else {
+        return Ok(());
+    };
+    let replacements = [stdio::dup2_stdin, stdio::dup2_stdout, stdio::dup2_stderr];
+    let mut needed = replacements
+        .into_iter()
+        .zip(streams)
+        .filter(|(_, is_null)| *is_null);
+    needed
+        .try_for_each(|(replace, _)| replace(&null))
+        .during(Step::Descriptors)
+}
+
+fn own_null() -> Option<OwnedFd> {
+    let root = Resolver::of_own_root().ok()?;
+    let open = |flags| {
+        root.open("/dev/null".as_ref(), flags)
+            .ok()
+            .filter(|node| is_null(node))
+    };
+    // Opening is enough to set off some devices, so the node is looked at first.
+    open(OFlags::PATH).and_then(|_| open(OFlags::RDWR | OFlags::NOCTTY))
+}
+
+fn is_null(file: impl AsFd) -> bool {
+    rustix::fs::fstat(file).is_ok_and(|status| {
+        FileType::from_raw_mode(status.st_mode).is_char_device()
+            && status.st_rdev == rustix::fs::makedev(1, 3)
+    })
 }

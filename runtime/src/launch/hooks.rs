@@ -3,7 +3,7 @@
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 
 use orka_host::waiting;
@@ -19,15 +19,28 @@ use crate::sys::{self, ExecArguments};
 const SHOWN_BYTES: u64 = 2048;
 
 impl Hooks {
-    pub(crate) fn run(&self, hooks: &[Hook], confine: impl Fn() -> Result<()>) -> Result<()> {
+    /// `environment` is for the hooks that have none, in place of this process's.
+    pub(crate) fn run(
+        &self,
+        hooks: &[Hook],
+        environment: Option<&ExecArguments<'_>>,
+        confine: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let (before, after) = &self.input;
         hooks.iter().try_for_each(|hook| {
             hook.run_confined(
                 &format!("{before}{}{after}", std::process::id()),
                 None,
+                environment,
                 &confine,
             )
         })
+    }
+
+    /// The descriptors of the files that the hooks write to.
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        let hooks = self.before_entering.iter().chain(&self.before_command);
+        hooks.flat_map(|hook| hook.output.iter().flatten().map(|file| file.as_raw_fd()))
     }
 }
 
@@ -35,15 +48,24 @@ impl Hook {
     /// Runs it with `input` as its standard input, and fails unless it succeeds in time. It is
     /// killed if the process ends that the pidfd `subject` names.
     pub fn run(&self, input: &str, subject: Option<BorrowedFd<'_>>) -> Result<()> {
-        self.run_confined(input, subject, || Ok(()))
+        self.run_confined(input, subject, None, || Ok(()))
     }
 
     fn run_confined(
         &self,
         input: &str,
         subject: Option<BorrowedFd<'_>>,
+        default_environment: Option<&ExecArguments<'_>>,
         confine: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        let variables = match &self.environment {
+            Some(given) => given.clone(),
+            None => own_environment(),
+        };
+        let variables = ExecArguments::new(variables.iter().map(CString::as_c_str));
+        let environment = default_environment
+            .filter(|_| self.environment.is_none())
+            .unwrap_or(&variables);
         // Files and not pipes, so that neither side can block the other, and a daemon that the
         // hook leaves behind holds up nobody.
         let run = || {
@@ -52,7 +74,7 @@ impl Hook {
             stdin.rewind()?;
             sys::reset_signal(libc::SIGCHLD);
             let exec = || {
-                let failure = self.exec(&stdin, &output, confine);
+                let failure = self.exec(&stdin, &output, environment, confine);
                 let _ = rustix::io::write(rustix::stdio::stderr(), failure.to_string().as_bytes());
                 127
             };
@@ -86,13 +108,24 @@ impl Hook {
         }
     }
 
-    fn exec(&self, stdin: &File, output: &File, confine: impl FnOnce() -> Result<()>) -> Failure {
+    fn exec(
+        &self,
+        stdin: &File,
+        output: &File,
+        environment: &ExecArguments<'_>,
+        confine: impl FnOnce() -> Result<()>,
+    ) -> Failure {
         let arguments = ExecArguments::new(self.arguments.iter().map(CString::as_c_str));
-        let environment = ExecArguments::new(self.environment.iter().map(CString::as_c_str));
+        let [stdout, stderr] =
+            (self.output.each_ref()).map(|file| file.as_deref().unwrap_or(output));
         let detach = || {
             rustix::stdio::dup2_stdin(stdin)?;
-            rustix::stdio::dup2_stdout(output)?;
-            rustix::stdio::dup2_stderr(output)?;
+            rustix::stdio::dup2_stdout(stdout)?;
+            rustix::stdio::dup2_stderr(stderr)?;
+            if let Some(directory) = &self.directory {
+                // A hook that cleans up must run even if the directory has been removed.
+                let _ = rustix::process::chdir(directory);
+            }
             sys::close_all_on_exec()?;
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             // A group of its own, so that a timeout ends its children too.
@@ -102,7 +135,7 @@ impl Hook {
             .during(Step::Spawn)
             .and_then(|()| signals::reset_all());
         prepared.and_then(|()| confine()).err().unwrap_or_else(|| {
-            let errno = arguments.exec(&self.path, &environment);
+            let errno = arguments.exec(&self.path, environment);
             Failure::new(Step::Exec, os_str(&self.path), errno.raw_os_error())
         })
     }
@@ -130,6 +163,13 @@ impl Hook {
             [false, false] => Err("it timed out"),
         })
     }
+}
+
+fn own_environment() -> Vec<CString> {
+    let variables = orka_host::program::environment().into_iter();
+    variables
+        .filter_map(|(name, value)| crate::plan::variable(name, value).ok())
+        .collect()
 }
 
 fn memory_file() -> io::Result<File> {

@@ -183,7 +183,7 @@ unsafe fn start_and_filter_self(
     // SAFETY: `announce` is kept, this function has dropped its other descriptors, and the caller
     // vouches for the rest.
     unsafe { drop_capabilities_and_descriptors(kept, remaining) }?;
-    load_filters(&launch.plan.sandbox, |_| Ok(()))?;
+    load_filters(&launch.plan.sandbox)?;
     rustix::io::write(&*announce, &[0]).during(Step::Seccomp)?;
     drop(ManuallyDrop::into_inner(announce));
     Ok(pid)

@@ -23,6 +23,7 @@
 //! process has one thread, only borrows its [`Launch`], and exits without returning to the frames
 //! that it copied from its parent. So nothing that those frames own is used or dropped in it.
 
+mod adopt;
 mod cgroups;
 mod channel;
 mod child;
@@ -196,23 +197,13 @@ impl Plan {
             // SAFETY: the descriptor came from `CLONE_PIDFD` or pidfd_open(2).
             .then(|| unsafe { sys::mount_namespace_of(pidfd.as_fd()) }.ok())
             .flatten();
-        let mut child = Child {
-            mount_namespace,
-            plan: self,
-            pid,
-            pidfd,
-            channel,
-            listener: listener.map(PendingListener),
-            started: std::time::Instant::now(),
-            network_handles: None,
-            signals,
-            dies_with: parent,
-            released: false,
-            window: None,
-            was_in_foreground,
-            open_events,
-            cgroup,
-        };
+        let mut child = Child::new(self, (pid, pidfd), channel, signals);
+        child.mount_namespace = mount_namespace;
+        child.listener = listener.map(PendingListener);
+        child.dies_with = parent;
+        child.was_in_foreground = was_in_foreground;
+        child.open_events = open_events;
+        child.cgroup = cgroup;
         if needs_launcher {
             child.set_up_from_outside(attacher.as_ref())?;
         }
@@ -224,6 +215,31 @@ impl Plan {
 }
 
 impl<'a> Child<'a> {
+    fn new(
+        plan: &'a Plan,
+        (pid, pidfd): (Pid, OwnedFd),
+        channel: Channel,
+        signals: Blocked,
+    ) -> Self {
+        Self {
+            plan,
+            pid,
+            pidfd,
+            channel,
+            listener: None,
+            started: std::time::Instant::now(),
+            network_handles: None,
+            signals,
+            dies_with: None,
+            mount_namespace: None,
+            released: false,
+            window: None,
+            was_in_foreground: false,
+            open_events: None,
+            cgroup: None,
+        }
+    }
+
     /// The description that it was started from.
     pub fn sandbox(&self) -> &'a Sandbox {
         &self.plan.sandbox

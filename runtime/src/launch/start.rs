@@ -1,8 +1,9 @@
 //! From [`Pause::Ready`](crate::sandbox::Pause::Ready) to the command.
 //!
 //! A sandbox that outlives its launcher waits on a socket. Whoever connects and asks it to resume
-//! takes the launcher's place on the channel, and so hears of a failure. The socket closes when
-//! the wait ends, so whether it answers tells whether the command is yet to start.
+//! takes the launcher's place on the channel, which closes once the command runs or has failed to.
+//! The socket closes when the wait ends, so whether it answers tells whether the command is yet to
+//! start.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -12,7 +13,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::channel::{Channel, Report};
 use super::{Child, Launch};
-use crate::failure::{During, Result, Step};
+use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
 fn socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
@@ -61,6 +62,21 @@ pub(super) fn wait_to_be_started(launch: &Launch<'_>) -> Result<()> {
     }
 }
 
+/// Deals with a failure after [`Pause::Ready`](crate::sandbox::Pause::Ready), by which time the
+/// program has been found. Without a launcher, it ends the sandbox as a failing command would,
+/// because those who wait for the sandbox expect nothing else once they have started it.
+pub(super) fn fail_late(launch: &Launch<'_>, mut failure: Failure) -> Result<u8> {
+    if (failure.step, failure.errno) == (Step::Exec, libc::ENOENT) {
+        failure =
+            failure.explained("its interpreter or loader is missing, or its #! line ends in CRLF");
+    }
+    if launch.start_socket.is_none() {
+        return Err(failure);
+    }
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("{failure}\n").as_bytes());
+    Ok(failure.shell_status())
+}
+
 /// A command that has been told to start.
 #[derive(Debug)]
 pub struct Starting(Channel);
@@ -82,9 +98,9 @@ impl Starting {
         Ok(Self(channel))
     }
 
-    /// Waits until the command runs. `listen` gets each seccomp listener as soon as it exists,
-    /// since `execve` may be waiting for its answer.
-    pub fn finish<E: From<crate::Failure>>(
+    /// Waits until the command runs. A sandbox that release 0.2 has created sends its seccomp
+    /// listener only now. `listen` gets that at once, since `execve` may be waiting for its answer.
+    pub fn finish<E: From<Failure>>(
         self,
         mut listen: impl FnMut(OwnedFd) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
@@ -100,6 +116,16 @@ impl Starting {
 }
 
 impl Child<'_> {
+    /// The listener of the next filter that [has one](crate::sandbox::Filter::has_listener). It
+    /// comes after the terminal and the handles, and before the pause at which the sandbox is ready.
+    pub fn seccomp_listener(&mut self) -> Result<OwnedFd> {
+        let mut received = self.channel.receive_with_descriptors()?;
+        match (received.report, received.descriptors.pop()) {
+            (Some(Report::Descriptor), Some(listener)) => Ok(listener),
+            (other, _) => Err(Report::unexpected(other)),
+        }
+    }
+
     /// Resumes a sandbox that is ready, and has neither an init nor a start socket.
     pub fn start(&mut self) -> Result<Starting> {
         self.resume()?;

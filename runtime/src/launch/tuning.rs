@@ -40,6 +40,10 @@ fn raised(limit: &ResourceLimit) -> Option<Rlimit> {
 
 /// Applies the settings that need the capabilities which set-up is about to drop.
 pub(super) fn apply_inside(tuning: &Tuning) -> Result<()> {
+    if tuning.resets_cpus {
+        // If an outer sandbox forbids this, the command merely keeps the launcher's CPUs.
+        let _ = sys::allow_all_cpus();
+    }
     if let Some(scheduler) = &tuning.scheduler {
         let attributes = libc::sched_attr {
             size: size_of::<libc::sched_attr>() as u32,

@@ -247,6 +247,14 @@ impl<'a> Builder<'a> {
     }
 
     fn mount_point(&self, operation: &Operation, kind: FileType) -> Result<Target> {
+        if operation.covers_link
+            && let Ok(found) =
+                (self.resolver).open(&operation.dest, OFlags::PATH | OFlags::NOFOLLOW)
+        {
+            // The last parent may have been reached through this link.
+            self.resolver.forget();
+            return Ok(Target::Found(found));
+        }
         let node = if kind == FileType::Directory {
             Node::directory(0o755)
         } else {

@@ -44,6 +44,12 @@ pub(super) fn clone_source(bind: &Bind) -> Result<OwnedFd> {
                 .and_then(|found| clone(found, "", bind.recursive))
                 .during_on(Step::FindSource, path)
         }
+        Source::Unfollowed(path) => {
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            rustix::fs::open(path, flags, Mode::empty())
+                .and_then(|found| clone(found, "", bind.recursive))
+                .during_on(Step::FindSource, path)
+        }
         Source::Descriptor(number) => {
             // The descriptor belongs to the caller's mount namespace, from which nothing can be
             // cloned. Its path is followed in ours, and must lead to the same file.

@@ -30,6 +30,8 @@ pub struct Operation {
     pub changes: Vec<Change>,
     /// Fail if `dest` leads through a symbolic link.
     pub refuse_links: bool,
+    /// For [`Action::Bind`]: if `dest` is itself a symbolic link, mount on the link.
+    pub covers_link: bool,
     /// Skip it if `dest` does not exist, as when the host has removed it since it was found, or
     /// if it lies in another user's closed directory, where the command cannot reach it either.
     pub is_optional: bool,
@@ -60,6 +62,7 @@ impl Operation {
             parent_mode: Some(0o755),
             changes: Vec::new(),
             refuse_links: false,
+            covers_link: false,
             is_optional: false,
             reports_opening: false,
         }
@@ -237,6 +240,8 @@ pub enum Source {
     Path(PathBuf),
     /// A path that had no symbolic link in it when it was vetted, and must still have none.
     Resolved(PathBuf),
+    /// A path whose last component is mounted as it is, even if it is a symbolic link.
+    Unfollowed(PathBuf),
     /// The file or directory that this descriptor is open on.
     Descriptor(RawFd),
 }

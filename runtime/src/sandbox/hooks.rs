@@ -1,6 +1,9 @@
 //! Programs that run during set-up.
 
 use std::ffi::CString;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A program that runs at a set point of a launch, and can stop it by failing.
@@ -10,8 +13,12 @@ pub struct Hook {
     pub path: CString,
     /// The whole argument vector.
     pub arguments: Vec<CString>,
-    /// `NAME=VALUE`. Nothing is inherited.
-    pub environment: Vec<CString>,
+    /// `NAME=VALUE`. By default it gets the launcher's, or in [`Hooks::before_command`] the command's.
+    pub environment: Option<Vec<CString>>,
+    /// Where it starts, as long as that exists.
+    pub directory: Option<PathBuf>,
+    /// Files for its standard output and error. By default they are kept for the message of a failure.
+    pub output: [Option<Arc<File>>; 2],
     /// Kill it and fail after this long.
     pub timeout: Option<Duration>,
 }

@@ -135,7 +135,7 @@ pub enum Cgroup {
     /// One with these limits, made for each launch and removed after it.
     Temporary(cgroup::Limits),
     /// The launch makes it. Whoever planned it removes it, after a failed launch too.
-    Planned(cgroup::Cgroup, cgroup::Request),
+    Planned(Box<cgroup::Cgroup>, cgroup::Request),
     /// The part of this cgroup that the process with this pid is in.
     Beside(cgroup::Cgroup, i32),
     /// This path below the cgroup's own.
@@ -147,8 +147,16 @@ pub enum Cgroup {
 pub struct Filter {
     /// The compiled filter.
     pub program: orka_seccomp::Program,
-    /// `SECCOMP_FILTER_FLAG_*` bits. With `NEW_LISTENER`, see [`crate::Starting::finish`].
+    /// `SECCOMP_FILTER_FLAG_*` bits.
     pub flags: u32,
+}
+
+impl Filter {
+    /// Such a filter is loaded just before [`Pause::Ready`], which the sandbox must list, and so
+    /// has to allow the last steps of set-up. See [`crate::Child::seccomp_listener`].
+    pub fn has_listener(&self) -> bool {
+        self.flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32 != 0
+    }
 }
 
 impl From<orka_seccomp::Program> for Filter {
@@ -199,7 +207,8 @@ pub struct Supervision {
     /// Once set up, wait until this descriptor has a byte to read or is at its end.
     pub wait_for_input: Option<RawFd>,
     /// After [`Pause::Ready`], wait on a new socket at this path for any process to
-    /// [`start`](crate::Starting::at) the command.
+    /// [`start`](crate::Starting::at) the command. A later failure goes to the command's standard
+    /// error and shows in its status, as the command's own would.
     pub start_socket: Option<PathBuf>,
 }
 

@@ -28,6 +28,8 @@ pub struct Process {
     /// A new terminal of the sandbox's `/dev/pts`, in place of the standard streams. It needs
     /// `new_session`. See [`crate::Child::terminal`].
     pub terminal: Option<Terminal>,
+    /// Replace each standard stream that is the host's `/dev/null` with the new root's, if it has one.
+    pub reopen_null: bool,
     /// Set `HOME` to the user's directory in the new root's `/etc/passwd`, or else to `/`.
     pub look_up_home: bool,
     /// A variable to set to the command's pid.

@@ -15,6 +15,8 @@ pub struct Tuning {
     pub first_cpus: Option<Vec<usize>>,
     /// The CPUs that the command may run on.
     pub cpus: Option<Vec<usize>>,
+    /// Without `cpus`: let it use all that its cgroup has, whatever the launcher is pinned to.
+    pub resets_cpus: bool,
     /// Which NUMA nodes its memory comes from.
     pub memory_policy: Option<MemoryPolicy>,
     /// As personality(2) takes it.

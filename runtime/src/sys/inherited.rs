@@ -81,6 +81,11 @@ pub(crate) fn with_inherited<T>(
     result
 }
 
+/// Whether `number` is open, and is a descriptor that a [`Sandbox`](crate::Sandbox) can name.
+pub fn is_inherited(number: RawFd) -> bool {
+    with_inherited(number, |_| ()).is_ok()
+}
+
 /// Takes ownership of an inherited descriptor, which becomes close-on-exec.
 ///
 /// This succeeds once for each descriptor, and only for one that came through [`add_inherited`], or

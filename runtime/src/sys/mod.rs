@@ -25,7 +25,7 @@ pub(crate) use descriptors::{
     close_range, continue_on_input, mount_namespace_of, owner_of_namespace, replace,
 };
 pub(crate) use helper::in_helper_process;
-pub use inherited::{add_inherited, take_inherited};
+pub use inherited::{add_inherited, is_inherited, take_inherited};
 pub(crate) use inherited::{close_inherited, may_be_named, with_inherited};
 pub(crate) use kernel::{landlock_abi, load_seccomp, mount_setattr, raise_loopback};
 pub(crate) use process::{
@@ -41,7 +41,8 @@ pub(crate) use signals::{
 pub use sockets::{SocketKind, attach_filter, sockets_in_namespace};
 pub use tuning::{Urgency, set_urgency};
 pub(crate) use tuning::{
-    join_new_keyring, set_io_priority, set_memory_policy, set_personality, set_scheduler,
+    allow_all_cpus, join_new_keyring, set_io_priority, set_memory_policy, set_personality,
+    set_scheduler,
 };
 
 use rustix::io::{Errno, Result};

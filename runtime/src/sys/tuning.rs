@@ -37,6 +37,15 @@ pub fn set_urgency(urgency: Urgency) -> Result<()> {
     })
 }
 
+/// Lets the calling thread run on every CPU. The kernel narrows that to its cpuset.
+pub(crate) fn allow_all_cpus() -> Result<()> {
+    // The largest `NR_CPUS` of any architecture is 8,192, and a `cpu_set_t` has only 1,024 bits.
+    static ALL: [u8; 1024] = [u8::MAX; _];
+    // SAFETY: the kernel only reads the mask, and no more of it than the length that it is given.
+    check(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, ALL.len(), ALL.as_ptr()) })
+        .map(drop)
+}
+
 pub(crate) fn set_io_priority(priority: u16) -> Result<()> {
     const OF_PROCESS: i32 = 1;
     // SAFETY: takes integers only.

@@ -24,6 +24,7 @@ impl Driver {
                 path: format!(":test:{}", unique_name()),
                 session: Session::OfCaller,
                 properties: Vec::new(),
+                sub_cgroup: None,
             },
         };
         Request { placement, limits }

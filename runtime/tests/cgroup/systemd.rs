@@ -24,6 +24,7 @@ fn in_slice(name: &str, properties: &[(&str, &str)], limits: Limits) -> Request 
         path: format!("orka-test.slice:test:{name}"),
         session: Session::OfCaller,
         properties: properties.iter().map(owned).collect(),
+        sub_cgroup: None,
     };
     Request { placement, limits }
 }

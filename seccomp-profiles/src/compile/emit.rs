@@ -9,12 +9,11 @@
 use super::graph::{Graph, Node, NodeId, Word};
 use crate::error::Error;
 use crate::limits::MAX_INSTRUCTIONS;
-use crate::program::{Instruction, Program};
+use crate::program::{Instruction, Program, RETURN};
 
 const LOAD: u16 = 0x20;
 const AND: u16 = 0x54;
 const GOTO: u16 = 0x05;
-const RETURN: u16 = 0x06;
 
 /// A way into a node: with its word still to be loaded, or already in the accumulator.
 #[derive(Clone, Copy)]

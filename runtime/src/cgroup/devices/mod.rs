@@ -36,6 +36,9 @@ const STANDARD: [(u32, Option<u32>); 8] = [
     (136, None),
 ];
 
+/// `/dev/net/tun`, which VPN images make for themselves, because runc and crun allow it.
+const TUN: (u32, u32) = (10, 200);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Exception {
     kind: DeviceKind,
@@ -96,7 +99,17 @@ impl Policy {
         // Making a node is harmless while opening it is not allowed, and unpacking images needs it.
         let mknod = [DeviceKind::Char, DeviceKind::Block].map(|kind| (kind, None, None, MKNOD));
         let mknod = mknod.into_iter().filter(|_| !policy.allows_by_default);
-        for (kind, major, minor, access) in mknod.chain(standard).collect::<Vec<_>>() {
+        // Unlike the standard devices, it stays closed if a rule singles it out.
+        let denies_tun = |rule: &DeviceRule| {
+            !rule.allow && rule.major == Some(TUN.0) && rule.minor.is_none_or(|n| n == TUN.1)
+        };
+        let tun = (!policy.allows_by_default && !rules.iter().any(denies_tun)).then_some((
+            DeviceKind::Char,
+            Some(TUN.0),
+            Some(TUN.1),
+            ALL,
+        ));
+        for (kind, major, minor, access) in mknod.chain(standard).chain(tun).collect::<Vec<_>>() {
             let exception = Exception {
                 kind,
                 major,

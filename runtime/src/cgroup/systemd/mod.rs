@@ -85,10 +85,21 @@ impl Instance {
     pub fn plan(
         self,
         unit: Unit,
+        sub_cgroup: Option<&str>,
         cgroup: &mut Cgroup,
         host: &Host,
         requirements: &Requirements,
     ) -> Result<()> {
+        let is_odd = |name: &&str| {
+            name.contains(['/', '\n', '\0']) || name.starts_with('.') || name.ends_with(".scope")
+        };
+        if let Some(name) = sub_cgroup.filter(is_odd) {
+            let remedy = "give one name, which is not that of a scope";
+            return Err(Error::refused(
+                format!("use the sub-cgroup {name:?}"),
+                remedy,
+            ));
+        }
         let slice = unit.slice.unwrap_or_else(|| self.default_slice.to_owned());
         let scope = unit::cgroup_of(&slice, &unit.name);
         cgroup.add_directories(host, requirements, |member| {
@@ -98,9 +109,13 @@ impl Instance {
             let top =
                 (hierarchy.locate(&self.cgroup)).unwrap_or_else(|_| hierarchy.mount.join(literal));
             let mut path = top.join(&scope);
-            if host.version == Version::V2 || hierarchy.has("devices") {
-                path.push(SUB_CGROUP);
-            }
+            let name = match sub_cgroup {
+                // systemd would overwrite v1's device rules in the scope itself.
+                None | Some("") if hierarchy.has("devices") => SUB_CGROUP,
+                None if host.version == Version::V2 => SUB_CGROUP,
+                name => name.unwrap_or_default(),
+            };
+            path.extend(Path::new(name));
             Directory::plan(hierarchy, path)
         })?;
         cgroup.scope = (!cgroup.is_empty()).then_some(Scope {

@@ -3,11 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use orka_runtime::Sandbox;
+use orka_runtime::failure::During;
 use orka_runtime::sandbox::{
     Capabilities, Credentials, Descriptors, IdMaps, Init, Kinds, Namespaces, NestedUser, Pause,
     Process, Supervision, User, Workdir,
 };
+use orka_runtime::{Sandbox, Step};
+use rustix::thread::CapabilitySet;
 
 use super::exit::{EarlyExit, fail};
 use super::inputs;
@@ -22,17 +24,26 @@ struct Caller {
     capabilities: u64,
 }
 
-pub fn lower(mut options: Options) -> Result<Sandbox, EarlyExit> {
-    let caller = Caller {
-        uid: rustix::process::getuid().as_raw(),
-        gid: rustix::process::getgid().as_raw(),
-        capabilities: rustix::thread::capabilities(None).map_or(0, |sets| sets.effective.bits()),
-    };
-    if caller.uid != 0 && caller.capabilities != 0 {
-        return Err(fail(
-            "Unexpected capabilities but not setuid, old file caps config?",
-        ));
+impl Caller {
+    /// A user other than root can have ambient capabilities, as from a systemd unit. Neither set-up
+    /// nor the command is to have them, so this process gives them up.
+    fn without_stray_capabilities() -> Result<Self, EarlyExit> {
+        let uid = rustix::process::getuid().as_raw();
+        let mut sets = rustix::thread::capabilities(None).during(Step::Credentials)?;
+        if uid != 0 && !sets.permitted.is_empty() {
+            (sets.effective, sets.permitted) = (CapabilitySet::empty(), CapabilitySet::empty());
+            rustix::thread::set_capabilities(None, sets).during_on(Step::Credentials, "capset")?;
+        }
+        Ok(Self {
+            uid,
+            gid: rustix::process::getgid().as_raw(),
+            capabilities: sets.effective.bits(),
+        })
     }
+}
+
+pub fn lower(mut options: Options) -> Result<Sandbox, EarlyExit> {
+    let caller = Caller::without_stray_capabilities()?;
     check_user_namespace_options(&options)?;
     let joins_user = options.descriptor(FdOption::Userns).is_some();
     if (caller.uid != 0 && !joins_user) || (options.try_unshare_user && user_namespaces_are_on()) {

@@ -3,7 +3,7 @@
 use clap::{Command, CommandFactory};
 
 use super::lifecycle::Named;
-use super::{Globals, events, exec, inspect, lifecycle, list, ps, update};
+use super::{Globals, criu, events, exec, inspect, lifecycle, list, ps, update};
 
 pub fn command() -> Command {
     let named = |verb, about| Named::command().name(verb).about(about);
@@ -21,6 +21,8 @@ pub fn command() -> Command {
         named("resume", "Thaw a paused container"),
         update::Update::command().name("update"),
         events::Events::command().name("events"),
+        criu::Checkpoint::command().name("checkpoint"),
+        criu::Restore::command().name("restore"),
         inspect::Spec::command().name("spec"),
         inspect::Features::command().name("features"),
     ])

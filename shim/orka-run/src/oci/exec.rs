@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use orka_oci::ExecOptions;
 use orka_oci::config::Process;
+use orka_oci::{Error, ExecOptions, ProcessIo};
 
 use super::lifecycle::IoOptions;
 use super::{Invocation, VerbError, refusal};
@@ -81,7 +81,20 @@ fn user(text: &str) -> Result<(u32, Option<u32>), &'static str> {
 }
 
 pub fn exec(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
-    let mut options: Exec = invocation.parse()?;
+    let options: Exec = invocation.parse()?;
+    let io = options.io.clone().into_attachments(options.detach);
+    execute(invocation, options, io.clone()).inspect_err(|stop| {
+        // An engine that gives us a log reads the error there.
+        if invocation.globals.log.is_none() {
+            io.leave_failed_process(match stop {
+                VerbError::Failed(Error::Launch(failure)) => failure.shell_status(),
+                _ => 255,
+            });
+        }
+    })
+}
+
+fn execute(invocation: &Invocation<'_>, mut options: Exec, io: ProcessIo) -> Result<u8, VerbError> {
     let container = invocation.runtime()?.container(&options.words.remove(0))?;
     if options.words.first().is_some_and(|word| word == "--") {
         options.words.remove(0);
@@ -98,7 +111,7 @@ pub fn exec(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
     options.amend(&mut process);
     let execution = ExecOptions {
         process,
-        io: options.io.into_attachments(options.detach),
+        io,
         cgroup: options.cgroup,
         ignore_paused: options.ignore_paused,
     };

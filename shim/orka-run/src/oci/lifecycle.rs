@@ -9,7 +9,7 @@ use orka_oci::{CreateOptions, ProcessIo};
 
 use super::{Invocation, VerbError};
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct IoOptions {
     /// Send the master of the process's terminal to this Unix socket
     #[arg(long, value_name = "SOCKET")]
@@ -61,7 +61,7 @@ pub struct Create {
 }
 
 impl Create {
-    fn into_creation(self, invocation: &Invocation<'_>, detach: bool) -> CreateOptions {
+    pub(super) fn into_creation(self, invocation: &Invocation<'_>, detach: bool) -> CreateOptions {
         CreateOptions {
             id: self.id,
             bundle: self.bundle,

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use clap::ValueEnum;
 use orka_cli_common::message;
+use orka_host::{Printable, describe};
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 pub enum Format {
@@ -15,12 +16,29 @@ pub enum Format {
     Json,
 }
 
-pub struct Log<'a> {
-    pub path: Option<&'a Path>,
-    pub format: Format,
+pub struct Log {
+    file: Option<File>,
+    format: Format,
 }
 
-impl Log<'_> {
+impl Log {
+    /// `None`, after a message, if the file at `path` cannot be opened.
+    pub fn open(path: Option<&Path>, format: Format) -> Option<Self> {
+        let mut log = Self { file: None, format };
+        if let Some(path) = path.filter(|path| !path.as_os_str().is_empty()) {
+            let opened = File::options().append(true).create(true).open(path);
+            let report = |error| {
+                log.error(&format!(
+                    "cannot open --log {}: {}",
+                    Printable(path),
+                    describe(&error)
+                ))
+            };
+            log.file = Some(opened.map_err(report).ok()?);
+        }
+        Some(log)
+    }
+
     /// Standard error is also the container's, so it gets these only if there is no file.
     pub fn note(&self, level: &str, text: &str) {
         if !self.append(level, text) {
@@ -44,10 +62,8 @@ impl Log<'_> {
     }
 
     fn append(&self, level: &str, text: &str) -> bool {
-        let file = self
-            .path
-            .and_then(|path| File::options().append(true).create(true).open(path).ok());
-        file.is_some_and(|mut file| file.write_all(self.line(level, text).as_bytes()).is_ok())
+        (self.file.as_ref())
+            .is_some_and(|mut file| file.write_all(self.line(level, text).as_bytes()).is_ok())
     }
 
     fn line(&self, level: &str, text: &str) -> String {

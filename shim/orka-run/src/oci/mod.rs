@@ -1,5 +1,6 @@
 //! `orka-run [GLOBAL OPTIONS] VERB ...`: the OCI runtime, with runc's command line.
 
+mod criu;
 pub mod description;
 mod events;
 mod exec;
@@ -40,8 +41,8 @@ const VERBS: [(&str, Handler); 17] = [
     ("events", events::events),
     ("spec", inspect::spec),
     ("features", inspect::features),
-    ("checkpoint", refuse_criu),
-    ("restore", refuse_criu),
+    ("checkpoint", criu::checkpoint),
+    ("restore", criu::restore),
 ];
 
 const OPTIONS_WITH_VALUES: [&str; 5] = [
@@ -55,7 +56,7 @@ const SWITCHES: [&str; 2] = ["--debug", "--systemd-cgroup"];
 
 const AFTER_HELP: &str = "\
 Verbs: create, start, run, state, kill, delete, exec, list, ps, pause, resume, update, events,
-spec, features. See orka-run VERB --help.";
+checkpoint, restore, spec, features. See orka-run VERB --help.";
 
 /// Run OCI containers, as runc and crun do
 #[derive(Debug, Default, Parser)]
@@ -220,9 +221,11 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         Ok(globals) => globals,
         Err(error) => return message::usage(&error).min(1),
     };
-    let log = Log {
-        path: globals.log.as_deref(),
-        format: globals.log_format.unwrap_or_default(),
+    let Some(log) = Log::open(
+        globals.log.as_deref(),
+        globals.log_format.unwrap_or_default(),
+    ) else {
+        return 1;
     };
     let invocation = Invocation {
         globals: &globals,
@@ -278,6 +281,11 @@ fn message_for_engine(error: &Error) -> String {
     match error {
         Error::Launch(failure) if failure.step == Step::Exec => {
             let reason = match failure.errno {
+                // The program was found, and the detail says what else can be missing.
+                libc::ENOENT if !failure.detail.is_empty() => {
+                    let [program, detail] = [&failure.subject, &failure.detail].map(Printable);
+                    return format!("exec {program}: no such file or directory ({detail})");
+                }
                 libc::ENOENT | libc::ENOTDIR => "executable file not found in $PATH".to_owned(),
                 errno => orka_host::strerror(errno).to_lowercase(),
             };
@@ -297,11 +305,4 @@ fn message_for_engine(error: &Error) -> String {
         }
         _ => error.to_string(),
     }
-}
-
-fn refuse_criu(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
-    Err(refusal(format_args!(
-        "{} is not supported: this runtime does not use CRIU; use crun or runc for it",
-        invocation.words[0].display()
-    )))
 }
