@@ -8,7 +8,6 @@ use orka_policy::home::built_in::DEFINITIONS;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::inner_sandbox::InnerSandbox;
 use super::template;
 
 #[derive(Debug, Default, Deserialize)]
@@ -55,6 +54,14 @@ pub(super) enum KeyRules {
     Codex,
     Opencode,
     Pi,
+}
+
+/// Whose way of confining commands it has.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum InnerSandbox {
+    ClaudeCode,
+    Codex,
 }
 
 /// Where the agent makes work trees of its own. They hold the user's work, so the host has them.

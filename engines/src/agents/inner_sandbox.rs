@@ -8,18 +8,11 @@ use std::path::{Path, PathBuf};
 
 use orka_host::{CODEX_BWRAP, Printable, host_path};
 use orka_policy::Variable;
-use serde::Deserialize;
 
+use super::definition::InnerSandbox;
 use super::places::{self, Places};
 use super::{Agent, keys};
 use crate::{Engine, Error};
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum InnerSandbox {
-    ClaudeCode,
-    Codex,
-}
 
 /// Returns the arguments to put before all others.
 pub(super) fn adapt(

@@ -17,6 +17,7 @@
 //! | This one, and [`crate::held`] | Plans the copies, and lets the user review held changes |
 
 mod git_dirs;
+mod instructions;
 mod location;
 mod private_copy;
 mod protect;
@@ -40,7 +41,7 @@ use crate::git::repository::Repository;
 use crate::git::secrets::Secrets;
 use crate::git::user::UserConfig;
 use crate::git::{ProjectRepository, UserFiles, shadow_rules};
-use crate::home::instructions;
+
 use crate::shadow::{Reason, Shadows};
 use crate::sync::directory::{Directory, Purpose};
 use crate::sync::git::GitCopy;

@@ -14,7 +14,7 @@
 
 pub mod built_in;
 pub(crate) mod document;
-pub(crate) mod instructions;
+
 mod pattern;
 
 use std::ffi::OsString;

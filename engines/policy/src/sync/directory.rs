@@ -98,13 +98,10 @@ impl Rules for DirectoryRules<'_> {
         // The user's work trees are left out. One that the command makes is held like any other
         // change.
         let is_users = || self.directory.host.join(name).join(".git").exists();
-        !self
-            .mount_points
-            .iter()
-            .any(|point| name.starts_with(point))
-            && !(name.parent() == Some(LEFT_OUT.as_ref())
-                && matches!(self.directory.purpose, Purpose::Code(_))
-                && is_users())
+        let is_work_tree = name.parent() == Some(LEFT_OUT.as_ref())
+            && matches!(self.directory.purpose, Purpose::Code(_));
+        let is_covered = (self.mount_points.iter()).any(|point| name.starts_with(point));
+        !(is_covered || is_work_tree && is_users())
     }
 
     fn keeps_empty_directories(&self) -> bool {
