@@ -12,6 +12,7 @@ mod oci;
 mod orka;
 mod scale;
 mod secrets;
+mod snapshot;
 mod standalone;
 mod steady;
 #[allow(dead_code, unused_imports)]
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         standalone::cases(),
         scale::cases(),
         git::cases(),
+        snapshot::cases(),
         steady::cases(),
         watch::cases(),
         task::cases(),

@@ -72,6 +72,7 @@ impl Engine<'_> {
         self.builds_once();
         self.confines();
         self.guards_git();
+        self.undoes_and_uses_worktrees();
         self.ends_with_the_agent();
         self.is_listed_and_joined();
         self.runs_real_agents();
@@ -199,6 +200,21 @@ impl Engine<'_> {
             )
             .ok(),
             "evil"
+        );
+    }
+
+    fn undoes_and_uses_worktrees(&self) {
+        self.world.write("draft", "mine");
+        self.agent("", "echo theirs >draft").ok();
+        assert_eq!(self.command("orka diff --stat").run().ok(), "M  draft");
+        self.command("orka undo").run().ok();
+        assert_eq!(self.world.read("draft"), "mine");
+
+        let commit = "test ! -e draft && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m apart";
+        self.agent("--worktree apart", commit).ok();
+        assert_eq!(
+            self.command("git log -1 --format=%s apart").run().ok(),
+            "apart"
         );
     }
 

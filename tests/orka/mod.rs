@@ -17,6 +17,7 @@ mod real_agents;
 mod real_settings;
 mod real_terminals;
 mod settings;
+mod undo;
 
 use std::process::Command;
 
@@ -50,6 +51,7 @@ pub fn cases() -> Vec<Case> {
         real_settings::cases(),
         real_terminals::cases(),
         settings::cases(),
+        undo::cases(),
     ]
     .concat()
 }

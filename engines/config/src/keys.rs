@@ -39,7 +39,11 @@ pub const AGENTS: &str = "agents";
 
 /// The names are in a few strings, because each pointer in a table is relocated at every launch.
 const KEYS: [(Role, Shape, &str); 10] = [
-    (Role::Confines, Shape::Switch, "read-only discard-writes"),
+    (
+        Role::Confines,
+        Shape::Switch,
+        "read-only discard-writes snapshot",
+    ),
     (Role::Confines, Shape::Value, "net timeout memory cpus pids"),
     (
         Role::Confines,
@@ -61,7 +65,7 @@ const KEYS: [(Role, Shape, &str); 10] = [
     (
         Role::Agent,
         Shape::Switch,
-        "quiet verbose tasks no-cache preserve-container",
+        "quiet verbose tasks no-cache no-snapshot preserve-container",
     ),
     (
         Role::Agent,

@@ -34,6 +34,7 @@ pub(crate) fn describe(
         "throwaway": Value::from_iter(job.root.iter().flat_map(|root| &root.writes).flat_map(|writes| &writes.places).map(text)),
         "shadowed": shadowed(&view.shadows),
         "secrets": job.secrets.iter().map(|rule| json!({ "name": text(&rule.label), "sent_to": text(rule.scope.to_string()) })).collect::<Vec<_>>(),
+        "snapshot": view.snapshot.as_ref().map(|snapshot| text(&snapshot.project)),
         "git_outside": for_git,
         "layers": {
             "namespaces": namespaces.map(|(_, name)| name).collect::<Vec<_>>(),
@@ -199,6 +200,9 @@ fn in_words(description: &Value, landlock: Enforcement) -> String {
     }
     for line in items(&description["git_outside"]) {
         let _ = writeln!(out, "done outside for git: {}", word(line));
+    }
+    if let Some(project) = description["snapshot"].as_str() {
+        let _ = writeln!(out, "snapshot: {project}");
     }
     let layers = &description["layers"];
     let _ = write!(

@@ -64,6 +64,8 @@ pub enum Error {
         describe(.0)
     )]
     Deliver(io::Error),
+    #[error("cannot take a snapshot of the project: {}{}; to run without one, leave out --snapshot, or give orka --no-snapshot", describe(.0), remedy(.0))]
+    Snapshot(io::Error),
     #[error("{}", describe(.0))]
     Held(io::Error),
 }

@@ -70,6 +70,9 @@ pub struct Job {
     pub whole_repository: bool,
     /// Give the command a throwaway overlay of the current directory.
     pub discard_writes: bool,
+    /// Whether to record the project's files first, for `orka diff` and `orka undo`.
+    #[serde(skip)]
+    pub snapshot: Snapshotting,
     /// Host devices, or directories of them, to show at their own place.
     #[serde(with = "os_path")]
     pub devices: Vec<PathBuf>,
@@ -132,6 +135,16 @@ pub enum Project {
     Writable,
     ReadOnly,
     Absent,
+}
+
+/// Whether a [snapshot](crate::snapshot) of the project is taken before the job starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Snapshotting {
+    #[default]
+    Off,
+    /// Nobody has asked for one. If the state directory is read-only, the user is told, and the job runs.
+    ByDefault,
+    Required,
 }
 
 /// An unpacked image as the root. Nothing of the caller's environment is passed on.

@@ -47,6 +47,7 @@ pub mod secrets;
 mod set_aside;
 mod settings_file;
 pub mod shadow;
+pub mod snapshot;
 mod store;
 mod survey;
 mod sync;
@@ -54,7 +55,9 @@ mod task_cache;
 pub mod toolchain;
 mod trees;
 pub mod trust;
+pub mod undo;
 pub mod view;
+pub mod worktrees;
 
 pub use caller::{Caller, fits_in_database};
 pub use context::Substitute;
@@ -62,7 +65,7 @@ pub use copies::{PrivateCopies, Replacement};
 pub use error::Error;
 pub use job::{
     Credentials, ImageRoot, ImageWrites, InternalMount, Job, Limits, Network, Project, Reporting,
-    SecretFiles, Share, Variable,
+    SecretFiles, Share, Snapshotting, Variable,
 };
 pub use node::Node;
 pub use package_cache::PackageCache;

@@ -128,10 +128,13 @@ impl Session {
             .0
             .iter()
             .map(|(name, _)| format!(" {}", Printable(name)));
-        match names.collect::<String>().as_str() {
-            "" => format!("{}\n", self.command),
-            names => format!("# {VALUES_FILE} sets{names}\n{}\n", self.command),
-        }
+        let values = match names.collect::<String>().as_str() {
+            "" => String::new(),
+            names => format!("# {VALUES_FILE} sets{names}\n"),
+        };
+        let snapshot = self.view.snapshot.iter();
+        let snapshot = snapshot.map(|plan| format!("# snapshot: {}\n", Printable(&plan.project)));
+        format!("{values}{}{}\n", snapshot.collect::<String>(), self.command)
     }
 
     /// Other threads must have SIGALRM and the signals that end a program blocked.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use orka_policy::{Job, Variable};
+use orka_policy::{Job, Snapshotting, Variable};
 
 use super::policy_options::PolicyOptions;
 
@@ -22,6 +22,9 @@ pub struct JobOptions {
     /// Let the command change the current directory, and throw the changes away
     #[arg(long)]
     discard_writes: bool,
+    /// Record the project's files first, for orka diff and orka undo [default for agents]
+    #[arg(long)]
+    snapshot: bool,
     /// Show a host device, or a directory of them such as /dev/dri
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
@@ -49,6 +52,10 @@ impl JobOptions {
                 .collect::<Result<_, _>>()?,
             whole_repository: self.repo,
             discard_writes: self.discard_writes,
+            snapshot: match self.snapshot {
+                true => Snapshotting::Required,
+                false => Snapshotting::Off,
+            },
             devices: self.device,
             workdir: self.workdir,
             timeout: self.timeout,

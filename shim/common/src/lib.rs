@@ -10,3 +10,4 @@ pub mod policy_options;
 pub mod project_settings;
 pub mod report_options;
 mod secret_parser;
+pub mod worktree_option;

@@ -24,15 +24,24 @@ pub fn main(arguments: &[&OsStr]) -> u8 {
         .and_then(|mut caller| {
             caller.notify = |notice| message::say(notice);
             let reporting = options.reports.reporting(dry_run);
-            let job = match options.into_job(&caller) {
-                Ok(job) => job,
+            let worktree = options.worktree.clone();
+            let described = options.into_job(&caller).and_then(|mut job| {
+                let entered = worktree.enter(&mut job, &caller, dry_run)?;
+                Ok((job, entered))
+            });
+            let (job, entered) = match described {
+                Ok(described) => described,
                 Err(error) => {
                     report_failure(&reporting, &caller, 125, &error);
                     return Ok(message::fail(error));
                 }
             };
-            let session = Session::new(job, &caller)
-                .inspect_err(|error| report_failure(&reporting, &caller, error.status(), error))?;
+            let session =
+                Session::new(job, entered.as_ref().map_or(&caller, |moved| &moved.caller))
+                    .inspect_err(|error| {
+                        report_failure(&reporting, &caller, error.status(), error)
+                    })?;
+            entered.as_ref().inspect(|entered| entered.keep());
             // Since the clone, freeing it would cost a page fault for each page.
             let mut session = ManuallyDrop::new(session);
             Ok(match dry_run {

@@ -10,6 +10,7 @@ use orka_cli_common::job_options::JobOptions;
 use orka_cli_common::message;
 use orka_cli_common::project_settings::{self, GivenOptions, Subject};
 use orka_cli_common::report_options::ReportOptions;
+use orka_cli_common::worktree_option::WorktreeOption;
 use orka_config::{Access, Presets, project};
 use orka_policy::{Caller, Job, Project, Share};
 
@@ -33,6 +34,8 @@ pub struct Options {
     preset: Vec<String>,
     #[command(flatten)]
     sandbox: JobOptions,
+    #[command(flatten)]
+    pub worktree: WorktreeOption,
     /// Let the command make sandboxes of its own; turns Landlock's filesystem rules off
     #[arg(long)]
     allow_nested: bool,

@@ -9,10 +9,12 @@ use orka_cli_common::job_options::JobOptions;
 use orka_cli_common::message;
 use orka_cli_common::project_settings::{self, Subject};
 use orka_cli_common::report_options::ReportOptions;
+use orka_cli_common::worktree_option::WorktreeOption;
 use orka_config::{Access, Config, Presets, yaml};
 use orka_engines::agents::{self, Agent, Agents, ImageOptions, Launch, Setup, Verbosity};
 use orka_engines::{Engine, Error, Format, Target};
-use orka_policy::{Job, Project, Reporting, Run, Share};
+use orka_policy::{Job, Project, Reporting, Run, Share, Snapshotting};
+use orka_worktree::Entered;
 
 use crate::Context;
 use crate::context::{TaskImages, say};
@@ -44,6 +46,11 @@ pub struct Options {
     task_images: TaskImages,
     #[command(flatten)]
     job: JobOptions,
+    /// Take no snapshot, so that orka diff and orka undo know nothing of this run
+    #[arg(long, overrides_with = "snapshot")]
+    no_snapshot: bool,
+    #[command(flatten)]
+    worktree: WorktreeOption,
     #[command(flatten, next_help_heading = NATIVE)]
     reports: ReportOptions,
     /// Let the agent make namespaces, for its own sandbox; this weakens ours
@@ -168,12 +175,21 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
         caller,
     )?;
     Access::gather(&context.trusted_configs(), &options.preset, caller)?.add_to(&mut job);
+    job.snapshot = match job.snapshot {
+        _ if options.no_snapshot => Snapshotting::Off,
+        Snapshotting::Off if !options.is_shell => Snapshotting::ByDefault,
+        chosen => chosen,
+    };
+    let entered = options.worktree.enter(&mut job, caller, context.dry_run);
+    let entered = entered.map_err(|error| Error::Refused(error.to_string()))?;
+    let entered = entered.as_ref();
+    let caller = entered.map_or(caller, |entered| &entered.caller);
     let read_only = options.read_only || job.project == Project::ReadOnly;
     if options.is_shell {
         crate::shell::complete(context, &mut job, options.arguments)?;
         agents::add_trees(&options.file, read_only, &mut job, caller)?;
         let native = Target::Native { oci_runtime: None };
-        return run_job(context, &native, job, String::new, reporting);
+        return run_job(context, entered, &native, job, String::new, reporting);
     }
 
     let image_options = ImageOptions {
@@ -208,6 +224,7 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
     let offer = || {
         offer_tasks(
             context,
+            caller,
             agent,
             &mut job,
             options.oci_runtime,
@@ -215,19 +232,28 @@ fn run(context: &Context, options: Options, reporting: &mut Reporting) -> Result
         )
     };
     let _service = options.tasks.then(offer).transpose()?;
-    run_job(context, &setup.target, job, || setup.describe(), reporting)
+    run_job(
+        context,
+        entered,
+        &setup.target,
+        job,
+        || setup.describe(),
+        reporting,
+    )
 }
 
 /// `preparation` is what a dry run prints before the job itself.
 fn run_job(
     context: &Context,
+    worktree: Option<&Entered>,
     target: &Target,
     job: Job,
     preparation: impl FnOnce() -> String,
     reporting: &mut Reporting,
 ) -> Result<u8, Error> {
     let timeout = job.timeout;
-    let mut session = target.plan(job, &context.caller)?;
+    let caller = worktree.map_or(&context.caller, |entered| &entered.caller);
+    let mut session = target.plan(job, caller)?;
     if context.dry_run {
         return Ok(message::print(
             preparation() + &session.describe(Format::Shell),
@@ -237,6 +263,7 @@ fn run_job(
         message::say(session.describe(Format::Shell).trim_end());
     }
     *reporting = Reporting::default();
+    worktree.inspect(|entered| entered.keep());
     let outcome = session.run()?;
     if let Some(name) = session.kept_container().filter(|_| !context.quiet) {
         message::say(format_args!("kept the container {name}"));
@@ -278,6 +305,7 @@ pub fn hosts_of_users_agent(name: &str) -> Option<Vec<String>> {
 #[cfg(not(feature = "native"))]
 fn offer_tasks(
     _: &Context,
+    _: &orka_policy::Caller,
     _: &Agent,
     _: &mut Job,
     _: Option<OsString>,

@@ -13,8 +13,10 @@ mod progress;
 mod running;
 mod scratch;
 mod shell;
+mod snapshots;
 #[cfg(feature = "native")]
 mod task;
+mod worktree;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
@@ -25,7 +27,7 @@ use orka_host::program::Arguments;
 use context::Context;
 
 const AFTER_HELP: &str = "\
-Each long option but --dry-run is also a key of ~/.config/orka/config.yaml: see orka config init.
+Each long option but --dry-run and --worktree is also a key of ~/.config/orka/config.yaml: see orka config init.
 A project can have the same keys in its .orka.yaml: see orka-run init.
 
 Exit status: the agent's; 124 after --timeout; 125 for an error of orka's.";
@@ -78,6 +80,15 @@ enum Command {
     Scratchpad(Box<scratch::Scratchpad>),
     /// Open your shell in a new sandbox
     Shell(Box<shell::Options<agent::Options>>),
+    /// Show what has changed in the project since the last run began
+    Diff(snapshots::Diff),
+    /// Put the project's files back as they were when the last run began
+    Undo(snapshots::Undo),
+    /// Take back the last undo
+    Redo(snapshots::Project),
+    /// List and remove the private work trees of --worktree
+    #[command(subcommand)]
+    Worktree(worktree::Command),
     /// Set up the files in ~/.config/orka, shell completion and man pages
     #[command(subcommand)]
     Config(config::Command),
@@ -144,6 +155,10 @@ pub fn run(arguments: Arguments) -> u8 {
             options.sandbox.is_shell = true;
             message::status(agent::main(&context, options.sandbox), Error::status)
         }
+        Some(Command::Diff(options)) => snapshots::diff(&context, options),
+        Some(Command::Undo(options)) => snapshots::undo(&context, options),
+        Some(Command::Redo(project)) => snapshots::redo(&context, project),
+        Some(Command::Worktree(command)) => worktree::run(&context, command),
         Some(Command::Config(command)) => {
             message::status(config::main(&context, command), Error::status)
         }

@@ -57,12 +57,13 @@ pub fn run(context: &Context, options: Options) -> u8 {
 /// For `orka --tasks`: serves the agent of `job` until the result is dropped.
 pub fn offer(
     context: &Context,
+    caller: &orka_policy::Caller,
     agent: &Agent,
     job: &mut Job,
     oci_runtime: Option<OsString>,
     offered_images: Vec<String>,
 ) -> Result<Service, Error> {
-    let mut service = Service::offer(agent, job, &context.caller)?;
+    let mut service = Service::offer(agent, job, caller)?;
     let settings = Settings {
         engine: context.engine,
         policy: job.clone(),
@@ -71,7 +72,7 @@ pub fn offer(
         ..Settings::default()
     };
     if !context.dry_run {
-        service.start(&settings, &context.caller)?;
+        service.start(&settings, caller)?;
     }
     Ok(service)
 }

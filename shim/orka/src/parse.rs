@@ -24,13 +24,14 @@ use orka_policy::Caller;
 use crate::{Cli, Context};
 
 /// Options that would make no sense as a lasting setting.
-const NO_KEYS: [&str; 6] = [
+const NO_KEYS: [&str; 7] = [
     "help",
     "print-license",
     "version",
     "dry-run",
     "explain",
     "report",
+    "worktree",
 ];
 
 /// An error is the status to exit with.
@@ -64,7 +65,10 @@ pub fn parse(arguments: &[&OsStr]) -> Result<(Context, Cli), u8> {
     caller.notify = |notice| message::say(notice);
     let first = subcommands.first().map(String::as_str);
     // These must work while config.yaml is broken.
-    let config = if matches!(first, Some("config" | "ps" | "exec" | "allow" | "log")) {
+    let config = if matches!(
+        first,
+        Some("config" | "ps" | "exec" | "diff" | "undo" | "redo" | "allow" | "log")
+    ) {
         Config::default()
     } else {
         Config::load(&caller).map_err(message::fail)?

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::Stat;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,19 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    /// `now` is a time from just before `status` was read.
+    pub(crate) fn of(status: &Stat, now: SystemTime) -> Self {
+        let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
+        // Timestamps advance by the kernel's tick, or on some filesystems by whole seconds.
+        let grain = Duration::from_millis(if status.st_ctime_nsec == 0 { 2000 } else { 12 });
+        // A time well ahead is from before the clock was set back, and a change will replace it.
+        let recent = now - grain..now + Duration::from_secs(60);
+        Self {
+            digest: digest_of((status.st_ino, status.st_size, changed)),
+            is_old_enough: !recent.contains(&(SystemTime::UNIX_EPOCH + changed)),
+        }
+    }
+
     /// Whether the file, whose stamp is `now`, is certain to be as it was.
     pub(crate) fn proves_unchanged(self, now: Self) -> bool {
         self.is_old_enough && self.looks_like(now)
@@ -33,26 +47,20 @@ impl Stamp {
 }
 
 pub(crate) fn stamp(path: &Path) -> Stamp {
-    let (mut hash, now) = (DefaultHasher::new(), SystemTime::now());
-    let is_old_enough = match rustix::fs::lstat(path) {
-        Ok(status) => {
-            let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
-            (status.st_ino, status.st_size, changed).hash(&mut hash);
-            // Timestamps advance by the kernel's tick, or on some filesystems by whole seconds.
-            let grain = Duration::from_millis(if status.st_ctime_nsec == 0 { 2000 } else { 12 });
-            // A time well ahead is from before the clock was set back, and a change will replace it.
-            let changed = SystemTime::UNIX_EPOCH + changed;
-            !(now - grain..now + Duration::from_secs(60)).contains(&changed)
-        }
-        Err(errno) => {
-            errno.raw_os_error().hash(&mut hash);
-            matches!(errno, rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR)
-        }
-    };
-    Stamp {
-        digest: hash.finish(),
-        is_old_enough,
+    let now = SystemTime::now();
+    match rustix::fs::lstat(path) {
+        Ok(status) => Stamp::of(&status, now),
+        Err(errno) => Stamp {
+            digest: digest_of(errno.raw_os_error()),
+            is_old_enough: matches!(errno, rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR),
+        },
     }
+}
+
+fn digest_of(value: impl Hash) -> u64 {
+    let mut hash = DefaultHasher::new();
+    value.hash(&mut hash);
+    hash.finish()
 }
 
 /// The files that a result depends on, each as it was before it was read.

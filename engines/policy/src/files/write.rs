@@ -119,6 +119,13 @@ impl Draft {
             other => other.map(|()| true).map_err(|errno| error_at(path, errno)),
         }
     }
+
+    /// Names it `path`, which lies in its directory, in place of any file or link that is there.
+    pub(crate) fn replace(&self, path: &Path) -> io::Result<()> {
+        let temporary = unused_name();
+        self.link(&path.with_file_name(&temporary))?;
+        rename_over(&self.directory, &temporary, path)
+    }
 }
 
 impl Drop for Draft {
@@ -127,6 +134,43 @@ impl Drop for Draft {
             let _ = rustix::fs::unlinkat(&self.directory, name, AtFlags::empty());
         }
     }
+}
+
+/// Puts a symbolic link at `path`, in place of any file or link that is there.
+pub(crate) fn replace_with_link(path: &Path, target: &OsStr) -> io::Result<()> {
+    let (directory, temporary) = (
+        make_directory(path.parent().unwrap_or(path))?,
+        unused_name(),
+    );
+    rustix::fs::symlinkat(target, &directory, &temporary).map_err(|errno| error_at(path, errno))?;
+    rename_over(&directory, &temporary, path)
+}
+
+/// Renames `temporary` to `path`, both in `directory`. If that fails, `temporary` is removed.
+fn rename_over(directory: &OwnedFd, temporary: &OsStr, path: &Path) -> io::Result<()> {
+    let name = path.file_name().unwrap_or_default();
+    rustix::fs::renameat(directory, temporary, directory, name).map_err(|errno| {
+        let _ = rustix::fs::unlinkat(directory, temporary, AtFlags::empty());
+        error_at(path, errno)
+    })
+}
+
+/// Sets the mode of `path`, which need not be readable.
+pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    let mode = Mode::from_raw_mode(mode as RawMode);
+    #[cfg(target_os = "linux")]
+    let set = open(path, OFlags::PATH)
+        .and_then(|file| rustix::fs::chmod(orka_host::descriptor::path_of(&file), mode));
+    #[cfg(not(target_os = "linux"))]
+    let set = parent_of(path).and_then(|(parent, name)| {
+        Ok(rustix::fs::chmodat(
+            parent,
+            name,
+            mode,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
+    });
+    set.map_err(|error| error_at(path, error))
 }
 
 /// Filesystems such as FAT have no hard links. There the name is reserved first, and then replaced.

@@ -184,7 +184,8 @@ pub(crate) fn named_work_tree(content: &[u8], git_dir: &Path) -> Option<PathBuf>
         .map(Path::to_owned)
 }
 
-fn work_tree_of(git_dir: &Path) -> io::Result<Option<PathBuf>> {
+/// The work tree that the linked worktree's `git_dir` names.
+pub(crate) fn work_tree_of(git_dir: &Path) -> io::Result<Option<PathBuf>> {
     Ok(named_work_tree(
         &files::text(&git_dir.join("gitdir"))?,
         git_dir,

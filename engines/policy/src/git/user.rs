@@ -97,23 +97,16 @@ impl<'a> UserConfig<'a> {
         if let Some(file) = system_file(caller) {
             system.settings.extend(config.add(file, 0)?.settings);
         }
-        let files = match caller.variable("GIT_CONFIG_GLOBAL") {
-            Some(file) => vec![file.into()],
-            None => has_own
-                .then(|| own.join("config"))
-                .into_iter()
-                .chain([caller.home.join(".gitconfig")])
-                .collect(),
-        };
-        for file in files.iter().filter(|file| file.is_absolute()) {
-            global.settings.extend(config.add(file, 0)?.settings);
+        for file in global_files(caller, has_own) {
+            global.settings.extend(config.add(&file, 0)?.settings);
         }
         system.settings.extend_from_slice(extra);
         (config.result.system, config.result.global) = (system.render(), global.render());
         Ok((config.result, config.files, config.hooks))
     }
 
-    fn content_of(file: &Path) -> io::Result<Option<Vec<u8>>> {
+    /// Follows links, which people use for their configuration.
+    pub(crate) fn content_of(file: &Path) -> io::Result<Option<Vec<u8>>> {
         let read =
             user_file::read(file, LARGEST_TEXT).map_err(|error| files::error_at(file, error));
         Ok(files::usable(read)?.map(|(content, _)| content))
@@ -212,6 +205,51 @@ impl<'a> UserConfig<'a> {
         self.result.copies.push((path, content));
         setting
     }
+}
+
+/// The settings that the host's git obeys in `repository`, or outside any, in rising precedence.
+/// Of the conditional includes, only those with a `gitdir` condition can count.
+pub(crate) fn host_config(caller: &Caller, repository: Option<&Repository>) -> io::Result<Config> {
+    let add = |file: &Path, depth: usize, pending: &mut Vec<(Setting, PathBuf, usize)>| {
+        let parsed = Config::parse(&UserConfig::content_of(file)?.unwrap_or_default());
+        let settings = parsed.unwrap_or_default().settings.into_iter().rev();
+        pending.extend(settings.map(|setting| (setting, file.to_owned(), depth)));
+        io::Result::Ok(())
+    };
+    let mut files = Vec::from_iter(system_file(caller).map(Path::to_owned));
+    files.extend(global_files(caller, true));
+    files.extend(repository.map(|own| own.common_dir.join("config")));
+    files.extend(repository.map(|own| own.git_dir.join("config.worktree")));
+    let (mut pending, mut settings, mut budget) = (Vec::new(), Vec::new(), 0..MOST_FILES);
+    for file in files.iter().rev() {
+        add(file, 0, &mut pending)?;
+    }
+    while let Some((setting, file, depth)) = pending.pop() {
+        let Some(included) = setting.included(&file, &caller.home) else {
+            settings.push(setting);
+            continue;
+        };
+        let applies = setting.subsection.as_ref().is_none_or(|condition| {
+            repository.is_some_and(|own| meets_condition(condition, &file, &caller.home, own))
+        });
+        if applies && depth < DEEPEST_INCLUDE && budget.next().is_some() {
+            add(&included, depth + 1, &mut pending)?;
+        }
+    }
+    Ok(Config::from_iter(settings))
+}
+
+/// The user's own configuration files. `has_own` says whether git has a directory in `XDG_CONFIG_HOME`.
+fn global_files(caller: &Caller, has_own: bool) -> impl Iterator<Item = PathBuf> {
+    let files = match caller.variable("GIT_CONFIG_GLOBAL") {
+        Some(file) => vec![file.into()],
+        None => has_own
+            .then(|| caller.config_home().join("git/config"))
+            .into_iter()
+            .chain([caller.home.join(".gitconfig")])
+            .collect(),
+    };
+    files.into_iter().filter(|file| file.is_absolute())
 }
 
 /// The system-wide configuration file, unless the caller has told git to skip it.

@@ -1,7 +1,9 @@
-//! What the run records say about our cache, for a process that prunes it.
+//! What the run records say about our cache and other directories, for a process that removes them.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use orka_host::FileError;
 
@@ -33,6 +35,15 @@ impl CachesInUse {
     pub(crate) fn has(&self, name: &OsStr) -> bool {
         self.0.iter().any(|used| used == name)
     }
+}
+
+/// Whether a running sandbox has the real path `directory` as a writable tree.
+pub(crate) fn is_written_to(directory: &Path, caller: &Caller) -> io::Result<bool> {
+    let inode = directory.symlink_metadata()?.ino();
+    let runs = record::running(&caller.state_directory().join(record::DIRECTORY))?;
+    Ok(runs
+        .iter()
+        .any(|(_, duties)| duties.journals.contains(&inode)))
 }
 
 /// Does `work` while no run can take the record `name`. `None` if one has it already.

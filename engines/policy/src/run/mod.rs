@@ -38,7 +38,7 @@ use deliver::Progress;
 use links::Links;
 use record::{Duties, RunRecord};
 
-pub(crate) use in_use::{CachesInUse, with_idle_record};
+pub(crate) use in_use::{CachesInUse, is_written_to, with_idle_record};
 
 /// A file's stamp can be this far behind the clock, in nanoseconds.
 const STAMP_LAG: Time = 50_000_000;
@@ -91,6 +91,9 @@ impl<'a> Run<'a> {
             is_finished: AtomicBool::new(false),
             is_forked: AtomicBool::new(false),
         };
+        if let Some(snapshot) = &view.snapshot {
+            snapshot.take(run.context()).map_err(Error::Snapshot)?;
+        }
         // What is delivered is a command's work too, so the journals are opened first.
         let begun = run.open_record().and_then(|()| run.prepare_copies());
         begun.inspect_err(|_| run.close_record(view.copies.copies.iter()))?;

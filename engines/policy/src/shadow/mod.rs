@@ -36,7 +36,7 @@ mod rules;
 mod search;
 mod select;
 mod sources;
-mod walk;
+pub(crate) mod walk;
 mod watching;
 
 use std::collections::BTreeMap;

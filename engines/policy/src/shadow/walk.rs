@@ -13,14 +13,14 @@ use rustix::io::Errno;
 const READ_WITHOUT_THREADS: usize = 100;
 const MOST_THREADS: usize = 8;
 
-pub(super) struct Entry<'a> {
-    pub(super) name: &'a CStr,
-    pub(super) kind: FileType,
-    pub(super) inode: u64,
+pub(crate) struct Entry<'a> {
+    pub(crate) name: &'a CStr,
+    pub(crate) kind: FileType,
+    pub(crate) inode: u64,
 }
 
 /// Follows no link, so that a sandbox cannot lead the walk out of its tree.
-pub(super) fn open_directory(
+pub(crate) fn open_directory(
     parent: impl AsFd,
     name: impl rustix::path::Arg,
 ) -> rustix::io::Result<OwnedFd> {
@@ -29,7 +29,7 @@ pub(super) fn open_directory(
 }
 
 /// Calls `each` for what is in `directory`. The outer error is the kernel's, the inner is `each`'s.
-pub(super) fn list<E>(
+pub(crate) fn list<E>(
     directory: impl AsFd,
     mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
 ) -> rustix::io::Result<Result<(), E>> {
@@ -66,7 +66,7 @@ pub(super) fn list<E>(
 }
 
 /// Runs `visit` on `first` and on every job that a visit adds, and returns all that they found.
-pub(super) fn run<Job: Send, Found: Send, E: Send>(
+pub(crate) fn run<Job: Send, Found: Send, E: Send>(
     first: Job,
     uses_threads: bool,
     visit: impl Fn(Job, &mut Vec<Job>, &mut Vec<Found>) -> Result<(), E> + Sync,

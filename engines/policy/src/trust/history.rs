@@ -56,7 +56,8 @@ impl<'a> RunHistory<'a> {
         })
     }
 
-    fn spans_over(&self, path: &Path) -> Vec<Span> {
+    /// The times at which a sandbox could write to the real `path`.
+    pub(crate) fn spans_over(&self, path: &Path) -> Vec<Span> {
         let mut known = self.spans.borrow_mut();
         let mut all = Vec::new();
         for place in path.ancestors() {

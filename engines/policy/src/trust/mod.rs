@@ -23,7 +23,7 @@ use journal::Time;
 
 pub(crate) use history::RunHistory;
 
-type Span = (Time, Time);
+pub(crate) type Span = (Time, Time);
 
 /// The coarsest stamps that a filesystem keeps (FAT's).
 const COARSEST_STAMP: Time = 2_000_000_000;

@@ -20,7 +20,10 @@ use crate::git::overview::Overview;
 use crate::scratch::{self, ScratchTree};
 use crate::shadow::{Reason, Shadows};
 use crate::trees::Tree;
-use crate::{Caller, Error, Job, PackageCache, PendingWrite, PrivateCopies, files, git};
+use crate::{
+    Caller, Error, Job, PackageCache, PendingWrite, PrivateCopies, Snapshotting, files, git,
+    snapshot,
+};
 
 pub use checked_out::is_from_sandbox;
 pub use shares::MountedTree;
@@ -52,6 +55,8 @@ pub struct View {
     pub scratch: Vec<ScratchTree>,
     /// Holds the scratch trees of all runs.
     pub scratch_root: PathBuf,
+    /// The snapshot that [`crate::Run::begin`] takes, if it takes one.
+    pub snapshot: Option<snapshot::Plan>,
     /// The host paths that the command can write to, for the trust journal.
     pub(crate) writable: Vec<PathBuf>,
 
@@ -62,13 +67,7 @@ pub struct View {
 pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
     let mut pending_writes = job.pending_writes.clone();
     let mut trees = shares::resolve(job, caller, caller.notify)?;
-    let hosts = Vec::from_iter(trees.iter().map(|tree| tree.host.real.as_path()));
-    let cache = job
-        .temporary_state
-        .clone()
-        .unwrap_or_else(|| caller.cache_home().join("orka"));
-    let cache = Cache::new(files::real_path(&cache.join(git::CACHE_DIRECTORY))?);
-    let overview = Overview::of(&hosts, cache)?;
+    let overview = overview_of(job, caller, &trees)?;
     let mut shadows = shadows::find(job, caller, &trees, &overview.known()?, &mut pending_writes)?;
     for path in &job.read_only {
         let found = host_path::resolve_as_far_as_it_exists(path)?;
@@ -93,21 +92,37 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
     )?;
     add_outside_git_directories(&mut trees, &copies, job);
     let scratch_root = scratch_root(caller)?;
-    if trees
-        .iter()
-        .any(|tree| is_within(&scratch_root, &tree.host.real))
-    {
-        pending_writes.push(PendingWrite::OptionalDirectory(scratch_root.clone()));
-        shadows.hide_directory(
+    for (directory, reason) in [
+        (
             scratch_root.clone(),
-            Reason::Policy("it holds other sandboxes' temporary files".into()),
-        );
+            "it holds other sandboxes' temporary files",
+        ),
+        (
+            snapshot::root(caller)?,
+            "it holds other projects' snapshots",
+        ),
+    ] {
+        if trees
+            .iter()
+            .any(|tree| is_within(&directory, &tree.host.real))
+        {
+            pending_writes.push(PendingWrite::OptionalDirectory(directory.clone()));
+            shadows.hide_directory(directory, Reason::Policy(reason.into()));
+        }
     }
+    let snapshot = match job.snapshot {
+        Snapshotting::Off => None,
+        _ => {
+            let (project, writable) = (shares::project_of(job, caller)?, shares::writable(&trees));
+            snapshot::Plan::new(job, caller, project, &writable, &shadows)?
+        }
+    };
     Ok(View {
         etc: None,
         package_cache: None,
         scratch: Vec::new(),
         scratch_root,
+        snapshot,
         writable: writable_paths(job, &trees),
 
         unprotected_links: Vec::new(),
@@ -117,6 +132,31 @@ pub fn plan(job: &Job, caller: &Caller) -> Result<View, Error> {
         copies,
         pending_writes,
     })
+}
+
+/// What the patterns of `job` hide in `project`, which is a real path, if that is all it sees.
+pub fn shadows_in(project: &Path, job: &Job, caller: &Caller) -> Result<Shadows, Error> {
+    let mut caller = caller.clone();
+    caller.current_directory = project.to_owned();
+    caller.notify = |_| {};
+    let trees = [MountedTree {
+        host: host_path::resolve_as_far_as_it_exists(project)?,
+        dest: project.to_owned(),
+        writable: false,
+        discards_writes: false,
+    }];
+    let known = overview_of(job, &caller, &trees)?.known()?;
+    shadows::find(job, &caller, &trees, &known, &mut Vec::new())
+}
+
+fn overview_of(job: &Job, caller: &Caller, trees: &[MountedTree]) -> Result<Overview, Error> {
+    let hosts = Vec::from_iter(trees.iter().map(|tree| tree.host.real.as_path()));
+    let cache = job
+        .temporary_state
+        .clone()
+        .unwrap_or_else(|| caller.cache_home().join("orka"));
+    let cache = Cache::new(files::real_path(&cache.join(git::CACHE_DIRECTORY))?);
+    Ok(Overview::of(&hosts, cache)?)
 }
 
 fn scratch_root(caller: &Caller) -> Result<PathBuf, Error> {

@@ -21,7 +21,7 @@ use orka_config::keys::{self, Role, Shape};
 use orka_config::{Config, Error, ProjectFile, Setting, project};
 use orka_host::Printable;
 use orka_policy::secrets::SecretVariable;
-use orka_policy::{Caller, Job, Project, SettingsFile};
+use orka_policy::{Caller, Job, Project, SettingsFile, Snapshotting};
 
 use crate::{job_options, limits};
 use network::NetworkSettings;
@@ -123,6 +123,12 @@ fn apply_one<'a>(
             }
             "discard-writes" => {
                 job.discard_writes = true;
+                true
+            }
+            "snapshot" => {
+                if subject != Subject::Task {
+                    job.snapshot = Snapshotting::Required;
+                }
                 true
             }
             _ if key == "net" || ALLOW_LIST.contains(&key) => {

@@ -12,10 +12,11 @@ use rustix::fs::FileType;
 use super::VisibleObjects;
 use crate::files::{self, name_of};
 use crate::git::format::id::{Id, Kind};
+use crate::git::format::object_store::ObjectStore;
 
 /// The specification's limit.
 const LARGEST_POINTER: usize = 1024;
-const OID_LENGTH: usize = 32;
+pub(crate) const OID_LENGTH: usize = 32;
 
 pub(super) fn is_used(git_dir: &Path) -> io::Result<bool> {
     files::exists(&git_dir.join("lfs/objects"))
@@ -49,25 +50,21 @@ pub(crate) fn objects_below(
     Ok(found)
 }
 
-impl VisibleObjects<'_> {
-    /// The LFS object that the blob `id` points at, if it is a pointer.
-    fn pointed_at(&mut self, id: Id) -> io::Result<Option<Id>> {
-        if !matches!(
-            self.host.peek(id)?,
-            Some((Kind::Blob, 100..LARGEST_POINTER))
-        ) {
-            return Ok(None);
-        }
-        let pointer = self
-            .host
-            .read(id)?
-            .filter(|blob| blob.data.starts_with(b"version http"));
-        Ok(pointer.and_then(|pointer| pointer.ids(b"oid sha256:", OID_LENGTH).next()))
+/// The LFS object that the blob `id` points at, if it is a pointer.
+pub(crate) fn pointed_at(objects: &mut ObjectStore, id: Id) -> io::Result<Option<Id>> {
+    if !matches!(objects.peek(id)?, Some((Kind::Blob, 100..LARGEST_POINTER))) {
+        return Ok(None);
     }
+    let pointer = objects
+        .read(id)?
+        .filter(|blob| blob.data.starts_with(b"version http"));
+    Ok(pointer.and_then(|pointer| pointer.ids(b"oid sha256:", OID_LENGTH).next()))
+}
 
+impl VisibleObjects<'_> {
     pub(super) fn await_lfs(&mut self, blobs: BTreeSet<Id>) -> io::Result<()> {
         for id in blobs {
-            let oid = self.pointed_at(id)?;
+            let oid = pointed_at(&mut self.host, id)?;
             self.state.awaited_lfs.extend(oid);
         }
         // The command could write a pointer of its own to a secret's content, if it knew the hash.
@@ -112,7 +109,7 @@ impl VisibleObjects<'_> {
             .filter(|_| self.state.uses_lfs)
             .collect::<Vec<_>>()
         {
-            if let Some(oid) = self.pointed_at(pointer)? {
+            if let Some(oid) = pointed_at(&mut self.host, pointer)? {
                 self.state.awaited_lfs.remove(&oid);
                 files::remove(&object_path(&self.paths.visible, oid))?;
             }

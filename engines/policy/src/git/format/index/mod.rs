@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use orka_host::user_file;
+use rustix::fs::Stat;
 
 use super::bytes::Bytes;
 use super::id::Id;
@@ -54,6 +55,24 @@ impl<'a> Entry<'a> {
 
     pub(crate) fn id(&self) -> Id {
         Id::from_bytes(&self.head[ID_AT..])
+    }
+
+    /// Whether its stat data is that of a file with `status`. Git keeps 32 bits of each number.
+    pub(crate) fn has_status(&self, status: &Stat) -> bool {
+        let field = |at: usize| {
+            Bytes(&self.head[at..])
+                .number(4)
+                .map(|number| number as u32)
+        };
+        let expected = [
+            (0, status.st_ctime as u32),
+            (4, status.st_ctime_nsec as u32),
+            (8, status.st_mtime as u32),
+            (12, status.st_mtime_nsec as u32),
+            (20, status.st_ino as u32),
+            (36, status.st_size as u32),
+        ];
+        expected.iter().all(|&(at, value)| field(at) == Some(value))
     }
 
     pub(crate) fn with_flags(self, flags: u32) -> Self {
@@ -264,6 +283,20 @@ impl Index {
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         self.slots.iter().map(|slot| self.entry(slot))
+    }
+
+    /// The positions of the entries whose names start with `prefix`.
+    pub(crate) fn starting_with(&self, prefix: &[u8]) -> Range<usize> {
+        let name = |slot: &Slot| self.entry(slot).name;
+        let start = self.slots.partition_point(|slot| name(slot) < prefix);
+        start..start + self.slots[start..].partition_point(|slot| name(slot).starts_with(prefix))
+    }
+
+    /// The first entry called `name` among those at `positions`.
+    pub(crate) fn find(&self, positions: Range<usize>, name: &[u8]) -> Option<Entry<'_>> {
+        let slots = &self.slots[positions];
+        let found = slots.get(slots.partition_point(|slot| self.entry(slot).name < name))?;
+        Some(self.entry(found)).filter(|entry| entry.name == name)
     }
 
     fn extensions(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
