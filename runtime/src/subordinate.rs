@@ -41,9 +41,9 @@ pub enum Missing {
     /// The programs that map the ids are not installed.
     #[error("subordinate ids need newuidmap and newgidmap; install uidmap or shadow-utils")]
     Programs,
-    /// The caller is in a user namespace that lacks the ids.
-    #[error("this user namespace has no subordinate ids; run it outside the container or sandbox")]
-    Unmapped,
+    /// The caller is in a user namespace that lacks the ids, or may gain no privilege.
+    #[error("subordinate ids cannot be used in this container or sandbox; run it outside")]
+    Confined,
 }
 
 impl SubordinateIds {
@@ -58,7 +58,7 @@ impl SubordinateIds {
             let allotted = first_allotted(&read_to_string(file).unwrap_or_default(), uid, &user);
             match allotted.or((uid == 0).then_some(FIRST_FOR_ROOT)) {
                 Some(first) if is_mapped(own_map, first) => Ok(first),
-                Some(_) => Err(Missing::Unmapped),
+                Some(_) => Err(Missing::Confined),
                 None => Err(Missing::Allotment {
                     file,
                     user: Printable(&user).to_string(),
@@ -72,9 +72,14 @@ impl SubordinateIds {
         let path = std::env::var_os("PATH").unwrap_or(crate::DEFAULT_PATH.into());
         let is_installed =
             |name| std::env::split_paths(&path).any(|directory| directory.join(name).is_file());
-        match uid == 0 || ["newuidmap", "newgidmap"].into_iter().all(is_installed) {
-            true => Ok(ids),
-            false => Err(Missing::Programs),
+        match uid {
+            0 => Ok(ids),
+            _ if !["newuidmap", "newgidmap"].into_iter().all(is_installed) => {
+                Err(Missing::Programs)
+            }
+            // The two programs would get no privilege.
+            _ if rustix::thread::no_new_privs() == Ok(true) => Err(Missing::Confined),
+            _ => Ok(ids),
         }
     }
 

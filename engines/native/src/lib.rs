@@ -37,7 +37,6 @@ mod explain;
 mod git;
 mod host;
 mod image;
-mod image_user;
 pub mod join;
 mod layout;
 mod lent_trees;

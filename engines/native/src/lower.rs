@@ -12,7 +12,7 @@ use crate::egress::Egress;
 use crate::layout::Layout;
 use crate::logins::GitService;
 use crate::secrets::Secrets;
-use crate::{Error, host, image, image_user, limits, network, seccomp, watch};
+use crate::{Error, host, image, limits, network, seccomp, watch};
 
 /// Adds to `view` what the host's toolchains and the package caches call for. It writes nothing.
 pub(crate) fn lower(
@@ -82,7 +82,7 @@ pub(crate) fn lower(
     };
     if let Some(root) = &job.root {
         image::use_as_root(&mut sandbox, root, view);
-        image_user::run_as(&mut sandbox, job, root)?;
+        image::run_as(&mut sandbox, job, root)?;
     }
     if let Some(egress) = &egress {
         network::connect(&mut sandbox, job, egress);

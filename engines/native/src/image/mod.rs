@@ -4,19 +4,22 @@
 //! mount point and file of ours. So nothing is written to the image, and none of its symbolic
 //! links is followed during set-up.
 //!
-//! If the job may write to the image, the upper layer is on disk, and set-up makes the mount points
-//! in it. Only what is in their way is covered beforehand, so that directories keep their owners.
+//! [`writable`] has what differs if the job may write to the image.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod mount_points;
+mod user;
+mod writable;
+
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use orka_host::host_path::is_within;
-use orka_host::tree::TreeEntry;
 use orka_policy::{Caller, ImageRoot, ImageWrites, Job, View};
 use orka_runtime::Sandbox;
-use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
+use orka_runtime::sandbox::{Action, Attributes, Operation, Overlay, Upper};
 
+use self::mount_points::{mount_points, tree_of};
+pub(super) use self::user::run_as;
 use super::layout::Layout;
 use super::{git, system};
 use crate::Error;
@@ -50,11 +53,18 @@ pub(super) fn add_to(
             true => std::fs::read(&file).unwrap_or_default().into(),
             false => text.as_bytes().into(),
         };
+        // A mount spares a writable root the copy of the file and its directory to the disk.
+        let (mode, read_only) = (0o644, false);
+        let is_whole = |writes: &ImageWrites| writes.places.iter().any(|place| place == "/");
         layout.add(
             file,
-            Action::File {
-                mode: 0o644,
-                content,
+            match root.writes.as_ref().is_some_and(is_whole) {
+                true => Action::BoundFile {
+                    mode,
+                    content,
+                    read_only,
+                },
+                false => Action::File { mode, content },
             },
         );
     }
@@ -104,7 +114,7 @@ pub(super) fn add_to(
 pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot, view: &View) {
     let upper = match &root.writes {
         None => Upper::Seeded(tree_of(mount_points(&sandbox.filesystem))),
-        Some(writes) => open_for_writing(&mut sandbox.filesystem, &root.directory, writes),
+        Some(writes) => writable::open(&mut sandbox.filesystem, root, writes),
     };
     let lower = Vec::from_iter(root.access_layer.iter().chain([&root.directory]).cloned());
     let overlay = Action::Overlay(Overlay { lower, upper });
@@ -135,79 +145,6 @@ pub(super) fn use_as_root(sandbox: &mut Sandbox, root: &ImageRoot, view: &View) 
     process.look_up_home = !process.environment.iter().any(|(name, _)| name == "HOME");
     process.no_shell_fallback = true;
     process.privileged_workdir = true;
-}
-
-/// Changes `operations` to leave the places of `writes` writable, and returns the upper layer.
-fn open_for_writing(operations: &mut Vec<Operation>, image: &Path, writes: &ImageWrites) -> Upper {
-    let (top, temporary) = (Path::new("/"), Path::new("/tmp"));
-    let mut places = BTreeSet::from_iter(writes.places.iter().map(PathBuf::as_path));
-    let is_whole = places.remove(top);
-    places.insert(temporary);
-    let make = |place| Operation::new(place, Action::Directory { mode: 0o755 });
-    operations.splice(..0, places.iter().map(make));
-
-    let mut needed = mount_points(operations);
-    let is_in_the_way = |path: &Path, wants_directory: bool| {
-        let found = image
-            .join(path.strip_prefix(top).unwrap_or(path))
-            .symlink_metadata();
-        found.is_ok_and(|found| found.is_symlink() || found.is_dir() != wants_directory)
-    };
-    let covered = needed
-        .iter()
-        .filter(|&(path, &kind)| is_in_the_way(path, kind));
-    let covered = BTreeSet::from_iter(covered.flat_map(|(path, _)| path.ancestors()));
-    needed.retain(|path, _| covered.contains(path));
-    let seed = tree_of(needed);
-
-    // A mount of its own keeps a place writable when the root is made read-only.
-    let mounts = places.iter().filter(|_| !is_whole);
-    let mounts = mounts.map(|place| Operation::new(place, Action::Rebind { read_only: false }));
-    let open = Operation::new(temporary, Action::Chmod { mode: 0o1777 });
-    operations.splice(places.len()..places.len(), mounts.chain([open]));
-    operations.retain(|operation| {
-        !(is_whole && operation.dest == top && matches!(operation.action, Action::Restrict(_)))
-    });
-    Upper::Throwaway {
-        directory: writes.directory.clone(),
-        seed,
-    }
-}
-
-/// What `operations` need in the root itself, as opposed to in one of their mounts, with whether
-/// each is a directory.
-fn mount_points(operations: &[Operation]) -> BTreeMap<&Path, bool> {
-    let mut mounts: Vec<&Path> = Vec::new();
-    let mut is_directory: BTreeMap<&Path, bool> = BTreeMap::new();
-    for Operation { dest, action, .. } in operations {
-        if dest.parent().is_none() || mounts.iter().any(|mount| is_within(dest, mount)) {
-            continue;
-        }
-        is_directory.extend(dest.ancestors().skip(1).map(|parent| (parent, true)));
-        let wants_directory = match action {
-            Action::Symlink { .. } => continue,
-            Action::File { .. } | Action::BoundFile { .. } | Action::Socket(_) => false,
-            Action::Bind(Bind {
-                source: Source::Path(host) | Source::Resolved(host),
-                ..
-            }) => host.metadata().map_or(true, |found| found.is_dir()),
-            _ => true,
-        };
-        is_directory.insert(dest, wants_directory);
-        mounts.extend((!matches!(action, Action::Directory { .. })).then_some(dest.as_path()));
-    }
-    is_directory
-}
-
-fn tree_of(is_directory: BTreeMap<&Path, bool>) -> Vec<TreeEntry> {
-    let entries = is_directory.into_iter().filter_map(|(path, is_directory)| {
-        Some(TreeEntry {
-            name: path.file_name()?.to_owned(),
-            depth: path.iter().count() - 2,
-            is_directory,
-        })
-    });
-    entries.collect()
 }
 
 /// The usual advice for a missing program is to share it from the host, which is no use in an image.

@@ -27,7 +27,7 @@ const CHANGING_OWNERS: &str = "chown chown32 lchown lchown32 fchown fchown32 fch
 const FIRST_FREE_PORT: u16 = 1024;
 
 /// Makes the caller the image's user.
-pub(super) fn run_as(sandbox: &mut Sandbox, job: &Job, root: &ImageRoot) -> Result<(), Error> {
+pub(crate) fn run_as(sandbox: &mut Sandbox, job: &Job, root: &ImageRoot) -> Result<(), Error> {
     let (uid, gid) = (root.uid, root.gid);
     match root.writes.as_ref().filter(|writes| writes.has_other_users) {
         Some(writes) => {
