@@ -19,7 +19,7 @@ pub fn read_env_file(file: &Path) -> Result<Vec<Variable>, Error> {
     // A line may hold a secret, so the error does not quote it.
     parse(&content.map_err(Error::io("read", file))?).map_err(|line| {
         Error::Refused(format!(
-            "{}:{line}: write NAME=VALUE or NAME, in UTF-8, with no space in the name and no `export`",
+            "{}:{line}: write NAME=VALUE or NAME on a line of its own, in UTF-8, with no space in the name and no `export`",
             Printable(file)
         ))
     })
@@ -33,6 +33,10 @@ fn parse(content: &[u8]) -> Result<Vec<Variable>, usize> {
     let mut variables = Vec::new();
     for (line, number) in content.split(|&byte| byte == b'\n').zip(1usize..) {
         let line = line.strip_suffix(b"\r").unwrap_or(line).trim_ascii_start();
+        // In a file whose lines end in a carriage return alone, a comment would hide all the rest.
+        if line.contains(&b'\r') {
+            return Err(number);
+        }
         if line.is_empty() || line.starts_with(b"#") {
             continue;
         }
@@ -57,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_counted() {
-        for bad in ["export A=1", "=1", "A =1", "A=\0"] {
+        for bad in ["export A=1", "=1", "A =1", "A=\0", "#\rA=1"] {
             assert_eq!(parse(format!("# note\n\n{bad}").as_bytes()).err(), Some(3));
         }
     }
