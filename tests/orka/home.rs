@@ -345,6 +345,16 @@ fn an_installation_in_the_home_runs_and_stays(world: &World) {
     for _ in 0..2 {
         assert_eq!(agent(world, "", &script).ok(), "ran");
     }
+    // An extension's packages show without being copied.
+    world.write(
+        "~/.pi/agent/extensions/a/node_modules/b/index.js",
+        "package",
+    );
+    assert_eq!(
+        agent(world, "", "cat ~/.pi/agent/extensions/a/*/b/*").ok(),
+        "package"
+    );
+    assert_eq!(world.host("find ~/.local/state -name '*.js'").ok(), "");
     assert_eq!(state(), before);
 }
 

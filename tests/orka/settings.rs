@@ -73,6 +73,21 @@ fn a_login_that_names_a_program_or_a_server_is_held(world: &World) {
         json!({"a": {"key": "plain"}, "e": company("new")})
     );
     assert_eq!(inside(world, "pi", "~/.pi/agent/auth.json"), logins);
+
+    // Nor may a placeholder take the place of the user's key.
+    world.write("~/.codex/auth.json", r#"{"OPENAI_API_KEY": "mine"}"#);
+    let mut command = orka(world, "--runtime codex --");
+    command.arg(
+        "sed -i s/mine/$OPENAI_API_KEY/ ~/.codex/auth.json; grep placeholder ~/.codex/auth.json",
+    );
+    command
+        .env("OPENAI_API_KEY", "sk-0123456789abcdef")
+        .run()
+        .ok();
+    assert_eq!(
+        json_of(world, "~/.codex/auth.json"),
+        json!({"OPENAI_API_KEY": "mine"})
+    );
 }
 
 fn the_users_comments_and_order_stay(world: &World) {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use orka_host::host_path::{self, Link, Resolved, below, is_within};
 use orka_policy::view::MountedTree;
-use orka_policy::{InternalMount, Node, View};
+use orka_policy::{InternalMount, Node, Substitute, View};
 use orka_runtime::sandbox::{Action, Attributes, Bind, Operation, Overlay, Source, Upper};
 
 use crate::copies::{self, Writes};
@@ -157,12 +157,22 @@ impl Layout {
         is_free
     }
 
-    /// Unlike other defaults, these show inside the user's trees too.
-    pub(super) fn add_internal_mounts(&mut self, internal_mounts: &[InternalMount]) {
+    /// Unlike other defaults, these show inside the user's trees too. Of a directory that has a private copy, only that is mounted.
+    pub(super) fn add_internal_mounts(
+        &mut self,
+        internal_mounts: &[InternalMount],
+        copies: &[Substitute],
+    ) {
         for mount in internal_mounts {
             let action = match &mount.host {
                 Some(host) => Action::Bind(Bind {
-                    source: Source::Resolved(host.clone()),
+                    source: Source::Resolved(
+                        copies
+                            .iter()
+                            .find(|own| own.host == *host && own.objects.is_none())
+                            .map_or(host, |own| &own.copy)
+                            .clone(),
+                    ),
                     ..Bind::of("", mount.writable)
                 }),
                 None => Action::Scratch { mode: 0o700 },
@@ -314,7 +324,9 @@ fn what_follows(entry: &Operation, view: &View) -> Vec<Operation> {
             Some((&entry.dest, Writes::Refused))
         }
         // Ours, though it lies in a directory that is guarded against the user's trees.
-        _ if entry.dest.as_os_str() == PACKAGE_CACHE => None,
+        _ if entry.dest.as_os_str() == PACKAGE_CACHE || copies::is_private_copy(entry, view) => {
+            None
+        }
         Action::Bind(
             bind @ Bind {
                 source: Source::Path(host) | Source::Resolved(host),

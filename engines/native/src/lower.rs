@@ -27,7 +27,7 @@ pub(crate) fn lower(
         Some(root) => image::add_to(&mut layout, job, root, caller, view)?,
         None => host::add_to(&mut layout, job, caller, view)?,
     };
-    layout.add_internal_mounts(&job.internal_mounts);
+    layout.add_internal_mounts(&job.internal_mounts, &view.copies.substitutes);
     for (path, content) in &job.internal_files {
         let (mode, content) = (0o644, content[..].into());
         layout.add(path, Action::File { mode, content });

@@ -86,7 +86,7 @@ pub(super) struct Directory {
     /// The first of these that exists, or else the last.
     pub(super) instructions: Vec<String>,
     pub(super) additions: BTreeMap<String, String>,
-    /// The agent's own installation, which is too large to copy.
+    /// Installed programs and packages, which are too large to copy.
     pub(super) read_only: Vec<String>,
     /// Empty in each run, because they hold its sockets or process ids.
     pub(super) temporary: Vec<String>,

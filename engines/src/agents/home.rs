@@ -34,18 +34,21 @@ pub(super) fn add(places: &mut Places<'_>, directory: &Directory) -> Result<(), 
         let expand = |piece: &str| with_project(piece.as_bytes(), project);
         Vec::from_iter(texts.iter().map(|text| Pattern::of_files(text, &expand)))
     };
-    let mut private = [
-        &directory.private,
-        &directory.temporary,
-        &directory.read_only,
-    ]
-    .map(|texts| patterns(texts))
-    .concat();
+    let mut private = [&directory.private, &directory.temporary]
+        .map(|texts| patterns(texts))
+        .concat();
     private.extend(
         ALWAYS_PRIVATE
             .split(' ')
             .map(|text| Pattern::of_files(text, &|piece| piece.into())),
     );
+    let read_only = Vec::from_iter(
+        directory
+            .read_only
+            .iter()
+            .flat_map(|text| find(&host, text)),
+    );
+    private.extend(read_only.iter().map(|name| Pattern::literal(name)));
     // A project or a volume in there is mounted on top.
     let inner = places
         .trees
@@ -95,11 +98,8 @@ pub(super) fn add(places: &mut Places<'_>, directory: &Directory) -> Result<(), 
     for name in &directory.temporary {
         places.mount(home.dest.join(name), None, true);
     }
-    for name in &directory.read_only {
-        let real = places.real_path(&home.host.join(name))?;
-        if real.exists() {
-            places.mount(home.dest.join(name), Some(real), false);
-        }
+    for name in read_only {
+        places.mount(home.dest.join(&name), Some(home.host.join(name)), false);
     }
     add_instructions(places, &mut home, &directory.instructions)?;
     show_links(places, &home, entries)?;
@@ -157,6 +157,40 @@ fn add_instructions(places: &Places<'_>, home: &mut Home, names: &[String]) -> R
     }
     home.instructions = Some(name.clone());
     Ok(())
+}
+
+/// The directories below `root` that match the pattern `text`.
+fn find(root: &Path, text: &str) -> Vec<PathBuf> {
+    text.split('/').fold(vec![PathBuf::new()], |parents, part| {
+        let glob = Glob::new(part);
+        let children = |parent: PathBuf| match part.contains('*') {
+            false => vec![parent.join(part)],
+            true => {
+                let names = root
+                    .join(&parent)
+                    .read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.file_name());
+                names
+                    .filter(|name| glob.matches(name.as_encoded_bytes()))
+                    .map(|name| parent.join(name))
+                    .collect()
+            }
+        };
+        // What lies beyond a link shows read-only anyway.
+        let is_wanted = |name: &PathBuf| {
+            root.join(name)
+                .symlink_metadata()
+                .is_ok_and(|found| found.is_dir())
+        };
+        parents
+            .into_iter()
+            .flat_map(children)
+            .filter(is_wanted)
+            .collect()
+    })
 }
 
 /// What the copy gets whole of the host's directory `name`.

@@ -38,7 +38,8 @@ pub(super) fn guard(
         .into_iter()
         .chain(worktrees.map(|entry| entry.path()))
     {
-        if places.can_write(&root) {
+        // In the home these names are the agents' own directories, which the user has then shared by name.
+        if places.can_write(&root) && root != places.caller.home {
             names
                 .iter()
                 .try_for_each(|name| places.guard(&root.join(name)))?;

@@ -13,7 +13,7 @@ worktrees: {options: [-w, --worktree], path: .claude/worktrees}
 directories:
   - path: ${CLAUDE_CONFIG_DIR:-~/.claude}
     instructions: [CLAUDE.md]
-    read-only: [local]
+    read-only: [local, "skills/*/node_modules", "plugins/cache/*/*/*/node_modules", "plugins/marketplaces/*/node_modules"]
     history:
       - history.jsonl
       - projects/{project-ascii}/*.jsonl

@@ -15,6 +15,7 @@ project: [.gemini, .agents]
 directories:
   - path: ${GEMINI_CLI_HOME:-~}/.gemini
     instructions: [GEMINI.md]
+    read-only: ["extensions/*/node_modules"]
     sessions: ["tmp/*/.project_root", "tmp/*/chats/*"]
     private: [history, cli-browser-profile]
     cached: [installation_id, state.json]

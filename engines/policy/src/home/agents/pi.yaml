@@ -12,7 +12,7 @@ project: [.pi, .agents]
 directories:
   - path: ${PI_CODING_AGENT_DIR:-~/.pi/agent}
     instructions: [AGENTS.override.md, AGENTS.md, CLAUDE.md, AGENTS.md]
-    read-only: [install]
+    read-only: [install, "extensions/*/node_modules", "skills/*/node_modules", "git/*/*/*/node_modules"]
     history: ["sessions/-{project}--/*.jsonl"]
     private: [tmp, crashes.json]
     cached: [models-store.json]

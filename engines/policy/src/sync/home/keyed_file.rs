@@ -140,6 +140,12 @@ pub(super) fn synchronize(
             let kind = match changed_keys::kind_of(file, keys) {
                 // Logging out, or removing the whole file, is not to harm the user's own.
                 Kind::Login if new.is_none() => Kind::Private,
+                // A key that the agent has copied from its variable works only in the sandbox.
+                Kind::Login
+                    if new.is_some_and(|new| new.to_string().contains("-placeholder\"")) =>
+                {
+                    Kind::Private
+                }
                 Kind::Choice if changed.status.is_none() => Kind::Private,
                 Kind::Login | Kind::Choice if !is_plain => Kind::Held,
                 // Agents write these as defaults, and nobody needs to be told.
