@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         a_name_that_an_overlay_has_missed_is_shadowed,
         a_directory_that_replaces_a_mount_is_watched,
         a_change_in_a_moved_tree_ends_the_sandbox,
+        the_command_cannot_move_a_tree_away_from_the_watcher,
         a_later_mount_shows_only_where_nothing_is_protected,
         a_flood_of_changes_loses_nothing,
         running_out_of_watches_is_reported_and_survived,
@@ -327,5 +328,29 @@ fn the_watch_ends_with_the_launcher(world: &World) {
         inside.0.finish();
         let is_reaped = !std::path::Path::new(&format!("/proc/{watcher}")).exists();
         assert!(is_reaped || signal == Signal::KILL);
+    }
+}
+
+/// The home and `/tmp` are writable, so the directories that lead to a tree there could be renamed.
+fn the_command_cannot_move_a_tree_away_from_the_watcher(world: &World) {
+    for top in [world.path("~/code"), world.root.join("beside")] {
+        let world = &world.at(world.home.clone(), top.join("group/project"));
+        let mut inside = Inside::new(world, &[]);
+        let top = top.display();
+        assert_eq!(
+            inside.ask(&format!(
+                "mkdir {top}/new && mv {top}/new {top}/other && echo moved"
+            )),
+            "moved"
+        );
+        for directory in [format!("{top}"), format!("{top}/group")] {
+            assert!(
+                inside
+                    .ask(&format!("mv {directory} {directory}2"))
+                    .contains("busy")
+            );
+        }
+        world.write(".env", "secret");
+        inside.await_shadows(".env");
     }
 }

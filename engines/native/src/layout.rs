@@ -3,6 +3,7 @@
 //! The user's trees win: a default that lies in one of them is left out, unless a fresh mount of
 //! the kernel's or of temporary space stands between the two, as with `--ro /` and `/tmp`.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -250,7 +251,14 @@ impl Layout {
         operations.extend(trees);
         operations.sort_by_cached_key(|entry| entry.dest.components().count());
         for index in (0..operations.len()).rev() {
-            let following = what_follows(&operations[index], view);
+            let following = match &operations[index] {
+                Operation {
+                    dest,
+                    action: Action::Scratch { .. },
+                    ..
+                } => pins_above_trees(dest, view),
+                operation => what_follows(operation, view),
+            };
             operations.splice(index + 1..index + 1, following);
         }
         if is_etc_writable {
@@ -314,6 +322,33 @@ impl Layout {
         }
         dest.to_owned()
     }
+}
+
+/// The watcher finds a tree by its path, so the command must not rename a directory above one. These
+/// pin those in the scratch directory `root`, before it has mounts that pinning would have to copy.
+fn pins_above_trees(root: &Path, view: &View) -> Vec<Operation> {
+    let outermost = view.trees.iter().filter(|tree| {
+        let is_between = |other: &MountedTree| {
+            other.dest != tree.dest
+                && is_within(&tree.dest, &other.dest)
+                && is_within(&other.dest, root)
+        };
+        view.shadows.need_watching() && !view.trees.iter().any(is_between)
+    });
+    let parents = outermost.filter_map(|tree| below(tree.dest.parent()?, root));
+    let mut operations = Vec::new();
+    for parent in BTreeSet::from_iter(parents.filter(|parent| *parent != "")) {
+        let above = parent.ancestors().filter(|directory| *directory != "");
+        operations.push(Operation::new(
+            root.join(parent),
+            Action::Directory { mode: 0o755 },
+        ));
+        operations.push(Operation::new(
+            root,
+            Action::Pin(above.map(Path::to_owned).collect()),
+        ));
+    }
+    operations
 }
 
 /// The shadows and the private copies for the host tree that `entry` shows, if it shows one.
