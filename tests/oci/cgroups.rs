@@ -226,7 +226,8 @@ fn events_report_usage_and_lack_of_memory(world: &World) {
         (&json!("stats"), &json!(1), &json!(16 << 20))
     );
     let mut events = bundle.command("events --interval 1h one").start();
-    assert!(events.line().contains("\"stats\""));
+    let start = r#"{"type":"stats","id":"one","data":{"#;
+    assert!(events.line().starts_with(start));
     assert_eq!(bundle.exec("one", ALLOCATE).status, 137);
     assert_eq!(
         serde_json::from_str::<Value>(&events.line()).unwrap(),

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use orka_cli_common::message;
 use orka_oci::Status;
 use serde_json::json;
 
-use super::inspect::print_json;
 use super::{Invocation, VerbError, refusal};
 
 /// Print a container's usage and out-of-memory events as lines of JSON, until it stops
@@ -45,8 +45,16 @@ pub fn events(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
             "cannot report on {id}: it has no cgroup of its own"
         )));
     }
-    let print = |event| print_json(serde_json::to_string(&event));
-    let print_usage = || print(json!({ "type": "stats", "id": id, "data": cgroup.stats()? }));
+    // The properties are in runc's order, which scripts match on. An id needs no quoting.
+    let print = |kind: &str, rest: &str| {
+        message::print(format!("{{\"type\":\"{kind}\",\"id\":\"{id}\"{rest}}}\n"))
+    };
+    let print_usage = || {
+        Ok(print(
+            "stats",
+            &format!(",\"data\":{}", json!(cgroup.stats()?)),
+        ))
+    };
     if stats {
         return print_usage();
     }
@@ -69,7 +77,7 @@ pub fn events(invocation: &Invocation<'_>) -> Result<u8, VerbError> {
         match &mut watch {
             Some(watch) => {
                 if watch.wait(pause)? {
-                    status = print(json!({ "type": "oom", "id": id }))?;
+                    status = print("oom", "");
                 }
             }
             None => std::thread::sleep(pause),
