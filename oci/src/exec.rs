@@ -85,6 +85,7 @@ impl Container {
         sandbox.cgroup = match cgroup {
             Some(path) => Cgroup::Below(record.cgroup.clone(), path),
             None if record.cgroup.is_empty() => Cgroup::Callers,
+            None if record.cgroup.is_v2_leaf()? => Cgroup::Below(record.cgroup.clone(), "/".into()),
             None => Cgroup::Beside(record.cgroup.clone(), init_pid),
         };
         if let Some(flags) = inherited.filter_flags {

@@ -249,6 +249,12 @@ fn exec_follows_init_into_a_sub_cgroup(world: &World) {
             "cd /sys/fs/cgroup; cd pids; mkdir a b && echo 1 >a/cgroup.procs",
         )
         .ok();
+    if std::fs::exists("/sys/fs/cgroup/cgroup.controllers").unwrap() {
+        // It stays at the top for as long as that can hold processes.
+        assert_eq!(bundle.exec("one", "cat /proc/self/cgroup").ok(), "0::/");
+        let enable = "echo +memory >/sys/fs/cgroup/cgroup.subtree_control";
+        bundle.exec("--cgroup b one", enable).ok();
+    }
     let own = "grep -o '/[ab]$' /proc/self/cgroup";
     assert_eq!(
         (
