@@ -239,6 +239,8 @@ impl Engine<'_> {
 
     /// From a volume, which saves installing them again.
     fn runs_real_agents(&self) {
+        // Codex's settings are written after the home is handed to the user, who must own this too.
+        self.world.host("mkdir -p ~/.codex").ok();
         for name in ["pi", "claude-code", "codex"] {
             real_agents::completes_a_tool_call(self.world, name, || {
                 self.orka(&format!(
