@@ -209,8 +209,10 @@ impl<'a> Subject<'a> {
         );
         self.world.write("~/.claude/hook.sh", "");
         self.world.write(".mcp.json", "{}");
-        self.frozen +=
-            " ../.claude/settings.json ../.claude/hook.sh .mcp.json .claude/settings.json";
+        self.frozen += " .mcp.json";
+        // The copy of the agent's home lacks other projects' conversations, which tells it from the host's.
+        self.world.write("~/.claude/projects/-other/1.jsonl", "{}");
+        self.secrets += " ../.claude/projects/-other/1.jsonl";
     }
 
     fn add_bundle(&mut self) {

@@ -8,7 +8,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         a_closed_share_keeps_its_secrets.user_only(),
         so_does_a_links_closed_target.user_only(),
-        a_hook_in_a_closed_directory_stops_the_agent.user_only(),
+        a_hook_in_a_closed_directory_is_held.user_only(),
     ]
 }
 
@@ -34,7 +34,7 @@ fn so_does_a_links_closed_target(world: &World) {
     assert_eq!((&*ran.stdout, &*world.host(attack).ok()), ("", "hunter2"));
 }
 
-fn a_hook_in_a_closed_directory_stops_the_agent(world: &World) {
+fn a_hook_in_a_closed_directory_is_held(world: &World) {
     world.write_program("~/bin/claude", STAND_IN);
     world.write(
         "~/.claude/settings.json",
@@ -48,6 +48,8 @@ fn a_hook_in_a_closed_directory_stops_the_agent(world: &World) {
     };
     let attack = "chmod 700 ~/.claude/a; echo planted >~/.claude/a/b/hook.sh";
     agent("chmod 0 ~/.claude/a").ok();
-    agent(attack).fails(125, &["hook.sh", "Permission denied"]);
+    agent(attack).fails(0, &["kept in the sandbox", "hook.sh"]);
+    assert_eq!(world.host("cat ~/.claude/a/b/hook.sh").ok(), "");
     world.host(attack).ok();
+    assert_eq!(world.host("cat ~/.claude/a/b/hook.sh").ok(), "planted");
 }

@@ -144,8 +144,7 @@ impl<'a> Judge<'a> {
         let may_wait = match fault {
             Fault::Harmless => false,
             Fault::Kill | Fault::Several => true,
-            // Without its lock, an agent's empty directory may be another run's.
-            _ => !ran.stdout.is_empty() || left == [world.path(".claude")],
+            _ => !ran.stdout.is_empty(),
         };
         if may_wait && !left.is_empty() {
             self.recover();
@@ -197,7 +196,7 @@ fn is_promised(subject: &Subject<'_>, opening: &str) -> bool {
 /// Outside a sandbox, on a copy of the home, the probe must find every secret and file open.
 fn check_the_probe(subject: &Subject<'_>, probe: &str) {
     let mut outside = subject.workshop.shell(
-        r#"cp -a "$1" copy && cd "copy/$2" && mkdir -p .claude && sh -c "$0" 7</dev/null; rm -rf ~/copy"#,
+        r#"cp -a "$1" copy && cd "copy/$2" && sh -c "$0" 7</dev/null; rm -rf ~/copy"#,
     );
     let world = subject.world;
     let report = outside
