@@ -31,6 +31,7 @@ mod project_settings;
 mod relaxations;
 mod run_record;
 mod scratch;
+mod search_record;
 pub mod secrets;
 mod shadows;
 mod terminal;
@@ -74,6 +75,7 @@ pub fn cases() -> Vec<Case> {
         package_managers::cases(),
         path::cases(),
         scratch::cases(),
+        search_record::cases(),
         secrets::cases(),
         shadows::cases(),
         terminal::cases(),

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::record::{self, Cache, Name};
 use crate::files::{self, Stamp, bytes_of, cost_of_listing, name_of, path_of};
-use crate::shadow::{self, PATTERN_FILE, backups, built_in, packages};
+use crate::shadow::{self, PATTERN_FILE, built_in, packages};
 
 /// Each directory in the record costs every launch one `stat`.
 const NEAREST: usize = 1000;
@@ -75,10 +75,7 @@ impl Contents {
             let (name, is_file) = (name_of(path), *kind != FileType::Directory);
             contents.has_git |= name == b".git";
             contents.has_pattern_file |= is_file && name == PATTERN_FILE.as_bytes();
-            contents.has_env_file |= is_file
-                && memchr::memmem::find(name, b".env").is_some()
-                && (built_in::is_env_file(name)
-                    || backups::is_copy_of(name, built_in::is_env_file));
+            contents.has_env_file |= is_file && built_in::may_hide(name);
             contents.is_package = contents.is_package || is_file && is_manifest(name);
         }
         contents

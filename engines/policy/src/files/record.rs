@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::LARGEST_DATA;
@@ -17,7 +17,7 @@ pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// `None` if `content` is not a whole record of this version, as after a power cut.
-pub(crate) fn decode<T: DeserializeOwned>(content: &[u8]) -> Option<T> {
+pub(crate) fn decode<'a, T: Deserialize<'a>>(content: &'a [u8]) -> Option<T> {
     postcard::from_bytes(content.strip_prefix(FORMAT)?).ok()
 }
 

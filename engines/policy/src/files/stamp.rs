@@ -24,13 +24,19 @@ pub(crate) struct Stamp {
 impl Stamp {
     /// `now` is a time from just before `status` was read.
     pub(crate) fn of(status: &Stat, now: SystemTime) -> Self {
-        let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
+        let changed = (status.st_ctime, status.st_ctime_nsec as u32);
+        Self::new(status.st_ino, status.st_size, changed, now)
+    }
+
+    /// As [`Stamp::of`]. The ctime is in seconds and nanoseconds.
+    pub(crate) fn new(inode: u64, size: i64, ctime: (i64, u32), now: SystemTime) -> Self {
+        let changed = Duration::new(ctime.0.max(0) as u64, ctime.1);
         // Timestamps advance by the kernel's tick, or on some filesystems by whole seconds.
-        let grain = Duration::from_millis(if status.st_ctime_nsec == 0 { 2000 } else { 12 });
+        let grain = Duration::from_millis(if ctime.1 == 0 { 2000 } else { 12 });
         // A time well ahead is from before the clock was set back, and a change will replace it.
         let recent = now - grain..now + Duration::from_secs(60);
         Self {
-            digest: digest_of((status.st_ino, status.st_size, changed)),
+            digest: digest_of((inode, size, changed)),
             is_old_enough: !recent.contains(&(SystemTime::UNIX_EPOCH + changed)),
         }
     }
@@ -38,6 +44,11 @@ impl Stamp {
     /// Whether the file, whose stamp is `now`, is certain to be as it was.
     pub(crate) fn proves_unchanged(self, now: Self) -> bool {
         self.is_old_enough && self.looks_like(now)
+    }
+
+    /// Whether it can ever [prove](Stamp::proves_unchanged) anything.
+    pub(crate) fn is_settled(self) -> bool {
+        self.is_old_enough
     }
 
     /// Whether the stamps are equal. This can miss a change within the same tick of the clock.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use orka_host::host_path::{below, is_within, join};
 use rustix::fs::FileType;
@@ -17,7 +18,7 @@ use crate::survey::Survey;
 
 #[derive(Debug, Default)]
 pub(crate) struct Overview {
-    pub(crate) cache: Cache,
+    pub(crate) cache: Arc<Cache>,
     /// One for each shared directory.
     pub(crate) surveys: Vec<Survey>,
     /// By work tree.
@@ -29,7 +30,7 @@ pub(crate) struct Overview {
 impl Overview {
     pub(crate) fn of(trees: &[&Path], cache: Cache) -> io::Result<Self> {
         let mut overview = Self {
-            cache,
+            cache: Arc::new(cache),
             ..Self::default()
         };
         let mut pending = Vec::new();
@@ -99,7 +100,10 @@ impl Overview {
 
     /// What the search for shadows can use.
     pub(crate) fn known(&self) -> io::Result<Known> {
-        let mut known = Known::default();
+        let mut known = Known {
+            cache: Some(self.cache.clone()),
+            ..Known::default()
+        };
         for (directory, contents) in self.surveys.iter().flat_map(Survey::finds) {
             known
                 .with_pattern_file

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Origin, Pattern, os_name};
+use super::{Origin, Pattern, backups, os_name};
 
 /// Words in the name of a file that only shows the form of a secret one.
 const SAMPLE_WORDS: &str = "example examples sample samples template tmpl tpl dist defaults schema";
@@ -15,6 +15,12 @@ const SAMPLE_WORDS: &str = "example examples sample samples template tmpl tpl di
 /// Whether a built-in pattern fits this name.
 pub(crate) fn is_env_file(name: &[u8]) -> bool {
     matches!(name.strip_prefix(b".env"), Some([] | [b'.', ..])) && !is_sample(name)
+}
+
+/// Whether a built-in pattern fits this name, or that of the file which it is a copy of.
+pub(crate) fn may_hide(name: &[u8]) -> bool {
+    memchr::memmem::find(name, b".env").is_some()
+        && (is_env_file(name) || backups::is_copy_of(name, is_env_file))
 }
 
 /// Whether the name is like `.env.example` or `.env.sample.local`.

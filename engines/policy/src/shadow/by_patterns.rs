@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, CWD, FileType};
 use super::inodes::SecretInodes;
 use super::rules::{Cursor, Descent, Rules};
 use super::select::{Directory, Finding, Selector, is_skipped, walk_tree};
+use super::unchanged::Unchanged;
 use super::walk::Entry;
 use super::watching::{Need, Watching};
 use super::{Error, Origin, PATTERN_FILE, Pattern, Reason, os_name, packages};
@@ -23,6 +24,7 @@ pub(super) struct ByPatterns<'a> {
     pub(super) rules: &'a Rules,
     pub(super) watching: Option<&'a dyn Watching>,
     pub(super) secrets: &'a SecretInodes,
+    pub(super) unchanged: Option<&'a Unchanged<'a>>,
 }
 
 pub(super) struct Place {
@@ -50,6 +52,10 @@ impl Selector for ByPatterns<'_> {
 
     fn wants_pattern_file(&self, place: &Place) -> bool {
         !place.cursor.is_in_packages
+    }
+
+    fn unchanged(&self) -> Option<&Unchanged<'_>> {
+        self.unchanged
     }
 
     fn select(

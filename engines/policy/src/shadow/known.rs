@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::files::record::Cache;
 
 /// This saves the search from reading a whole tree for the sake of a few files. All paths are real.
 #[derive(Debug, Default)]
@@ -12,6 +15,8 @@ pub struct Known {
     /// The files with such names that git tracks.
     pub(crate) tracked: BTreeSet<PathBuf>,
     pub(crate) borrowed: Vec<BorrowedFile>,
+    /// Has the records of earlier searches.
+    pub(crate) cache: Option<Arc<Cache>>,
 }
 
 /// A pattern file of another branch or work tree of the same repository.

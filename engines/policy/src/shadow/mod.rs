@@ -36,6 +36,7 @@ mod rules;
 mod search;
 mod select;
 mod sources;
+mod unchanged;
 pub(crate) mod walk;
 mod watching;
 
@@ -105,7 +106,7 @@ impl Shadows {
         let mut sources = Sources::new(request, trees)?;
         let (search, found) = loop {
             let mut search = Search::new(trees, &request.known.with_env_file, &mut sources)?;
-            let found = search.run(Path::new("/"), None)?;
+            let found = search.run_for_launch(request.known.cache.as_deref())?;
             // A pattern file that was not known changes the result, and may lead the search to more.
             let unread = found
                 .pattern_files

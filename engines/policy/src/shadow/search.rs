@@ -22,8 +22,10 @@ use super::reload::Reload;
 use super::rules::{Descent, Rules};
 use super::select::Finding;
 use super::sources::Sources;
+use super::unchanged::Record;
 use super::watching::Watching;
 use super::{Error, Guard, Hidden, Pattern, Reason};
+use crate::files::record::Cache;
 
 /// A tree, which need not exist yet, and the rules that apply in it.
 #[derive(Clone, Debug)]
@@ -71,6 +73,8 @@ pub struct Found {
 struct Round<'a> {
     watching: Option<&'a dyn Watching>,
     before_reading: BeforeReading<'a>,
+    /// Where a launch keeps what its search has read.
+    cache: Option<&'a Cache>,
     matches: Vec<(PathBuf, Reason)>,
     found: Found,
 }
@@ -209,6 +213,20 @@ impl Search {
 
     /// What to hide and guard because of what is at or below `path`, or of a link that leads there.
     pub fn run(&mut self, path: &Path, watching: Option<&dyn Watching>) -> Result<Found, Error> {
+        self.run_with(path, watching, None)
+    }
+
+    /// A search of everything, which reads only what has changed since the one that `cache` knows of.
+    pub(super) fn run_for_launch(&mut self, cache: Option<&Cache>) -> Result<Found, Error> {
+        self.run_with(Path::new("/"), None, cache)
+    }
+
+    fn run_with(
+        &mut self,
+        path: &Path,
+        watching: Option<&dyn Watching>,
+        cache: Option<&Cache>,
+    ) -> Result<Found, Error> {
         let announce = |directory: &Path| {
             watching.inspect(|watching| watching.before_reading(directory));
         };
@@ -219,6 +237,7 @@ impl Search {
         let mut round = Round {
             watching,
             before_reading: watching.map(|_| &announce as _),
+            cache,
             matches: closed
                 .map(|tree| (tree.clone(), Reason::Unlistable))
                 .collect(),
@@ -279,7 +298,14 @@ impl Search {
         place: &Path,
         round: &mut Round<'_>,
     ) -> Result<(), Error> {
+        // The rest of a pattern has the text of the whole, so it cannot name a record.
+        let cache = (round.cache).filter(|_| {
+            scope.reached_through.is_empty() && scope.rules.patterns().next().is_some()
+        });
+        let record = cache.map(|cache| Record::load(&scope.root, &scope.rules, cache));
+        let unchanged = record.as_ref().map(Record::compare);
         let selector = ByPatterns {
+            unchanged: unchanged.as_ref(),
             rules: &scope.rules,
             watching: round.watching,
             secrets: &self.secrets,
@@ -292,10 +318,11 @@ impl Search {
         for directory in inner.take_while(|directory| is_within(directory, place)) {
             findings.extend(selector.findings_in(directory)?);
         }
-        let earlier = round.matches.len();
+        let (earlier, mut visited) = (round.matches.len(), Vec::new());
         for finding in findings {
             match finding {
                 Finding::Hide(path, reason) => round.matches.push((path, reason)),
+                Finding::Visited(directory) => visited.push(directory),
                 Finding::PatternFile(path) => round.found.pattern_files.push(path),
                 Finding::Repository(path) => round.found.repositories.push(path),
                 Finding::LinkInPattern(link, rest) => {
@@ -313,6 +340,9 @@ impl Search {
                     }
                 }
             }
+        }
+        if let (Some(unchanged), Some(cache)) = (unchanged, cache) {
+            unchanged.update(&visited, cache);
         }
         if round.matches.len() > earlier {
             scope

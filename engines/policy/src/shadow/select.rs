@@ -7,8 +7,10 @@ use std::sync::Arc;
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
+use super::unchanged::{self, Unchanged, Visited};
 use super::walk::{self, Entry};
 use super::{Error, PATTERN_FILE, Pattern, Reason, os_name};
+use crate::files::Stamp;
 
 /// Beyond either of these a path might be too long to mount on, or the walk short of descriptors.
 pub(super) const DEEPEST: usize = 256;
@@ -23,6 +25,8 @@ pub(super) enum Finding {
     Repository(PathBuf),
     /// A link, and the patterns for the directory that it may lead to.
     LinkInPattern(PathBuf, Vec<Arc<Pattern>>),
+    /// Only for a selector that knows what is [unchanged](Selector::unchanged).
+    Visited(Visited),
 }
 
 /// Chooses what to hide, and which directories are worth reading.
@@ -42,6 +46,11 @@ pub(super) trait Selector: Sync {
 
     fn wants_pattern_file(&self, _place: &Self::Place) -> bool {
         false
+    }
+
+    /// The subtrees that need no reading, if a record of them is kept.
+    fn unchanged(&self) -> Option<&Unchanged<'_>> {
+        None
     }
 
     fn select(
@@ -84,20 +93,24 @@ pub(super) fn walk_tree<S: Selector>(
         place,
     };
     walk::run(first, !selector.is_watchers(), |job, jobs, found| {
-        visit(selector, job, jobs, found)
+        let (path, earlier) = (job.path.clone(), found.len());
+        let proof = visit(selector, job, jobs, found)?.filter(|_| found.len() == earlier);
+        found.extend((selector.unchanged()).map(|_| Finding::Visited(Visited { path, proof })));
+        Ok(())
     })
 }
 
+/// Returns the directory's stamp and device, if its names alone have decided what was found.
 fn visit<S: Selector>(
     selector: &S,
     job: Job<S::Place>,
     jobs: &mut Vec<Job<S::Place>>,
     found: &mut Vec<Finding>,
-) -> Result<(), Error> {
+) -> Result<Option<(Stamp, u64)>, Error> {
     let is_required = selector.is_required(&job.place);
     if job.depth > DEEPEST || job.path.as_os_str().len() > LONGEST_PATH {
         found.extend(is_required.then(|| Finding::Hide(job.path, Reason::TooDeep)));
-        return Ok(());
+        return Ok(None);
     }
     selector.before_reading(&job.path);
     let opened = match (&job.parent, job.path.file_name()) {
@@ -106,11 +119,11 @@ fn visit<S: Selector>(
     };
     let handle = match opened {
         Ok(handle) => Arc::new(handle),
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
         // Its owner could make it readable from inside, and find what we could not.
         Err(Errno::ACCESS) => {
             found.extend(is_required.then(|| Finding::Hide(job.path, Reason::Unlistable)));
-            return Ok(());
+            return Ok(None);
         }
         Err(errno) => return Err(Error::search(job.path, errno)),
     };
@@ -118,7 +131,10 @@ fn visit<S: Selector>(
         path: &job.path,
         handle: &handle,
     };
+    let unchanged = selector.unchanged();
+    let mut proof = unchanged.and_then(|_| unchanged::proof_for(&handle));
     let listed = walk::list(&handle, |entry| {
+        proof = proof.filter(|_| !unchanged::can_come_to_match(&entry));
         let name = entry.name.to_bytes();
         let path = || job.path.join(os_name(name));
         if name == b".git" {
@@ -135,6 +151,7 @@ fn visit<S: Selector>(
         } else if entry.kind == FileType::Directory
             && let Some(place) = selector.enter(&job.place, &directory, name)
             && let Some(path) = Some(path()).filter(|path| !is_skipped(path))
+            && !unchanged.is_some_and(|unchanged| unchanged.includes(&path))
         {
             jobs.push(Job {
                 parent: Some(handle.clone()),
@@ -143,9 +160,10 @@ fn visit<S: Selector>(
                 place,
             });
         }
-        Ok(())
+        Ok::<_, Error>(())
     });
-    listed.map_err(|errno| Error::search(&job.path, errno))?
+    listed.map_err(|errno| Error::search(&job.path, errno))??;
+    Ok(proof)
 }
 
 /// Directories whose names git or the kernel chooses. A branch called `fix.key` is no secret, and

@@ -91,18 +91,25 @@ pub(crate) fn run<Job: Send, Found: Send, E: Send>(
         }),
         changed: Condvar::new(),
     };
-    std::thread::scope(|scope| {
-        for _ in 1..lookup::processors().min(MOST_THREADS) {
-            // A thread that cannot start leaves its share to the others.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, || queue.work(&visit));
-        }
-        queue.work(&visit);
-    });
+    on_each_processor(|| queue.work(&visit));
     let state = queue
         .state
         .into_inner()
         .unwrap_or_else(PoisonError::into_inner);
     state.error.map_or(Ok(state.found), Err)
+}
+
+/// Runs `work` in this thread and in others. One that cannot start leaves its share to the rest.
+pub(crate) fn on_each_processor<T: Send>(work: impl Fn() -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, &work).ok();
+        let others = Vec::from_iter((1..lookup::processors().min(MOST_THREADS)).filter_map(start));
+        let own = work();
+        let others = others
+            .into_iter()
+            .map(|thread| (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        others.chain([own]).collect()
+    })
 }
 
 struct Queue<Job, Found, E> {
