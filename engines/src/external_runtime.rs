@@ -108,6 +108,7 @@ pub(crate) fn hand_to(
             candidates: vec![BUNDLE.into()],
             export: false,
         },
+        reopen_null: sandbox.process.reopen_null,
         ..Process::default()
     };
     let ids = SubordinateIds::of_caller()

@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         namespaces_are_new,
         no_capabilities_remain,
         root_cannot_use_the_kernels_files.root_only(),
+        root_cannot_change_the_hosts_null.root_only(),
         the_environment_is_an_allow_list,
         init_gives_nothing_away,
         descriptors_are_withheld_unless_kept,
@@ -384,4 +385,15 @@ fn a_layer_that_fails_stops_the_launch(world: &World) {
             );
         }
     }
+}
+
+/// A node of the test's own stands in for `/dev/null`.
+fn root_cannot_change_the_hosts_null(world: &World) {
+    let mode_after = |prefix: &str| {
+        let change = format!("{prefix} chmod 600 /dev/stdin <~/null");
+        let script = format!("mknod -m 666 ~/null c 1 3 && {change}; stat -c %a ~/null; rm ~/null");
+        world.host(&script).ok()
+    };
+    assert_eq!(mode_after(""), "600");
+    assert_eq!(mode_after("orka-run --"), "666");
 }

@@ -152,11 +152,16 @@ fn rootless_podman_keeps_the_rules(world: &World) {
 fn gvisor_keeps_the_rules(world: &World) {
     add_user(world);
     let base = json!({ "execution": { "runtimeClassName": "gvisor" } });
+    // gVisor gives its standard streams to its own user, if it can.
+    world
+        .host("mknod -m 666 /run/null c 1 3 && mount --bind /run/null /dev/null")
+        .ok();
     assert!(
         run(world, "", "dmesg", base.clone())
             .ok()
             .contains("gVisor")
     );
+    assert_eq!(world.host("stat -c %u:%g /dev/null").ok(), "0:0");
     assert_rules(world, "", &base);
 }
 

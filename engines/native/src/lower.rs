@@ -55,6 +55,8 @@ pub(crate) fn lower(
                 export: true,
             },
             descriptors: Descriptors::Only(job.descriptors.clone()),
+            // Root owns the host's node, and could change its mode or owner through a stream.
+            reopen_null: caller.uid == 0,
             ..Process::default()
         },
         cgroup: limits::cgroup(&job.limits),
