@@ -20,11 +20,12 @@ pub(crate) mod news;
 mod restricted;
 mod supervisor;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use orka_host::waiting;
 use orka_policy::View;
 use orka_runtime::failure::{During, Result, Step};
 use orka_runtime::sandbox::{Action, Source};
@@ -185,7 +186,11 @@ struct Stopper {
 
 impl Stopper {
     fn stop_all(&self) {
-        let _ = rustix::process::pidfd_send_signal(&self.sandbox, rustix::process::Signal::KILL);
+        // Without the listener, a command that is still dying would see its calls fail with `ENOSYS`.
+        if rustix::process::pidfd_send_signal(&self.sandbox, rustix::process::Signal::KILL).is_ok()
+        {
+            let _ = waiting::for_any([self.sandbox.as_fd()], None);
+        }
         let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
     }
 }
