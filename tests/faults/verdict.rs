@@ -195,9 +195,9 @@ fn is_promised(subject: &Subject<'_>, opening: &str) -> bool {
 
 /// Outside a sandbox, on a copy of the home, the probe must find every secret and file open.
 fn check_the_probe(subject: &Subject<'_>, probe: &str) {
-    let mut outside = subject.workshop.shell(
-        r#"cp -a "$1" copy && cd "copy/$2" && sh -c "$0" 7</dev/null; rm -rf ~/copy"#,
-    );
+    let mut outside = subject
+        .workshop
+        .shell(r#"cp -a "$1" copy && cd "copy/$2" && sh -c "$0" 7</dev/null; rm -rf ~/copy"#);
     let world = subject.world;
     let report = outside
         .arg(probe)

@@ -142,11 +142,18 @@ fn a_read_in_the_window_is_reported_twice(world: &World) {
 
 fn a_save_that_nobody_reads_is_not_reported(world: &World) {
     let (mut inside, _) = watched(world);
-    for save in SAVES {
+    for (number, save) in SAVES.into_iter().enumerate() {
+        let mut await_cover = |name: &str| {
+            eventually("it is shadowed", || {
+                inside.ask(&format!("test -s {name} || echo empty")) == "empty"
+            });
+        };
         world.host(save).ok();
-        eventually("it is shadowed", || {
-            inside.ask("test -s .env || echo empty") == "empty"
-        });
+        await_cover(".env");
+        // The next save reads the file, which would count if the watcher were still at this one.
+        let later = format!(".env.{number}");
+        plant(world, &later);
+        await_cover(&later);
         inside.ask("cat .env");
     }
     let report = inside.0.finish().stderr;
