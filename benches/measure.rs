@@ -10,6 +10,8 @@ const GAUGE_FLAG: &str = "--gauge-memory";
 
 const WARM_UP_ROUNDS: usize = 2;
 const FEWEST_ROUNDS: usize = 9;
+/// Callers do other work between launches, in which the kernel tidies up and the processors go idle.
+const REST: Duration = Duration::from_millis(4);
 pub const USUAL_TIME: Duration = Duration::from_secs(10);
 /// For the headline figures: long enough that one busy spell of the machine does not decide them.
 pub const LONG_TIME: Duration = Duration::from_secs(60);
@@ -53,6 +55,7 @@ impl<'a> Contender<'a> {
 
     fn sample(&mut self) -> Duration {
         (self.prepare)();
+        std::thread::sleep(REST);
         let start = Instant::now();
         let together = if self.at_once { self.commands.len() } else { 1 };
         for commands in self.commands.chunks_mut(together) {

@@ -27,17 +27,21 @@ fn agent_start_up(world: &World) {
             .args(arguments);
         [command]
     };
+    let mut with_key = start("orka", &["--no-snapshot"]);
+    with_key[0].env("ANTHROPIC_API_KEY", "key");
     let contenders = vec![
         Contender::new("`orka-run -- pi`", start("orka-run", &["--", "pi"])),
-        Contender::new("`orka`", start("orka", &[])),
+        Contender::new("`orka`", start("orka", &["--no-snapshot"])),
         Contender::new(
             "`orka --runtime claude-code`",
-            start("orka", &["--runtime", "claude-code"]),
+            start("orka", &["--runtime", "claude-code", "--no-snapshot"]),
         ),
         Contender::new(
             "`orka --runtime codex`",
-            start("orka", &["--runtime", "codex"]),
+            start("orka", &["--runtime", "codex", "--no-snapshot"]),
         ),
+        Contender::new("`orka` with its snapshot", start("orka", &[])),
+        Contender::new("`orka` with a key for the broker", with_key),
     ];
     compare("An agent that is `true`, in a 30-file project", contenders);
 }
