@@ -32,6 +32,8 @@ impl Inventory {
             ("~/.cache/orka/toolchains-v1", 8),
             ("~/.cache/orka/etc-v1", 4 * entries_in_etc()),
             ("~/.local/state/orka/private-v2", 100),
+            // Each run of an agent adds a snapshot, and the oldest are pruned.
+            ("~/.local/state/orka/snapshots-v1", 300),
         ] {
             let records = world.path(records);
             if things

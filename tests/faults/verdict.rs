@@ -120,8 +120,10 @@ impl<'a> Judge<'a> {
         let names = |cause: &str| {
             ran.stderr.to_lowercase().contains(&cause.to_lowercase()) && ran.stderr.contains(": ")
         };
+        // A probe that is being killed may leave out a line, or cut one short.
+        let is_usual = |line: &str| self.report.lines().any(|usual| usual.starts_with(line));
         let complaint = match fault {
-            _ if !self.report.starts_with(&ran.stdout) => "a protection is missing",
+            _ if !ran.stdout.lines().all(is_usual) => "a protection is missing",
             _ if ran.stderr.contains("panicked") => "it panicked",
             _ if self.subject.interface.is_native() && !is_recorded() => {
                 "the run is not in the journal"

@@ -75,7 +75,7 @@ fn matches_that_change_no_directory_are_found(world: &World) {
     );
     assert_eq!(
         shadowed_after(world, "rm vault && mkdir vault"),
-        "9/9/8/.env 9/9/9/secrets vault"
+        "9/9/8/.env 9/9/9/secrets vault/"
     );
     let more = shadowed_after(world, "echo /9/9/7/file >>.orkashadow");
     assert!(more.starts_with("9/9/7/file "), "{more}");
