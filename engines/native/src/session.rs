@@ -281,10 +281,6 @@ impl Session {
         let ports = self.egress.as_ref().map(Egress::bind).transpose()?;
         let mut child = self.plan.spawn()?;
 
-        let link = Arc::<Link>::default();
-        let supervising = self
-            .creations
-            .supervise_and_tell(&mut child, link.clone())?;
         if self
             .plan
             .sandbox()
@@ -305,17 +301,24 @@ impl Session {
                 .entrance()
                 .map(|entrance| listing.entered_by(entrance))
         };
+        let mut idle = None;
         if let Some(ports) = ports {
             let mut handles = child.handles()?.into_iter();
-            let idle = ports.receive(&mut handles)?;
+            idle = Some(ports.receive(&mut handles)?);
             received = Some(handles.collect());
             self.secrets.iter().try_for_each(Secrets::send_values)?;
-            if !child.ends_at_once_and_leaves_idle(&idle.sockets())? {
+        }
+        let link = Arc::<Link>::default();
+        let sockets = Vec::from_iter(idle.iter().flat_map(|idle| idle.sockets()));
+        let supervising =
+            (self.creations).supervise_and_tell(&mut child, link.clone(), &sockets)?;
+        if !child.ends_at_once_and_leaves_idle(&sockets)? {
+            if let Some(idle) = idle {
                 let idle = idle.listed_as(listing(&child)?);
                 egress = Some(idle.start(self.notify, self.creations.listen_calls.clone())?);
+            } else {
+                _control = Some(Control::serve_in_background(listing(&child)?)?);
             }
-        } else if !child.ends_at_once()? {
-            _control = Some(Control::serve_in_background(listing(&child)?)?);
         }
         *watcher = Watcher::start(
             &mut child,

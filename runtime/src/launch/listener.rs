@@ -1,9 +1,9 @@
 //! Sends an optional seccomp listener from the command's process to the launcher.
 //!
-//! It has a socket of its own, so that a thread can wait for it while the launcher's main thread
-//! reads the channel. The command does not wait: its calls queue on the listener meanwhile.
+//! It has a socket of its own, so that the launcher can leave other messages unread. The command
+//! does not wait: its calls queue on the listener meanwhile.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 
@@ -41,12 +41,6 @@ impl PendingListener {
     /// `None` if the command runs without the filter, or never starts.
     pub fn receive(self) -> Result<Option<OwnedFd>> {
         Ok(self.0.receive_with_descriptors()?.descriptors.pop())
-    }
-}
-
-impl AsFd for PendingListener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

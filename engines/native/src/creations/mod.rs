@@ -20,7 +20,7 @@ pub(crate) mod news;
 mod restricted;
 mod supervisor;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
@@ -112,21 +112,33 @@ impl Creations {
         self.seen.get()?.lookups.as_ref()
     }
 
-    /// Answers the command's calls until the result is dropped. Call this straight after the
-    /// spawn, and from the same thread, whose blocked signals the new one must inherit.
+    /// Answers the command's calls until the result is dropped. `None` if it makes none.
+    ///
+    /// This waits until the command starts, so call it after any pause of the set-up. Call it from
+    /// the thread that has spawned `child`, whose blocked signals the new one must inherit.
     pub fn supervise(&self, child: &mut Child<'_>) -> Result<Option<Supervising<'_>>> {
-        self.supervise_and_tell(child, Arc::default())
+        self.supervise_and_tell(child, Arc::default(), &[])
     }
 
-    /// As [`Creations::supervise`], with a `link` to the shadow watcher.
+    /// As [`Creations::supervise`], with a `link` to the shadow watcher. It may wait until `child`
+    /// is five milliseconds old, but not once one of `sources` has input.
     pub(crate) fn supervise_and_tell(
         &self,
         child: &mut Child<'_>,
         link: Arc<Link>,
+        sources: &[BorrowedFd<'_>],
     ) -> Result<Option<Supervising<'_>>> {
-        let Some(listener) = child.take_listener() else {
+        let Some(pending) = child.take_listener() else {
             return Ok(None);
         };
+        let listener = pending.receive()?;
+        // A thread takes a twentieth of a launch, and a short command that creates nothing needs none.
+        if let Some(listener) = listener.as_ref().map(AsFd::as_fd)
+            && (child.ends_at_once_and_leaves_idle(&[&[listener], sources].concat())?
+                || supervisor::has_hung_up(listener))
+        {
+            return Ok(None);
+        }
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).during(Step::Supervise)?;
         let sandbox = child.pidfd().try_clone_to_owned().during(Step::Supervise)?;
         let stopper = Arc::new(Stopper { stop, sandbox });

@@ -2,9 +2,9 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use orka_runtime::Kernel;
 use orka_runtime::failure::{During, Result, Step};
 use orka_runtime::sys::notify;
-use orka_runtime::{Kernel, PendingListener};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -27,7 +27,7 @@ pub(super) struct Seen {
 
 /// Returns once the sandbox has ended or `stop` has input.
 pub(super) fn run(
-    pending: PendingListener,
+    listener: Option<OwnedFd>,
     stop: &OwnedFd,
     interest: Interest,
     link: &Link,
@@ -35,10 +35,6 @@ pub(super) fn run(
     records_lookups: bool,
 ) -> Result<Seen> {
     let is_prepared = prepare_thread().is_some();
-    if !has_input(pending.as_fd(), stop)? {
-        return Ok(Seen::default());
-    }
-    let listener = pending.receive()?;
     if listener.is_none() || !is_prepared {
         link.send(News::Declined, stop);
     }
@@ -86,6 +82,13 @@ pub(super) fn run(
         made: creator.made,
         lookups,
     })
+}
+
+/// Whether every process that has the filter has ended.
+pub(super) fn has_hung_up(listener: BorrowedFd<'_>) -> bool {
+    let mut polled = [PollFd::from_borrowed_fd(listener, PollFlags::empty())];
+    rustix::event::poll(&mut polled, Some(&Default::default())).is_ok()
+        && polled[0].revents().contains(PollFlags::HUP)
 }
 
 /// Gives this thread a umask of its own and no capabilities, which root's launcher would have.
