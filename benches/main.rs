@@ -10,6 +10,7 @@ mod network;
 mod network_lab;
 mod oci;
 mod orka;
+mod peers;
 mod scale;
 mod secrets;
 mod snapshot;

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 
 use crate::cases;
 use crate::measure::{Contender, LONG_TIME, compare_for};
+use crate::peers::Peers;
 use crate::support::needs::{BWRAP, GIT, Need, PODMAN_PROFILE, find_program};
 use crate::support::{Case, Run, World};
 use crate::workloads::{LIBSECCOMP, agent_layout, masks, podman_filter};
@@ -72,7 +73,8 @@ fn against_bwrap(world: &World, title: &str) {
         "2\nSeccomp:\t0\nconfined"
     );
 
-    let contenders = vec![
+    let peers = Peers::new(world);
+    let mut contenders = vec![
         Contender::new(
             "orka-run, all layers, `--net host`",
             [world.orka_run(&["--net", "host", "--", "true"])],
@@ -88,6 +90,7 @@ fn against_bwrap(world: &World, title: &str) {
             [world.command(find_program("true").unwrap())],
         ),
     ];
+    contenders.extend(peers.on_the_hosts_network());
     compare_for(LONG_TIME, title, contenders);
 
     // bwrap's namespace reaches nothing, so it does less than the default here.
@@ -97,7 +100,7 @@ fn against_bwrap(world: &World, title: &str) {
         bwrap(&["--unshare-net", "sh", "-c", interfaces]).run().ok(),
         "1"
     );
-    let contenders = vec![
+    let mut contenders = vec![
         Contender::new("orka-run, all layers", [world.orka_run(&["--", "true"])]),
         Contender::new(
             "bwrap with Podman's seccomp profile",
@@ -111,6 +114,7 @@ fn against_bwrap(world: &World, title: &str) {
         .preparing(rewind),
         Contender::new("bwrap with no filter", [bwrap(&["--unshare-net", "true"])]),
     ];
+    contenders.extend(peers.with_a_network_namespace());
     compare_for(
         LONG_TIME,
         &format!("{title}, with a network namespace"),

@@ -23,7 +23,7 @@ use rustix::time::{ClockId, Timespec};
 pub(crate) type Time = i64;
 
 const RECORD_BYTES: usize = 16;
-/// RunHistory this size, some 5,000 runs, a journal is cut down to [`KEPT_SPANS`].
+/// Past this size, some 5,000 runs, a journal is cut down to [`KEPT_SPANS`].
 const COMPACT_AT_BYTES: u64 = 256 * 1024;
 const KEPT_SPANS: usize = 2000;
 
