@@ -12,6 +12,7 @@ mod sessions;
 mod standalone;
 mod support;
 mod task;
+mod upgrade;
 
 fn main() -> std::process::ExitCode {
     let cases = [
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         sessions::cases(),
         standalone::cases(),
         task::cases(),
+        upgrade::cases(),
     ];
     support::run(&cases.concat(), support::Mode::Test)
 }

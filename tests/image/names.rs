@@ -1,11 +1,10 @@
-//! Loading archives, tags, ids, platforms, Podman's store, and stores of earlier releases.
+//! Loading archives, tags, ids, platforms, and Podman's and Docker's stores.
 
 use serde_json::json;
-use tar::EntryType::Regular;
 
 use super::fixture::{ARCHITECTURE, Image, Layer, index};
 use super::mock::{Mock, reply};
-use super::{STORE, image, listed, pull, sample};
+use super::{image, listed, pull, sample};
 use crate::cases;
 use crate::support::podman::{BUSYBOX, IMAGE, PODMAN, Podman};
 use crate::support::{Case, Run, World};
@@ -17,7 +16,6 @@ pub fn cases() -> Vec<Case> {
             .user_only()
             .needs(BUSYBOX),
         another_platform_does_not_take_the_name.user_only(),
-        a_store_of_0_2_1_opens_whole.user_only().needs(BUSYBOX),
         what_podman_has_just_built_runs
             .root_only()
             .enclosed()
@@ -133,35 +131,6 @@ fn another_platform_does_not_take_the_name(world: &World) {
     }
     image(world, &["rm", &name]).run().ok();
     assert!(listed(world).is_empty());
-}
-
-/// Such a store is one of today's without the lists of owners.
-fn a_store_of_0_2_1_opens_whole(world: &World) {
-    let layer = busybox(world).entry(Regular, 0o600, "closed", "", b"x");
-    let built = with_file(layer, "kept");
-    let registry = Mock::registry(&built, |_, _| false);
-    let name = registry.name();
-    pull(world, &name).ok();
-    world.host(&format!("rm {STORE}/layers/*/owners")).ok();
-    let layout =
-        format!("cd {STORE} && readlink format && ls images/* && ls layers/* | grep -v '^[0-9]'");
-    assert_eq!(
-        world.host(&layout).ok().replace('\n', " "),
-        "1 boot config.json root size boot entries public"
-    );
-
-    let requests = registry.count("");
-    let run = |words| orka(world, &format!("image run {words}")).run();
-    assert_eq!(listed(world)[0]["names"], json!([format!("{name}:latest")]));
-    assert_eq!(run(format!("{name} cat /file /closed")).ok(), "keptx");
-    assert_eq!(
-        run(format!("--writable -u 0 {name} cat /file")).ok(),
-        "kept"
-    );
-    assert_eq!(registry.count(""), requests);
-
-    assert_eq!(pull(world, &name).ok(), built.id());
-    run(format!("{name} cat /closed")).fails(1, &["Permission denied"]);
 }
 
 fn what_podman_has_just_built_runs(world: &World) {

@@ -19,7 +19,6 @@ pub fn cases() -> Vec<Case> {
         a_variable_moves_the_home.user_only(),
         an_installation_in_the_home_runs_and_stays.user_only(),
         a_dry_run_makes_none_of_the_agents_files,
-        what_a_killed_run_of_0_2_has_left_is_set_aside.user_only(),
         links_that_a_sandbox_has_made_are_not_followed,
     ]
 }
@@ -371,18 +370,6 @@ fn a_dry_run_makes_none_of_the_agents_files(world: &World) {
         agent(world, "--runtime claude --dry-run", "true").ok(),
         described
     );
-}
-
-fn what_a_killed_run_of_0_2_has_left_is_set_aside(world: &World) {
-    install_stand_ins(world);
-    world.write("~/.claude/daemon.json", "planted");
-    world.write(
-        "~/.local/state/orka/vacant-v1/.tmpAbc123",
-        world.text("~/.claude/daemon.json") + "\0",
-    );
-    agent(world, "--runtime claude", "test ! -e ~/.claude/daemon.json")
-        .fails(0, &["daemon.json.untrusted"]);
-    assert_eq!(world.host("ls -A ~/.local/state/orka/vacant-v1").ok(), "");
 }
 
 fn links_that_a_sandbox_has_made_are_not_followed(world: &World) {

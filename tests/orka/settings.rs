@@ -16,7 +16,6 @@ pub fn cases() -> Vec<Case> {
         a_refreshed_login_reaches_every_running_agent.user_only(),
         a_login_survives_a_killed_run.user_only(),
         a_damaged_file_harms_nothing,
-        the_copies_of_0_2_carry_over.user_only(),
     ]
 }
 
@@ -242,33 +241,5 @@ fn a_damaged_file_harms_nothing(world: &World) {
     assert_eq!(
         agent(world, "--runtime claude", &format!("cat {file}")).ok(),
         original
-    );
-}
-
-/// Beside each copy, that release has a hash and then the host's file as of the last merge.
-fn the_copies_of_0_2_carry_over(world: &World) {
-    install_stand_ins(world);
-    let (file, copy) = (
-        "~/.claude.json",
-        "~/.local/share/orka/agents-v1/.claude.json",
-    );
-    let merged = json!({"primaryApiKey": "old", "theme": "dark"}).to_string();
-    let trust = json!({"/p": {"hasTrustDialogAccepted": true}});
-    world.write(
-        file,
-        json!({"primaryApiKey": "old", "theme": "light"}).to_string(),
-    );
-    world.write(
-        copy,
-        json!({"primaryApiKey": "new", "theme": "dark", "projects": trust}).to_string(),
-    );
-    world.write(format!("{copy}.merged"), "#".repeat(32) + &merged);
-    assert_eq!(
-        inside(world, "claude", file),
-        json!({"primaryApiKey": "new", "theme": "light", "projects": trust})
-    );
-    assert_eq!(
-        json_of(world, file),
-        json!({"primaryApiKey": "new", "theme": "light"})
     );
 }

@@ -16,7 +16,6 @@ pub fn cases() -> Vec<Case> {
         git_in_a_submodule_finds_its_own_work_tree.user_only(),
         another_programs_repository_stays_sound.user_only(),
         removing_the_git_directory_inside_removes_nothing,
-        what_the_last_release_left_is_cleared,
         a_dry_run_changes_nothing,
         the_user_can_remove_a_nested_repository_at_any_moment.user_only(),
         discarded_commits_stay_inside,
@@ -200,32 +199,6 @@ fn removing_the_git_directory_inside_removes_nothing(world: &World) {
         assert_eq!(host(world, state), format!("{branches}\none"));
         assert_eq!(inside(world, &[], state), format!("{branches}\none"));
     }
-}
-
-fn what_the_last_release_left_is_cleared(world: &World) {
-    repository(world, "");
-    // An index whose extension says that a monitor with the token "0" has seen no change to any file.
-    let mut index = std::fs::read(world.path(".git/index")).unwrap();
-    let monitor = [&b"\0\0\0\x020\0\0\0\0\x14\0\0\0\0\0\0\0\x01"[..], &[0; 12]].concat();
-    index.truncate(index.len() - 20);
-    index.extend(
-        [
-            &b"FSMN"[..],
-            &(monitor.len() as u32).to_be_bytes(),
-            &monitor,
-        ]
-        .concat(),
-    );
-    index.extend(ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &index).as_ref());
-    world.write(".git/index", index);
-    world.write(".git/commondir", "./\n");
-    let state = "git status --porcelain -uno --no-optional-locks 2>/dev/null; ls .git | grep -c commondir; grep -ac FSMN .git/index; true";
-    assert_eq!(world.host(state).ok(), "1\n1");
-    inside(world, &[], "git log");
-    assert_eq!(
-        world.host(&format!("{state}; git ls-files")).ok(),
-        "0\n0\n.orkashadow\nsrc/file"
-    );
 }
 
 fn the_user_can_remove_a_nested_repository_at_any_moment(world: &World) {
