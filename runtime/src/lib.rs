@@ -52,7 +52,7 @@ pub use crate::landlock::{Enforcement, restrict_self};
 pub use failure::{Failure, Step};
 pub use launch::{
     Child, Entrance, FORWARDED_SIGNALS, JoinEvent, JoinedCommand, Joiner, NAMESPACE_NAMES,
-    Observed, OomKills, PeakMemory, PendingListener, Starting,
+    Observed, OomKills, PeakMemory, Starting,
 };
 pub use orka_host::Outcome;
 pub use plan::{DEFAULT_PATH, Kernel, Plan};

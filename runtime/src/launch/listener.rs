@@ -4,10 +4,11 @@
 //! does not wait: its calls queue on the listener meanwhile.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::channel::{Channel, Report};
+use super::channel::Report;
 use super::{Child, Launch};
 use crate::failure::{During, Result, Step};
 use crate::sys;
@@ -15,6 +16,9 @@ use crate::sys;
 /// Without the second flag, a signal could restart a call that the supervisor has carried out.
 const FLAGS: libc::c_ulong =
     libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+
+/// After a set-up that has taken long, a command still has this time in which to end at once.
+const SHORT_COMMAND: Duration = Duration::from_millis(2);
 
 /// Call this before the other filters are loaded, which may forbid what it does.
 pub(super) fn load_and_send(launch: &Launch<'_>) -> Result<()> {
@@ -33,20 +37,15 @@ pub(super) fn load_and_send(launch: &Launch<'_>) -> Result<()> {
     }
 }
 
-/// The socket on which the launcher will receive a seccomp listener.
-#[derive(Debug)]
-pub struct PendingListener(pub(super) Channel);
-
-impl PendingListener {
-    /// `None` if the command runs without the filter, or never starts.
-    pub fn receive(self) -> Result<Option<OwnedFd>> {
-        Ok(self.0.receive_with_descriptors()?.descriptors.pop())
-    }
-}
-
 impl Child<'_> {
-    /// Where the listener of the sandbox's `notifying_filter` will arrive. Only the first call has it.
-    pub fn take_listener(&mut self) -> Option<PendingListener> {
-        self.listener.take()
+    /// Waits until the command is about to start, and returns the listener of the sandbox's
+    /// `notifying_filter`. `None` if it has none, runs without it or never starts, and for a second call.
+    pub fn receive_listener(&mut self) -> Result<Option<OwnedFd>> {
+        let Some(socket) = self.listener.take() else {
+            return Ok(None);
+        };
+        let listener = socket.receive_with_descriptors()?.descriptors.pop();
+        self.short_until = self.short_until.max(Instant::now() + SHORT_COMMAND);
+        Ok(listener)
     }
 }

@@ -52,6 +52,7 @@ mod tuning;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
 use crate::cgroup::Attacher;
 use crate::failure::{During, Failure, Result, Step};
@@ -65,7 +66,6 @@ use signals::Blocked;
 
 pub(crate) use id_maps::in_user_namespace;
 pub use join::{Entrance, JoinEvent, JoinedCommand, Joiner};
-pub use listener::PendingListener;
 pub use namespaces::NAMES as NAMESPACE_NAMES;
 pub use observe::{Observed, OomKills, PeakMemory};
 pub use signals::FORWARDED as FORWARDED_SIGNALS;
@@ -104,8 +104,10 @@ pub struct Child<'a> {
     pid: Pid,
     pidfd: OwnedFd,
     channel: Channel,
-    listener: Option<PendingListener>,
-    started: std::time::Instant,
+    /// Where the listener of the notifying filter arrives.
+    listener: Option<Channel>,
+    /// Until when it can [end at once](Child::ends_at_once).
+    short_until: Instant,
     /// The handles that the launcher has opened itself, as it made the network namespace.
     network_handles: Option<Vec<OwnedFd>>,
     signals: Blocked,
@@ -199,7 +201,7 @@ impl Plan {
             .flatten();
         let mut child = Child::new(self, (pid, pidfd), channel, signals);
         child.mount_namespace = mount_namespace;
-        child.listener = listener.map(PendingListener);
+        child.listener = listener;
         child.dies_with = parent;
         child.was_in_foreground = was_in_foreground;
         child.open_events = open_events;
@@ -227,7 +229,7 @@ impl<'a> Child<'a> {
             pidfd,
             channel,
             listener: None,
-            started: std::time::Instant::now(),
+            short_until: Instant::now() + supervise::SHORT_RUN,
             network_handles: None,
             signals,
             dies_with: None,

@@ -1,7 +1,7 @@
 //! The launcher's side of a running sandbox: forwarding signals and waiting for the end.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
@@ -17,7 +17,7 @@ use crate::failure::{During, Failure, Result, Step};
 use crate::sys;
 
 /// Work that only a lasting sandbox needs is put off for this long, so that a short run skips it.
-const SHORT_RUN: Duration = Duration::from_millis(5);
+pub(super) const SHORT_RUN: Duration = Duration::from_millis(5);
 
 /// A pidfd of the parent process. A parent-death signal would fire when the thread that started
 /// us ends; it serves only where the parent is outside our PID namespace and has no pid.
@@ -58,7 +58,8 @@ impl Child<'_> {
         let all = std::iter::once(self.pidfd.as_fd()).chain(sources.iter().copied());
         let mut polled =
             Vec::from_iter(all.map(|one| PollFd::from_borrowed_fd(one, PollFlags::IN)));
-        let limit = Timespec::try_from(SHORT_RUN.saturating_sub(self.started.elapsed())).ok();
+        let limit =
+            Timespec::try_from(self.short_until.saturating_duration_since(Instant::now())).ok();
         let ready = rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, limit.as_ref()));
         Ok(ready.during(Step::Supervise)? == 1 && !polled[0].revents().is_empty())
     }

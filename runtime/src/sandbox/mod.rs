@@ -201,7 +201,7 @@ pub struct Supervision {
     pub pauses: Vec<Pause>,
     /// What the launcher wants from inside: see [`crate::Child::handles`].
     pub handles: Vec<Handle>,
-    /// A filter whose listener goes to the launcher: see [`crate::Child::take_listener`]. Where the
+    /// A filter whose listener goes to the launcher: see [`crate::Child::receive_listener`]. Where the
     /// kernel gives no listener, the command runs without it.
     pub notifying_filter: Option<orka_seccomp::Program>,
     /// Once set up, wait until this descriptor has a byte to read or is at its end.

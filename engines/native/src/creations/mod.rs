@@ -128,10 +128,10 @@ impl Creations {
         link: Arc<Link>,
         sources: &[BorrowedFd<'_>],
     ) -> Result<Option<Supervising<'_>>> {
-        let Some(pending) = child.take_listener() else {
+        if child.sandbox().supervision.notifying_filter.is_none() {
             return Ok(None);
-        };
-        let listener = pending.receive()?;
+        }
+        let listener = child.receive_listener()?;
         // A thread takes a twentieth of a launch, and a short command that creates nothing needs none.
         if let Some(listener) = listener.as_ref().map(AsFd::as_fd)
             && (child.ends_at_once_and_leaves_idle(&[&[listener], sources].concat())?
