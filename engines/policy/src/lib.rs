@@ -52,6 +52,7 @@ mod store;
 mod survey;
 mod sync;
 mod task_cache;
+mod threads;
 pub mod toolchain;
 mod trees;
 pub mod trust;

@@ -113,9 +113,11 @@ impl Survey {
             .directory
             .join(Name::of("survey 1").add(bytes_of(root)).finish());
         let record = record::load_if_usable::<Record>(&file)?.unwrap_or_default();
-        let changed = record.directories.iter().filter(|(path, known, _)| {
-            !known.is_some_and(|known| known.proves_unchanged(files::stamp(path_of(path))))
+        let mut changed = files::changed_among(&record.directories, |(path, known, _)| {
+            (path_of(path), *known)
         });
+        changed.sort_unstable();
+        let changed = changed.into_iter().map(|index| &record.directories[index]);
         let mut pending = VecDeque::from_iter(changed.map(|(path, ..)| path_of(path).to_owned()));
         pending.extend(record.directories.is_empty().then(|| root.to_owned()));
         let mut survey = Self {

@@ -26,7 +26,7 @@ use rustix::io::Errno;
 
 pub(crate) use item::Item;
 pub(crate) use staging::{BlockedSignals, StagingLog, busy, share};
-pub(crate) use stamp::{Stamp, Stamps, boot_time, stamp};
+pub(crate) use stamp::{Stamp, Stamps, boot_time, changed_among, stamp};
 pub(crate) use write::{
     Draft, copy_read_only, link_or_copy, make_directory, make_own_directory, open_to_append,
     remove, remove_empty_parents, remove_tree, replace, replace_with_link, restore_owner_access,

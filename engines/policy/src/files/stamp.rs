@@ -1,6 +1,5 @@
 //! Telling that a file is unchanged without reading it.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -10,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{bytes_of, path_of};
+use crate::threads;
 
 /// A digest of a file's inode number, size and ctime. Unlike the mtime, no program can set the
 /// ctime back.
@@ -66,6 +66,19 @@ pub(crate) fn stamp(path: &Path) -> Stamp {
             is_old_enough: matches!(errno, rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR),
         },
     }
+}
+
+/// The indices of the files that cannot be shown to be as they were.
+pub(crate) fn changed_among<T: Sync>(
+    files: &[T],
+    describe: impl Fn(&T) -> (&Path, Option<Stamp>) + Sync,
+) -> Vec<usize> {
+    threads::failing(files, || {
+        |file: &T| {
+            let (path, known) = describe(file);
+            known.is_some_and(|known| known.proves_unchanged(stamp(path)))
+        }
+    })
 }
 
 fn digest_of(value: impl Hash) -> u64 {
@@ -126,11 +139,11 @@ impl Stamps {
         wanted: impl Fn(&Path) -> bool,
     ) -> bool {
         let all = sets.into_iter().flat_map(|set| &set.0);
-        let mut seen = BTreeMap::new();
-        all.filter(|(path, _)| wanted(path_of(path)))
-            .all(|(path, known)| {
-                known.proves_unchanged(*seen.entry(path).or_insert_with(|| stamp(path_of(path))))
-            })
+        let mut all = Vec::from_iter(all.filter(|(path, _)| wanted(path_of(path))));
+        // Several results may depend on one file.
+        all.sort_unstable_by_key(|(_, known)| known.digest);
+        all.dedup();
+        changed_among(&all, |(path, known)| (path_of(path), Some(*known))).is_empty()
     }
 }
 

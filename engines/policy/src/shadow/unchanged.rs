@@ -5,9 +5,9 @@
 //! nothing. The next search with the same patterns compares the stamps, and reads only the other
 //! directories and those above them. The record is in the cache, where no sandbox can write.
 
+use std::cell::LazyCell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
 
 use orka_host::host_path::below;
@@ -16,14 +16,13 @@ use rustix::fs::{AtFlags, FileType};
 
 use super::built_in;
 use super::rules::Rules;
-use super::walk::{self, Entry};
+use super::walk::Entry;
 use crate::files::record::{self, Cache, Name};
 use crate::files::{self, Stamp, bytes_of};
+use crate::threads;
 
 /// A record is written once it would have saved reading this many directories.
 const WORTH_SAVING: usize = 100;
-/// How many stamps a thread compares before it asks for more.
-const BATCH: usize = 256;
 
 /// Each directory that the search entered, sorted by its [`key`]. One that has to be read in any case
 /// has no stamp.
@@ -93,27 +92,20 @@ impl Record {
 
     /// The indices of those that cannot be shown to be unchanged.
     fn changed_among(&self, directories: &Directories<'_>) -> Vec<usize> {
-        let (next, now) = (AtomicUsize::new(0), SystemTime::now());
-        let compare = || {
+        let now = SystemTime::now();
+        threads::failing(directories, || {
             // Threads that shared a descriptor would contend for its reference count.
-            let mut root = None;
-            let mut is_unchanged = |(key, stamp): (&[u8], Option<Stamp>)| {
-                let root = root.get_or_insert_with(|| files::open(&self.root, lookup::HANDLE));
+            let root = LazyCell::new(|| files::open(&self.root, lookup::HANDLE));
+            move |&(key, stamp): &(&[u8], Option<Stamp>)| {
                 // With its last slash, the path would be followed if it were a link.
                 let path = key.strip_suffix(b"/").unwrap_or(b".");
-                let status =
-                    rustix::fs::statat(root.as_ref().ok()?, path, AtFlags::SYMLINK_NOFOLLOW);
-                Some(stamp?.proves_unchanged(Stamp::of(&status.ok()?, now)))
-            };
-            let batches = std::iter::repeat_with(|| next.fetch_add(BATCH, Ordering::Relaxed))
-                .take_while(|&start| start < directories.len());
-            let indices = batches.flat_map(|start| start..directories.len().min(start + BATCH));
-            Vec::from_iter(indices.filter(|&index| is_unchanged(directories[index]) != Some(true)))
-        };
-        match directories.len() > 2 * BATCH {
-            true => walk::on_each_processor(compare).concat(),
-            false => compare(),
-        }
+                let status = |root| rustix::fs::statat(root, path, AtFlags::SYMLINK_NOFOLLOW).ok();
+                stamp.is_some_and(|stamp| {
+                    (root.as_ref().ok().and_then(status))
+                        .is_some_and(|status| stamp.proves_unchanged(Stamp::of(&status, now)))
+                })
+            }
+        })
     }
 }
 

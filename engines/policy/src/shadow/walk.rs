@@ -9,9 +9,10 @@ use orka_host::lookup::{self, Entries};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::threads::on_each_processor;
+
 /// Directories to read before threads repay their cost.
 const READ_WITHOUT_THREADS: usize = 100;
-const MOST_THREADS: usize = 8;
 
 pub(crate) struct Entry<'a> {
     pub(crate) name: &'a CStr,
@@ -97,19 +98,6 @@ pub(crate) fn run<Job: Send, Found: Send, E: Send>(
         .into_inner()
         .unwrap_or_else(PoisonError::into_inner);
     state.error.map_or(Ok(state.found), Err)
-}
-
-/// Runs `work` in this thread and in others. One that cannot start leaves its share to the rest.
-pub(crate) fn on_each_processor<T: Send>(work: impl Fn() -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| {
-        let start = |_| std::thread::Builder::new().spawn_scoped(scope, &work).ok();
-        let others = Vec::from_iter((1..lookup::processors().min(MOST_THREADS)).filter_map(start));
-        let own = work();
-        let others = others
-            .into_iter()
-            .map(|thread| (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        others.chain([own]).collect()
-    })
 }
 
 struct Queue<Job, Found, E> {
