@@ -38,16 +38,34 @@ pub fn make_project(world: &World) {
 
 fn small_project(world: &World) {
     make_project(world);
-    against_bwrap(world, "`true` in a 30-file project");
+    against_bwrap(world, "`true` in a 30-file project", &[]);
 }
 
+/// The headline.
 fn small_repository(world: &World) {
     make_project(world);
     world.host("echo .env >.gitignore && git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm one").ok();
-    against_bwrap(world, "`true` in the same project as a git repository");
+    let install = "for number in $(seq 30); do cp /usr/bin/true ~/.local/bin/tool$number; done";
+    world
+        .host(&format!("mkdir -p ~/.local/bin && {install}"))
+        .ok();
+    against_bwrap(
+        world,
+        "`true` in the same project as a git repository, with 30 programs in the home",
+        &["~/.local/bin"],
+    );
 }
 
-fn against_bwrap(world: &World, title: &str) {
+/// Only orka-run has to show the programs in `own_directories`, which are first on its `PATH`.
+fn against_bwrap(world: &World, title: &str, own_directories: &[&str]) {
+    let ours = |words: &[&str]| {
+        let mut command = world.orka_run(words);
+        command.env("PATH", world.search_path(own_directories));
+        command
+    };
+    if !own_directories.is_empty() {
+        ours(&["--", "sh", "-c", "tool30"]).run().ok();
+    }
     let filter = podman_filter(world);
     let rewind = || (&filter).rewind().unwrap();
     let bwrap = |extra: &[&str]| {
@@ -77,7 +95,7 @@ fn against_bwrap(world: &World, title: &str) {
     let mut contenders = vec![
         Contender::new(
             "orka-run, all layers, `--net host`",
-            [world.orka_run(&["--net", "host", "--", "true"])],
+            [ours(&["--net", "host", "--", "true"])],
         ),
         Contender::new(
             "bwrap with Podman's seccomp profile",
@@ -101,7 +119,7 @@ fn against_bwrap(world: &World, title: &str) {
         "1"
     );
     let mut contenders = vec![
-        Contender::new("orka-run, all layers", [world.orka_run(&["--", "true"])]),
+        Contender::new("orka-run, all layers", [ours(&["--", "true"])]),
         Contender::new(
             "bwrap with Podman's seccomp profile",
             [bwrap(&[
