@@ -31,6 +31,7 @@ pub fn cases() -> Vec<Case> {
             .needs(STRACE)
             .root_only(),
         exec_follows_init_into_a_sub_cgroup.root_only(),
+        exec_follows_init_out_of_a_cgroup_that_is_gone.root_only(),
         a_limit_that_cannot_be_enforced_is_an_error,
         the_standalone_sandbox_is_limited.root_only(),
     ]
@@ -267,6 +268,23 @@ fn exec_follows_init_into_a_sub_cgroup(world: &World) {
         .exec("--cgroup ../.. one", own)
         .fails(255, &["\"..\""]);
     bundle.call("delete --force one").ok();
+    bundle.assert_nothing_left();
+}
+
+fn exec_follows_init_out_of_a_cgroup_that_is_gone(world: &World) {
+    let mut bundle = Bundle::new(world);
+    let pid = bundle
+        .remove("linux.namespaces", "type", "cgroup")
+        .set("linux.cgroupsPath", json!("/oci-first"))
+        .start("one");
+    let on_host = |script: &str| world.host(&format!("cd /sys/fs/cgroup; cd pids; {script}"));
+    let own = "grep -E '^0::|:pids:' /proc/self/cgroup | head -1 | cut -d: -f3";
+    on_host(&format!("mkdir second && echo {pid} >second/cgroup.procs")).ok();
+    assert_eq!(bundle.exec("one", own).ok(), "/oci-first");
+    on_host("rmdir oci-first").ok();
+    assert_eq!(bundle.exec("one", own).ok(), "/second");
+    bundle.call("delete --force one").ok();
+    on_host("rmdir second").ok();
     bundle.assert_nothing_left();
 }
 

@@ -85,9 +85,11 @@ impl Cgroup {
         Ok(below)
     }
 
-    /// Whether it is on v2 and passes no controller on, so that processes can still be put in it.
+    /// Whether it exists on v2 and passes no controller on, so that processes can still be put in it.
     pub fn is_v2_leaf(&self) -> Result<bool> {
-        Ok(self.version == Version::V2 && self.read("cgroup.subtree_control")?.is_empty())
+        Ok(self.version == Version::V2
+            && self.paths().all(file::exists)
+            && self.read("cgroup.subtree_control")?.is_empty())
     }
 
     /// The directory through which all its processes can be frozen.

@@ -148,7 +148,7 @@ impl Cgroup {
     }
 
     /// The attacher for the cgroup that `pid` is in now, for `exec`: a container's init may have
-    /// moved to a sub-cgroup. It never leads outside this cgroup.
+    /// moved to a sub-cgroup. It leads outside this cgroup only where that has been removed.
     pub fn attacher_beside(&self, pid: Pid) -> Result<Attacher> {
         let cgroups = host::cgroups_of(Some(pid))?;
         let mut current = self.clone();
@@ -156,7 +156,9 @@ impl Cgroup {
             let path = (cgroups.iter())
                 .find(|(controllers, _)| *controllers == directory.hierarchy.controllers)
                 .and_then(|(_, cgroup)| directory.hierarchy.locate(cgroup).ok());
-            if let Some(path) = path.filter(|path| path.starts_with(&directory.path)) {
+            if let Some(path) = path
+                && (path.starts_with(&directory.path) || !file::exists(&directory.path))
+            {
                 directory.path = path;
             }
         }
