@@ -47,6 +47,7 @@ mod rootfs;
 pub mod sandbox;
 pub mod subordinate;
 pub mod sys;
+pub mod user_namespace;
 
 pub use crate::landlock::{Enforcement, restrict_self};
 pub use failure::{Failure, Step};

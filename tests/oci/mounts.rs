@@ -134,6 +134,15 @@ fn owners_are_mapped(world: &World) {
         bundle.run("stat -c %u:%g /own/file /tmp/file").ok(),
         "5:6\n65534:65534"
     );
+
+    // A namespace that is joined has its ids already.
+    let path = format!("/proc/{}/ns/user", bundle.start("first"));
+    bundle
+        .remove("linux.namespaces", "type", "user")
+        .push("linux.namespaces", json!({ "type": "user", "path": path }))
+        .set("linux.uidMappings", json!([]))
+        .set("linux.gidMappings", json!([]));
+    assert_eq!(bundle.run("stat -c %u:%g /own/file").ok(), "5:6");
 }
 
 fn there_may_be_more_sources_than_descriptors(world: &World) {

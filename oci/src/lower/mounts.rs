@@ -107,9 +107,9 @@ impl Entry<'_> {
         let ranges = match (own.users.is_empty(), self.options.id_map) {
             (true, None) => return Ok(None),
             (true, Some(_)) => match &self.options.inline_ids {
-                Some(text) => inline_ids::parse(text, &context.isolation.ranges)
+                Some(text) => inline_ids::parse(text, &context.isolation.actual_ranges()?)
                     .map_err(|problem| self.refuse(problem))?,
-                None => context.isolation.ranges.clone(),
+                None => context.isolation.actual_ranges()?,
             },
             (false, _) => own,
         };

@@ -6,6 +6,7 @@ use oci_spec::runtime::{self as spec, LinuxIdMapping, LinuxNamespaceType};
 use orka_runtime::sandbox::{
     Existing, IdMaps, IdRange, IdRanges, Kinds, Namespaces, TIME, TimeOffset, User,
 };
+use orka_runtime::user_namespace;
 
 use super::absolute;
 use crate::config::{Linux, items};
@@ -133,6 +134,17 @@ impl Isolation {
             gid: lowest(groups),
         });
         Ok(())
+    }
+
+    /// [`ranges`](Self::ranges), or else those that a joined user namespace has.
+    pub(super) fn actual_ranges(&self) -> Result<IdRanges> {
+        let mut existing = self.namespaces.existing.iter();
+        match existing.find(|(kind, _)| *kind == Kinds::CLONE_NEWUSER) {
+            Some((_, Existing::Path(path))) if self.ranges.users.is_empty() => {
+                user_namespace::id_ranges(path).on("read the ids of the user namespace", path)
+            }
+            _ => Ok(self.ranges.clone()),
+        }
     }
 
     /// The launcher's id for the container's user `uid`, if that is known.
