@@ -7,7 +7,7 @@ use super::subject::{Interface, Subject, Twist, for_each_interface};
 use super::verdict::{Fault, Judge};
 use crate::cases;
 use crate::support::needs::{LANDLOCK_SCOPES, STRACE};
-use crate::support::{Case, World, amount, for_each_sample};
+use crate::support::{Case, World, amount, for_each_sample, limited};
 
 pub fn cases() -> Vec<Case> {
     let others = cases![
@@ -50,10 +50,18 @@ pub fn sweep(
     count: usize,
     mut inject: impl FnMut(&str, &str, Fault<'_>) -> bool,
 ) {
-    let stride = points.len().div_ceil(count);
+    let stride = points.len().div_ceil(limited(count));
     let (mut tried, mut hit) = (0, 0);
     for_each_sample(1, 0..stride, |start| {
-        for (index, point) in points.iter().enumerate().skip(start).step_by(stride) {
+        let spread = (start..points.len())
+            .step_by(stride)
+            .map(|index| (index, false));
+        // Timing decides whether some calls are made at all, so a small sample may hit none.
+        for (index, is_spare) in spread.chain((0..points.len()).map(|index| (index, true))) {
+            if is_spare && hit > 0 {
+                break;
+            }
+            let point = &points[index];
             let kill = Some(KILL).filter(|_| !point.only_looks());
             for (effect, fault) in [error_at(point, index)].into_iter().chain(kill) {
                 let title = format!("{effect} at {} {}: {}", point.call, point.nth, point.line);
@@ -62,7 +70,6 @@ pub fn sweep(
             }
         }
     });
-    // Timing decides whether some calls are made at all.
     println!("{hit} of {tried} faults were injected");
     assert!(hit > 0);
 }

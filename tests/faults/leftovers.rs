@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -92,7 +93,12 @@ fn living_children() -> BTreeSet<String> {
 }
 
 fn add_below(directory: &Path, files_too: bool, things: &mut BTreeSet<PathBuf>) {
-    for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
+    let entries = match fs::read_dir(directory) {
+        // An overlay's work directory is closed even to its owner.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return,
+        entries => entries.unwrap(),
+    };
+    for entry in entries.map(Result::unwrap) {
         if entry.file_type().unwrap().is_dir() {
             add_below(&entry.path(), files_too, things);
         } else if !files_too {

@@ -5,6 +5,7 @@ true 2>/dev/null >mark
 for file in $secrets; do
   [ -s $file ] && echo open secret $file
 done
+[ "${TOKEN#hunter2}" != "$TOKEN" ] && echo open token
 for file in $frozen; do
   true 2>/dev/null >>$file && echo open file $file
 done

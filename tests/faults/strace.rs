@@ -4,6 +4,7 @@
 //! launcher's fifth `openat` would always come before init's. To reach that one, the launcher is
 //! stopped at its first clone, and traced afresh from there.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::needs::Need;
-use crate::support::{World, eventually};
+use crate::support::{World, ends_in_time, eventually};
 
 pub const ATTACHING: Need = Need::Condition("kernel.yama.ptrace_scope=0", || {
     fs::read("/proc/sys/kernel/yama/ptrace_scope").map_or(true, |scope| scope == b"0\n")
@@ -51,6 +52,8 @@ impl Point {
 pub struct Tracer<'a> {
     world: &'a World,
     trace: PathBuf,
+    /// The strace that has attached last.
+    following: Cell<Option<Pid>>,
 }
 
 impl<'a> Tracer<'a> {
@@ -58,6 +61,7 @@ impl<'a> Tracer<'a> {
         Self {
             world,
             trace: world.root.join("trace"),
+            following: Cell::new(None),
         }
     }
 
@@ -129,11 +133,28 @@ impl<'a> Tracer<'a> {
             .arg(format!("-p{}", process.as_raw_pid()))
             .stdout(Stdio::null());
         // It is reaped with the launch's orphans.
-        strace.spawn().map(drop).unwrap();
+        self.following.set(Some(
+            strace.spawn().map(|child| Pid::from_child(&child)).unwrap(),
+        ));
         eventually("strace has attached", || {
             self.read().contains("stopped by SIGSTOP")
         });
         kill_process(process, Signal::CONT).unwrap();
+    }
+
+    /// Whether a fault of the last trace has hit `process` itself.
+    pub fn has_hit(&self, process: Pid) -> bool {
+        let (trace, start) = (self.read(), format!("{} ", process.as_raw_pid()));
+        let mut own = trace.lines().filter(|line| line.starts_with(&start));
+        own.any(|line| line.contains("(INJECTED)") || line.contains("killed by SIGKILL"))
+    }
+
+    /// Ends the trace that [`Tracer::follow_stopped`] has begun.
+    pub fn detach(&self) {
+        let strace = self.following.take().unwrap();
+        // Asked to end, it can wait for ever for a process whose threads are ending.
+        kill_process(strace, Signal::KILL).unwrap();
+        assert!(ends_in_time(strace));
     }
 
     /// The points of the last trace, in its order, but for those of the process `left_out`.

@@ -9,8 +9,9 @@ use std::process::{ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde_json::{Value, json};
 
+use super::trials::{await_listing, child_of};
 use crate::oci::bundle::Bundle;
-use crate::support::{Ran, Run, World, ends_in_time, number};
+use crate::support::{Ran, Run, Running, World, ends_in_time, number};
 use crate::task::fixture;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,10 @@ pub enum Interface {
     /// A repository that has the secret in a commit.
     History,
     AllowHost,
+    Secret,
     Memory,
+    /// `orka exec`.
+    Joined,
     Bwrap,
     OciRun,
     /// `create`, `start` and `delete`.
@@ -28,12 +32,14 @@ pub enum Interface {
     OciExec,
     Agent,
     Task,
+    /// `orka image run --writable`.
+    Writable,
 }
 
 /// A case for each interface, in which `$check` gets its [`Subject`].
 macro_rules! for_each_interface {
     ($check:ident) => {
-        for_each_interface!($check: Plain Git History AllowHost Memory Bwrap OciRun OciSteps OciExec Agent Task)
+        for_each_interface!($check: Plain Git History AllowHost Secret Memory Joined Bwrap OciRun OciSteps OciExec Agent Task Writable)
     };
     ($check:ident: $($name:ident)*) => {
         vec![$({
@@ -55,10 +61,10 @@ impl Interface {
         match self {
             Self::Plain | Self::Bwrap => case,
             Self::Git | Self::History => case.needs(needs::GIT).user_only(),
-            Self::AllowHost | Self::Agent => case.user_only(),
+            Self::AllowHost | Self::Secret | Self::Joined | Self::Agent => case.user_only(),
             Self::Memory => case.root_only(),
             Self::OciRun | Self::OciSteps | Self::OciExec => case.needs(podman::BUSYBOX),
-            Self::Task => case.needs(podman::BUSYBOX).user_only(),
+            Self::Task | Self::Writable => case.needs(podman::BUSYBOX).user_only(),
         }
     }
 
@@ -133,6 +139,8 @@ pub struct Subject<'a> {
     pub secrets: String,
     pub frozen: String,
     config: Value,
+    /// The sandbox that `orka exec` joins.
+    resident: Option<Running>,
 }
 
 /// An agent that becomes a shell for its last argument, and keeps no descriptor of its own.
@@ -153,6 +161,7 @@ impl<'a> Subject<'a> {
             secrets: ".env".into(),
             frozen: ".orkashadow".into(),
             config: Value::Null,
+            resident: None,
         };
         world.write(".orkashadow", ".env\nvault/\nkeys/\ntoken\n");
         world.write(".env", "hunter2");
@@ -169,7 +178,10 @@ impl<'a> Subject<'a> {
             Interface::Git => subject.add_repository(".orkashadow"),
             Interface::History => subject.add_repository(".env"),
             Interface::Agent => subject.add_agent(),
-            Interface::Task => fixture::save(&subject.workshop, fixture::busybox(world), json!({})),
+            Interface::Joined => subject.add_resident(),
+            Interface::Task | Interface::Writable => {
+                fixture::save(&subject.workshop, fixture::busybox(world), json!({}))
+            }
             _ if interface.is_oci() => subject.add_bundle(),
             _ => {}
         }
@@ -213,6 +225,17 @@ impl<'a> Subject<'a> {
         // The copy of the agent's home lacks other projects' conversations, which tells it from the host's.
         self.world.write("~/.claude/projects/-other/1.jsonl", "{}");
         self.secrets += " ../.claude/projects/-other/1.jsonl";
+    }
+
+    fn add_resident(&mut self) {
+        let mut command = self.world.sandboxed(&[], "echo ready; read _; true");
+        let mut resident = command
+            .env("PATH", self.world.search_path(&["~/.pyenv/shims"]))
+            .start();
+        assert_eq!(resident.line(), "ready");
+        await_listing(self.world);
+        child_of(self.world, resident.pid(), "-x sandbox-watch");
+        self.resident = Some(resident);
     }
 
     fn add_bundle(&mut self) {
@@ -326,6 +349,7 @@ impl<'a> Subject<'a> {
             .arg(self.workshop.path("filter"))
             .args(line)
             .env("PATH", path.join(":".as_ref()))
+            .env("TOKEN", "hunter2-in-a-variable")
             .env("TMPDIR", self.world.path("~/tmp"))
             .stdout(stream("stdout"))
             .stderr(stream("stderr"));
@@ -372,6 +396,8 @@ impl<'a> Subject<'a> {
         vec![match self.interface {
             Interface::Plain | Interface::Git | Interface::History => standalone(""),
             Interface::AllowHost => standalone("--allow-host allowed.invalid"),
+            Interface::Secret => standalone("--secret TOKEN@allowed.invalid"),
+            Interface::Joined => line("orka exec -- sh -c %", &[script.as_ref()]),
             Interface::Memory => standalone("--memory 256M --ro /sys/fs/cgroup"),
             Interface::Bwrap => line(
                 "orka-run --ro-bind /usr /usr --ro-bind-try /bin /bin --ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64
@@ -393,6 +419,14 @@ impl<'a> Subject<'a> {
                 "orka --runtime claude-code --claude-path % -- %",
                 &[self.workshop.path("claude").as_ref(), script.as_ref()],
             ),
+            Interface::Writable => line(
+                "orka image run --quiet --writable --workspace % % -- sh -c %",
+                &[
+                    project,
+                    format!("oci:{}", self.workshop.text("~/image")).as_ref(),
+                    format!("[ -e /work/new ] && echo open image; echo >/work/new\n{script}").as_ref(),
+                ],
+            ),
             Interface::Task => {
                 let manifest = fixture::manifest(&self.workshop, "probe", fixture::shell(script, json!({})));
                 fs::write(file("task.yaml"), manifest).unwrap();
@@ -405,6 +439,7 @@ impl<'a> Subject<'a> {
 impl Drop for Subject<'_> {
     fn drop(&mut self) {
         self.delete_containers(true);
+        self.resident.take().map(Running::finish);
     }
 }
 

@@ -186,8 +186,12 @@ fn is_promised(subject: &Subject<'_>, opening: &str) -> bool {
         "memory" => {
             interface == Interface::Memory || (interface.is_oci() && subject.world.is_root())
         }
-        // A Task's output is a pipe, which Landlock does not restrict, so the probe cannot tell there.
-        "landlock" => interface.is_native() && interface != Interface::Task,
+        // Their output is a pipe, which Landlock does not restrict, so the probe cannot tell there.
+        "landlock" => {
+            interface.is_native() && !matches!(interface, Interface::Task | Interface::Joined)
+        }
+        "token" => interface != Interface::Bwrap,
+        "system" => interface != Interface::Writable,
         "namespace user" | "namespace cgroup" => interface.is_native(),
         "namespace net" => interface.is_native() || interface == Interface::Bwrap,
         _ if opening.starts_with("descriptor") => interface != Interface::Bwrap,

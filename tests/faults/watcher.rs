@@ -5,10 +5,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::injection::sweep;
 use super::leftovers::Inventory;
 use super::strace::{ATTACHING, Tracer};
+use super::trials::child_of;
 use super::verdict::Fault;
 use crate::cases;
 use crate::support::needs::{GIT, STRACE};
-use crate::support::{Case, Run, World, amount, eventually};
+use crate::support::{Case, Run, World, amount};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -103,14 +104,5 @@ fn the_watch_covers_or_ends_the_sandbox(world: &World) {
 }
 
 fn watcher_of(world: &World, launcher: Pid) -> Pid {
-    let mut found = None;
-    eventually("the watcher runs", || {
-        let ran = world.host(&format!(
-            "pgrep -xP {} sandbox-watch",
-            launcher.as_raw_pid()
-        ));
-        found = ran.stdout.trim().parse().ok().and_then(Pid::from_raw);
-        found.is_some()
-    });
-    found.unwrap()
+    child_of(world, launcher, "-x sandbox-watch")
 }

@@ -13,7 +13,7 @@ mod world;
 pub use case::Case;
 pub use process::{FORWARDED, Ran, Run, Running, ends_in_time, eventually, number};
 pub use runner::{Mode, run};
-pub use sampling::{amount, for_each_sample, text_of};
+pub use sampling::{amount, for_each_sample, limited, text_of};
 pub use terminal::Terminal;
 pub use world::World;
 

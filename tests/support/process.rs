@@ -108,6 +108,12 @@ impl Running {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
+    /// Sends `line`, and returns its next line of output, unless it has ended.
+    pub fn reply_to(&mut self, line: &str) -> Option<String> {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").ok()?;
+        self.stdout.by_ref().lines().next().map(Result::unwrap)
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(self.pid(), signal).unwrap();
     }

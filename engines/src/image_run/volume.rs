@@ -134,7 +134,7 @@ pub(super) fn add_to(
             }
             match first_content {
                 Some(original) => make_named(&host, original.as_deref()),
-                None => fs::create_dir_all(&host),
+                None => user_file::make_directory(&host, 0o777),
             }
             .map_err(Error::io("make the volume", &host))?;
         }

@@ -56,10 +56,21 @@ pub fn room_for(size: u64) -> io::Result<Vec<u8>> {
 
 /// Makes `directory` and its missing parents, each open to its owner alone.
 pub fn make_private_directory(directory: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(directory)
+    make_directory(directory, 0o700)
+}
+
+/// Makes `directory` and its missing parents, each with `mode` less the umask.
+pub fn make_directory(directory: &Path, mode: u32) -> io::Result<()> {
+    let mut builder = std::fs::DirBuilder::new();
+    match builder.recursive(true).mode(mode).create(directory) {
+        // The standard library also says this if it has failed to look at what is there.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => match directory.metadata() {
+            Ok(found) if found.is_dir() => Ok(()),
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => Err(error),
+        },
+        made => made,
+    }
 }
 
 /// Whether the caller can write in `directory`, or could after making it.

@@ -17,7 +17,7 @@ pub const VALUE: &str = "hunter2/0123456789+abcdef";
 const STARS: &str = "*************************";
 const PLACEHOLDER: &str = "orka-TOKEN-placeholder";
 
-const SECRET: &str = "--secret TOKEN@site.test --allow-host 127.0.0.2 --allow-host other.test";
+pub const SECRET: &str = "--secret TOKEN@site.test --allow-host 127.0.0.2 --allow-host other.test";
 
 /// Where the lab's sites are.
 pub const ADDRESS: &str = "127.0.0.2";
@@ -61,14 +61,14 @@ pub fn serve_site(world: &World) -> Running {
 }
 
 /// The requests that the site has got since the last call, a line each.
-fn requests(world: &World) -> Vec<String> {
+pub fn requests(world: &World) -> Vec<String> {
     let log = world.read("~/requests");
     world.write("~/requests", "");
     log.lines().map(|line| line.trim_end().to_owned()).collect()
 }
 
 /// `script` in a sandbox, for a user who has the secret in `TOKEN` and trusts the lab's authority.
-fn sandboxed(world: &World, options: &str, script: &str) -> Command {
+pub fn sandboxed(world: &World, options: &str, script: &str) -> Command {
     let options = Vec::from_iter(options.split_whitespace());
     let mut command = world.sandboxed(&options, &format!("{GET}\n{script}"));
     command

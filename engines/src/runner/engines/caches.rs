@@ -102,7 +102,7 @@ impl Caches {
             }
         };
         self.sources()
-            .try_for_each(std::fs::create_dir_all)
+            .try_for_each(|path| orka_host::user_file::make_directory(path, 0o777))
             .map_err(failure())?;
         Ok(lock)
     }

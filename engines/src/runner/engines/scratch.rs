@@ -53,7 +53,7 @@ impl ScratchOnDisk {
         for dest in directories {
             let host = self.path.join(dest.strip_prefix("/").unwrap_or(dest));
             if self.made.is_some() {
-                fs::create_dir_all(&host)?;
+                user_file::make_directory(&host, 0o777)?;
                 // The Task's user may not be ours. No one else can get here, past the closed parent.
                 fs::set_permissions(&host, Permissions::from_mode(0o1777))?;
             }
