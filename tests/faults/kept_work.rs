@@ -148,8 +148,10 @@ fn nor_if_git_is_killed_too(world: &World) {
             let name = format!("work-{}", round.replace(round.get() + 1));
             let mut command = world.orka_run(&["--worktree", &name, "--", "true"]);
             command.env("PATH", world.search_path(&["~/bin"])).run();
-            // A killed git leaves its locks for the user to remove, with or without us.
-            world.host("find .git/refs -name '*.lock' -delete").ok();
+            // A killed git leaves its locks, and a directory that names no work tree yet, with or without us.
+            let tidy = "find .git/refs -name '*.lock' -delete
+                for made in .git/worktrees/*; do [ -s $made/gitdir ] || rm -rf $made; done";
+            world.host(tidy).ok();
             assert_usable(world, &name);
         });
     }

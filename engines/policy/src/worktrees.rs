@@ -71,6 +71,16 @@ impl Worktrees {
         Ok(names)
     }
 
+    /// The directory in `.git/worktrees` that names the real `path` as its work tree.
+    pub fn git_dir_of(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        for git_dir in repository::worktrees(&self.repository.common_dir)? {
+            if repository::work_tree_of(&git_dir)?.as_deref() == Some(path) {
+                return Ok(Some(git_dir));
+            }
+        }
+        Ok(None)
+    }
+
     /// Whether the real `path` is a linked worktree of the repository.
     pub fn has(&self, path: &Path) -> io::Result<bool> {
         let found =

@@ -48,16 +48,16 @@ pub fn enter(
     job.whole_repository = true;
     // The patterns are read first, so that a mistake in one leaves nothing behind.
     let shadows = view::shadows_in(checkout, job, caller)?;
-    let _lock = (!is_dry_run).then(|| repository.lock()).transpose()?;
+    let lock = (!is_dry_run).then(|| repository.lock()).transpose()?;
     if !repository.worktrees.has(&path)? {
         let (shown_name, shown_path) = (Printable(name), Printable(&path));
-        if is_dry_run {
+        let Some(lock) = &lock else {
             (caller.notify)(&format!(
                 "the worktree {shown_name} would be made in {shown_path}; below, your checkout stands in for it"
             ));
             return Ok(entered);
-        }
-        let has_new_branch = repository.add(name)?;
+        };
+        let has_new_branch = repository.add(name, lock)?;
         entered.made = Some(Made {
             name: name.to_owned(),
             has_new_branch,

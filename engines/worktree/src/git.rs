@@ -5,6 +5,7 @@
 //! filter but Git LFS.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -24,14 +25,15 @@ const WITHHELD: &str =
     "GIT_DIR GIT_COMMON_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_CONFIG";
 
 #[derive(Debug)]
-pub(crate) struct Git {
+pub(crate) struct Git<'lock> {
     directory: PathBuf,
     search_path: OsString,
     /// The filters that are switched off.
     pub(crate) filters: Vec<OsString>,
+    lock: Option<&'lock File>,
 }
 
-impl Git {
+impl<'lock> Git<'lock> {
     /// For the user's checkout.
     pub(crate) fn new(worktrees: &Worktrees, caller: &Caller) -> Result<Self, Error> {
         let checkout = worktrees.checkout();
@@ -58,7 +60,16 @@ impl Git {
                 .filter(|path| !path.is_empty())
                 .unwrap_or("/usr/bin:/bin".into()),
             filters: Vec::new(),
+            lock: None,
         })
+    }
+
+    /// Gives git the empty file `lock` as its input. If we are killed, the lock then lasts until git has ended.
+    pub(crate) fn holding(self, lock: &'lock File) -> Self {
+        Self {
+            lock: Some(lock),
+            ..self
+        }
     }
 
     /// For the files of the work tree at `directory`, where other settings may apply.
@@ -67,6 +78,7 @@ impl Git {
             directory: directory.to_owned(),
             search_path: self.search_path.clone(),
             filters: Vec::new(),
+            lock: self.lock,
         };
         for setting in git
             .run(&[&"config", &"--list", &"-z"])?
@@ -128,11 +140,12 @@ impl Git {
     }
 
     fn output(&self, arguments: &[&dyn AsRef<OsStr>]) -> Result<Output, Error> {
+        let lock = self.lock.map(File::try_clone).transpose()?;
         let mut command = Command::new("git");
         command
             .current_dir(&self.directory)
             .env("PATH", &self.search_path)
-            .stdin(Stdio::null());
+            .stdin(lock.map_or_else(Stdio::null, Stdio::from));
         for name in WITHHELD.split(' ') {
             command.env_remove(name);
         }

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -78,7 +79,8 @@ impl<'a> Repository<'a> {
             self.worktrees.directory.join(LOCK),
         );
         user_file::make_private_directory(directory).map_err(FileError::of("create", directory))?;
-        let file = File::create(&path).and_then(|file| file.lock().map(|()| file));
+        let file = File::options().read(true).append(true).create(true).open(&path);
+        let file = file.and_then(|file| file.lock().map(|()| file));
         let file = file.map_err(FileError::of("lock", path))?;
         if let Ok(name) = fs::read(directory.join(UNFINISHED)) {
             self.abandon(OsStr::from_bytes(&name))?;
@@ -88,22 +90,28 @@ impl<'a> Repository<'a> {
 
     /// Removes what there is of a work tree in which no command has run yet.
     fn abandon(&self, name: &OsStr) -> Result<(), Error> {
-        if let Ok(path) = self.find(name) {
-            // The second one overrides the lock that git holds while it adds a work tree.
-            self.git()?
-                .run(&[&"worktree", &"remove", &"--force", &"--force", &path])?;
+        // Git cannot do this, because it refuses the files that a killed `git worktree add` leaves.
+        if let Some(path) = self.worktrees.path_of(name) {
+            let git_dir = self.worktrees.git_dir_of(&path)?;
+            for directory in git_dir.into_iter().chain([path]) {
+                match fs::remove_dir_all(&directory) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    removed => removed.map_err(FileError::of("remove", directory))?,
+                }
+            }
         }
         let marker = self.worktrees.directory.join(UNFINISHED);
         Ok(fs::remove_file(&marker).map_err(FileError::of("remove", marker))?)
     }
 
-    pub(crate) fn git(&self) -> Result<Git, Error> {
+    pub(crate) fn git<'lock>(&self) -> Result<Git<'lock>, Error> {
         Git::new(&self.worktrees, self.caller)
     }
 
-    /// Adds the work tree `name`, with the lock held. Returns whether its branch is new too.
-    pub(crate) fn add(&self, name: &OsStr) -> Result<bool, Error> {
-        let (git, path, branch) = (self.git()?, self.place_of(name)?, branch_ref(name));
+    /// Adds the work tree `name`, with the `lock` held. Returns whether its branch is new too.
+    pub(crate) fn add(&self, name: &OsStr, lock: &File) -> Result<bool, Error> {
+        let git = self.git()?.holding(lock);
+        let (path, branch) = (self.place_of(name)?, branch_ref(name));
         let above = path
             .ancestors()
             .skip(1)
@@ -237,10 +245,11 @@ impl<'a> Repository<'a> {
     /// Removes the work tree `name`, and returns what it held. Its branch stays.
     pub fn remove(&self, name: &OsStr, is_forced: bool) -> Result<State, Error> {
         self.find(name)?;
-        let _lock = self.lock()?;
+        let lock = self.lock()?;
         let state = self.check_removal(name, is_forced)?;
         // Without the option, git would make its own check, in which it runs filters.
         self.git()?
+            .holding(&lock)
             .run(&[&"worktree", &"remove", &"--force", &state.path])?;
         Ok(state)
     }
@@ -251,7 +260,7 @@ fn branch_ref(name: &OsStr) -> OsString {
 }
 
 /// Where a new branch starts: as in `git switch`, at the one remote branch of that name, or else at `HEAD`.
-fn start_of(name: &OsStr, git: &Git) -> Result<OsString, Error> {
+fn start_of(name: &OsStr, git: &Git<'_>) -> Result<OsString, Error> {
     let pattern = OsString::from_iter(["refs/remotes/*/".as_ref(), name]);
     let remote = git.run(&[&"for-each-ref", &"--format=%(refname)", &pattern])?;
     match remote.trim_ascii_end() {
@@ -264,14 +273,14 @@ fn start_of(name: &OsStr, git: &Git) -> Result<OsString, Error> {
 }
 
 /// The work tree that has `branch` checked out, if one has.
-fn work_tree_on(branch: &OsStr, git: &Git) -> Result<Option<PathBuf>, Error> {
+fn work_tree_on(branch: &OsStr, git: &Git<'_>) -> Result<Option<PathBuf>, Error> {
     let found = git.run(&[&"for-each-ref", &"--format=%(worktreepath)", &branch])?;
     let path = Some(found.trim_ascii_end()).filter(|path| !path.is_empty());
     Ok(path.map(|path| OsStr::from_bytes(path).into()))
 }
 
 /// What the work tree at `path` has that no commit does, worded to follow "it has".
-fn uncommitted_in(path: &Path, git: &Git) -> Result<Option<&'static str>, Error> {
+fn uncommitted_in(path: &Path, git: &Git<'_>) -> Result<Option<&'static str>, Error> {
     let status = git.run(&[
         &"status",
         &"--porcelain",
