@@ -79,7 +79,11 @@ impl<'a> Repository<'a> {
             self.worktrees.directory.join(LOCK),
         );
         user_file::make_private_directory(directory).map_err(FileError::of("create", directory))?;
-        let file = File::options().read(true).append(true).create(true).open(&path);
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path);
         let file = file.and_then(|file| file.lock().map(|()| file));
         let file = file.map_err(FileError::of("lock", path))?;
         if let Ok(name) = fs::read(directory.join(UNFINISHED)) {

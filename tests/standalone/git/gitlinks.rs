@@ -111,7 +111,8 @@ fn a_submodule_can_be_checked_out_inside(world: &World) {
     repository(world, "");
     host(world, &format!("{SUBMODULE}; {VACATE}"));
     let mut shell = Shell::start(world, &["--ro", "../library"]);
-    shell.ok("git submodule -q update --init");
+    // Its objects can be read at every moment of its delivery.
+    shell.ok("git submodule -q update --init && (for _ in $(seq 200); do git -C deep/library cat-file -e HEAD:file || exit; done)");
     awaits(
         world,
         &format!("export GIT_OPTIONAL_LOCKS=0; {SOUND}; cat deep/library/file"),

@@ -5,7 +5,8 @@
 //! the file when it is renamed. An open of a covered file goes to the cover, and so is never counted.
 //!
 //! The kernel drops a cover shortly before it renames the new file over the old one. So an open of the
-//! old file counts too, if it comes just before that rename and after the draft was made.
+//! old file counts too, if it comes just before that rename. The directory is locked for both
+//! steps, so an open that is followed by the creation of a file there, such as the draft, was earlier.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::{Path, PathBuf};
@@ -25,8 +26,6 @@ pub(super) struct Count {
     opens: isize,
     /// The kernel merges two opens in a row into one event, but a reader's close is of its own kind.
     reads: isize,
-    /// The number of the event that created it, or 0.
-    created: u64,
 }
 
 impl Count {
@@ -48,29 +47,28 @@ pub(super) struct Openings {
     renamed: Option<(u32, Count)>,
     /// For each directory, the file that was opened last, until it is closed.
     open: BTreeMap<PathBuf, PathBuf>,
-    /// The older files that have just been opened, with the number of each event.
-    recent: VecDeque<(PathBuf, u64, Instant)>,
-    events: u64,
+    /// The older files that have just been opened.
+    recent: VecDeque<(PathBuf, Instant)>,
 }
 
 impl Openings {
     pub(super) fn note(&mut self, path: &Path, event: ReadFlags, cookie: u32) {
         let directory = path.parent().unwrap_or(path);
-        self.events += 1;
         while self
             .recent
             .front()
-            .is_some_and(|(.., when)| when.elapsed() > EARLY)
+            .is_some_and(|(_, when)| when.elapsed() > EARLY)
         {
             self.recent.pop_front();
         }
         if event.contains(ReadFlags::CREATE) {
+            self.recent
+                .retain(|(opened, _)| opened.parent() != Some(directory));
             self.insert(
                 path,
                 Count {
                     opens: -1,
                     reads: 0,
-                    created: self.events,
                 },
             );
         } else if event.contains(ReadFlags::MOVED_FROM) {
@@ -78,10 +76,7 @@ impl Openings {
         } else if event.contains(ReadFlags::MOVED_TO) {
             let renamed = self.renamed.take().filter(|(known, _)| *known == cookie);
             let (_, mut count) = renamed.unwrap_or_default();
-            let was_opened = self
-                .recent
-                .iter()
-                .any(|(opened, number, _)| opened == path && *number > count.created);
+            let was_opened = self.recent.iter().any(|(opened, _)| opened == path);
             count.reads += isize::from(was_opened);
             self.insert(path, count);
         } else if let Some(count) = self.newer.get_mut(path).or(self.older.get_mut(path)) {
@@ -89,8 +84,7 @@ impl Openings {
             count.reads += isize::from(event.contains(ReadFlags::CLOSE_NOWRITE));
         } else if event.contains(ReadFlags::OPEN) {
             self.open.insert(directory.to_owned(), path.to_owned());
-            self.recent
-                .push_back((path.to_owned(), self.events, Instant::now()));
+            self.recent.push_back((path.to_owned(), Instant::now()));
         } else {
             self.open.remove(directory);
         }

@@ -22,17 +22,24 @@ pub(crate) struct SandboxAlternate {
     objects: PathBuf,
 }
 
+/// Whether a clone has copied this line from the alternates of a private git directory.
+pub(crate) fn is_borrowed(line: &[u8]) -> bool {
+    let named = path_of(line);
+    named.is_absolute()
+        && named.iter().any(|part| part == HOST_OBJECTS)
+        && [REACHABLE, UNREACHABLE]
+            .iter()
+            .any(|part| named.ends_with(part))
+}
+
 fn alternate(line: &[u8], context: Context<'_>) -> Option<SandboxAlternate> {
-    let named = files::normalize(path_of(line));
+    let named = is_borrowed(line).then(|| files::normalize(path_of(line)))?;
     context.substitutes.iter().find_map(|substitute| {
         let inner = below(&named, &substitute.host.join(HOST_OBJECTS))?;
-        [REACHABLE, UNREACHABLE]
-            .iter()
-            .any(|part| inner.ends_with(part))
-            .then_some(SandboxAlternate {
-                visible: substitute.objects.as_ref()?.join(inner),
-                objects: substitute.host.join(inner).with_file_name("objects"),
-            })
+        Some(SandboxAlternate {
+            visible: substitute.objects.as_ref()?.join(inner),
+            objects: substitute.host.join(inner).with_file_name("objects"),
+        })
     })
 }
 

@@ -274,10 +274,20 @@ impl<'a> Repo<'a> {
             files::text(&alternates)?,
             files::exists(&bases.join("refs"))?,
         );
+        let mut wanted = lines.clone();
+        // A new clone's objects become visible only later in this pass, and git may be at work in it.
+        for line in files::lines(&present).filter(|line| clones::is_borrowed(line)) {
+            if self.pass.is_in_use() {
+                wanted.extend([line, b"\n"].concat());
+                self.pass.wait_for_idle(&bases.join("borrowed"));
+            }
+        }
+        wanted.extend(comments);
         if present.starts_with(&lines) && (!was_used || files::exists(&private.join("HEAD"))?) {
-            let rest = &present[lines.len()..];
-            if rest != comments && files::lines(rest).all(|line| matches!(line, [] | [b'#', ..])) {
-                files::replace(&alternates, &[lines, comments].concat())?;
+            let is_ours =
+                |line: &[u8]| matches!(line, [] | [b'#', ..]) || clones::is_borrowed(line);
+            if present != wanted && files::lines(&present[lines.len()..]).all(is_ours) {
+                files::replace(&alternates, &wanted)?;
             }
             return Ok(true);
         } else if was_used && self.pass.is_in_use() {
@@ -319,7 +329,7 @@ impl<'a> Repo<'a> {
         skeleton
             .iter()
             .try_for_each(|directory| files::make_directory(directory).map(drop))?;
-        files::replace(&alternates, &[lines, comments].concat()).map(|()| true)
+        files::replace(&alternates, &wanted).map(|()| true)
     }
 
     /// Removes the bases of the host's `git_dir`, so that neither side seems to have deleted
