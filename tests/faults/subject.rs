@@ -403,7 +403,7 @@ impl<'a> Subject<'a> {
                 "orka-run --ro-bind /usr /usr --ro-bind-try /bin /bin --ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64
                 --ro-bind-try /etc /etc --proc /proc --dev /dev --bind % /work --ro-bind /dev/null /work/.env
                 --ro-bind % /work/.orkashadow --remount-ro / --chdir /work --unshare-all --unshare-user --die-with-parent
-                --cap-drop ALL --seccomp 8 /bin/sh -c %",
+                --cap-drop ALL --unsetenv TOKEN --seccomp 8 /bin/sh -c %",
                 &[project, self.world.path(".orkashadow").as_ref(), script.as_ref()],
             ),
             Interface::OciRun => oci("run --bundle % %", &[directory.as_ref(), id]),

@@ -190,7 +190,6 @@ fn is_promised(subject: &Subject<'_>, opening: &str) -> bool {
         "landlock" => {
             interface.is_native() && !matches!(interface, Interface::Task | Interface::Joined)
         }
-        "token" => interface != Interface::Bwrap,
         "system" => interface != Interface::Writable,
         "namespace user" | "namespace cgroup" => interface.is_native(),
         "namespace net" => interface.is_native() || interface == Interface::Bwrap,
