@@ -145,8 +145,10 @@ fn a_joined_command_has_every_layer_or_does_not_run(world: &World) {
         tracer.follow_stopped(init, options);
         let first = join();
         tracer.detach();
-        let has_hit_init = tracer.has_hit(init);
         let (second, sandbox) = (join(), running.finish());
+        // The trace may have ended before a killed init had.
+        let has_hit_init =
+            tracer.has_hit(init) || matches!(fault, Fault::Kill) && sandbox.status == 137;
         inventory.await_processes();
 
         let is_right = |ran: &Ran| match ran.status {
