@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         options_become_flags,
         recursive_options_reach_the_mounts_below.root_only(),
+        a_bind_with_a_flag_loses_the_others_unless_they_are_locked.root_only(),
         a_tmpfs_takes_over_what_it_covers,
         an_overlay_may_have_many_layers.root_only(),
         owners_are_mapped.root_only(),
@@ -70,6 +71,25 @@ fn recursive_options_reach_the_mounts_below(world: &World) {
     assert_eq!(
         bundle.run(&script).ok(),
         "\nrw,noexec,relatime\nro,nosuid,noatime\nro,relatime"
+    );
+}
+
+fn a_bind_with_a_flag_loses_the_others_unless_they_are_locked(world: &World) {
+    let mut bundle = Bundle::new(world);
+    world.host("mkdir host && mount -t tmpfs tmpfs host && mount -o remount,bind,ro,noexec,noatime,nosymfollow host").ok();
+    let mut script = String::new();
+    for option in ["rprivate", "nosuid", "ro", "rw"] {
+        let dest = format!("/{option}");
+        bundle.mount("bind", "host", &dest, &format!("bind {option}"));
+        script += &flags_of(&dest);
+    }
+    assert_eq!(
+        bundle.run(&script).ok(),
+        "ro,noexec,noatime,nosymfollow\nrw,nosuid,noatime\nro,noatime\nro,noatime"
+    );
+    assert_eq!(
+        bundle.in_user_namespace().run(&script).ok(),
+        "ro,noexec,noatime,nosymfollow\nro,nosuid,noexec,noatime\nro,noexec,noatime\nro,noexec,noatime"
     );
 }
 

@@ -177,6 +177,17 @@ impl Options {
         (self.top.set | self.tree.set).contains(Attributes::MOUNT_ATTR_RDONLY)
     }
 
+    /// The flags of its source that a bind mount loses. Other runtimes remount it if it has any flag,
+    /// which turns off those that it lacks, apart from the ones about access times.
+    pub(super) fn unnamed_flags(&self) -> Attributes {
+        let named = self.top.set | self.top.clear;
+        let all = Attributes::from_iter(SWITCHES.map(|(.., flag)| flag));
+        match named.is_empty() {
+            true => named,
+            false => all - named - Attributes::MOUNT_ATTR_NODIRATIME,
+        }
+    }
+
     /// What to do to a mount that exists, in order.
     pub(super) fn changes(&self) -> Vec<Change> {
         let attributes = [self.top, self.tree]

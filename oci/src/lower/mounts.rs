@@ -162,6 +162,7 @@ fn bind_of(source: Source, recursive: bool) -> Bind {
     Bind {
         source,
         attributes: Attributes::empty(),
+        dropped: Attributes::empty(),
         optional: false,
         recursive,
         private: false,
@@ -216,10 +217,12 @@ impl Mounts {
         } else {
             Source::Path(source)
         };
+        let dropped = entry.options.unnamed_flags();
         // Engines write `rw` on every volume, and must not get past the host's read-only mounts.
         entry.options.top.clear -= READ_ONLY;
         let bind = Bind {
             id_mapping,
+            dropped,
             ..bind_of(source, entry.options.bind == Some(true))
         };
         self.operations.push(entry.operation(Action::Bind(bind)));

@@ -10,7 +10,9 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::failure::{During, Failure, Result, Step};
-use crate::sandbox::{Attributes, Bind, Change, Filesystem, Operation, Propagation, Source};
+use crate::sandbox::{
+    Action, Attributes, Bind, Change, Filesystem, Operation, Propagation, Source,
+};
 use crate::sys;
 
 /// A copy of the mounts at and below `path`; of `directory` itself if `path` is empty.
@@ -117,10 +119,29 @@ pub(super) fn change(mount: impl AsFd, change: &Change) -> rustix::io::Result<()
 }
 
 pub(super) fn change_all(mount: &OwnedFd, operation: &Operation) -> Result<()> {
+    if let Action::Bind(bind) = &operation.action {
+        clear_unlocked(mount, bind.dropped).during_on(Step::Attributes, &operation.dest)?;
+    }
     let mut changes = operation.changes.iter();
     changes
         .try_for_each(|one| change(mount, one))
         .during_on(Step::Attributes, &operation.dest)
+}
+
+/// The kernel refuses a whole request if one of its flags is locked, so each is asked for alone.
+fn clear_unlocked(mount: &OwnedFd, flags: Attributes) -> rustix::io::Result<()> {
+    flags.iter().try_for_each(|clear| {
+        let one = Change {
+            set: Attributes::empty(),
+            clear,
+            propagation: Propagation::empty(),
+            recursive: false,
+        };
+        match change(mount, &one) {
+            Err(Errno::PERM) => Ok(()),
+            outcome => outcome,
+        }
+    })
 }
 
 pub(super) fn attach(mount: impl AsFd, target: impl AsFd) -> rustix::io::Result<()> {

@@ -155,6 +155,8 @@ pub struct Bind {
     pub source: Source,
     /// Added to the source's own, on every mount of the tree.
     pub attributes: Attributes,
+    /// Those of the source's own to turn off on the top mount, unless the kernel has locked them.
+    pub dropped: Attributes,
     /// Skip the operation if the source does not exist.
     pub optional: bool,
     /// Include the mounts below the source.
@@ -197,6 +199,7 @@ impl Bind {
         Self {
             source: Source::Path(source.into()),
             attributes,
+            dropped: Attributes::empty(),
             optional: false,
             recursive: true,
             private: false,
