@@ -10,7 +10,7 @@ from html import escape
 # Each comparison's title in the results, and its heading in the chart.
 SHOWN = {
     "`true` in a 30-file project, with a network namespace": "The sandbox",
-    "`true` in the same project as a git repository, with a network namespace": "The sandbox, in a git repository",
+    "`true` in the same project as a git repository, with 30 programs in the home, with a network namespace": "The sandbox, in a git repository",
     "The agent layout": "As bwrap, the agent layout",
     "OCI `run`": "As an OCI runtime, run",
 }
